@@ -1,0 +1,41 @@
+"""The errors that the library raises."""
+
+
+class RewriterError(Exception):
+    """Base of all errors: `message` names the cause and `hint` the next step."""
+
+    exit_status = 1
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message, hint)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.hint}".strip()
+
+
+class UsageError(RewriterError):
+    """The options are wrong, or do not fit the model."""
+
+    exit_status = 2
+
+
+class LoadError(RewriterError):
+    """A file is unreadable, malformed or past a limit."""
+
+    exit_status = 2
+
+
+class ConversionError(RewriterError):
+    """The model was read, but has no faithful ONNX form."""
+
+
+class MismatchError(RewriterError):
+    """The ONNX model and TensorFlow disagree."""
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of another library's error, short enough to quote in a sentence."""
+    lines = str(error).strip().splitlines()
+    return (lines[0] if lines else type(error).__name__)[:300].rstrip(".: ")

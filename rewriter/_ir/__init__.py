@@ -1,0 +1,1 @@
+"""The dataflow form that every stage after translation works on: pure, immutable, shared values."""

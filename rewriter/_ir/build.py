@@ -1,0 +1,145 @@
+"""Constructors that put an op's attributes in normal form: axes count from the front where they can."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rewriter._ir.sizes import Free, Size, fixed
+from rewriter._ir.value import INT32, DType, Value
+
+if TYPE_CHECKING:
+    from rewriter._ir.graph import Graph
+
+
+def apply(op: str, first: Value, /, *others: Value | float, **attrs: Any) -> Value:
+    """`op` on values and plain numbers, which take the type of the last value before them."""
+    inputs = [first]
+    for other in others:
+        inputs.append(other if isinstance(other, Value) else first.graph.const(other, inputs[-1].dtype))
+    return first.graph.op(op, *inputs, **attrs)
+
+
+def from_front(axis: int, rank: int | None) -> int:
+    if rank is None:
+        return axis
+    if not -rank <= axis < rank:
+        raise IndexError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def take(x: Value, axis: int, index: int) -> Value:
+    """One index of an axis, which is dropped."""
+    length = fixed(x.size(axis))
+    index = index if length is None else range(length)[index]
+    return x.graph.op("Take", x, axis=from_front(axis, x.rank), index=index)
+
+
+def narrow(x: Value, axis: int, start: int | None, stop: int | None) -> Value:
+    """`x[start:stop]` along an axis, with Python's meaning."""
+    length = fixed(x.size(axis))
+    if length is not None:
+        start, stop, _ = slice(start, stop).indices(length)
+    return x.graph.op("Narrow", x, axis=from_front(axis, x.rank), start=start or 0, stop=stop)
+
+
+def transpose(x: Value, perm: Sequence[int]) -> Value:
+    return x.graph.op("Transpose", x, perm=tuple(from_front(axis, len(perm)) for axis in perm))
+
+
+def move_axis(x: Value, source: int, target: int) -> Value:
+    perm = [axis for axis in range(len(x.dims)) if axis != source]
+    perm.insert(target, source)
+    return transpose(x, perm)
+
+
+def reverse(x: Value, axis: int) -> Value:
+    return x.graph.op("Reverse", x, axis=from_front(axis, x.rank))
+
+
+def expand_dims(x: Value, axis: int) -> Value:
+    return x.graph.op("ExpandDims", x, axis=from_front(axis, None if x.rank is None else x.rank + 1))
+
+
+def squeeze(x: Value, axis: int) -> Value:
+    return x.graph.op("Squeeze", x, axis=from_front(axis, x.rank))
+
+
+def _any_rank(parts: Sequence[Value]) -> int | None:
+    return next((part.rank for part in parts if part.rank is not None), None)
+
+
+def stack(parts: Sequence[Value], axis: int = 0) -> Value:
+    rank = _any_rank(parts)
+    return parts[0].graph.op("Stack", *parts, axis=from_front(axis, None if rank is None else rank + 1))
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    return parts[0].graph.op("Concat", *parts, axis=from_front(axis, _any_rank(parts)))
+
+
+def gather(table: Value, indices: Value, axis: int = 0) -> Value:
+    return table.graph.op("Gather", table, indices, axis=from_front(axis, table.rank))
+
+
+def reduce(op: str, x: Value, axes: Sequence[int], keep_dims: bool = False) -> Value:
+    ordered = tuple(sorted({from_front(axis, x.rank) for axis in axes}))
+    return x.graph.op(op, x, axes=ordered, keep_dims=keep_dims) if ordered else x
+
+
+def cast(x: Value, dtype: DType | None) -> Value:
+    return x if x.dtype == dtype else x.graph.op("Cast", x, dtype=dtype)
+
+
+def assume(x: Value, shape: Sequence[int | None]) -> Value:
+    """`x`, with what its user proves about its shape."""
+    return x.graph.op("Assume", x, shape=tuple(shape))
+
+
+def with_rank(x: Value, rank: int) -> Value:
+    return assume(x, (None,) * rank) if x.rank is None else x
+
+
+def is_own_size(x: Value, axis: int) -> bool:
+    """Whether nothing but `x` itself tells the size of this axis."""
+    size = x.dims[axis]
+    return isinstance(size, Free) and any(symbol.origin is x for symbol in size.symbols)
+
+
+def size_value(graph: Graph, size: Size) -> Value:
+    """An int32 scalar that holds `size`, read from the earliest values that have it."""
+    if not isinstance(size, Free):
+        return graph.const(size, INT32)
+    factors = [graph.op("Dim", symbol.origin, axis=symbol.axis) for symbol in size.symbols]
+    factors += [graph.const(size.scale, INT32)] * (size.scale != 1)
+    return functools.reduce(lambda a, b: graph.op("Mul", a, b), factors)
+
+
+def shape_value(graph: Graph, shape: Sequence[Size]) -> Value:
+    if any(isinstance(size, Free) for size in shape):
+        return graph.op("Stack", *(size_value(graph, size) for size in shape), axis=0)
+    return graph.const(np.array(shape, INT32))
+
+
+def reshape(x: Value, shape: Sequence[Size]) -> Value:
+    return x.graph.op("Reshape", x, shape_value(x.graph, shape))
+
+
+def broadcast_to(x: Value, shape: Sequence[Size]) -> Value:
+    return x.graph.op("BroadcastTo", x, shape_value(x.graph, shape))
+
+
+def full(graph: Graph, shape: Sequence[Size], number: Any, dtype: DType | None) -> Value:
+    return graph.op("Fill", shape_value(graph, shape), graph.const(number, dtype))
+
+
+def arange(graph: Graph, count: Size) -> Value:
+    return graph.op("Range", graph.const(0, INT32), size_value(graph, count), graph.const(1, INT32))
+
+
+def output(source: Value, index: int) -> Value:
+    """One result of an op whose `results` attribute describes them."""
+    return source.graph.op("Output", source, index=index, dtype=source.attrs["results"].dtype(source, index))

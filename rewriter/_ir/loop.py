@@ -1,0 +1,97 @@
+"""A loop as values. Its body is simply what depends on its Iteration and its Carried values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from rewriter._ir import build
+from rewriter._ir.graph import Graph
+from rewriter._ir.infer import Sketch, described
+from rewriter._ir.sizes import Free, Size
+from rewriter._ir.value import INT32, DType, Value
+
+UNBOUNDED = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Its results are the last value of each carried one, then each collected value, stacked."""
+
+    key: object
+    count: Value  # the most iterations that it runs
+    condition: Value  # tested before each
+    carried: tuple[Value, ...]  # each has its initial value as input
+    following: tuple[Value, ...]  # what each is in the next iteration
+    collected: tuple[Value, ...]
+
+    @classmethod
+    def of(cls, value: Value) -> Loop:
+        count, condition, *rest = value.inputs
+        n = value.attrs["results"].carried
+        return cls(
+            value.attrs["loop"],
+            count,
+            condition,
+            tuple(rest[:n]),
+            tuple(rest[n : 2 * n]),
+            tuple(rest[2 * n :]),
+        )
+
+    def results(self) -> list[Value]:
+        inputs = (self.count, self.condition, *self.carried, *self.following, *self.collected)
+        whole = self.count.graph.op("Loop", *inputs, loop=self.key, results=_Results(len(self.carried)))
+        return [build.output(whole, index) for index in range(len(self.carried) + len(self.collected))]
+
+    @property
+    def iteration(self) -> Value:
+        return iteration(self.count.graph, self.key)
+
+    @property
+    def steps(self) -> Size | None:
+        """How often it runs, if that is a size."""
+        return (described(self.count) or [None])[0] if self.condition.fill else None
+
+    def varies(self, value: Value) -> bool:
+        return self.key in value.loops
+
+    def outside(self, size: Size) -> Size | None:
+        """A size of the body, unless it may change between iterations."""
+        changes = isinstance(size, Free) and any(self.varies(symbol.origin) for symbol in size.symbols)
+        return None if changes else size
+
+
+@dataclass(frozen=True)
+class _Results:
+    carried: int
+
+    def dtype(self, whole: Value, index: int) -> DType | None:
+        return whole.inputs[2 + self.carried + index].dtype
+
+    def shape(self, whole: Value, index: int) -> Sketch:
+        loop = Loop.of(whole)
+        shape = (*loop.carried, *loop.collected)[index].shape
+        time = [loop.steps] * (index >= self.carried)
+        return None if shape is None else [*time, *map(loop.outside, shape)]
+
+
+def iteration(graph: Graph, key: object) -> Value:
+    """0, 1, 2, ..."""
+    return graph.op("Iteration", loop=key, dtype=INT32)
+
+
+def carried(initial: Value, key: object, slot: int, changing: frozenset[int] | None = frozenset()) -> Value:
+    """`changing` holds the axes whose size may change; None if even the rank may."""
+    return initial.graph.op("Carried", initial, loop=key, slot=slot, changing=changing)
+
+
+def scan(
+    step: Callable[[Value, Sequence[Value]], tuple[Sequence[Value], Sequence[Value]]],
+    count: Value,
+    initial: Sequence[Value],
+) -> list[Value]:
+    """Run `step(iteration, states) -> (next states, collected)`, whose states keep their shapes."""
+    key, graph = object(), count.graph
+    states = tuple(carried(value, key, slot) for slot, value in enumerate(initial))
+    following, collected = step(iteration(graph, key), states)
+    return Loop(key, count, graph.const(True), states, tuple(following), tuple(collected)).results()

@@ -1,0 +1,65 @@
+"""Traversal and rewriting. Chains are thousands of values deep, so nothing here recurses."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from operator import attrgetter
+from typing import TypeAlias, TypeVar
+
+from rewriter._ir.value import Value
+
+Users: TypeAlias = Mapping[Value, Sequence[Value]]
+Item = TypeVar("Item", bound=Hashable)
+
+
+def ordered(
+    roots: Iterable[Item], operands: Callable[[Item], Sequence[Item]] = attrgetter("inputs")
+) -> list[Item]:
+    """The roots and all that they need, each after its operands."""
+    result: list[Item] = []
+    seen: set[Item] = set()
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        value, expanded = pending.pop()
+        if expanded:
+            result.append(value)
+        elif value not in seen:
+            seen.add(value)
+            pending.append((value, True))
+            pending.extend((operand, False) for operand in reversed(operands(value)) if operand not in seen)
+    return result
+
+
+def users_of(values: Iterable[Value]) -> Users:
+    users: dict[Value, list[Value]] = defaultdict(list)
+    for value in values:
+        for operand in value.inputs:
+            users[operand].append(value)
+    return users
+
+
+def rebuilt(value: Value, inputs: Sequence[Value]) -> Value:
+    if all(new is old for new, old in zip(inputs, value.inputs)):
+        return value
+    value.graph.source_name = value.name
+    return value.graph.op(value.op, *inputs, **value.attrs)
+
+
+def rewrite(
+    roots: Sequence[Value],
+    replacements: Mapping[Value, Value] | None = None,
+    make: Callable[[Value, Sequence[Value]], Value] = rebuilt,
+) -> list[Value]:
+    """The roots, with every value made anew from its rewritten inputs.
+
+    A replacement is rewritten in its turn, so it must not depend on the value that it replaces.
+    """
+    replace = replacements or {}
+    new: dict[Value, Value] = {}
+    for value in ordered(roots, lambda value: (replace[value],) if value in replace else value.inputs):
+        if value in replace:
+            new[value] = new[replace[value]]
+        else:
+            new[value] = make(value, [new[operand] for operand in value.inputs])
+    return [new[root] for root in roots]

@@ -1,0 +1,1 @@
+"""Any supported file becomes one networkx graph of TensorFlow nodes, without importing TensorFlow."""

@@ -1,0 +1,139 @@
+"""The decorators of a pattern file. Each turns a function into a record that the library collects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rewriter._language.cells import GRU, LSTM, RNN, CellPattern
+from rewriter._language.expressions import (
+    Expr,
+    OnnxOp,
+    Op,
+    SourceLine,
+    Variable,
+    caller,
+    parameters,
+    variables_in,
+)
+
+# The activations of ONNX's recurrent ops, and the parameters of each.
+ACTIVATIONS = {
+    **dict.fromkeys(("Sigmoid", "Tanh", "Relu", "Softsign", "Softplus"), ()),
+    **dict.fromkeys(("LeakyRelu", "ThresholdedRelu", "Elu"), ("alpha",)),
+    **dict.fromkeys(("HardSigmoid", "ScaledTanh", "Affine"), ("alpha", "beta")),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Declaration:
+    name: str
+    line: SourceLine = field(default_factory=caller, kw_only=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Spelling(Declaration):
+    activation: str
+    argument: Variable
+    parameters: tuple[Variable | float, ...]
+    forms: tuple[Op, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Rule(Declaration):
+    parameters: tuple[Variable, ...]
+    forms: tuple[Op, ...]
+    replacement: OnnxOp
+    opset: int
+    where: Callable[..., bool] | None
+
+
+@dataclass(frozen=True, eq=False)
+class VariableOp(Declaration):
+    ops: tuple[str, ...]
+    role: str  # "variable", "read" or "write"
+    parameters: tuple[Variable, ...] = ()
+    result: Expr | None = None
+
+
+def cell(function: Callable[..., LSTM | GRU | RNN]) -> CellPattern:
+    """Declare a recurrent cell: a function from (x, h) or (x, h, c) to the ONNX op that computes it."""
+    return CellPattern(function)
+
+
+def spelling(activation: str, **fixed: float) -> Callable[[Callable[..., Expr | Sequence[Expr]]], Spelling]:
+    """Declare ways to write an ONNX activation, which every cell then accepts.
+
+    Give `alpha` and `beta` here, or take them as further arguments to read them from the graph.
+    """
+    if activation not in ACTIVATIONS:
+        raise ValueError(f"ONNX's recurrent ops have no activation '{activation}': {', '.join(ACTIVATIONS)}")
+
+    def declare(function: Callable[..., Expr | Sequence[Expr]]) -> Spelling:
+        x, *free = variables = parameters(function)
+        given: dict[str, Variable | float] = {**fixed, **{variable.name: variable for variable in free}}
+        if set(given) != set(ACTIVATIONS[activation]):
+            raise ValueError(f"{activation} takes {' and '.join(ACTIVATIONS[activation]) or 'no parameters'}")
+        forms = _forms(function(*variables), variables)
+        return Spelling(
+            function.__name__, activation, x, tuple(given[p] for p in ACTIVATIONS[activation]), forms
+        )
+
+    return declare
+
+
+def rule(
+    *, opset: int = 13, where: Callable[..., bool] | None = None
+) -> Callable[[Callable[..., tuple[Expr | Sequence[Expr], Expr]]], Rule]:
+    """Declare a subgraph and the ONNX ops that replace it, from the given opset on.
+
+    `where` gets a `Tensor` for each of the function's arguments, and may turn a match down.
+    """
+
+    def declare(function: Callable[..., tuple[Expr | Sequence[Expr], Expr]]) -> Rule:
+        variables = parameters(function)
+        found, replacement = function(*variables)
+        if not isinstance(replacement, OnnxOp):
+            raise ValueError("a rule returns the subgraph to find and an onnx_op to put in its place")
+        return Rule(function.__name__, tuple(variables), _forms(found, variables), replacement, opset, where)
+
+    return declare
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """What a rule's `where` knows of a matched tensor. None means unknown."""
+
+    shape: tuple[int | None, ...] | None
+    dtype: Any
+    value: Any  # a numpy array, for a constant
+
+
+def variable(*ops: str) -> VariableOp:
+    """Declare the TensorFlow ops that stand for a variable."""
+    return VariableOp("variable", ops, "variable")
+
+
+def variable_read(*ops: str) -> Callable[[Callable[..., Expr]], VariableOp]:
+    """Declare ops that read a variable: a function from its value and their other inputs to their result."""
+    return lambda function: _access(function, ops, "read")
+
+
+def variable_write(*ops: str) -> Callable[[Callable[..., Expr]], VariableOp]:
+    """Declare ops that write a variable: a function from its value and their other inputs to its new value."""
+    return lambda function: _access(function, ops, "write")
+
+
+def _access(function: Callable[..., Expr], ops: tuple[str, ...], role: str) -> VariableOp:
+    variables = parameters(function)
+    return VariableOp(function.__name__, ops, role, tuple(variables), function(*variables))
+
+
+def _forms(result: Expr | Sequence[Expr], variables: Sequence[Variable]) -> tuple[Op, ...]:
+    forms = []
+    for form in [result] if isinstance(result, Expr) else result:
+        if not isinstance(form, Op) or variables_in(form) != set(variables):
+            raise ValueError("each form must be an op that uses all of the function's arguments")
+        forms.append(form)
+    return tuple(forms)

@@ -1,0 +1,1 @@
+"""Patterns find single steps. Node names and node order are never evidence."""

@@ -1,0 +1,67 @@
+"""Reading a value as an ONNX activation of another."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rewriter._ir.value import Value
+from rewriter._language.declarations import Spelling
+from rewriter._language.expressions import Op, Variable
+from rewriter._match.trees import match_tree, root_ops
+
+
+class Activation(NamedTuple):
+    name: str
+    parameters: tuple[float, ...] = ()
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether f(-x) = 1 - f(x)."""
+        return self.name == "Sigmoid" or (self.name == "HardSigmoid" and self.parameters[1] == 0.5)
+
+    @property
+    def saturates(self) -> bool:
+        """Whether it is exactly 0 and 1 at -128 and 128."""
+        if self.name == "HardSigmoid":
+            alpha, beta = self.parameters
+            return beta - 128 * alpha <= 0 and beta + 128 * alpha >= 1
+        return self.name == "Sigmoid"
+
+
+IDENTITY = Activation("Affine", (1.0, 0.0))
+SIGMOID = Activation("Sigmoid")
+
+
+class Activations:
+    def __init__(self, spellings: Sequence[Spelling]) -> None:
+        self._forms: dict[str, list[tuple[Spelling, Op]]] = defaultdict(list)
+        self._read: dict[Value, list[tuple[Activation, Value]]] = {}
+        for spelling in spellings:
+            for form in spelling.forms:
+                for op in root_ops(form):
+                    self._forms[op].append((spelling, form))
+
+    def of(self, value: Value) -> list[tuple[Activation, Value]]:
+        """Every activation and argument that `value` can be read as."""
+        if value not in self._read:
+            self._read[value] = list(dict.fromkeys(self._readings(value)))
+        return self._read[value]
+
+    def _readings(self, value: Value) -> Iterator[tuple[Activation, Value]]:
+        if value.op == "Narrow":  # one activation may cover several gates
+            for activation, argument in self.of(value.inputs[0]):
+                yield activation, value.graph.op("Narrow", argument, **value.attrs)
+        for spelling, form in self._forms.get(value.op, ()):
+            for bound in match_tree(form, value, {}):
+                found = [bound[p] if isinstance(p, Variable) else p for p in spelling.parameters]
+                numbers = [item.scalar if isinstance(item, Value) else item for item in found]
+                argument = bound[spelling.argument]
+                if None not in numbers and argument.shape == value.shape:
+                    yield (
+                        Activation(spelling.activation, tuple(float(np.float32(n)) for n in numbers)),
+                        argument,
+                    )

@@ -1,0 +1,57 @@
+"""The elementwise arithmetic around activations, expanded into polynomials one op at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from rewriter._ir.value import Value
+from rewriter._language import polynomials
+from rewriter._language.polynomials import Polynomial
+from rewriter._match.activations import Activations
+
+_EXPANSIONS = 10
+
+
+class Skeleton:
+    def __init__(self, values: Iterable[Value], activations: Activations) -> None:
+        self._expansions: dict[Value, list[Polynomial[Value]]] = {}
+        self._blends: set[Value] = set()  # arithmetic on at least one activation
+        gated: set[Value] = set()
+        for value in values:
+            if activations.of(value):
+                gated.add(value)
+            elif value.op in polynomials.ARITHMETIC and not gated.isdisjoint(value.inputs):
+                gated.add(value)
+                self._blends.add(value)
+
+    def is_blend(self, value: Value) -> bool:
+        return value in self._blends
+
+    def expansions(self, value: Value, degree: int) -> Iterator[Polynomial[Value]]:
+        """`value` over ever older atoms, while the degree stays within `degree`.
+
+        A step's gates are all newer than its state, so one of these stops exactly at the state.
+        """
+        found = self._expansions.setdefault(value, [{(value,): 1}])
+        for count in range(1, _EXPANSIONS + 1):
+            if count == len(found):
+                open_atoms = [atom for factors in found[-1] for atom in factors if atom in self._blends]
+                if not open_atoms:
+                    return
+                newest = max(open_atoms, key=lambda atom: atom.index)
+                operands = [_operand(operand) for operand in newest.inputs]
+                found.append(
+                    polynomials.substitute(found[-1], newest, polynomials.evaluate(newest.op, operands))
+                )
+            if max(map(len, found[count]), default=0) > degree:
+                return
+            yield found[count]
+
+    def forget(self) -> None:
+        self._expansions.clear()
+
+
+def _operand(value: Value) -> Polynomial[Value]:
+    """A state is a matrix even when it is constant, so only a scalar, a vector or a one is a number."""
+    is_number = value.fill is not None and (value.rank in (0, 1) or value.fill == 1)
+    return polynomials.number(value.fill) if is_number else {(value,): 1}

@@ -1,0 +1,67 @@
+"""Matching a tree of ops, for activations' spellings and for rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rewriter._ir import kinds
+from rewriter._ir.value import Value
+from rewriter._language.expressions import Expr, Number, Op, Variable
+
+Bindings: TypeAlias = dict[Variable, Any]  # a value, or an attribute
+
+
+def root_ops(form: Op) -> list[str]:
+    return ["Div", "Mul"] if _divides_by_number(form) else [form.op]
+
+
+def match_tree(expr: Expr, value: Value, bound: Bindings) -> Iterator[Bindings]:
+    if isinstance(expr, Op):
+        if value.op == expr.op and len(value.inputs) == len(expr.inputs):
+            yield from _match_op(expr, expr.inputs, value, bound)
+        elif value.op == "Mul" and (divisor := _divides_by_number(expr)):
+            yield from _match_op(expr, (expr.inputs[0], Number(1 / divisor, line=expr.line)), value, bound)
+    elif isinstance(expr, Number):
+        if (
+            value.shape == ()
+            and value.scalar is not None
+            and np.float32(value.scalar) == np.float32(expr.value)
+        ):
+            yield bound
+    elif isinstance(expr, Variable) and bound.get(expr, value) is value:
+        yield {**bound, expr: value}
+
+
+def _divides_by_number(expr: Op) -> float:
+    return expr.inputs[-1].value if expr.op == "Div" and isinstance(expr.inputs[-1], Number) else 0
+
+
+def _match_op(expr: Op, operands: Sequence[Expr], value: Value, bound: Bindings) -> Iterator[Bindings]:
+    for key, wanted in expr.attrs.items():
+        found = value.attrs.get(key)
+        if isinstance(wanted, Variable):
+            bound = {wanted: found, **bound}
+            wanted = bound[wanted]
+        if found is None or _from_front(key, wanted, value) != found:
+            return
+    yield from _match_all(operands, value.inputs, bound)
+    if value.op in kinds.COMMUTATIVE and value.inputs[0] is not value.inputs[1]:
+        yield from _match_all(operands, value.inputs[::-1], bound)
+
+
+def _from_front(key: str, wanted: Any, value: Value) -> Any:
+    rank = value.inputs[0].rank if value.inputs else None
+    if rank and key == "axes":
+        return tuple(sorted(axis % rank for axis in wanted))
+    return wanted % rank if rank and key == "axis" and wanted < 0 else wanted
+
+
+def _match_all(exprs: Sequence[Expr], values: Sequence[Value], bound: Bindings) -> Iterator[Bindings]:
+    if not exprs:
+        yield bound
+        return
+    for first in match_tree(exprs[0], values[0], bound):
+        yield from _match_all(exprs[1:], values[1:], first)

@@ -1,0 +1,127 @@
+"""A match's weights, arranged as ONNX wants them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rewriter._ir import build
+from rewriter._ir.value import Array, Value
+from rewriter._language.cells import Block, Variant
+from rewriter._language.equations import Linear
+from rewriter._match.activations import SIGMOID, Activation
+from rewriter._match.matcher import Match, Weights
+
+SATURATED = 128.0  # a gate with this bias and no weights is exactly 1 in float32, and with minus this, 0
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Constants are shared by content, so two cells are equal exactly if they compute the same."""
+
+    kind: str
+    pattern: str
+    input_weights: Value  # [gates * units, inputs]
+    recurrent_weights: Value  # [gates * units, units], or the projection's width
+    bias: Value  # [2 * gates * units]
+    peepholes: Value | None
+    activations: tuple[Activation, ...]
+    resets_after: bool
+    units: int
+    projection: Value | None = None  # [units, width]
+
+    @property
+    def input_size(self) -> int:
+        return self.input_weights.array.shape[1]
+
+    @property
+    def state_widths(self) -> tuple[int, ...]:
+        return (self.recurrent_weights.array.shape[1], self.units)[: 1 + (self.kind == "LSTM")]
+
+    def projected(self, projection: Value) -> Cell:
+        return replace(self, projection=projection.graph.const(projection.array))
+
+
+def input_columns(match: Match) -> dict[Value, dict[Linear, Value]]:
+    """Each source of the input with its weights, in an order that every step of a chain agrees on."""
+    columns: dict[Value, dict[Linear, Value]] = {}
+    for term in sorted(match.weights, key=lambda term: term.index):
+        for source, weights in match.weights[term].inputs:
+            known = columns.setdefault(source, {})
+            known[term] = (
+                build.apply("Add", *map(_matrix, (known[term], weights))) if term in known else weights
+            )
+    if len(columns) > 1:
+        return dict(
+            sorted(columns.items(), key=lambda item: [(t.index, w.index) for t, w in item[1].items()])
+        )
+    return columns
+
+
+def _matrix(weights: Value) -> Value:
+    return weights if weights.rank == 2 else weights.graph.const(np.diag(weights.array))
+
+
+class Cells:
+    """Weights are compared by origin first, so each distinct set is arranged and hashed only once."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Cell | None] = {}
+
+    def of(self, variant: Variant, match: Match, columns: Sequence[dict[Linear, Value]]) -> Cell | None:
+        others = frozenset((term, weights[1:]) for term, weights in match.weights.items())
+        key = (others, *(tuple(column.items()) for column in columns), frozenset(match.activations.items()))
+        if key not in self._known:
+            self._known[key] = _arrange(variant, match, columns)
+        return self._known[key]
+
+
+def _arrange(variant: Variant, match: Match, columns: Sequence[dict[Linear, Value]]) -> Cell | None:
+    layout, units = variant.pattern.layouts[variant], match.units
+    gate = match.activations.get(None, SIGMOID)
+    for block in layout.blocks:
+        if not (gate.saturates if block.linear is None else block.sign == 1 or gate.is_symmetric):
+            return None
+    widths = [next(iter(column.values())).array.shape[0] for column in columns]
+    state_width = next((w.recurrent.array.shape[0] for w in match.weights.values() if w.recurrent), units)
+    absent = Weights((), None, None, None)
+
+    def part(weights: Value | None, *shape: int) -> Array:
+        if weights is None:
+            return np.zeros(shape, np.float32)
+        return (_matrix(weights) if len(shape) == 2 else weights).array
+
+    def gate_parts(block: Block) -> list[Array]:
+        own, hidden = (match.weights[term] if term else absent for term in (block.linear, block.hidden))
+        inputs = [
+            part(block.linear and column.get(block.linear), width, units)
+            for column, width in zip(columns, widths)
+        ]
+        bias = part(own.bias, units) + (0 if block.linear else SATURATED)
+        recurrent = part(own.recurrent or hidden.recurrent, state_width, units)
+        parts = [
+            np.concatenate(inputs).T,
+            recurrent.T,
+            bias,
+            part(hidden.bias, units),
+            part(own.peephole, units),
+        ]
+        return [block.sign * array + 0 for array in parts]  # + 0 turns -0.0 into 0.0
+
+    inputs, recurrent, bias, hidden_bias, peepholes = map(
+        np.concatenate, zip(*map(gate_parts, layout.blocks))
+    )
+    const = next(iter(columns[0].values())).graph.const
+    return Cell(
+        variant.pattern.kind,
+        variant.pattern.name,
+        const(inputs),
+        const(recurrent),
+        const(np.concatenate([bias, hidden_bias])),
+        const(peepholes[: 3 * units]) if peepholes.any() else None,
+        tuple(match.activations[role] if role and not role.is_gate else gate for role in layout.activations),
+        any(block.hidden for block in layout.blocks),
+        units,
+    )

@@ -1,0 +1,84 @@
+"""The library's functions. They import the stages late, so that `import rewriter` stays light."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from rewriter import _options
+from rewriter._options import DEFAULT_OPSET, Names, PathLike
+from rewriter._report import Inspection, Report, Verification
+
+
+def convert(
+    source: PathLike,
+    target: PathLike,
+    *,
+    inputs: Names = (),
+    outputs: Names = (),
+    state: Mapping[str, str] | Names = (),
+    tag: str | None = None,
+    signature_def: str | None = None,
+    use_default: Names = (),
+    ignore_default: Names = (),
+    rename_inputs: Names = (),
+    rename_outputs: Names = (),
+    patterns: PathLike | Iterable[PathLike] = (),
+    opset: int = DEFAULT_OPSET,
+    fold: bool = True,
+    require_fold: bool = False,
+    verify: bool = True,
+    samples: PathLike | None = None,
+    expose_state: bool = False,
+    dynamic_time: bool = False,
+    batch_size: int | None = None,
+    steps: int | None = None,
+    runtime: str = "onnxruntime",
+) -> Report:
+    """Convert a TensorFlow model, check the result against TensorFlow, and write it to `target`.
+
+    The keywords are the command's flags; `runtime` is --target. Raises a `RewriterError` and leaves `target`
+    untouched on any failure. If the check could not run, the file is written and `report.verification` says why.
+    """
+    given = {key: value for key, value in locals().items() if key not in ("source", "target")}
+    from rewriter._conversion import Conversion
+
+    return Conversion(Path(source), Path(target), _options.parse(given)).run()
+
+
+def inspect(
+    source: PathLike,
+    *,
+    inputs: Names = (),
+    outputs: Names = (),
+    state: Mapping[str, str] | Names = (),
+    tag: str | None = None,
+    signature_def: str | None = None,
+    patterns: PathLike | Iterable[PathLike] = (),
+    runtime: str = "onnxruntime",
+) -> Inspection:
+    """What `convert` would find and fold, without converting."""
+    given = {key: value for key, value in locals().items() if key != "source"}
+    from rewriter._analysis import Analysis
+
+    analysis = Analysis(Path(source), _options.parse(given))
+    analysis.fold()
+    return analysis.inspection()
+
+
+def verify(
+    source: PathLike,
+    converted: PathLike,
+    *,
+    samples: PathLike | None = None,
+    tag: str | None = None,
+    signature_def: str | None = None,
+    patterns: PathLike | Iterable[PathLike] = (),
+) -> Verification:
+    """Check an existing ONNX file against its source. Raises `MismatchError` if they disagree."""
+    options = _options.parse(
+        {"samples": samples, "tag": tag, "signature_def": signature_def, "patterns": patterns}
+    )
+    from rewriter._reverification import verify_file
+
+    return verify_file(Path(source), Path(converted), options)

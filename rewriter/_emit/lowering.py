@@ -1,0 +1,137 @@
+"""A Recurrence becomes one ONNX node, with the few ops around it that ONNX's conventions need."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rewriter._emit import native
+from rewriter._emit.packing import Packing
+from rewriter._fold.recurrence import Direction, Recurrence, Result
+from rewriter._ir import build, walk
+from rewriter._ir.sizes import fixed
+from rewriter._ir.value import FLOAT32, Array, Value
+from rewriter._match.weights import Cell
+from rewriter._program import Program
+
+_DEFAULT_ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
+
+
+def lower(program: Program) -> None:
+    nodes: dict[Value, _Node] = {}
+    origins: dict[Value, tuple[_Node, int]] = {}
+
+    def make(value: Value, inputs: Sequence[Value]) -> Value:
+        if value.op == "Output" and inputs[0].op == "Recurrence":
+            program.graph.source_name = inputs[0].name
+            if inputs[0] not in nodes:
+                nodes[inputs[0]] = _Node(Recurrence.of(inputs[0]))
+            side, which = divmod(value.attrs["index"], len(Result))
+            new = nodes[inputs[0]].result(Result(which), side)
+            origins.update({new: (nodes[inputs[0]], side)} if which == Result.OUTPUTS else {})
+            return new
+        if value.op in ("Take", "Squeeze") and value.attrs["axis"] == 0 and inputs[0] in origins:
+            node, side = origins[inputs[0]]
+            if node.ends_at(value.attrs.get("index", 0), side):  # so that Y need not be computed at all
+                return node.last(1, side)
+        return walk.rebuilt(value, inputs)
+
+    program.rewrite(make=make)
+
+
+class _Node:
+    def __init__(self, recurrence: Recurrence) -> None:
+        self._directions = directions = recurrence.directions
+        self._time, self._batch, _ = recurrence.sequence.dims
+        self._packing = None if recurrence.live is None else Packing(recurrence.live)
+        graph, cell = recurrence.sequence.graph, recurrence.cell
+        x = self._packing.pack(recurrence.sequence) if self._packing else recurrence.sequence
+        input_weights = [d.cell.input_weights.array for d in directions]
+        if cell.projection is not None and directions[0].initial[0].fill != 0:
+            # A projected state has no unprojected form to start from, so it enters as more columns of input.
+            x = build.concat([x, self._at_first_step(directions[0])], 2)
+            input_weights = [np.hstack([input_weights[0], cell.recurrent_weights.array])]
+        no_peepholes = np.zeros(3 * cell.units, FLOAT32)
+        peepholes = [no_peepholes if d.cell.peepholes is None else d.cell.peepholes.array for d in directions]
+        biases = [d.cell.bias.array for d in directions]
+        inputs = [
+            x,
+            graph.const(np.stack(input_weights)),
+            graph.const(np.stack([_recurrent_weights(d.cell) for d in directions])),
+            graph.const(np.stack(biases)) if np.any(biases) else None,
+            self._packing.sequence_lens if self._packing else None,
+            *(self._initial(position) for position in range(len(cell.state_widths))),
+            *([graph.const(np.stack(peepholes))] if np.any(peepholes) else []),
+        ]
+        self._whole = native.onnx_op(graph, cell.kind, inputs, **_attributes(directions))
+
+    def _initial(self, position: int) -> Value | None:
+        states = [
+            build.full(self._directions[0].cell.bias.graph, (self._batch, d.cell.units), 0, FLOAT32)
+            if position == 0 and d.cell.projection is not None
+            else d.initial[position]
+            for d in self._directions
+        ]
+        return None if all(state.fill == 0 for state in states) else build.stack(states)
+
+    def _at_first_step(self, direction: Direction) -> Value:
+        state = direction.initial[0]
+        graph, times = state.graph, build.expand_dims(build.arange(state.graph, self._time), 1)
+        lengths = self._packing.sequence_lens if self._packing else build.size_value(graph, self._time)
+        first = build.apply("Sub", lengths, 1) if direction.backwards else graph.const(0, lengths.dtype)
+        return build.apply("Where", build.expand_dims(build.apply("Equal", times, first), 2), state, 0)
+
+    def ends_at(self, index: int, side: int) -> bool:
+        last = (-1, (fixed(self._time) or 0) - 1)
+        return self._packing is None and (index == 0 if self._directions[side].backwards else index in last)
+
+    @functools.cached_property
+    def _sizes(self) -> tuple[Any, ...]:
+        return len(self._directions), self._batch, self._directions[0].cell.units
+
+    def last(self, output: int, side: int) -> Value:
+        return build.take(native.result(self._whole, output, FLOAT32, self._sizes), 0, side)
+
+    def result(self, which: Result, side: int) -> Value:
+        direction = self._directions[side]
+        if which >= Result.FINAL_H:
+            position = which - Result.FINAL_H
+            final = self.last(1 + position, side)
+            final = final if position else _projected(final, direction.cell)
+            # For a row without live steps TensorFlow keeps the initial state, and onnxruntime would zero it.
+            return self._packing.if_any_live(final, direction.initial[position]) if self._packing else final
+        outputs = build.take(native.result(self._whole, 0, FLOAT32, (self._time, *self._sizes)), 1, side)
+        if self._packing and (which == Result.HELD or not self._packing.is_packed):
+            outputs = self._packing.spread(outputs, direction.backwards)
+        return _projected(outputs, direction.cell) if which == Result.HELD else outputs
+
+
+def _projected(h: Value, cell: Cell) -> Value:
+    return h if cell.projection is None else build.apply("MatMul", h, cell.projection)
+
+
+def _recurrent_weights(cell: Cell) -> Array:
+    weights = cell.recurrent_weights.array
+    if cell.projection is None:
+        return weights
+    return (weights.astype(np.float64) @ cell.projection.array.T).astype(FLOAT32)
+
+
+def _attributes(directions: Sequence[Direction]) -> dict[str, Any]:
+    cell = directions[0].cell
+    attrs: dict[str, Any] = {"hidden_size": cell.units}
+    if directions[-1].backwards:
+        attrs["direction"] = "bidirectional" if len(directions) == 2 else "reverse"
+    if cell.resets_after:
+        attrs["linear_before_reset"] = 1
+    if [activation.name for activation in cell.activations] != _DEFAULT_ACTIVATIONS[cell.kind]:
+        activations = cell.activations * len(directions)
+        attrs["activations"] = [activation.name for activation in activations]
+        # These are handed out in order, only to the activations that take them.
+        for position, key in enumerate(("activation_alpha", "activation_beta")):
+            if numbers := [a.parameters[position] for a in activations if len(a.parameters) > position]:
+                attrs[key] = numbers
+    return attrs

@@ -1,0 +1,1 @@
+"""Steps become chains or loops, and those become Recurrence values on a rebuilt time axis."""

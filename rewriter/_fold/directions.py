@@ -1,0 +1,96 @@
+"""A run over a reversed sequence is a backward run, and two opposite runs over one sequence are one node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rewriter._fold.recurrence import Recurrence, Result, recurrences
+from rewriter._ir import build, walk
+from rewriter._ir.value import INT32, Value
+from rewriter._program import Program
+
+
+def lengths_of(live: Value) -> Value | None:
+    """The lengths, if a mask says that step t is live where t < length."""
+    if live.op != "Less" or live.inputs[1].rank != 1 or live.inputs[0].size(1) != 1:
+        return None
+    times, lengths = live.inputs
+    if lengths.dtype is None or lengths.dtype.kind != "i" or lengths.size(0) != live.size(1):
+        return None
+    if times.const is not None:
+        counts_up = np.array_equal(times.const.ravel(), np.arange(times.const.size))
+    else:
+        counts_up = times is build.cast(
+            build.expand_dims(build.arange(live.graph, live.dims[0]), 1), times.dtype
+        )
+        counts_up |= times is build.expand_dims(
+            build.cast(build.arange(live.graph, live.dims[0]), times.dtype), 1
+        )
+    return build.cast(lengths, INT32) if counts_up else None
+
+
+def orient(program: Program) -> None:
+    values = program.values()
+    users = walk.users_of(values)
+    holding = {
+        whole for whole in recurrences(values) if any(u.attrs["index"] == Result.HELD for u in users[whole])
+    }
+
+    def make(value: Value, inputs: Sequence[Value]) -> Value:
+        if value.op == "Output" and inputs[0].op == "Recurrence":
+            value.graph.source_name = value.inputs[0].name
+            backwards = _backwards(Recurrence.of(inputs[0]), value.attrs["index"], value.inputs[0] in holding)
+            if backwards is not None:
+                return backwards
+        return walk.rebuilt(value, inputs)
+
+    if any(whole.inputs[0].op in ("Reverse", "ReverseSequence") for whole in recurrences(values)):
+        program.rewrite(make=make)
+    while merged := _merge_a_pair(program.values()):
+        program.rewrite(merged)
+
+
+def _backwards(recurrence: Recurrence, which: int, holds: bool) -> Value | None:
+    x, live = recurrence.sequence, recurrence.live
+    if x.op == "Reverse" and x.attrs["axis"] == 0:
+        live = live and build.reverse(live, 0)
+    elif x.op != "ReverseSequence" or x.attrs != {"seq_dim": 0, "batch_dim": 1} or live is None or holds or lengths_of(live) is not x.inputs[1]:
+        return None
+    result = Recurrence(x.inputs[0], live, (replace(recurrence.directions[0], backwards=True),)).result(which)
+    return x.graph.op(x.op, result, *x.inputs[1:], **x.attrs) if which < Result.FINAL_H else result
+
+
+def _merge_a_pair(values: Sequence[Value]) -> dict[Value, Value]:
+    runs = {whole: Recurrence.of(whole) for whole in recurrences(values)}
+    single = {whole: run for whole, run in runs.items() if len(run.directions) == 1}
+    for first, forward in single.items():
+        for second, backward in single.items():
+            if _fit(forward, backward) and _independent(first, second):
+                first.graph.source_name = first.name
+                both = replace(forward, directions=(*forward.directions, *backward.directions))
+                picks = [
+                    value for value in values if value.op == "Output" and value.inputs[0] in (first, second)
+                ]
+                return {pick: both.result(pick.attrs["index"], pick.inputs[0] is second) for pick in picks}
+    return {}
+
+
+def _fit(forward: Recurrence, backward: Recurrence) -> bool:
+    [one], [other] = forward.directions, backward.directions
+    if (
+        one.backwards
+        or not other.backwards
+        or (forward.sequence, forward.live) != (backward.sequence, backward.live)
+    ):
+        return False
+    if any(d.cell.projection is not None and d.initial[0].fill != 0 for d in (one, other)):
+        return False  # such a state enters through the input, which the two would share
+    traits = [(d.cell.kind, d.cell.units, d.cell.activations, d.cell.resets_after) for d in (one, other)]
+    return traits[0] == traits[1]
+
+
+def _independent(first: Value, second: Value) -> bool:
+    return first not in walk.ordered([second]) and second not in walk.ordered([first])

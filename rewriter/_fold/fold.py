@@ -1,0 +1,96 @@
+"""The folding stage: find steps, join them into layers, pair the states, and replace what is proved."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+
+from rewriter._fold import targets
+from rewriter._fold.chains import Chain, find_chains, interrupted
+from rewriter._fold.directions import orient
+from rewriter._fold.loops import NotFoldableError, fold_loop, loop_steps, trim_loops
+from rewriter._fold.pairing import Span, pair_states
+from rewriter._fold.scheduling import schedule
+from rewriter._fold.time_axis import TimeAxis
+from rewriter._fold.unrolled import fold_chain
+from rewriter._ir import build
+from rewriter._ir.loop import Loop
+from rewriter._ir.value import Value
+from rewriter._language.library import Library
+from rewriter._load.graph import Port
+from rewriter._match.near_misses import near_misses
+from rewriter._match.steps import Step, StepFinder
+from rewriter._options import Options
+from rewriter._program import Program
+from rewriter._report import Unfolded
+
+
+class Folding:
+    """What was found in a program, before anything in it is replaced."""
+
+    def __init__(self, program: Program, library: Library) -> None:
+        self.program, self.library = program, library
+        program.outputs = dict(zip(program.outputs, trim_loops(list(program.outputs.values()))))
+        self.finder = StepFinder(program.outputs.values(), library)
+        readings = self.finder.find()
+        declared = {program.inputs[state.input]: program.outputs[state.output] for state in program.states}
+        self.loops = {
+            whole: loop_steps(Loop.of(whole), readings) for whole in self.finder.values if whole.op == "Loop"
+        }
+        chains = find_chains(readings, self.finder, declared)
+        broken, self.unfolded = interrupted(chains)
+        self.chains = [chain for chain in chains if chain not in broken]
+        self.finder.explained |= {step.hidden for chain in chains for step in chain.steps}
+
+    def pair_states(self, names: Callable[[], Mapping[Value, Port]]) -> None:
+        spans = [self._chain_span(chain) for chain in self.chains]
+        spans += [_loop_span(whole, step) for whole, steps in self.loops.items() for step in steps]
+        order = {value: position for position, value in enumerate(self.finder.values)}
+        spans.sort(key=lambda span: min(order.get(final, len(order)) for final in span.final))
+        pair_states(self.program, spans, functools.cache(names))
+
+    def _chain_span(self, chain: Chain) -> Span:
+        first, last = chain.steps[0], chain.steps[-1]
+
+        def products(h: Value | None) -> list[Value]:
+            readers = [user for user in self.finder.users[h] if user.op in ("MatMul", "Concat")] if h else []
+            readers += [
+                user for joined in readers if joined.op == "Concat" for user in self.finder.users[joined]
+            ]
+            return [user for user in readers if user.op == "MatMul"]
+
+        weights = {product.inputs[1] for product in products(last.before[0])}
+        beyond = [
+            p for p in products(last.after[0]) if p.inputs[1] in weights and p not in self.finder.explained
+        ]
+        return Span(first.cell, first.before, last.after, chain.guessed, goes_on=bool(beyond))
+
+    def fold(self, options: Options) -> None:
+        program, users = self.program, self.finder.users
+        objection = functools.partial(targets.objection, options.runtime)
+        misses = near_misses(self.finder, self.library)
+        self.unfolded += [miss.as_unfolded() for miss in misses]
+        self.unfolded += [c.left(reason) for c in self.chains if (reason := objection(c.steps[0].cell))]
+        chains = [chain for chain in self.chains if not objection(chain.steps[0].cell)]
+        chains, left, needed = schedule(chains, list(program.outputs.values()), users)
+        self.unfolded += left
+        replacements: dict[Value, Value] = {}
+        for chain in chains:
+            replacements |= fold_chain(chain, users, needed)
+        for whole, steps in self.loops.items():
+            loop = Loop.of(whole)
+            try:
+                results = fold_loop(loop, steps, objection)
+                replacements |= {build.output(whole, index): result for index, result in enumerate(results)}
+            except NotFoldableError as error:
+                if not any(loop.varies(miss.root) for miss in misses):
+                    self.unfolded.append(Unfolded(error.culprit.name, None, error.reason))
+        program.rewrite(replacements, TimeAxis().make)
+        orient(program)
+
+
+def _loop_span(whole: Value, step: Step) -> Span:
+    carried = Loop.of(whole).carried
+    initial = tuple(old and old.inputs[0] for old in step.before)
+    finals = (build.output(whole, carried.index(old or step.before[-1])) for old in step.before)
+    return Span(step.cell, initial, tuple(finals))

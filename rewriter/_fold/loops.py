@@ -1,0 +1,174 @@
+"""A loop's body is one step. If its states are all cells' states, the rest of it is work on whole sequences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rewriter._fold.batching import over_time, repeated
+from rewriter._fold.recurrence import Direction, Recurrence, Result, initial_states
+from rewriter._ir import build, walk
+from rewriter._ir.loop import Loop
+from rewriter._ir.value import Value
+from rewriter._match.steps import Step
+from rewriter._match.weights import Cell
+
+
+class NotFoldableError(Exception):
+    def __init__(self, culprit: Value, reason: str) -> None:
+        super().__init__(reason)
+        self.culprit, self.reason = culprit, reason
+
+
+def trim_loops(roots: Sequence[Value]) -> list[Value]:
+    """The roots, with each loop rid of the variables and outputs that nothing needs."""
+    while True:
+        values = walk.ordered(roots)
+        users = walk.users_of(values)
+        replacements: dict[Value, Value] = {}
+        for whole in (value for value in values if value.op == "Loop"):
+            replacements |= _trimmed(Loop.of(whole), {user.attrs["index"]: user for user in users[whole]})
+        if not replacements:
+            return list(roots)
+        roots = walk.rewrite(roots, replacements)
+
+
+def _trimmed(loop: Loop, used: Mapping[int, Value]) -> dict[Value, Value]:
+    following, results = dict(zip(loop.carried, loop.following)), (*loop.carried, *loop.collected)
+
+    def needs(value: Value) -> Sequence[Value]:
+        return [following[value]] if value in following else value.inputs if loop.varies(value) else ()
+
+    needed = set(walk.ordered([loop.condition, *(results[index] for index in used)], needs))
+    states = [index for index, value in enumerate(loop.carried) if value in needed]
+    kept = states + sorted(index for index in used if index >= len(loop.carried))
+    if len(kept) == len(results):
+        return {}
+    carried, collected = (tuple(results[index] for index in part) for part in (states, kept[len(states) :]))
+    loop.count.graph.source_name = next(iter(used.values())).name
+    smaller = Loop(
+        loop.key, loop.count, loop.condition, carried, tuple(following[c] for c in carried), collected
+    )
+    return {used[index]: result for index, result in zip(kept, smaller.results()) if index in used}
+
+
+def loop_steps(loop: Loop, readings: Mapping[Value, Sequence[Step]]) -> list[Step]:
+    """The steps whose new states are what the loop carries to their old ones."""
+    following = dict(zip(loop.carried, loop.following))
+
+    def recurs(step: Step) -> bool:
+        pairs = [(old, new) for old, new in zip(step.before, step.after) if old is not None]
+        return bool(pairs) and all(following.get(old) is new for old, new in pairs)
+
+    found = (next(filter(recurs, steps), None) for root, steps in readings.items() if loop.varies(root))
+    return [step for step in found if step]
+
+
+def fold_loop(loop: Loop, steps: Sequence[Step], objection: Callable[[Cell], str | None]) -> list[Value]:
+    """What the loop's results are without the loop."""
+    if not loop.condition.fill:
+        raise NotFoldableError(loop.condition, "the loop's condition is not a plain count of steps")
+    for step in steps:
+        if reason := objection(step.cell):
+            raise NotFoldableError(step.hidden, reason)
+    return _Sequences(loop, steps).results()
+
+
+class _Sequences:
+    """Each value of a loop's body, for all iterations at once."""
+
+    def __init__(self, loop: Loop, steps: Sequence[Step]) -> None:
+        self._loop = loop
+        self._owners: dict[Value, Step] = {step.hidden: step for step in steps}
+        self._states = {
+            old: (step, k) for step in steps for k, old in enumerate(step.before) if old is not None
+        }
+        self._held: dict[Value, Value] = {}  # where(live, h, its own last value) -> its initial value
+        for step in steps:
+            for now, then in zip(loop.carried, loop.following):
+                if step.mask and tuple(step.mask.sides(then)) == (step.results[0], now):
+                    self._owners[then], self._held[then] = step, now.inputs[0]
+        self._recurrences: dict[Step, Recurrence] = {}
+        graph = loop.count.graph
+        self._times = graph.op(
+            "Range", graph.const(0, loop.count.dtype), loop.count, graph.const(1, loop.count.dtype)
+        )
+        self._known: dict[Value, Value] = {loop.iteration: self._times}
+        self._steps = list(steps)
+
+    def results(self) -> list[Value]:
+        loop = self._loop
+        plain = [then for now, then in zip(loop.carried, loop.following) if now not in self._states]
+        for node in walk.ordered([*self._steps, *plain, *loop.collected], self._needs):
+            if isinstance(node, Step):
+                self._recurrences[node] = self._recurrence(node)
+            elif loop.varies(node) and node not in self._known:
+                self._known[node] = self._lift(node)
+        finals = []
+        for now, then in zip(loop.carried, loop.following):
+            step, position = self._states.get(now, (None, 0))
+            finals.append(
+                self._recurrences[step].finals()[position]
+                if step
+                else build.take(self._sequence(then), 0, -1)
+            )
+        return [*finals, *map(self._sequence, loop.collected)]
+
+    def _needs(self, node: Any) -> Sequence[Any]:
+        if isinstance(node, Step):
+            return [*node.inputs, *([node.mask.live] if node.mask else [])]
+        if node.op == "Carried" and node in self._loop.carried:
+            if node in self._states:
+                raise NotFoldableError(node, "a cell's state is used outside the cell, or by its own input")
+            raise NotFoldableError(node, "the loop carries a value that is not the state of a known cell")
+        return (
+            [self._owners[node]] if node in self._owners else node.inputs if self._loop.varies(node) else ()
+        )
+
+    def _sequence(self, value: Value) -> Value:
+        if self._loop.varies(value):
+            if value not in self._known:
+                raise NotFoldableError(value, "a step's input is computed from its own result")
+            return self._known[value]
+        if value.shape is None:
+            raise NotFoldableError(value, "the shape of a value in the loop is unknown")
+        return repeated(value, self._times.dims[0])
+
+    def _lift(self, value: Value) -> Value:
+        if value in self._owners:
+            recurrence = self._recurrences.get(self._owners[value])
+            if recurrence is None:
+                raise NotFoldableError(value, "a step's input is computed from its own result")
+            return (
+                recurrence.held(self._held[value])
+                if value in self._held
+                else recurrence.result(Result.OUTPUTS)
+            )
+        varying = [self._loop.varies(operand) for operand in value.inputs]
+        if value.op == "Dim":  # a size that the body could not prove constant, but that is in a sequence
+            size = self._sequence(value.inputs[0]).dims[value.attrs["axis"] + 1]
+            return repeated(build.size_value(value.graph, size), self._times.dims[0])
+        operands = [self._sequence(x) if varies else x for x, varies in zip(value.inputs, varying)]
+        lifted = over_time(value, operands, varying) if any(varying) else None
+        if lifted is None:
+            raise NotFoldableError(
+                value, f"the loop's body holds {value.kind}, which has no form for whole sequences"
+            )
+        return lifted
+
+    def _recurrence(self, step: Step) -> Recurrence:
+        parts = [self._sequence(x) for x in step.inputs]
+        initial = [None if old is None else old.inputs[0] for old in step.before]
+        rows = [part.dims[1] for part in parts] + [
+            state.dims[0] for state in initial if state and state.rank == 2
+        ]
+        batch = next((size for size in rows if size != 1), 1)
+
+        def for_batch(sequence: Value) -> Value:
+            shape = (sequence.dims[0], batch, *sequence.dims[2:])
+            return build.broadcast_to(sequence, shape) if sequence.dims[1] == 1 != batch else sequence
+
+        live = for_batch(self._sequence(step.mask.live)) if step.mask else None
+        step.hidden.graph.source_name = step.hidden.name
+        direction = Direction(step.cell, initial_states(step.cell, initial, batch))
+        return Recurrence(build.concat([for_batch(part) for part in parts], 2), live, (direction,))

@@ -1,0 +1,115 @@
+"""An ONNX node takes all its inputs at once and shows no inner state. Chains are cut until each allows that."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import networkx as nx
+
+from rewriter._fold.chains import Chain
+from rewriter._ir import walk
+from rewriter._ir.value import Value
+from rewriter._report import Unfolded
+
+_FEEDS_ITSELF = "a step's input is computed from an earlier step's result"
+
+
+def held_runs(chain: Chain, users: walk.Users) -> dict[Value, list[Value]]:
+    """Each run of where(live, h, the value before) along a masked chain, by what it starts from."""
+    first = chain.steps[0]
+    if first.mask is None:
+        return {}
+    starts = [
+        sides[1]
+        for user in users[first.results[0]]
+        if (sides := first.mask.sides(user))[:1] == first.results[:1]
+    ]
+    runs = {}
+    for start in starts:
+        run = [start]
+        for step in chain.steps:
+            assert step.mask is not None
+            run.append(step.mask.select(step.results[0], run[-1]))
+        runs[start] = run[1:]
+    return runs
+
+
+def schedule(
+    chains: Sequence[Chain], roots: Sequence[Value], users: walk.Users
+) -> tuple[list[Chain], list[Unfolded], set[Value]]:
+    """The chains that can be folded, what had to be left, and the values that are still needed afterwards."""
+    left: list[Unfolded] = []
+    while True:
+        graph = _contracted(chains, roots, users)
+        cycles = [part for part in nx.strongly_connected_components(graph) if len(part) > 1]
+        cyclic = [chain for chain in chains if any(chain in part for part in cycles)]
+        if cyclic:
+            cuts, reason = {chain: _feedback_cuts(chain) for chain in cyclic}, _FEEDS_ITSELF
+            if not any(cuts.values()):  # chains that feed each other
+                cuts = {cyclic[0]: list(range(1, len(cyclic[0].steps) + 1))}
+        else:
+            cuts = {chain: _escape_cuts(chain, graph) for chain in chains}
+            reason = "the cell state of an inner step is used elsewhere, and ONNX yields only the last"
+        if not any(cuts.values()):
+            return list(chains), left, set(graph)
+        pieces = {chain: _cut(chain, cuts.get(chain, [])) for chain in chains}
+        for chain in (chain for chain in cuts if cuts[chain]):
+            lost = len(chain.steps) - sum(len(piece.steps) for piece in pieces[chain])
+            node = chain.steps[cuts[chain][0] - 1].hidden.name
+            left.append(
+                Unfolded(node, lost, reason if lost else f"the layer is split here, because {reason}")
+            )
+        chains = [piece for chain in chains for piece in pieces[chain]]
+
+
+def _contracted(chains: Iterable[Chain], roots: Sequence[Value], users: walk.Users) -> nx.DiGraph[Any]:
+    """What the roots need, with each chain as one node."""
+    owners: dict[Any, Chain] = {}
+    for chain in chains:
+        states = (state for step in chain.steps for state in (step.hidden, *step.after[1:]))
+        held = (value for run in held_runs(chain, users).values() for value in run[1:])
+        owners |= dict.fromkeys(itertools.chain(states, held), chain)
+        owners |= dict.fromkeys(chain.steps[-1].after if chain.steps[-1].mask else (), chain)
+
+    def needs(node: Any) -> Sequence[Any]:
+        if isinstance(node, Chain):
+            return [*node.inputs, *held_runs(node, users)]
+        return [owners[node]] if node in owners else node.inputs
+
+    graph: nx.DiGraph[Any] = nx.DiGraph()
+    for node in walk.ordered(roots, needs):
+        graph.add_node(node)
+        graph.add_edges_from((operand, node) for operand in needs(node))
+    return graph
+
+
+def _escape_cuts(chain: Chain, needed: Collection[Any]) -> list[int]:
+    inner = enumerate(chain.steps[:-1], start=1)
+    return [position for position, step in inner if any(state in needed for state in step.after[1:])]
+
+
+def _feedback_cuts(chain: Chain) -> list[int]:
+    latest = {
+        result: position
+        for position, step in enumerate(chain.steps)
+        for result in (step.hidden, *step.results)
+    }
+    for value in walk.ordered(chain.inputs):
+        if value not in latest:
+            latest[value] = max((latest[operand] for operand in value.inputs), default=-1)
+    cuts: list[int] = []
+    for position, step in enumerate(chain.steps):
+        needs = max(latest[operand] for operand in step.operands)
+        if needs >= (cuts[-1] if cuts else 0):
+            cuts += [position] * (position > 0) + [position + 1] * (needs >= position)
+    return sorted(set(cuts))
+
+
+def _cut(chain: Chain, cuts: Sequence[int]) -> list[Chain]:
+    """A single step that is left over stays as ordinary ops."""
+    if not cuts:
+        return [chain]
+    edges = itertools.pairwise([0, *cuts, len(chain.steps)])
+    return [Chain(chain.steps[start:stop]) for start, stop in edges if stop - start > 1]

@@ -1,0 +1,146 @@
+"""Rebuilding the time axis: steps cut from one tensor are that tensor, and stacked outputs are one sequence."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from rewriter._fold.batching import over_time
+from rewriter._ir import build, walk
+from rewriter._ir.sizes import fixed
+from rewriter._ir.value import INT32, Value
+
+Steps: TypeAlias = tuple[Value, ...]
+
+_DEPTH = 64
+
+
+class _Whole(NamedTuple):
+    value: Value
+    gains: bool  # somewhere below, steps were cut from one tensor
+
+
+class _RecurrentError(Exception):
+    """The steps depend on each other, so they are needed one by one in any case."""
+
+
+class TimeAxis:
+    def __init__(self) -> None:
+        self._known: dict[Steps, _Whole | None] = {}
+
+    def make(self, value: Value, inputs: Sequence[Value]) -> Value:
+        """For `rewrite`: an op that joins steps takes the whole sequence instead."""
+        joined = None
+        if value.op in ("Stack", "Concat", "AddN") and len(inputs) > 1 and inputs[0].shape is not None:
+            joined = self._joined(value, tuple(inputs))
+        return joined or walk.rebuilt(value, inputs)
+
+    def _joined(self, value: Value, steps: Steps) -> Value | None:
+        if value.sizes is not None or (value.op != "Stack" and len(steps) < 3):
+            return None
+        try:
+            whole = self._whole(steps, set(), _DEPTH)
+        except _RecurrentError:
+            return None
+        if whole is None or not whole.gains:
+            return None
+        value.graph.source_name = value.name
+        if value.op == "AddN":
+            return build.reduce("Sum", whole.value, [0])
+        axis = value.attrs["axis"]
+        stacked = build.move_axis(whole.value, 0, axis)
+        if value.op == "Stack":
+            return stacked
+        before, (count, length, *after) = stacked.dims[:axis], stacked.dims[axis:]
+        return build.reshape(stacked, (*before, count * length, *after))
+
+    def _whole(self, steps: Steps, above: set[Value], depth: int) -> _Whole | None:
+        """[time, ...], or None if the steps may differ in shape."""
+        if steps not in self._known:
+            if not above.isdisjoint(steps):
+                raise _RecurrentError
+            self._known[steps] = self._by_runs(steps, above | set(steps), depth) or _stacked(steps)
+        return self._known[steps]
+
+    def _by_runs(self, steps: Steps, above: set[Value], depth: int) -> _Whole | None:
+        runs = _runs(steps)
+        if not depth or (len(runs) > 1 and 2 * len(runs) > len(steps)):
+            return None
+        wholes = [self._run(run, above, depth - 1) or _stacked(run) for run in runs]
+        parts = [whole.value for whole in wholes if whole]
+        if len(parts) < len(runs) or not _alike([part.dims[1:] for part in parts]):
+            return None
+        return _Whole(build.concat(parts, 0), any(whole.gains for whole in wholes if whole))
+
+    def _run(self, steps: Steps, above: set[Value], depth: int) -> _Whole | None:
+        first = steps[0]
+        if first.shape is None or len(steps) == 1 or first.const is not None:
+            return None
+        columns = list(zip(*(step.inputs for step in steps)))
+        varying = [len(set(column)) > 1 for column in columns]
+        if len(set(steps)) == 1:
+            return _Whole(build.broadcast_to(first, (len(steps), *first.shape)), gains=True)
+        if first.op in ("Take", "Narrow") and not varying[0]:
+            return _cut_from_one(steps)
+        if not any(varying) or any(step.attrs != first.attrs for step in steps):
+            return None
+        wholes = [
+            self._whole(c, above, depth) if varies else _Whole(c[0], False)
+            for c, varies in zip(columns, varying)
+        ]
+        operands = [whole.value for whole in wholes if whole]
+        result = over_time(first, operands, varying) if len(operands) == len(wholes) else None
+        return None if result is None else _Whole(result, any(whole.gains for whole in wholes if whole))
+
+
+def _runs(steps: Steps) -> list[Steps]:
+    """Stretches of steps that are cut from one tensor, or that apply one op."""
+    sources = Counter(step.inputs[0] for step in set(steps) if step.op in ("Take", "Narrow"))
+
+    def kind(step: Value) -> Hashable:
+        if step.const is not None:
+            return "constant"
+        is_cut = step.op in ("Take", "Narrow") and sources[step.inputs[0]] > 1
+        return step.op, step.inputs[0] if is_cut else len(step.inputs)
+
+    return [tuple(run) for _, run in itertools.groupby(steps, kind)]
+
+
+def _alike(shapes: Sequence[object]) -> bool:
+    return shapes[0] is not None and all(shape == shapes[0] for shape in shapes)
+
+
+def _stacked(steps: Steps) -> _Whole | None:
+    return _Whole(build.stack(steps), gains=False) if _alike([step.shape for step in steps]) else None
+
+
+def _cut_from_one(steps: Steps) -> _Whole | None:
+    source, axis = steps[0].inputs[0], steps[0].attrs["axis"]
+    if source.shape is None or any(step.attrs["axis"] != axis for step in steps):
+        return None
+    if steps[0].op == "Take":
+        return _Whole(_picked(source, axis, [step.attrs["index"] for step in steps]), gains=True)
+    length = fixed(steps[0].size(axis))
+    starts = [step.attrs["start"] for step in steps]
+    if (
+        not length
+        or not _alike([step.shape for step in steps])
+        or any((s - min(starts)) % length for s in starts)
+    ):
+        return None
+    span = build.narrow(source, axis, min(starts), max(starts) + length)
+    count = (max(starts) - min(starts)) // length + 1
+    blocks = build.reshape(span, (*span.dims[:axis], count, length, *span.dims[axis + 1 :]))
+    return _Whole(_picked(blocks, axis, [(start - min(starts)) // length for start in starts]), gains=True)
+
+
+def _picked(source: Value, axis: int, indices: list[int]) -> Value:
+    low, high = min(indices), max(indices)
+    span = list(range(low, high + 1))
+    if indices in (span, span[::-1]) and (low >= 0 or high < 0):
+        cut = build.move_axis(build.narrow(source, axis, low, high + 1 or None), axis, 0)
+        cut = build.assume(cut, (len(span), *[None] * (len(cut.dims) - 1)))
+        return cut if indices == span else build.reverse(cut, 0)
+    return build.move_axis(build.gather(source, source.graph.const(indices, INT32), axis), axis, 0)

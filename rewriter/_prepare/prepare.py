@@ -1,0 +1,222 @@
+"""From a loaded model to a program of values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rewriter._errors import ConversionError, UsageError
+from rewriter._ir import walk
+from rewriter._ir.sizes import fixed_part, may_equal
+from rewriter._ir.value import Array, Value
+from rewriter._language.library import Library
+from rewriter._load.graph import Node, Port, SourceGraph
+from rewriter._load.model import Model
+from rewriter._options import InputSpec, Options
+from rewriter._prepare import interface, roles, switches
+from rewriter._prepare.input_shapes import Demands
+from rewriter._prepare.lifting import Lifted, lift_state
+from rewriter._prepare.variables import find_variables
+from rewriter._program import NEXT, Program, State
+from rewriter._translate.translator import Translator
+
+_FIRST_WITH_SCALAR_SHAPES = 22  # before this GraphDef version, a scalar shape meant "unknown"
+
+
+@dataclass
+class Prepared:
+    program: Program
+    translator: Translator
+    tensors: dict[str, Port]  # the TensorFlow tensor behind each input and output
+    pinned: dict[str, Array]
+    switches: dict[str, Array]  # the inference value of each switch that was kept as an input
+    writes_left_out: list[str]
+    shapeless: dict[str, str]  # the inputs whose shape only the user can tell, and what is known of it
+
+    def pins(self) -> dict[str, Any]:
+        return {
+            name: {"dtype": value.dtype.name, "value": value.tolist()} for name, value in self.pinned.items()
+        }
+
+
+def prepare(model: Model, options: Options, library: Library) -> Prepared:
+    graph = model.graph
+    _normalise_placeholders(model)
+    named = _named_inputs(model, options)
+    outputs = _outputs(model, options, named)
+    inference = switches.inference_values(graph)
+    kept = {port.node for port, spec in named.items() if options.inputs or port.node not in inference}
+    named = {port: spec for port, spec in named.items() if port.node in kept}
+    placeholders = interface.cut(graph, named)
+    wanted = {
+        name: Port(placeholders[port]) if port in placeholders else port for name, port in outputs.items()
+    }
+    pinned = _pin(graph, options, {name: value for name, value in inference.items() if name not in kept})
+    relevant = graph.upstream(port.node for port in wanted.values())
+    changing = [node.name for variable in find_variables(graph, library) for node in variable.nodes]
+    switches.remove_dead_branches(graph, changing)
+    for name, port in wanted.items():
+        if port.node not in graph:
+            raise ConversionError(
+                f"The output '{name}' is computed only in training.", "Name another with --outputs."
+            )
+    lifted = lift_state(
+        model, find_variables(graph, library), wanted.values(), placeholders.values(), library
+    )
+    shapeless = _infer_input_shapes(
+        graph, [*wanted.values(), *(state.final for state in lifted.states)], inference
+    )
+
+    translator = Translator(graph)
+    program = Program(translator.graph, {}, {name: translator.value(port) for name, port in wanted.items()})
+    tensors = {spec.name: port for port, spec in named.items()} | outputs
+    program.inputs = {spec.name: translator.value(Port(placeholders[port])) for port, spec in named.items()}
+    _add_lifted(program, lifted, translator)
+    declared = _declared_states(model, options, placeholders, translator)
+    for value in _unlisted_inputs(program, [value for pair in declared.values() for value in pair]):
+        port = Port(value.attrs["name"])
+        name = next((key for key, known in model.inputs.items() if known == port), str(port))
+        program.inputs[name], tensors[name] = value, port
+    for (output, port), (before, after) in declared.items():
+        name = next(name for name, value in program.inputs.items() if value is before)
+        program.outputs.setdefault(output, after)
+        tensors[output] = port
+        program.states.append(State(name, output))
+    return Prepared(
+        program,
+        translator,
+        tensors,
+        {str(Port(name)): value for name, value in pinned.items() if name in relevant},
+        {str(Port(name)): value for name, value in inference.items() if name in kept},
+        lifted.left_out,
+        {name: _sketch(value) for name, value in program.inputs.items() if value.attrs["name"] in shapeless},
+    )
+
+
+def _sketch(value: Value) -> str:
+    sizes = (None, None, None) if value.shape is None else fixed_part(value.shape)
+    return ",".join(str(size or ("SIZE" if axis else -1)) for axis, size in enumerate(sizes))
+
+
+def _normalise_placeholders(model: Model) -> None:
+    is_old = model.graph_def.versions.producer < _FIRST_WITH_SCALAR_SHAPES
+    for node in model.graph:
+        if node.op == "Placeholder" and is_old and node.attrs.get("shape") == ():
+            node.attrs["shape"] = None
+        elif node.op == "PlaceholderV2":
+            node.op = "Placeholder"
+
+
+def _named_inputs(model: Model, options: Options) -> dict[Port, InputSpec]:
+    named: dict[Port, InputSpec] = {}
+    for spec in options.inputs or [InputSpec(name, None) for name in model.inputs]:
+        name, port = interface.resolve(spec.name, model.graph, model.inputs, "--inputs")
+        if named.setdefault(port, InputSpec(name, spec.shape)).shape != spec.shape:
+            raise UsageError(f"--inputs gives '{name}' two shapes.", "Name it once.")
+    for before, _ in options.state:
+        name, port = interface.resolve(before, model.graph, model.inputs, "--state")
+        if model.graph[port.node].op != "Placeholder":
+            named.setdefault(port, InputSpec(name, None))
+    return named
+
+
+def _outputs(model: Model, options: Options, named: dict[Port, InputSpec]) -> dict[str, Port]:
+    graph = model.graph
+    if options.outputs:
+        return dict(interface.resolve(name, graph, model.outputs, "--outputs") for name in options.outputs)
+    if model.outputs:
+        return dict(model.outputs)
+    saved = {node.name for node in model.graph_def.node}
+    writes = [node.name for node in graph if roles.mutates(node)]
+    return {str(port): port for port in interface.find_outputs(graph, saved, named, writes)}
+
+
+def _pin(graph: SourceGraph, options: Options, inference: dict[str, Array]) -> dict[str, Array]:
+    """Switches get their inference value, and other scalars their default. The rest are inputs."""
+    chosen = {}
+    for flag, names in (("--use_default", options.use_default), ("--ignore_default", options.ignore_default)):
+        for name in names:
+            node = graph[interface.resolve(name, graph, {}, flag)[1].node]
+            if node.op != "PlaceholderWithDefault" and flag == "--use_default":
+                raise UsageError(f"{flag} names '{name}', which has no default.", "Leave it out.")
+            chosen[node.name] = flag == "--use_default"
+    pinned = {name: value for name, value in inference.items() if name not in chosen}
+    switches.pin(graph, pinned)
+    for node in [node for node in graph if node.op == "PlaceholderWithDefault" and node.inputs]:
+        default = switches.constant(graph, node.inputs[0])
+        if chosen.get(node.name, default is not None and default.ndim == 0):
+            graph.put(Node(node.name, "Identity", node.inputs))
+            pinned |= (
+                {node.name: default}
+                if default is not None and default.size <= 16 and default.dtype != object
+                else {}
+            )
+        else:
+            shape = (
+                default.shape
+                if default is not None and node.attrs.get("shape") is None
+                else node.attrs.get("shape")
+            )
+            graph.put(
+                Node(node.name, "Placeholder", attrs={"dtype": node.attrs.get("dtype"), "shape": shape})
+            )
+    return pinned
+
+
+def _infer_input_shapes(graph: SourceGraph, roots: list[Port], inference: dict[str, Array]) -> set[str]:
+    shapeless = set()
+    needed, demands = graph.upstream((port.node for port in roots), controls=False), Demands(graph)
+    for node in (node for node in graph if node.op == "Placeholder" and node.name in needed):
+        declared = node.attrs.get("shape")
+        if declared is None or None in declared[1:]:
+            shape = node.attrs["shape"] = (
+                () if node.name in inference else demands.refine(node.name, declared)
+            )
+            if declared is None and (shape is None or shape.count(None) > 1):
+                shapeless.add(node.name)
+        if not isinstance(node.attrs.get("dtype"), np.dtype):
+            raise ConversionError(
+                f"The input '{node.name}' has a type that is not supported.", "Cut after it with --inputs."
+            )
+    return shapeless
+
+
+def _add_lifted(program: Program, lifted: Lifted, translator: Translator) -> None:
+    """The names given here are provisional: the good ones need to know the layers."""
+    program.notes += lifted.notes
+    for state in lifted.states:
+        name = program.fresh_name(f"variable {state.placeholder}")
+        before, after = translator.value(Port(state.placeholder)), translator.value(state.final)
+        if None not in (before.shape, after.shape) and not may_equal(before.dims, after.dims):
+            raise ConversionError(
+                f"The variable '{state.placeholder}' cannot become a state: a write changes its shape.",
+                "Check the shapes given with --inputs.",
+            )
+        program.inputs[name], program.outputs[NEXT + name] = before, after
+        program.states.append(State(name, NEXT + name, initial=state.initial, variable=state.placeholder))
+
+
+def _declared_states(
+    model: Model, options: Options, placeholders: dict[Port, str], translator: Translator
+) -> dict[tuple[str, Port], tuple[Value, Value]]:
+    declared = {}
+    for before, after in options.state:
+        port = interface.resolve(before, model.graph, model.inputs, "--state")[1]
+        output = interface.resolve(after, model.graph, model.outputs, "--state")
+        first, last = translator.value(Port(placeholders.get(port, port.node))), translator.value(output[1])
+        fits = first.shape is None or last.shape is None or may_equal(first.shape, last.shape)
+        if first.op != "Input" or not fits or last.dtype not in (None, first.dtype):
+            raise UsageError(
+                f"--state pairs '{before}' with '{after}', which differ in shape or type.", "Check the pair."
+            )
+        if output in declared or any(first is other for other, _ in declared.values()):
+            raise UsageError(f"--state uses '{before}' or '{after}' in two pairs.", "Use each once.")
+        declared[output] = first, last
+    return declared
+
+
+def _unlisted_inputs(program: Program, extra: list[Value]) -> list[Value]:
+    found = [value for value in walk.ordered([*program.outputs.values(), *extra]) if value.op == "Input"]
+    return sorted(set(found) - set(program.inputs.values()), key=lambda value: value.attrs["name"])

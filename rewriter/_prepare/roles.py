@@ -1,0 +1,26 @@
+"""What a source node is for, told by its op."""
+
+import re
+
+from rewriter._load.attributes import ForeignType
+from rewriter._load.graph import Node
+
+PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
+RESOURCE = ForeignType(20)
+
+_TRAINING = re.compile(
+    r"Grad(V\d)?$|Backprop|^BroadcastGradientArgs$|^ConcatOffset$|^(Resource)?(Sparse)?Apply"
+)
+_SAVING = re.compile(r"(Save|Restore)(V2|Slices?)?|MergeV2Checkpoints|ShardedFilename")
+_MUTATING = re.compile(
+    r"Assign|(Resource)?(Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update)|StridedSliceAssign|CountUpTo|(Sparse)?Apply)"
+)
+
+
+def is_training_or_saving(node: Node) -> bool:
+    return bool(_TRAINING.search(node.op) or _SAVING.fullmatch(node.op))
+
+
+def mutates(node: Node) -> bool:
+    """Whether it changes the variable that is its first input."""
+    return bool(node.inputs and _MUTATING.match(node.op))

@@ -1,0 +1,47 @@
+"""A model as values, with its interface. Each stage after translation takes one and changes it in place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rewriter._ir import walk
+from rewriter._ir.graph import Graph
+from rewriter._ir.value import Array, Value
+
+NEXT = "next_"  # a prefix, so that state inputs and outputs sort alike
+
+
+@dataclass
+class State:
+    input: str
+    output: str
+    holds: str = ""
+    initial: Array | None = None
+    variable: str | None = None  # the TensorFlow variable that it stands for
+    exposed: bool = False  # a constant in TensorFlow
+    tensors: list[tuple[str, str]] = field(default_factory=list)  # TensorFlow's initial and final tensors
+
+
+@dataclass
+class Program:
+    graph: Graph
+    inputs: dict[str, Value]
+    outputs: dict[str, Value]
+    states: list[State] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def values(self) -> list[Value]:
+        return walk.ordered(self.outputs.values())
+
+    def rewrite(
+        self,
+        replacements: Mapping[Value, Value] | None = None,
+        make: Callable[[Value, Sequence[Value]], Value] = walk.rebuilt,
+    ) -> None:
+        self.outputs = dict(zip(self.outputs, walk.rewrite(list(self.outputs.values()), replacements, make)))
+
+    def fresh_name(self, wish: str) -> str:
+        while any(name in self.inputs or name in self.outputs for name in (wish, NEXT + wish)):
+            wish += "_"
+        return wish

@@ -1,0 +1,93 @@
+"""What the library returns. `to_dict()` gives what --json prints."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+class _Record:
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that `json.dumps` accepts."""
+        return dataclasses.asdict(self)  # type: ignore[call-overload]
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    dtype: str | None
+    shape: tuple[int | str | None, ...] | None  # a free size is None, or its name
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One ONNX LSTM, GRU or RNN node."""
+
+    kind: str
+    steps: int | None  # None where the step count is free
+    input_size: int
+    hidden_size: int
+    direction: Literal["forward", "reverse", "bidirectional"]
+    masked: bool
+    pattern: str
+    node: str  # where it is in the source graph
+
+
+@dataclass(frozen=True)
+class Unfolded:
+    """Something recurrent that stays as ordinary ops."""
+
+    node: str
+    steps: int | None
+    reason: str
+
+
+@dataclass(frozen=True)
+class StatePair:
+    input: str
+    output: str
+    holds: str
+    starts_at_zero: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    output: str
+    error: float  # the largest absolute difference
+    tolerance: float
+
+
+@dataclass(frozen=True)
+class Verification(_Record):
+    status: Literal["passed", "skipped", "unavailable"]
+    reason: str = ""  # why it is unavailable
+    calls: int = 0
+    max_error: float | None = None
+    comparisons: tuple[Comparison, ...] = ()
+
+
+@dataclass(frozen=True)
+class Inspection(_Record):
+    source: str
+    kind: str
+    source_nodes: int
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    pinned: dict[str, Any]
+    states: tuple[StatePair, ...]
+    layers: tuple[Layer, ...]
+    unfolded: tuple[Unfolded, ...]
+    writes_left_out: tuple[str, ...]
+    rules_applied: dict[str, int]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Report(Inspection):
+    target: str
+    opset: int
+    onnx_ops: dict[str, int]
+    onnx_nodes: int
+    verification: Verification
+    seconds: float

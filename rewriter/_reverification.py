@@ -1,0 +1,64 @@
+"""Verifying an ONNX file that exists already, whichever converter made it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from rewriter._errors import ConversionError, MismatchError, UsageError
+from rewriter._language.library import load_library
+from rewriter._load.formats import read_bytes
+from rewriter._load.graph import Port
+from rewriter._load.model import Model, load
+from rewriter._metadata import Origin
+from rewriter._options import InputSpec, Options
+from rewriter._prepare.prepare import prepare
+from rewriter._report import Verification
+from rewriter._verify.candidate import Candidate
+from rewriter._verify.check import Check
+from rewriter._verify.samples import Domain, domains
+
+
+def verify_file(source: Path, converted: Path, options: Options) -> Verification:
+    library = load_library(options.patterns)
+    candidate = Candidate(read_bytes(converted), str(converted))
+    stored = candidate.origin or Origin()
+    model = load(source, options.tag or stored.tag, options.signature_def or stored.signature_def)
+    tensors = stored.tensors if candidate.origin else _tensors_by_name(model, candidate)
+    states = {name for pair in candidate.pairs for name in (pair.input, pair.output)}
+    for name in sorted({*candidate.inputs, *candidate.outputs} - (states - set(tensors))):
+        if name not in tensors or Port.parse(tensors[name]).node not in model.graph:
+            raise MismatchError(
+                f"The ONNX model's '{name}' is not in '{source}'.", "Check that the two belong together."
+            )
+    inputs = {name: tensor for name, tensor in tensors.items() if name in candidate.inputs}
+    outputs = tuple(tensor for name, tensor in tensors.items() if name in candidate.outputs)
+    specs = tuple(InputSpec(tensor, _declared(candidate, stored, name)) for name, tensor in inputs.items())
+    found: dict[str, Domain] = {}
+    pinned = stored.pinned
+    try:  # only to learn which inputs are valid, and where a foreign file left the switches
+        prepared = prepare(model, Options(inputs=specs, outputs=outputs), library)
+        by_tensor = {str(prepared.tensors.get(name)): domain for name, domain in domains(prepared).items()}
+        found = {name: by_tensor[tensor] for name, tensor in inputs.items() if tensor in by_tensor}
+        pinned = stored.pinned if candidate.origin else prepared.pins()
+    except (ConversionError, UsageError):
+        pass
+    origin = candidate.origin or Origin(tensors=tensors, pinned=pinned)
+    return Check(model, candidate, origin, found).run(options.samples)
+
+
+def _tensors_by_name(model: Model, candidate: Candidate) -> dict[str, str]:
+    ports = {name: model.inputs.get(name) or Port.parse(name) for name in candidate.inputs}
+    ports |= {name: model.outputs.get(name) or Port.parse(name) for name in candidate.outputs}
+    known = {name: port for name, port in ports.items() if port.node in model.graph}
+    return {
+        name: str(port) for name, port in known.items() if not model.graph[port.node].op.startswith("Var")
+    }
+
+
+def _declared(candidate: Candidate, origin: Origin, name: str) -> tuple[int | None, ...] | None:
+    shape = candidate.inputs[name].shape
+    sizes = [size if isinstance(size, int) else None for size in shape or ()]
+    if name in origin.lengths:
+        axis, length = origin.lengths[name]
+        sizes[axis] = length
+    return None if shape is None else tuple(sizes)

@@ -1,0 +1,1 @@
+"""Changes to a folded model for deployment: exposed state, a free step count, or fixed sizes."""

@@ -1,0 +1,71 @@
+"""--expose-state: each constant initial state becomes a state pair."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rewriter._errors import ConversionError
+from rewriter._fold.pairing import STATE_NAMES
+from rewriter._fold.recurrence import Recurrence, recurrences
+from rewriter._ir import walk
+from rewriter._ir.sizes import fixed
+from rewriter._ir.value import FLOAT32, Array, Value
+from rewriter._program import NEXT, Program, State
+from rewriter._report import Unfolded
+
+
+def constant_rows(state: Value) -> Array | None:
+    """What a state holds if that is a constant: one row, where the batch size is free."""
+    if state.const is not None:
+        return state.const
+    if state.fill is not None:
+        return np.array([[state.fill]], FLOAT32)
+    if state.op in ("BroadcastTo", "Tile") and (rows := state.inputs[0].const) is not None:
+        return rows.reshape(1, -1) if rows.size == state.size(1) and rows.shape[-1] == rows.size else None
+    return None
+
+
+def expose_state(program: Program, unfolded: Sequence[Unfolded]) -> None:
+    if unfolded:
+        raise ConversionError(
+            f"--expose-state needs every layer folded whole, but at '{unfolded[0].node}' {unfolded[0].reason}.",
+            "Convert without it, or cut the states out with --inputs and --state.",
+        )
+    numbers = itertools.count(1)
+    replacements: dict[Value, Value] = {}
+    wholes = recurrences(program.values())
+    for whole in wholes:
+        old = Recurrence.of(whole)
+        _check_not_continued(whole, wholes)
+        directions, exposed = [], []
+        for side, direction in enumerate(old.directions):
+            label, initial = f"{direction.cell.kind.lower()}{next(numbers)}", list(direction.initial)
+            for k, width in enumerate(direction.cell.state_widths):
+                if (rows := constant_rows(initial[k])) is not None:
+                    name, batch = program.fresh_name(f"{label}_{STATE_NAMES[k]}"), fixed(old.sequence.dims[1])
+                    initial[k] = program.inputs[name] = program.graph.input(name, FLOAT32, (batch, width))
+                    start = np.broadcast_to(rows, (batch or 1, width))
+                    program.states.append(
+                        State(name, NEXT + name, f"{label} {STATE_NAMES[k]}", start, exposed=True)
+                    )
+                    exposed.append((NEXT + name, side, k))
+            directions.append(replace(direction, initial=tuple(initial)))
+        if exposed:
+            program.graph.source_name = whole.name
+            new = replace(old, directions=tuple(directions))
+            replacements[whole] = new.value
+            program.outputs |= {name: new.finals(side)[k] for name, side, k in exposed}
+    program.rewrite(replacements)
+
+
+def _check_not_continued(whole: Value, wholes: Sequence[Value]) -> None:
+    for later in map(Recurrence.of, wholes):
+        if later.cell == Recurrence.of(whole).cell and whole in walk.ordered(later.directions[0].initial):
+            raise ConversionError(
+                f"--expose-state cannot tell where the layer at '{whole.name}' ends: it goes on in a second node.",
+                "Cut the states out with --inputs and --state.",
+            )

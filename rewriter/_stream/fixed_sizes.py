@@ -1,0 +1,39 @@
+"""--batch-size and --steps: free sizes become numbers, for runtimes that need static shapes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rewriter._errors import UsageError
+from rewriter._fold.recurrence import recurrences
+from rewriter._ir.sizes import fixed
+from rewriter._program import Program
+from rewriter._stream.axes import BATCH, TIME, axis_names
+
+
+def fix_sizes(program: Program, batch: int | None, steps: int | None) -> None:
+    names = axis_names(program)
+    chosen = {
+        size: batch if name == BATCH else steps if name.startswith(TIME) else None
+        for size, name in names.items()
+    }
+    replacements = {}
+    for name, old in program.inputs.items():
+        new = program.graph.input(
+            old.attrs["name"], old.attrs["dtype"], [chosen.get(n, fixed(n)) for n in old.dims]
+        )
+        if new is not old:
+            replacements[old] = program.inputs[name] = new
+    for state in program.states:
+        if state.initial is not None:
+            shape = [fixed(size) or 1 for size in program.inputs[state.input].dims]
+            state.initial = np.broadcast_to(state.initial, shape)
+    program.rewrite(replacements)
+    if batch and BATCH not in names.values():
+        rows = [whole.inputs[0].dims[1] for whole in recurrences(program.values())]
+        rows = rows or [value.dims[0] for value in program.inputs.values() if value.dims]
+        if batch not in rows:
+            raise UsageError(
+                f"--batch-size is {batch}, but the graph's batch size is fixed at {rows[0] if rows else 1}.",
+                "Leave the flag out, or try another shape with --inputs.",
+            )

@@ -1,0 +1,237 @@
+"""--dynamic-time: the step count is freed, also where it is baked into constants around the layers.
+
+Each way to call one axis of some inputs "time" is tried. The one that frees every layer's steps is right.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rewriter._errors import ConversionError
+from rewriter._fold.recurrence import recurrences
+from rewriter._ir import build, kinds, walk
+from rewriter._ir.sizes import Free, Size, divide, fixed, fixed_part, product
+from rewriter._ir.value import Value
+from rewriter._program import Program
+from rewriter._stream.axes import time_symbols
+
+_TRIALS = 512
+
+
+class Timed(NamedTuple):
+    """An axis that holds `steps` steps in the source, each of `inner` consecutive elements."""
+
+    axis: int
+    steps: int
+    inner: Size = 1
+
+
+class _BakedError(Exception):
+    def __init__(self, value: Value, reason: str) -> None:
+        super().__init__(reason)
+        self.value, self.reason = value, reason
+
+
+def free_time(program: Program) -> dict[str, list[int]]:
+    """Returns the time axis of each input that was freed, and the size that it had."""
+    layers = [whole for whole in recurrences(program.values()) if fixed(whole.inputs[0].dims[0])]
+    if not layers:
+        if recurrences(program.values()) or time_symbols(program.values()):
+            return {}
+        raise ConversionError("No layer was folded, so the step count cannot be changed.", "Keep it fixed.")
+    failures: list[tuple[int, _BakedError]] = []
+    for choice in itertools.islice(_choices(program, layers), _TRIALS):
+        trial = _Trial(program, choice)
+        try:
+            outputs = walk.rewrite(list(program.outputs.values()), make=trial.make)
+            trial.check(layers)
+        except _BakedError as error:
+            failures.append((len(trial.freed) * 1000 + len(trial.timed), error))
+            continue
+        sizes = {name: [timed.axis, timed.steps * timed.inner] for name, timed in choice.items()}
+        program.outputs = dict(zip(program.outputs, outputs))
+        program.inputs = {name: trial.new.get(value, value) for name, value in program.inputs.items()}
+        return sizes  # type: ignore[return-value]
+    error = max(failures, key=lambda failure: failure[0])[1] if failures else _untraced(layers[0])
+    raise ConversionError(
+        f"The step count cannot be changed: the node '{error.value.name}' {error.reason}.",
+        "Keep the length fixed, or cut before that node with --outputs.",
+    )
+
+
+def _untraced(layer: Value) -> _BakedError:
+    return _BakedError(layer, "starts a layer whose steps are not an axis of any input")
+
+
+def _choices(program: Program, layers: Sequence[Value]) -> Iterator[dict[str, Timed]]:
+    counts = sorted({steps for whole in layers if (steps := fixed(whole.inputs[0].dims[0]))})
+    states = {state.input for state in program.states}
+    options: dict[str, list[Timed]] = {}
+    for name, value in program.inputs.items():
+        sizes = [
+            (axis, size) for axis, size in enumerate(fixed_part(value.dims)) if size and name not in states
+        ]
+        options[name] = [Timed(axis, size) for axis, size in sizes if size >= counts[0]]
+        options[name] += [
+            Timed(axis, n, size // n) for axis, size in sizes for n in counts if size > n > 1 and not size % n
+        ]
+    for count in range(1, len(options) + 1):
+        for names in itertools.combinations(options, count):
+            yield from (
+                dict(zip(names, axes)) for axes in itertools.product(*(options[name] for name in names))
+            )
+
+
+class _Trial:
+    def __init__(self, program: Program, choice: dict[str, Timed]) -> None:
+        self._program = program
+        self._chosen = {program.inputs[name]: timed for name, timed in choice.items()}
+        self.new: dict[Value, Value] = {}
+        self.timed: dict[Value, Timed] = {}  # by the old value
+        self.freed: set[Value] = set()
+
+    def check(self, layers: Sequence[Value]) -> None:
+        for layer in layers:
+            if layer not in self.freed:
+                raise _untraced(layer)
+        for state in self._program.states:
+            if (output := self._program.outputs[state.output]) in self.timed:
+                raise _BakedError(output, "makes a state whose size depends on it")
+
+    def make(self, old: Value, inputs: Sequence[Value]) -> Value:
+        old.graph.source_name = old.name
+        if old in self._chosen:
+            timed = self.timed[old] = self._chosen[old]
+            shape = [None if axis == timed.axis else size for axis, size in enumerate(fixed_part(old.dims))]
+            new = old.graph.input(old.attrs["name"], old.attrs["dtype"], shape)
+        elif old.op == "Output" and old.inputs[0] in self.freed:
+            new = walk.rebuilt(old, inputs)
+            self.timed |= {old: self.timed[old.inputs[0].inputs[0]]} if old.rank == 3 else {}
+        elif sources := [self.timed[x] for x in old.inputs if x in self.timed]:
+            new = self._on_sequences(old, inputs)
+            self._track(old, new, sources[0])
+        else:
+            new = walk.rebuilt(old, inputs)
+        self.new[old] = new
+        return new
+
+    def _track(self, old: Value, new: Value, source: Timed) -> None:
+        if old.op in ("Recurrence", "Reshape", "Dim"):
+            return
+        if old.shape is None or new.shape is None:
+            raise _BakedError(old, f"is a {old.kind}, which may depend on the length")
+        axes = [axis for axis, size in enumerate(old.shape) if not _is_unchanged(size, new.shape[axis])]
+        if len(axes) > 1:
+            raise _BakedError(old, "relates every step to every other")
+        for axis in axes:
+            is_whole_axis = source.inner == 1 and any(
+                x.size(t.axis) == t.steps for x, t in self._timed_inputs(old)
+            )
+            steps = fixed(old.shape[axis]) if is_whole_axis else None
+            self.timed[old] = Timed(axis, steps or source.steps, source.inner)
+
+    def _timed_inputs(self, old: Value) -> list[tuple[Value, Timed]]:
+        return [(x, self.timed[x]) for x in old.inputs if x in self.timed]
+
+    def _moved(self, size: Size) -> Size:
+        """An old size in terms of the new values."""
+        if not isinstance(size, Free):
+            return size
+        return product([size.scale, *(self.new[symbol.origin].dims[symbol.axis] for symbol in size.symbols)])
+
+    def _on_sequences(self, old: Value, inputs: Sequence[Value]) -> Value:
+        op, first = old.op, self.timed.get(old.inputs[0])
+        along = first is not None and old.attrs.get("axis") == first.axis
+        if op == "Recurrence":
+            if (
+                first is None
+                or first.axis != 0
+                or first.inner != 1
+                or any(x in self.timed for x in old.inputs[2:])
+            ):
+                raise _untraced(old)
+            self.freed.add(old)
+            live = self._conformed(old, 1, inputs[1], 0, inputs[0].dims[0]) if inputs[1].shape else inputs[1]
+            return walk.rebuilt(old, [inputs[0], live, *inputs[2:]])
+        if op == "Reshape" and first:
+            return self._reshape(old, inputs[0], first)
+        if op == "Assume" and first:
+            return build.assume(
+                inputs[0], [None if k == first.axis else n for k, n in enumerate(old.attrs["shape"])]
+            )
+        if op in ("Take", "Squeeze", "Narrow") and along and first:
+            return self._cut(old, inputs[0], first)
+        if op == "MatMul":
+            sums = [
+                x in self.timed and self.timed[x].axis == len(x.dims) - k for k, x in enumerate(old.inputs, 1)
+            ]
+            if any(sums) and not all(sums):
+                raise _BakedError(old, "has weights for each step")
+        elif op in kinds.ELEMENTWISE or op in ("Concat", "Stack"):
+            inputs = self._aligned(old, inputs)
+        elif op in ("Loop", "Slice", "BroadcastTo", "SpaceToBatchND") or (op == "Gather" and along):
+            raise _BakedError(old, f"is a {op} that is sized for this length")
+        elif op in kinds.CONVOLUTIONS and first and first.axis == len(old.dims) - 1:
+            raise _BakedError(old, "has weights for each step")
+        return walk.rebuilt(old, inputs)
+
+    def _cut(self, old: Value, x: Value, timed: Timed) -> Value:
+        length, attrs = old.inputs[0].dims[timed.axis], old.attrs
+        is_state = any(self._program.outputs[state.output] is old for state in self._program.states)
+        if length == timed.steps and old.op != "Narrow" and attrs.get("index", 0) in (0, timed.steps - 1):
+            return build.take(x, timed.axis, -1 if attrs.get("index", 0) == timed.steps - 1 else 0)
+        if length == timed.steps and attrs.get("stop") == length and (is_state or old.dims[timed.axis] == 1):
+            last = build.narrow(x, timed.axis, attrs["start"] - length, None)
+            return build.assume(last, [fixed(size) for size in old.dims])
+        raise _BakedError(old, "picks steps by their position")
+
+    def _aligned(self, old: Value, inputs: Sequence[Value]) -> list[Value]:
+        source, timed = self._timed_inputs(old)[0]
+        if old.op == "Concat" and old.attrs["axis"] == timed.axis:
+            return list(inputs)
+        from_end, size = timed.axis - len(source.dims), self.new[source].dims[timed.axis]
+        return [self._conformed(old, k, new, from_end, size) for k, new in enumerate(inputs)]
+
+    def _conformed(self, user: Value, position: int, new: Value, axis: int, size: Size) -> Value:
+        """An operand that meets a sequence, at the sequence's new length."""
+        old = user.inputs[position]
+        if (
+            old in self.timed
+            or old.size(axis) is None
+            or (old.size(axis) == 1 and user.op in kinds.ELEMENTWISE)
+        ):
+            return new
+        axis = build.from_front(axis, old.rank)
+        shape = [size if other == axis else kept for other, kept in enumerate(new.dims)]
+        if old.fill is not None:
+            return build.full(old.graph, shape, old.fill, old.dtype)
+        if old.op == "BroadcastTo" and old.inputs[0].size(axis - len(old.dims)) in (None, 1):
+            return build.broadcast_to(self.new[old.inputs[0]], shape)
+        if old.const is not None and (old.const == old.const.take([0], axis)).all():
+            return build.broadcast_to(build.narrow(old, axis, 0, 1), shape)
+        counts = old.const is not None and old.const.dtype.kind == "i" and old.const.size == old.size(axis)
+        if counts and np.array_equal(old.array.ravel(), np.arange(old.array.size)):
+            return build.reshape(build.cast(build.arange(old.graph, size), old.dtype), shape)
+        raise _BakedError(user, "combines the steps with a tensor of fixed length")
+
+    def _reshape(self, old: Value, x: Value, timed: Timed) -> Value:
+        within_step = timed.inner * product(old.inputs[0].dims[timed.axis + 1 :])
+        for axis in range(len(old.shape or ())):
+            inner = divide(within_step, product(old.dims[axis + 1 :]))
+            if inner is not None and divide(old.dims[axis], inner * timed.steps) is not None:
+                if timed.steps == 1 and old.dims[axis] != inner:
+                    continue
+                self.timed[old] = Timed(axis, timed.steps, inner)
+                sizes = [-1 if other == axis else self._moved(size) for other, size in enumerate(old.dims)]
+                return build.reshape(x, sizes)
+        raise _BakedError(old, "reshapes the steps in a way that needs this length")
+
+
+def _is_unchanged(old: Size, new: Size) -> bool:
+    if isinstance(old, Free) and isinstance(new, Free):
+        return (old.scale, len(old.symbols)) == (new.scale, len(new.symbols))
+    return isinstance(new, int)

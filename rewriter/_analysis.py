@@ -34,6 +34,7 @@ class Analysis:
         self.domains = domains(self.prepared)
         self.folding = Folding(self.program, self.library)
         self.folding.pair_states(self.prepared.translator.tensor_names)
+        self.before = Program(self.program.graph, dict(self.program.inputs), dict(self.program.outputs))
         self.rules_applied: dict[str, int] = {}
 
     def _rename(self) -> None:
@@ -60,9 +61,7 @@ class Analysis:
         program.inputs, program.outputs = (
             {renamed.get(k, k): v for k, v in s.items()} for s in (program.inputs, program.outputs)
         )
-        self.prepared.tensors = {
-            renamed.get(name, name): port for name, port in self.prepared.tensors.items()
-        }
+        self.prepared.tensors = {renamed.get(name, name): port for name, port in self.prepared.tensors.items()}
         for state in program.states:
             state.input, state.output = (renamed.get(name, name) for name in (state.input, state.output))
 
@@ -86,9 +85,7 @@ class Analysis:
             outputs=tuple(interface[name] for name in program.outputs),
             pinned={name: value.tolist() for name, value in self.prepared.pinned.items()},
             states=tuple(
-                StatePair(
-                    state.input, state.output, state.holds, state.initial is None or not state.initial.any()
-                )
+                StatePair(state.input, state.output, state.holds, state.initial is None or not state.initial.any())
                 for state in program.states
             ),
             layers=tuple(map(_layer, layers)),
@@ -120,11 +117,7 @@ def _layer(whole: Value) -> Layer:
         steps=fixed(recurrence.sequence.dims[0]),
         input_size=cell.input_size,
         hidden_size=cell.units,
-        direction="bidirectional"
-        if len(directions) == 2
-        else "reverse"
-        if directions[0].backwards
-        else "forward",
+        direction="bidirectional" if len(directions) == 2 else "reverse" if directions[0].backwards else "forward",
         masked=recurrence.live is not None,
         pattern=cell.pattern,
         node=whole.name,
@@ -133,9 +126,7 @@ def _layer(whole: Value) -> Layer:
 
 def _constant_starts(layers: Sequence[Value]) -> list[str]:
     """Freezing can erase a stateful model's writes without a trace, so a constant start is worth a word."""
-    starts = [
-        [constant_rows(state) for state in Recurrence.of(whole).directions[0].initial] for whole in layers
-    ]
+    starts = [[constant_rows(state) for state in Recurrence.of(whole).directions[0].initial] for whole in layers]
     constant = [[rows for rows in start if rows is not None] for start in starts]
     count = sum(map(bool, constant))
     if not count:

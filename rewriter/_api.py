@@ -34,6 +34,7 @@ def convert(
     batch_size: int | None = None,
     steps: int | None = None,
     runtime: str = "onnxruntime",
+    triton: PathLike | None = None,
 ) -> Report:
     """Convert a TensorFlow model, check the result against TensorFlow, and write it to `target`.
 
@@ -43,7 +44,7 @@ def convert(
     given = {key: value for key, value in locals().items() if key not in ("source", "target")}
     from rewriter._conversion import Conversion
 
-    return Conversion(Path(source), Path(target), _options.parse(given)).run()
+    return Conversion(Path(source), Path(target), _options.parse(given), Path(triton) if triton else None).run()
 
 
 def inspect(
@@ -76,9 +77,7 @@ def verify(
     patterns: PathLike | Iterable[PathLike] = (),
 ) -> Verification:
     """Check an existing ONNX file against its source. Raises `MismatchError` if they disagree."""
-    options = _options.parse(
-        {"samples": samples, "tag": tag, "signature_def": signature_def, "patterns": patterns}
-    )
+    options = _options.parse({"samples": samples, "tag": tag, "signature_def": signature_def, "patterns": patterns})
     from rewriter._reverification import verify_file
 
     return verify_file(Path(source), Path(converted), options)

@@ -12,13 +12,15 @@ from rewriter import _files, _metadata
 from rewriter._analysis import Analysis, describe_interface
 from rewriter._emit.model import emit
 from rewriter._errors import ConversionError, UsageError
-from rewriter._load.model import files_of
+from rewriter._load.paths import files_of
 from rewriter._options import Options
 from rewriter._report import Report, Verification
+from rewriter._stream.axes import batch_axes
 from rewriter._stream.chunks import chunking_hazards
 from rewriter._stream.expose import expose_state
 from rewriter._stream.fixed_sizes import fix_sizes
 from rewriter._stream.free_time import free_time
+from rewriter._triton import write_model_folder
 from rewriter._verify.candidate import Candidate
 from rewriter._verify.check import Check
 
@@ -29,10 +31,11 @@ class Conversion:
         source: Path,
         target: Path,
         options: Options,
+        triton: Path | None = None,
         progress: Callable[[str], object] = lambda stage: None,
     ) -> None:
         self._started = time.perf_counter()
-        self._target, self._options, self._progress = target, options, progress
+        self._target, self._options, self._triton, self._progress = target, options, triton, progress
         _files.check_target(target, [*files_of(source), *options.patterns, *filter(None, [options.samples])])
         progress("Reading and matching")
         self.analysis = Analysis(source, options)
@@ -60,16 +63,15 @@ class Conversion:
         data, candidate = self._emit(origin)
         check = Check(analysis.model, candidate, origin, analysis.domains, step_counts)
         verification = self._verify(check)
-        if (
-            options.steps
-        ):  # TensorFlow runs only the old length, so the free model is the link between the two
+        if options.steps:  # TensorFlow runs only the old length, so the free model is the link between the two
             fix_sizes(program, None, options.steps)
             data, candidate = self._emit(dataclasses.replace(origin, streams=False))
             if verification.status == "passed":
                 check.same_as(candidate)
         summary = analysis.inspection()
+        if self._triton:
+            write_model_folder(self._triton, data, candidate)
         _files.write_atomically(self._target, data)
-        self.data = data
         ops = Counter(op for op in candidate.ops if op != "Constant")
         return Report(
             **{
@@ -96,6 +98,7 @@ class Conversion:
             finals={state.input: [list(pair) for pair in state.tensors] for state in states if state.tensors},
             exposed=[state.input for state in states if state.exposed],
             lengths=lengths,
+            rows=batch_axes(self.analysis.program),
             streams=streams,
         )
 

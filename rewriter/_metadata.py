@@ -48,13 +48,10 @@ class Origin:
     tensors: dict[str, str] = field(default_factory=dict)  # ONNX input or output -> TensorFlow tensor
     pinned: dict[str, Any] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)  # state input -> TensorFlow variable
-    finals: dict[str, list[list[str]]] = field(
-        default_factory=dict
-    )  # state input -> [initial, final] tensors
+    finals: dict[str, list[list[str]]] = field(default_factory=dict)  # state input -> [initial, final] tensors
     exposed: list[str] = field(default_factory=list)  # state inputs that are constants in TensorFlow
-    lengths: dict[str, list[int]] = field(
-        default_factory=dict
-    )  # input -> [time axis, its size in TensorFlow]
+    lengths: dict[str, list[int]] = field(default_factory=dict)  # input -> [time axis, its size in TensorFlow]
+    rows: dict[str, int] = field(default_factory=dict)  # state input -> its batch axis, if it has one
     streams: bool = False  # chunks of a sequence give the results of the whole
 
 

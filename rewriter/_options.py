@@ -51,9 +51,7 @@ class Options:
         if self.opset not in OPSETS:
             raise UsageError(f"Opset {self.opset} is not supported.", f"Choose {OPSETS[0]} to {OPSETS[-1]}.")
         if self.runtime not in RUNTIMES:
-            raise UsageError(
-                f"The target '{self.runtime}' is unknown.", f"Choose from {', '.join(RUNTIMES)}."
-            )
+            raise UsageError(f"The target '{self.runtime}' is unknown.", f"Choose from {', '.join(RUNTIMES)}.")
         for flag, size in (("--batch-size", self.batch_size), ("--steps", self.steps)):
             if size is not None and not 1 <= size < 2**31:
                 raise UsageError(f"{flag} is {size}.", "Give a positive size.")
@@ -117,6 +115,4 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
 def parse(given: Mapping[str, Any]) -> Options:
     """Options from the library's keywords or the command's flags. Other keys, and None, are passed over."""
     known = {field.name: given[field.name] for field in fields(Options) if given.get(field.name) is not None}
-    return Options(
-        **{key: _PARSERS[key](value) if key in _PARSERS else value for key, value in known.items()}
-    )
+    return Options(**{key: _PARSERS[key](value) if key in _PARSERS else value for key, value in known.items()})

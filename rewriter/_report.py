@@ -39,8 +39,9 @@ class Unfolded:
     """Something recurrent that stays as ordinary ops."""
 
     node: str
-    steps: int | None
+    steps: int | None  # None for a loop, and 0 where a layer is only split
     reason: str
+    hint: str
 
 
 @dataclass(frozen=True)

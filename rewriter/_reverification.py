@@ -50,9 +50,7 @@ def _tensors_by_name(model: Model, candidate: Candidate) -> dict[str, str]:
     ports = {name: model.inputs.get(name) or Port.parse(name) for name in candidate.inputs}
     ports |= {name: model.outputs.get(name) or Port.parse(name) for name in candidate.outputs}
     known = {name: port for name, port in ports.items() if port.node in model.graph}
-    return {
-        name: str(port) for name, port in known.items() if not model.graph[port.node].op.startswith("Var")
-    }
+    return {name: str(port) for name, port in known.items() if not model.graph[port.node].op.startswith("Var")}
 
 
 def _declared(candidate: Candidate, origin: Origin, name: str) -> tuple[int | None, ...] | None:

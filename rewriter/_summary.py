@@ -12,15 +12,18 @@ Rows: TypeAlias = Iterator[tuple[str, str]]
 _BRIEF = 8  # rows of one kind that are shown without -v
 
 
+def printable(text: object) -> str:
+    """Names come from customers' files, so control characters are shown and never obeyed."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def tensor_text(info: TensorInfo) -> str:
     shape = (
-        "of unknown shape"
-        if info.shape is None
-        else f"[{', '.join('?' if n is None else str(n) for n in info.shape)}]"
+        "of unknown shape" if info.shape is None else f"[{', '.join('?' if n is None else str(n) for n in info.shape)}]"
     )
     return " ".join(filter(None, (info.name, info.dtype, shape)))
 
@@ -37,11 +40,7 @@ def unfolded_text(left: Unfolded) -> str:
 
 
 def _rows(label: str, texts: Sequence[str], verbose: bool) -> Rows:
-    shown = (
-        texts
-        if verbose or len(texts) <= _BRIEF + 1
-        else [*texts[:_BRIEF], f"and {len(texts) - _BRIEF} more (-v)"]
-    )
+    shown = texts if verbose or len(texts) <= _BRIEF + 1 else [*texts[:_BRIEF], f"and {len(texts) - _BRIEF} more (-v)"]
     return ((label, text) for text in shown)
 
 
@@ -55,9 +54,7 @@ def findings(found: Inspection, verbose: bool) -> Rows:
     infos = {info.name: info for info in found.inputs}
     inputs = [tensor_text(info) for info in found.inputs if info.name not in states]
     outputs = [
-        tensor_text(info)
-        for info in found.outputs
-        if info.name not in states or not info.name.startswith("next_")
+        tensor_text(info) for info in found.outputs if info.name not in states or not info.name.startswith("next_")
     ]
     pairs = [
         f"{tensor_text(infos[pair.input])} <- {pair.output}"
@@ -75,6 +72,8 @@ def findings(found: Inspection, verbose: bool) -> Rows:
     yield from _rows("Pinned", [f"{name} = {value}" for name, value in found.pinned.items()], True)
     yield from _rows("Folded" if isinstance(found, Report) else "Layers", layers or ["none"], verbose)
     yield from _rows("Not folded", [unfolded_text(left) for left in found.unfolded], verbose)
+    if found.unfolded:
+        yield "Not folded", "'rewriter explain' tells more"
     if found.writes_left_out:
         yield (
             "Left out",

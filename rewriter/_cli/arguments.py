@@ -20,7 +20,23 @@ COMMANDS = {
     "extract": "cut a few steps out of a model, with random weights",
     "patterns": "list the loaded patterns",
 }
-_TF2ONNX_ONLY = ["--keras", "--tflite", "--tfjs", "--concrete_function", "--large_model", "--use-graph-names", "--custom-ops", "--extra_opset", "--load_op_libraries", "--continue_on_error", "--debug", "--output_frozen_graph", "--inputs-as-nchw", "--outputs-as-nchw", "--dequantize"]
+_TF2ONNX_ONLY = [
+    "--keras",
+    "--tflite",
+    "--tfjs",
+    "--concrete_function",
+    "--large_model",
+    "--use-graph-names",
+    "--custom-ops",
+    "--extra_opset",
+    "--load_op_libraries",
+    "--continue_on_error",
+    "--debug",
+    "--output_frozen_graph",
+    "--inputs-as-nchw",
+    "--outputs-as-nchw",
+    "--dequantize",
+]
 
 
 class Parser(argparse.ArgumentParser):
@@ -33,9 +49,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     rest = arguments[1:] if arguments and arguments[0] == command else arguments
     for flag in (argument.partition("=")[0] for argument in rest):
         if flag in _TF2ONNX_ONLY:
-            raise UsageError(
-                f"tf2onnx's {flag} is not supported.", "Leave it out, or use tf2onnx for this model."
-            )
+            raise UsageError(f"tf2onnx's {flag} is not supported.", "Leave it out, or use tf2onnx for this model.")
     parser = _parser(command)
     parsed = parser.parse_intermixed_args(rest)
     parsed.command = command
@@ -53,9 +67,7 @@ def _settle_paths(parsed: argparse.Namespace, parser: Parser) -> None:
 
 
 def _parser(command: str) -> Parser:
-    parser = Parser(
-        prog=f"rewriter {command}", description=COMMANDS[command].capitalize() + ".", allow_abbrev=False
-    )
+    parser = Parser(prog=f"rewriter {command}", description=COMMANDS[command].capitalize() + ".", allow_abbrev=False)
     add = parser.add_argument
     if command == "convert":
         parser.prog, parser.usage = (
@@ -128,9 +140,7 @@ def file_parser() -> Parser:
 def _tf2onnx_flags(parser: Parser) -> None:
     add = parser.add_argument_group("as in tf2onnx").add_argument
     spellings = ("--input", "--graphdef", "--saved-model", "--checkpoint")
-    add(
-        *spellings, dest="sources", action="append", type=Path, metavar="MODEL", help="the model, of any kind"
-    )
+    add(*spellings, dest="sources", action="append", type=Path, metavar="MODEL", help="the model, of any kind")
     add("--output", dest="targets", action="append", type=Path, metavar="OUT.onnx", help="the file to write")
     add("--fold_const", action="store_true", help="accepted and ignored")
 

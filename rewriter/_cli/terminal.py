@@ -10,12 +10,10 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from rewriter._summary import printable
+
 _STYLES = {"Verified": "green", "Unverified": "yellow", "Not folded": "yellow", "Note": "dim"}
 _LABEL_WIDTH = 11
-
-
-def printable(text: object) -> str:
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
 
 
 def console(stderr: bool = False) -> Console:
@@ -35,9 +33,7 @@ def show_json(data: Any) -> None:
 
 
 def complain(label: str, message: str, hint: str = "") -> None:
-    lines = Text.assemble(
-        (f"{label}: ", "bold red"), printable(message), f"\n{printable(hint)}" if hint else ""
-    )
+    lines = Text.assemble((f"{label}: ", "bold red"), printable(message), f"\n{printable(hint)}" if hint else "")
     console(stderr=True).print(lines)
 
 

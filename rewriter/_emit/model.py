@@ -22,9 +22,7 @@ from rewriter._version import VERSION
 _IR_VERSION = 8  # the oldest that has opset 18
 
 
-def emit(
-    program: Program, interface: Mapping[str, TensorInfo], opset: int, metadata: Mapping[str, str]
-) -> bytes:
+def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int, metadata: Mapping[str, str]) -> bytes:
     program = Program(program.graph, program.inputs, program.outputs)
     lower(program)
     _check_size(program)
@@ -39,9 +37,7 @@ def emit(
         value = program.outputs.get(name) or program.inputs[name]
         shape, known = interface[name].shape, splice.shape(value)
         if shape is None and known is None:
-            raise ConversionError(
-                f"The shape of '{name}' is unknown.", "Give the inputs' shapes with --inputs."
-            )
+            raise ConversionError(f"The shape of '{name}' is unknown.", "Give the inputs' shapes with --inputs.")
         sizes = [ours or theirs for ours, theirs in zip(shape or known or (), known or shape or ())]
         return helper.make_tensor_value_info(
             name, helper.np_dtype_to_tensor_dtype(np.dtype(splice.dtype(value))), sizes
@@ -60,16 +56,12 @@ def emit(
     try:
         onnx.checker.check_model(data, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        raise ConversionError(
-            f"The result is not valid ONNX: {first_line(error)}.", "Try another --opset."
-        ) from error
+        raise ConversionError(f"The result is not valid ONNX: {first_line(error)}.", "Try another --opset.") from error
     return data
 
 
 def _check_size(program: Program) -> None:
-    constants = {
-        x for value in program.values() if value.const is None for x in value.inputs if x.const is not None
-    }
+    constants = {x for value in program.values() if value.const is None for x in value.inputs if x.const is not None}
     total = sum(value.array.nbytes for value in constants)
     if total > _limits.CONSTANT_BYTES - 2**24:
         raise ConversionError(

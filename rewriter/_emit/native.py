@@ -15,6 +15,4 @@ def onnx_op(graph: Graph, op: str, inputs: Sequence[Value | None], **attrs: Any)
 
 
 def result(whole: Value, index: int, dtype: DType | None, shape: Sequence[Size | None] | None) -> Value:
-    return whole.graph.op(
-        "Output", whole, index=index, dtype=dtype, shape=None if shape is None else tuple(shape)
-    )
+    return whole.graph.op("Output", whole, index=index, dtype=dtype, shape=None if shape is None else tuple(shape))

@@ -23,19 +23,8 @@ def convert_graph(
     from tf2onnx import optimizer, tfonnx
 
     try:
-        converted = tfonnx.process_tf_graph(
-            graph, opset=opset, input_names=list(inputs), output_names=list(outputs)
-        )
-        for node in converted.get_nodes():
-            # tf2onnx leaves an op that it does not know in the model, with no more than a log line.
-            is_known = node.is_graph_input() or node.is_const() or onnx.defs.has(node.type, node.domain)
-            if not is_known:
-                raise blame(node.name, "has no ONNX form") or ConversionError(
-                    f"{node.type} has no ONNX form."
-                )
-        return optimizer.optimize_graph(converted, catch_errors=False).make_model("")
-    except ConversionError:
-        raise
+        converted = tfonnx.process_tf_graph(graph, opset=opset, input_names=list(inputs), output_names=list(outputs))
+        model = optimizer.optimize_graph(converted, catch_errors=False).make_model("")
     except Exception as error:
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
         names = [str(getattr(frame.f_locals.get("node"), "name", "")) for frame in frames]
@@ -45,3 +34,8 @@ def convert_graph(
             None,
         )
         raise blamed or ConversionError(f"tf2onnx failed: {reason}.", "Try another --opset.") from error
+    for node in model.graph.node:
+        # tf2onnx leaves an op that it does not know in the model, with no more than a log line.
+        if not onnx.defs.has(node.op_type, node.domain):
+            raise blame(node.name, "has no ONNX form") or ConversionError(f"{node.op_type} has no ONNX form.")
+    return model

@@ -45,6 +45,4 @@ class Packing:
         """result[t, n] = sequence[times[t, n], n]"""
         _, batch, width = sequence.dims
         first = apply("Mul", times, build.size_value(self._graph, batch))
-        return build.gather(
-            build.reshape(sequence, (-1, width)), apply("Add", first, build.arange(self._graph, batch))
-        )
+        return build.gather(build.reshape(sequence, (-1, width)), apply("Add", first, build.arange(self._graph, batch)))

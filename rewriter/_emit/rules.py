@@ -30,9 +30,7 @@ def apply_rules(program: Program, rules: Sequence[Rule], opset: int) -> dict[str
 
     if usable:
         walk.ordered(program.outputs.values(), operands)
-        program.rewrite(
-            {value: _build(rule.replacement, bound, value, True) for value, (rule, bound) in found.items()}
-        )
+        program.rewrite({value: _build(rule.replacement, bound, value, True) for value, (rule, bound) in found.items()})
     return dict(Counter(rule.name for rule, _ in found.values()))
 
 
@@ -53,9 +51,7 @@ def _accepts(rule: Rule, bound: Bindings) -> bool:
     try:
         return rule.where is None or bool(rule.where(*(described(bound[p]) for p in rule.parameters)))
     except Exception as error:
-        raise LoadError(
-            f"The condition of the rule at {rule.line} failed: {first_line(error)}.", "Mend it."
-        ) from error
+        raise LoadError(f"The condition of the rule at {rule.line} failed: {first_line(error)}.", "Mend it.") from error
 
 
 def _attribute(wanted: Any, bound: Bindings) -> Any:
@@ -75,9 +71,7 @@ def _build(expr: Expr, bound: Bindings, replaced: Value, is_root: bool = False) 
     if isinstance(expr, Op):
         graph.source_name = replaced.name
         inputs = [_build(operand, bound, replaced) for operand in expr.inputs]
-        whole = native.onnx_op(
-            graph, expr.op, inputs, **{k: _attribute(v, bound) for k, v in expr.attrs.items()}
-        )
+        whole = native.onnx_op(graph, expr.op, inputs, **{k: _attribute(v, bound) for k, v in expr.attrs.items()})
         shape = fixed_part(replaced.shape) if is_root and replaced.shape is not None else None
         return native.result(whole, 0, replaced.dtype, shape)
     if isinstance(expr, Number):

@@ -17,14 +17,22 @@ from rewriter._emit import ordinary, subgraphs
 from rewriter._emit.tensorflow_graph import emit_op, placeholder, unsupported
 from rewriter._ir import build, walk
 from rewriter._ir.loop import Loop
-from rewriter._ir.value import INT64, Value
+from rewriter._ir.value import FLOAT32, INT32, INT64, Value
 from rewriter._tensorflow import tensorflow
 
 _CUT_OUT = ("Onnx", "Loop", "Choose", "Input", "Carried", "Iteration", "Absent")
 
 
 def _is_cut_out(value: Value) -> bool:
-    return value.const is None and (value.inputs[0] if value.op == "Output" else value).op in _CUT_OUT
+    whole = value.inputs[0] if value.op == "Output" else value
+    return value.const is None and (whole.op in _CUT_OUT or _is_inexact_in_tf2onnx(value))
+
+
+def _is_inexact_in_tf2onnx(value: Value) -> bool:
+    """It selects by multiplying, so NaN on the other side leaks through, and it compares integers as floats."""
+    if value.op == "Where":
+        return value.dtype in (FLOAT32, INT32, INT64)
+    return value.op == "Less" and value.inputs[0].dtype in (INT32, INT64)
 
 
 def name_of(value: Value) -> str:
@@ -33,8 +41,7 @@ def name_of(value: Value) -> str:
 
 def _at(loop: Loop, time: Value, states: Sequence[Value]) -> Value:
     """The loop's condition for these values."""
-    given = {loop.iteration: time, **dict(zip(loop.carried, states))}
-    return walk.rewrite([loop.condition], make=lambda v, inputs: given.get(v) or walk.rebuilt(v, inputs))[0]
+    return walk.substitute([loop.condition], {loop.iteration: time, **dict(zip(loop.carried, states))})[0]
 
 
 def _loop_operands(loop: Loop) -> list[Value]:
@@ -91,9 +98,7 @@ class Splice:
         if not wanted:
             self.opsets = [helper.make_opsetid("", opset)]
             return onnx.GraphProto()
-        model = ordinary.convert_graph(
-            graph, inputs, [name_of(value) for value in wanted], opset, self._blame
-        )
+        model = ordinary.convert_graph(graph, inputs, [name_of(value) for value in wanted], opset, self._blame)
         self.opsets = list(model.opset_import)
         return model.graph
 
@@ -131,9 +136,7 @@ class Splice:
 
     def _results(self, whole: Value, count: int) -> list[str]:
         used = {user.attrs["index"]: name_of(user) for user in self._users[whole]}
-        return [
-            used.get(index, f"v{whole.index}:unused{index}") for index in range(max(count, max(used) + 1))
-        ]
+        return [used.get(index, f"v{whole.index}:unused{index}") for index in range(max(count, max(used) + 1))]
 
     def _put_back(self, value: Value) -> None:
         if value.op == "Onnx":
@@ -144,6 +147,8 @@ class Splice:
             while not inputs[-1]:
                 inputs.pop()
             self.nodes.append(helper.make_node(foreign.op, inputs, outputs, **foreign.attrs))
+        elif _is_inexact_in_tf2onnx(value):
+            self.nodes.append(helper.make_node(value.op, [*map(name_of, value.inputs)], [name_of(value)]))
         elif value.op == "Choose":
             branches = [self._info(x) for x in value.inputs[1:]]
             self.nodes.append(subgraphs.conditional(name_of(value.inputs[0]), branches, name_of(value)))

@@ -51,7 +51,7 @@ def add_loop(
     """The body is whatever depends on the iteration or on a carried value."""
     counter = helper.make_tensor_value_info(f"{iteration}/wide", TensorProto.INT64, [])
     going = helper.make_tensor_value_info(f"{iteration}/going", TensorProto.BOOL, [])
-    results = defaultdict(list)
+    results: dict[str, list[str]] = defaultdict(list)
     for node in nodes:
         for name in reads(node):
             results[name] += filter(None, node.output)
@@ -68,7 +68,7 @@ def sink_into_branches(nodes: list[NodeProto], outputs: Collection[str]) -> list
     homes: dict[str, set[int]] = defaultdict(set, {name: {-1} for name in outputs})
     branches: list[GraphProto] = []
     moved: dict[int, list[NodeProto]] = defaultdict(list)
-    kept = []
+    kept: list[NodeProto] = []
     for node in reversed(nodes):
         wanted_in = set().union(*(homes[name] for name in node.output))
         home = wanted_in.pop() if len(wanted_in) == 1 else -1

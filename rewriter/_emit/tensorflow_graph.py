@@ -95,9 +95,7 @@ def _is_bias(value: Value) -> bool:
 
 def _take(tf: Any, x: Any, axis: int, index: int) -> Any:
     return (
-        tf.raw_ops.GatherV2(params=x, indices=index, axis=axis)
-        if index >= 0
-        else x[(slice(None),) * axis + (index,)]
+        tf.raw_ops.GatherV2(params=x, indices=index, axis=axis) if index >= 0 else x[(slice(None),) * axis + (index,)]
     )
 
 

@@ -67,8 +67,10 @@ def _rename(nodes: Sequence[NodeProto], new: Callable[[str], str]) -> None:
         node.output[:] = map(new, list(node.output))
         for body in bodies(node):
             del body.value_info[:]
-            for item in (*body.input, *body.output, *body.initializer):
-                item.name = new(item.name)
+            for info in (*body.input, *body.output):
+                info.name = new(info.name)
+            for tensor in body.initializer:
+                tensor.name = new(tensor.name)
 
 
 def _in_order(nodes: Sequence[NodeProto], roots: Sequence[str]) -> list[NodeProto]:
@@ -78,9 +80,7 @@ def _in_order(nodes: Sequence[NodeProto], roots: Sequence[str]) -> list[NodeProt
     def operands(position: int) -> list[int]:
         return [makers[name] for name in reads(nodes[position]) if name in makers]
 
-    ordered = [
-        nodes[position] for position in walk.ordered([makers[r] for r in roots if r in makers], operands)
-    ]
+    ordered = [nodes[position] for position in walk.ordered([makers[r] for r in roots if r in makers], operands)]
     for body in (body for node in ordered for body in bodies(node)):
         body.name = "body"
         inner = _in_order(list(body.node), [info.name for info in body.output])

@@ -27,9 +27,7 @@ def over_time(like: Value, operands: Sequence[Value], varying: Sequence[bool]) -
     like.graph.source_name = like.name
     steps, op, attrs = sequences[0].dims[0], like.op, like.attrs
     if op in kinds.ELEMENTWISE or op == "MatMul":
-        aligned = [
-            _with_rank(x, len(like.shape) + 1) if varies else x for x, varies in zip(operands, varying)
-        ]
+        aligned = [_with_rank(x, len(like.shape) + 1) if varies else x for x, varies in zip(operands, varying)]
         return like.graph.op(op, *aligned, **attrs)
     if op in ("Concat", "Stack"):
         parts = [x if varies else repeated(x, steps) for x, varies in zip(operands, varying)]

@@ -25,9 +25,6 @@ class Chain:
             *(value for step in self.steps for value in step.operands),
         ]
 
-    def left(self, reason: str) -> Unfolded:
-        return Unfolded(self.steps[0].hidden.name, len(self.steps), reason)
-
 
 def _link(step: Step, states: Sequence[Value | None]) -> Hashable:
     read = tuple(state if old is not None else None for state, old in zip(states, step.before))
@@ -56,7 +53,8 @@ def find_chains(
             step.mask is None,
         )
 
-    chains, taken = [], set()
+    chains = []
+    taken: set[Value] = set()
     for root in reversed(list(readings)):
         if root in taken:
             continue
@@ -69,9 +67,7 @@ def find_chains(
         start = None if earlier else starts[best] if starts else finder.from_zero(steps[-1])
         steps += [start] if start and start.hidden not in taken else []
         taken.update(step.hidden for step in steps)
-        rivals = [
-            step for step in readings[root] if merit(step) == merit(best) and step.before != best.before
-        ]
+        rivals = [step for step in readings[root] if merit(step) == merit(best) and step.before != best.before]
         if len(steps) > 1 or _stands_alone(best, declared):
             chains.append(Chain(steps[::-1], guessed=len(steps) == 1 and bool(rivals)))
     return chains[::-1]
@@ -81,9 +77,8 @@ def _stands_alone(step: Step, declared: Mapping[Value, Value]) -> bool:
     """One plain step is a dense layer, unless its result is known to come back. In a loop, the loop decides."""
     if step.hidden.loops:
         return False
-    return step.cell.kind != "RNN" or (
-        step.before[0] in declared and declared[step.before[0]] is step.after[0]
-    )
+    h = step.before[0]
+    return step.cell.kind != "RNN" or (h is not None and declared.get(h) is step.after[0])
 
 
 def viewed(value: Value) -> Value:
@@ -128,18 +123,28 @@ def interrupted(chains: Collection[Chain]) -> tuple[list[Chain], list[Unfolded]]
         for state in (state for state in step.before if state is not None and state not in alone):
             nearby = [state]
             for _ in range(6):
-                nearby = list(
-                    dict.fromkeys(v for value in nearby if value not in alone for v in value.inputs)
-                )
-                for earlier in (
-                    alone[v] for v in nearby if v in alone and alone[v].steps[0].cell == step.cell
-                ):
+                nearby = list(dict.fromkeys(v for value in nearby if value not in alone for v in value.inputs))
+                for earlier in (alone[v] for v in nearby if v in alone and alone[v].steps[0].cell == step.cell):
                     groups.setdefault(step.cell, {}).update({earlier: None, chain: None})
                     culprits.setdefault(step.cell, state)
+    hint = "ONNX's cells pass their state on as it is. If this op serves only training, export without it."
     left = [
-        Unfolded(
-            culprits[cell].name, len(group), f"the state is changed between steps, by {culprits[cell].op}"
-        )
+        Unfolded(culprits[cell].name, len(group), f"the state is changed between steps, by {culprits[cell].op}", hint)
         for cell, group in groups.items()
     ]
     return [chain for group in groups.values() for chain in group], left
+
+
+def changes_of_weights(chains: Sequence[Chain]) -> list[str]:
+    """Where one chain takes over from another of the same sizes, what keeps the two apart."""
+    ending = {chain.steps[-1].after: chain.steps[-1].cell for chain in chains}
+    found: dict[str, list[Step]] = {}
+    for first in (chain.steps[0] for chain in chains):
+        earlier = ending.get(first.before)  # type: ignore[arg-type]
+        if earlier and (difference := earlier.difference(first.cell)):
+            found.setdefault(difference, []).append(first)
+    return [
+        f"A new node starts at '{steps[0].hidden.name}'{f' and {len(steps) - 1} more' if steps[1:] else ''}: {difference}. "
+        "The steps of one node must share them; check the export if they were meant to."
+        for difference, steps in found.items()
+    ]

@@ -23,21 +23,15 @@ def lengths_of(live: Value) -> Value | None:
     if times.const is not None:
         counts_up = np.array_equal(times.const.ravel(), np.arange(times.const.size))
     else:
-        counts_up = times is build.cast(
-            build.expand_dims(build.arange(live.graph, live.dims[0]), 1), times.dtype
-        )
-        counts_up |= times is build.expand_dims(
-            build.cast(build.arange(live.graph, live.dims[0]), times.dtype), 1
-        )
+        counts_up = times is build.cast(build.expand_dims(build.arange(live.graph, live.dims[0]), 1), times.dtype)
+        counts_up |= times is build.expand_dims(build.cast(build.arange(live.graph, live.dims[0]), times.dtype), 1)
     return build.cast(lengths, INT32) if counts_up else None
 
 
 def orient(program: Program) -> None:
     values = program.values()
     users = walk.users_of(values)
-    holding = {
-        whole for whole in recurrences(values) if any(u.attrs["index"] == Result.HELD for u in users[whole])
-    }
+    holding = {whole for whole in recurrences(values) if any(u.attrs["index"] == Result.HELD for u in users[whole])}
 
     def make(value: Value, inputs: Sequence[Value]) -> Value:
         if value.op == "Output" and inputs[0].op == "Recurrence":
@@ -57,7 +51,13 @@ def _backwards(recurrence: Recurrence, which: int, holds: bool) -> Value | None:
     x, live = recurrence.sequence, recurrence.live
     if x.op == "Reverse" and x.attrs["axis"] == 0:
         live = live and build.reverse(live, 0)
-    elif x.op != "ReverseSequence" or x.attrs != {"seq_dim": 0, "batch_dim": 1} or live is None or holds or lengths_of(live) is not x.inputs[1]:
+    elif (
+        x.op != "ReverseSequence"
+        or x.attrs != {"seq_dim": 0, "batch_dim": 1}
+        or live is None
+        or holds
+        or lengths_of(live) is not x.inputs[1]
+    ):
         return None
     result = Recurrence(x.inputs[0], live, (replace(recurrence.directions[0], backwards=True),)).result(which)
     return x.graph.op(x.op, result, *x.inputs[1:], **x.attrs) if which < Result.FINAL_H else result
@@ -71,20 +71,14 @@ def _merge_a_pair(values: Sequence[Value]) -> dict[Value, Value]:
             if _fit(forward, backward) and _independent(first, second):
                 first.graph.source_name = first.name
                 both = replace(forward, directions=(*forward.directions, *backward.directions))
-                picks = [
-                    value for value in values if value.op == "Output" and value.inputs[0] in (first, second)
-                ]
+                picks = [value for value in values if value.op == "Output" and value.inputs[0] in (first, second)]
                 return {pick: both.result(pick.attrs["index"], pick.inputs[0] is second) for pick in picks}
     return {}
 
 
 def _fit(forward: Recurrence, backward: Recurrence) -> bool:
     [one], [other] = forward.directions, backward.directions
-    if (
-        one.backwards
-        or not other.backwards
-        or (forward.sequence, forward.live) != (backward.sequence, backward.live)
-    ):
+    if one.backwards or not other.backwards or (forward.sequence, forward.live) != (backward.sequence, backward.live):
         return False
     if any(d.cell.projection is not None and d.initial[0].fill != 0 for d in (one, other)):
         return False  # such a state enters through the input, which the two would share

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Mapping
 
 from rewriter._fold import targets
-from rewriter._fold.chains import Chain, find_chains, interrupted
+from rewriter._fold.chains import Chain, changes_of_weights, find_chains, interrupted
 from rewriter._fold.directions import orient
 from rewriter._fold.loops import NotFoldableError, fold_loop, loop_steps, trim_loops
 from rewriter._fold.pairing import Span, pair_states
@@ -24,6 +24,9 @@ from rewriter._options import Options
 from rewriter._program import Program
 from rewriter._report import Unfolded
 
+_BY_RUNTIME = "Ordinary ops compute it correctly. docs/folding.md lists what each target takes."
+_AS_A_LOOP = "It stays an ONNX Loop. If that value is not needed, leave it out with --outputs."
+
 
 class Folding:
     """What was found in a program, before anything in it is replaced."""
@@ -34,12 +37,11 @@ class Folding:
         self.finder = StepFinder(program.outputs.values(), library)
         readings = self.finder.find()
         declared = {program.inputs[state.input]: program.outputs[state.output] for state in program.states}
-        self.loops = {
-            whole: loop_steps(Loop.of(whole), readings) for whole in self.finder.values if whole.op == "Loop"
-        }
+        self.loops = {whole: loop_steps(Loop.of(whole), readings) for whole in self.finder.values if whole.op == "Loop"}
         chains = find_chains(readings, self.finder, declared)
         broken, self.unfolded = interrupted(chains)
         self.chains = [chain for chain in chains if chain not in broken]
+        self.joints = changes_of_weights(self.chains)
         self.finder.explained |= {step.hidden for chain in chains for step in chain.steps}
 
     def pair_states(self, names: Callable[[], Mapping[Value, Port]]) -> None:
@@ -54,23 +56,22 @@ class Folding:
 
         def products(h: Value | None) -> list[Value]:
             readers = [user for user in self.finder.users[h] if user.op in ("MatMul", "Concat")] if h else []
-            readers += [
-                user for joined in readers if joined.op == "Concat" for user in self.finder.users[joined]
-            ]
+            readers += [user for joined in readers if joined.op == "Concat" for user in self.finder.users[joined]]
             return [user for user in readers if user.op == "MatMul"]
 
         weights = {product.inputs[1] for product in products(last.before[0])}
-        beyond = [
-            p for p in products(last.after[0]) if p.inputs[1] in weights and p not in self.finder.explained
-        ]
+        beyond = [p for p in products(last.after[0]) if p.inputs[1] in weights and p not in self.finder.explained]
         return Span(first.cell, first.before, last.after, chain.guessed, goes_on=bool(beyond))
 
     def fold(self, options: Options) -> None:
         program, users = self.program, self.finder.users
         objection = functools.partial(targets.objection, options.runtime)
         misses = near_misses(self.finder, self.library)
+        program.notes += self.joints
         self.unfolded += [miss.as_unfolded() for miss in misses]
-        self.unfolded += [c.left(reason) for c in self.chains if (reason := objection(c.steps[0].cell))]
+        for chain in self.chains:
+            if reason := objection(chain.steps[0].cell):
+                self.unfolded.append(Unfolded(chain.steps[0].hidden.name, len(chain.steps), reason, _BY_RUNTIME))
         chains = [chain for chain in self.chains if not objection(chain.steps[0].cell)]
         chains, left, needed = schedule(chains, list(program.outputs.values()), users)
         self.unfolded += left
@@ -84,7 +85,7 @@ class Folding:
                 replacements |= {build.output(whole, index): result for index, result in enumerate(results)}
             except NotFoldableError as error:
                 if not any(loop.varies(miss.root) for miss in misses):
-                    self.unfolded.append(Unfolded(error.culprit.name, None, error.reason))
+                    self.unfolded.append(Unfolded(error.culprit.name, None, error.reason, _AS_A_LOOP))
         program.rewrite(replacements, TimeAxis().make)
         orient(program)
 

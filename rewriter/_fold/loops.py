@@ -46,9 +46,7 @@ def _trimmed(loop: Loop, used: Mapping[int, Value]) -> dict[Value, Value]:
         return {}
     carried, collected = (tuple(results[index] for index in part) for part in (states, kept[len(states) :]))
     loop.count.graph.source_name = next(iter(used.values())).name
-    smaller = Loop(
-        loop.key, loop.count, loop.condition, carried, tuple(following[c] for c in carried), collected
-    )
+    smaller = Loop(loop.key, loop.count, loop.condition, carried, tuple(following[c] for c in carried), collected)
     return {used[index]: result for index, result in zip(kept, smaller.results()) if index in used}
 
 
@@ -80,9 +78,7 @@ class _Sequences:
     def __init__(self, loop: Loop, steps: Sequence[Step]) -> None:
         self._loop = loop
         self._owners: dict[Value, Step] = {step.hidden: step for step in steps}
-        self._states = {
-            old: (step, k) for step in steps for k, old in enumerate(step.before) if old is not None
-        }
+        self._states = {old: (step, k) for step in steps for k, old in enumerate(step.before) if old is not None}
         self._held: dict[Value, Value] = {}  # where(live, h, its own last value) -> its initial value
         for step in steps:
             for now, then in zip(loop.carried, loop.following):
@@ -90,16 +86,15 @@ class _Sequences:
                     self._owners[then], self._held[then] = step, now.inputs[0]
         self._recurrences: dict[Step, Recurrence] = {}
         graph = loop.count.graph
-        self._times = graph.op(
-            "Range", graph.const(0, loop.count.dtype), loop.count, graph.const(1, loop.count.dtype)
-        )
+        self._times = graph.op("Range", graph.const(0, loop.count.dtype), loop.count, graph.const(1, loop.count.dtype))
         self._known: dict[Value, Value] = {loop.iteration: self._times}
         self._steps = list(steps)
 
     def results(self) -> list[Value]:
         loop = self._loop
         plain = [then for now, then in zip(loop.carried, loop.following) if now not in self._states]
-        for node in walk.ordered([*self._steps, *plain, *loop.collected], self._needs):
+        wanted: list[Step | Value] = [*self._steps, *plain, *loop.collected]
+        for node in walk.ordered(wanted, self._needs):
             if isinstance(node, Step):
                 self._recurrences[node] = self._recurrence(node)
             elif loop.varies(node) and node not in self._known:
@@ -108,9 +103,7 @@ class _Sequences:
         for now, then in zip(loop.carried, loop.following):
             step, position = self._states.get(now, (None, 0))
             finals.append(
-                self._recurrences[step].finals()[position]
-                if step
-                else build.take(self._sequence(then), 0, -1)
+                self._recurrences[step].finals()[position] if step else build.take(self._sequence(then), 0, -1)
             )
         return [*finals, *map(self._sequence, loop.collected)]
 
@@ -121,9 +114,7 @@ class _Sequences:
             if node in self._states:
                 raise NotFoldableError(node, "a cell's state is used outside the cell, or by its own input")
             raise NotFoldableError(node, "the loop carries a value that is not the state of a known cell")
-        return (
-            [self._owners[node]] if node in self._owners else node.inputs if self._loop.varies(node) else ()
-        )
+        return [self._owners[node]] if node in self._owners else node.inputs if self._loop.varies(node) else ()
 
     def _sequence(self, value: Value) -> Value:
         if self._loop.varies(value):
@@ -139,11 +130,7 @@ class _Sequences:
             recurrence = self._recurrences.get(self._owners[value])
             if recurrence is None:
                 raise NotFoldableError(value, "a step's input is computed from its own result")
-            return (
-                recurrence.held(self._held[value])
-                if value in self._held
-                else recurrence.result(Result.OUTPUTS)
-            )
+            return recurrence.held(self._held[value]) if value in self._held else recurrence.result(Result.OUTPUTS)
         varying = [self._loop.varies(operand) for operand in value.inputs]
         if value.op == "Dim":  # a size that the body could not prove constant, but that is in a sequence
             size = self._sequence(value.inputs[0]).dims[value.attrs["axis"] + 1]
@@ -151,17 +138,13 @@ class _Sequences:
         operands = [self._sequence(x) if varies else x for x, varies in zip(value.inputs, varying)]
         lifted = over_time(value, operands, varying) if any(varying) else None
         if lifted is None:
-            raise NotFoldableError(
-                value, f"the loop's body holds {value.kind}, which has no form for whole sequences"
-            )
+            raise NotFoldableError(value, f"the loop's body holds {value.kind}, which has no form for whole sequences")
         return lifted
 
     def _recurrence(self, step: Step) -> Recurrence:
         parts = [self._sequence(x) for x in step.inputs]
         initial = [None if old is None else old.inputs[0] for old in step.before]
-        rows = [part.dims[1] for part in parts] + [
-            state.dims[0] for state in initial if state and state.rank == 2
-        ]
+        rows = [part.dims[1] for part in parts] + [state.dims[0] for state in initial if state and state.rank == 2]
         batch = next((size for size in rows if size != 1), 1)
 
         def for_batch(sequence: Value) -> Value:

@@ -28,6 +28,10 @@ class Span:
     goes_on: bool = False  # ops that matched no pattern take further steps with its weights
 
 
+class _UnpairedError(Exception):
+    pass
+
+
 def labelled(spans: Sequence[Span]) -> dict[Span, str]:
     """lstm1, lstm2, gru3: layers are numbered in the order of the data flow."""
     return {span: f"{span.cell.kind.lower()}{number}" for number, span in enumerate(spans, start=1)}
@@ -46,52 +50,45 @@ def pair_states(program: Program, spans: Sequence[Span], names: Callable[[], Map
         holds = ", ".join(f"{labels[span]} {STATE_NAMES[k]}" for uses in parts.values() for span, k in uses)
         if placeholder in known:
             known[placeholder].holds = holds
-        elif parts and (state := _pair(program, name, parts, spans, names())):
-            state.holds = holds
-            program.states.append(state)
+        elif parts:
+            try:
+                program.states.append(_pair(program, name, holds, parts, spans, names()))
+            except _UnpairedError as reason:
+                note = f"'{name}' is not paired with an output: {reason}. Pair it with --state {name}=OUT."
+                program.notes.append(note)
     _name_variables(program)
 
 
 def _pair(
     program: Program,
     name: str,
+    holds: str,
     parts: Mapping[Value, Sequence[tuple[Span, int]]],
     spans: Sequence[Span],
     names: Mapping[Value, Port],
-) -> State | None:
-    def unpaired(reason: str) -> None:
-        program.notes.append(
-            f"'{name}' is not paired with an output: {reason}. Pair it with --state {name}=OUT."
-        )
-
+) -> State:
     if any(len(uses) > 1 for uses in parts.values()):
-        return unpaired("it starts more than one state")
+        raise _UnpairedError("it starts more than one state")
     ends = {part: (_last(span, spans, program, name), k) for part, [(span, k)] in parts.items()}
     if any(span.goes_on for span, _ in ends.values()):
-        return unpaired("its layer goes on in ops that match no pattern")
+        raise _UnpairedError("its layer goes on in ops that match no pattern")
     finals = {part: span.final[k] for part, (span, k) in ends.items()}
     placeholder = program.inputs[name]
     packed = _packed(placeholder, finals)
     if packed is None or not may_equal(packed.dims, placeholder.dims):
-        return unpaired("the final states do not fill its shape")
+        raise _UnpairedError("the final states do not fill its shape")
     if any(span.guessed and k == 0 for span, k in ends.values()):
         program.notes.append(
             f"Assumed that '{name}' is the state h and not the input, as the libraries order them: one step of "
             "equal sizes cannot tell. Overrule that with --state IN=OUT."
         )
     taken = {state.output for state in program.states}
-    output = next(
-        (key for key, value in program.outputs.items() if value is packed and key not in taken), None
-    )
+    output = next((key for key, value in program.outputs.items() if value is packed and key not in taken), None)
     if output is None:
         output = program.fresh_name(NEXT + name)
         program.outputs[output] = packed
-    tensors = [
-        (str(names[part]), str(names[final]))
-        for part, final in finals.items()
-        if {part, final} <= names.keys()
-    ]
-    return State(name, output, tensors=tensors)
+    tensors = [(str(names[part]), str(names[final])) for part, final in finals.items() if {part, final} <= names.keys()]
+    return State(name, output, holds, tensors=tensors)
 
 
 def _last(span: Span, spans: Sequence[Span], program: Program, name: str) -> Span:
@@ -115,9 +112,7 @@ def _packed(placeholder: Value, finals: Mapping[Value, Value]) -> Value | None:
     for whole in reversed(views):
         parts = [(view, packed[view]) for view in views if view.op in VIEWS and view.inputs[0] is whole]
         complete = [(view, new) for view, new in parts if new is not None]
-        packed[whole] = finals.get(whole) or (
-            _inverse(whole, complete) if len(complete) == len(parts) else None
-        )
+        packed[whole] = finals.get(whole) or (_inverse(whole, complete) if len(complete) == len(parts) else None)
     return packed[placeholder]
 
 

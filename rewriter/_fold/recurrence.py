@@ -49,9 +49,7 @@ class Recurrence:
     @property
     def value(self) -> Value:
         graph = self.sequence.graph
-        results = _Results(
-            tuple(d.cell for d in self.directions), tuple(d.backwards for d in self.directions)
-        )
+        results = _Results(tuple(d.cell for d in self.directions), tuple(d.backwards for d in self.directions))
         states = [state for direction in self.directions for state in direction.initial]
         return graph.op("Recurrence", self.sequence, self.live or graph.const(True), *states, results=results)
 
@@ -94,9 +92,7 @@ def live_so_far(live: Value) -> Value:
 def batch_size(output: Value, operands: Sequence[Value | None]) -> Size:
     """A step's batch size, as told by something that exists before the step runs."""
     rows = [operand.dims[0] for operand in operands if operand is not None and operand.rank == 2]
-    return (
-        output.dims[0] if isinstance(output.dims[0], int) else next((size for size in rows if size != 1), 1)
-    )
+    return output.dims[0] if isinstance(output.dims[0], int) else next((size for size in rows if size != 1), 1)
 
 
 def with_rows(value: Value, batch: Size) -> Value:

@@ -13,7 +13,14 @@ from rewriter._ir import walk
 from rewriter._ir.value import Value
 from rewriter._report import Unfolded
 
-_FEEDS_ITSELF = "a step's input is computed from an earlier step's result"
+_FEEDS_ITSELF = (
+    "a step's input is computed from an earlier step's result",
+    "An ONNX node needs all its inputs at once. Cut out one step with --inputs and --outputs, and loop outside.",
+)
+_ESCAPES = (
+    "the cell state of an inner step is used elsewhere, and ONNX yields only the last",
+    "If that value is not needed, leave it out with --outputs.",
+)
 
 
 def held_runs(chain: Chain, users: walk.Users) -> dict[Value, list[Value]]:
@@ -22,9 +29,7 @@ def held_runs(chain: Chain, users: walk.Users) -> dict[Value, list[Value]]:
     if first.mask is None:
         return {}
     starts = [
-        sides[1]
-        for user in users[first.results[0]]
-        if (sides := first.mask.sides(user))[:1] == first.results[:1]
+        sides[1] for user in users[first.results[0]] if (sides := first.mask.sides(user))[:1] == first.results[:1]
     ]
     runs = {}
     for start in starts:
@@ -46,21 +51,19 @@ def schedule(
         cycles = [part for part in nx.strongly_connected_components(graph) if len(part) > 1]
         cyclic = [chain for chain in chains if any(chain in part for part in cycles)]
         if cyclic:
-            cuts, reason = {chain: _feedback_cuts(chain) for chain in cyclic}, _FEEDS_ITSELF
+            cuts, (reason, hint) = {chain: _feedback_cuts(chain) for chain in cyclic}, _FEEDS_ITSELF
             if not any(cuts.values()):  # chains that feed each other
                 cuts = {cyclic[0]: list(range(1, len(cyclic[0].steps) + 1))}
         else:
             cuts = {chain: _escape_cuts(chain, graph) for chain in chains}
-            reason = "the cell state of an inner step is used elsewhere, and ONNX yields only the last"
+            reason, hint = _ESCAPES
         if not any(cuts.values()):
             return list(chains), left, set(graph)
         pieces = {chain: _cut(chain, cuts.get(chain, [])) for chain in chains}
         for chain in (chain for chain in cuts if cuts[chain]):
             lost = len(chain.steps) - sum(len(piece.steps) for piece in pieces[chain])
             node = chain.steps[cuts[chain][0] - 1].hidden.name
-            left.append(
-                Unfolded(node, lost, reason if lost else f"the layer is split here, because {reason}")
-            )
+            left.append(Unfolded(node, lost, reason if lost else f"the layer is split here, because {reason}", hint))
         chains = [piece for chain in chains for piece in pieces[chain]]
 
 
@@ -91,11 +94,7 @@ def _escape_cuts(chain: Chain, needed: Collection[Any]) -> list[int]:
 
 
 def _feedback_cuts(chain: Chain) -> list[int]:
-    latest = {
-        result: position
-        for position, step in enumerate(chain.steps)
-        for result in (step.hidden, *step.results)
-    }
+    latest = {result: position for position, step in enumerate(chain.steps) for result in (step.hidden, *step.results)}
     for value in walk.ordered(chain.inputs):
         if value not in latest:
             latest[value] = max((latest[operand] for operand in value.inputs), default=-1)

@@ -19,7 +19,7 @@ _DEPTH = 64
 
 class _Whole(NamedTuple):
     value: Value
-    gains: bool  # somewhere below, steps were cut from one tensor
+    gains: bool  # somewhere below, the steps were cut from one tensor, or are step numbers
 
 
 class _RecurrentError(Exception):
@@ -87,8 +87,7 @@ class TimeAxis:
         if not any(varying) or any(step.attrs != first.attrs for step in steps):
             return None
         wholes = [
-            self._whole(c, above, depth) if varies else _Whole(c[0], False)
-            for c, varies in zip(columns, varying)
+            self._whole(c, above, depth) if varies else _Whole(c[0], False) for c, varies in zip(columns, varying)
         ]
         operands = [whole.value for whole in wholes if whole]
         result = over_time(first, operands, varying) if len(operands) == len(wholes) else None
@@ -113,7 +112,8 @@ def _alike(shapes: Sequence[object]) -> bool:
 
 
 def _stacked(steps: Steps) -> _Whole | None:
-    return _Whole(build.stack(steps), gains=False) if _alike([step.shape for step in steps]) else None
+    counts = len(steps) > 1 and all(step.scalar is not None and step.array.dtype.kind == "i" for step in steps)
+    return _Whole(build.stack(steps), gains=counts) if _alike([step.shape for step in steps]) else None
 
 
 def _cut_from_one(steps: Steps) -> _Whole | None:
@@ -124,11 +124,7 @@ def _cut_from_one(steps: Steps) -> _Whole | None:
         return _Whole(_picked(source, axis, [step.attrs["index"] for step in steps]), gains=True)
     length = fixed(steps[0].size(axis))
     starts = [step.attrs["start"] for step in steps]
-    if (
-        not length
-        or not _alike([step.shape for step in steps])
-        or any((s - min(starts)) % length for s in starts)
-    ):
+    if not length or not _alike([step.shape for step in steps]) or any((s - min(starts)) % length for s in starts):
         return None
     span = build.narrow(source, axis, min(starts), max(starts) + length)
     count = (max(starts) - min(starts)) // length + 1

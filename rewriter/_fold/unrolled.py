@@ -19,11 +19,7 @@ def fold_chain(chain: Chain, users: walk.Users, needed: Collection[Value]) -> di
     batch = batch_size(first.hidden, [*first.operands, *first.before])
     columns = zip(*(step.inputs for step in steps))
     sequence = build.concat([build.stack([with_rows(x, batch) for x in column]) for column in columns], 2)
-    masks = [
-        step.mask._replace(condition=with_rows(step.mask.condition, batch)).live
-        for step in steps
-        if step.mask
-    ]
+    masks = [step.mask._replace(condition=with_rows(step.mask.condition, batch)).live for step in steps if step.mask]
     direction = Direction(first.cell, initial_states(first.cell, first.before, batch))
     recurrence = Recurrence(sequence, build.stack(masks) if masks else None, (direction,))
     outputs = recurrence.result(Result.OUTPUTS)

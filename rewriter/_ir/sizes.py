@@ -49,7 +49,7 @@ def _product(scale: int, symbols: Iterable[Symbol]) -> Size:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return math.prod(sizes)  # type: ignore[type-var]
+    return math.prod(sizes)
 
 
 def divide(whole: Size, part: Size) -> Size | None:

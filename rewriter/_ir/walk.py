@@ -13,9 +13,7 @@ Users: TypeAlias = Mapping[Value, Sequence[Value]]
 Item = TypeVar("Item", bound=Hashable)
 
 
-def ordered(
-    roots: Iterable[Item], operands: Callable[[Item], Sequence[Item]] = attrgetter("inputs")
-) -> list[Item]:
+def ordered(roots: Iterable[Item], operands: Callable[[Item], Sequence[Item]] = attrgetter("inputs")) -> list[Item]:
     """The roots and all that they need, each after its operands."""
     result: list[Item] = []
     seen: set[Item] = set()
@@ -63,3 +61,8 @@ def rewrite(
         else:
             new[value] = make(value, [new[operand] for operand in value.inputs])
     return [new[root] for root in roots]
+
+
+def substitute(roots: Sequence[Value], given: Mapping[Value, Value]) -> list[Value]:
+    """The roots, with the given values put in as they are."""
+    return rewrite(roots, make=lambda value, inputs: given.get(value) or rebuilt(value, inputs))

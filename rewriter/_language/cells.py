@@ -101,9 +101,7 @@ class CellPattern:
         terms = self._variant(Equations(self._x), ()).terms
         sums = [term.polynomial for term in terms if isinstance(term, Sum)]
         negated = {atom for whole in sums for factors in whole if whole[factors] < 0 for atom in factors}
-        return [
-            term.origin for term in terms if term in negated and isinstance(term, Nonlinear) and term.is_gate
-        ]
+        return [term.origin for term in terms if term in negated and isinstance(term, Nonlinear) and term.is_gate]
 
     def from_zero(self, variant: Variant) -> list[Variant]:
         """What an optimiser leaves of a step when some of its states are zero."""

@@ -76,9 +76,7 @@ def spelling(activation: str, **fixed: float) -> Callable[[Callable[..., Expr | 
         if set(given) != set(ACTIVATIONS[activation]):
             raise ValueError(f"{activation} takes {' and '.join(ACTIVATIONS[activation]) or 'no parameters'}")
         forms = _forms(function(*variables), variables)
-        return Spelling(
-            function.__name__, activation, x, tuple(given[p] for p in ACTIVATIONS[activation]), forms
-        )
+        return Spelling(function.__name__, activation, x, tuple(given[p] for p in ACTIVATIONS[activation]), forms)
 
     return declare
 

@@ -116,9 +116,7 @@ class Equations:
         peepholes = [self.term(affine.peephole) for affine in affines if affine.peephole is not None]
         if len(others) > 1 or len(peepholes) > 1:
             raise ValueError("affine() takes the input, at most one other operand and at most one peephole")
-        return Linear(
-            affines[0], self._x in operands, next(iter(others), None), next(iter(peepholes), None), addend
-        )
+        return Linear(affines[0], self._x in operands, next(iter(others), None), next(iter(peepholes), None), addend)
 
 
 def _addends(expr: Expr) -> list[Expr]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.metadata
+import sys
 import traceback
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from typing import Any
 from rewriter._errors import LoadError, first_line
 from rewriter._language.cells import CellPattern
 from rewriter._language.declarations import Declaration, Rule, Spelling, VariableOp
+from rewriter._language.expressions import SourceLine
 
 ENTRY_POINTS = "rewriter.patterns"
 _PACKAGE = Path(__file__).parent.parent
@@ -43,6 +45,25 @@ class Library:
         declared = [p for p in reversed(self.patterns) if isinstance(p, VariableOp) and p.role == role]
         return {op: pattern for pattern in declared for op in pattern.ops}
 
+    def listing(self) -> list[dict[str, str]]:
+        def described(pattern: Pattern) -> tuple[str, str]:
+            if isinstance(pattern, CellPattern):
+                return "cell", pattern.kind
+            if isinstance(pattern, Spelling):
+                return "spelling", pattern.activation
+            if isinstance(pattern, Rule):
+                return "rule", f"{pattern.replacement.op}, from opset {pattern.opset}"
+            assert isinstance(pattern, VariableOp)
+            return "variable", ", ".join(pattern.ops)
+
+        entries = [(*described(pattern), pattern.name, short_place(pattern.line)) for pattern in self.patterns]
+        return [dict(zip(("kind", "result", "name", "source"), entry)) for entry in sorted(entries, key=lambda e: e[0])]
+
+
+def short_place(line: SourceLine) -> str:
+    path = Path(line.file)
+    return f"patterns/{path.name}:{line.number}" if path.parent == BUILT_IN else str(line)
+
 
 def load_library(paths: Sequence[Path] = ()) -> Library:
     given = [pattern for file in pattern_files(paths) for pattern in _run_file(file)]
@@ -50,9 +71,22 @@ def load_library(paths: Sequence[Path] = ()) -> Library:
 
 
 @functools.cache
+def _entries() -> list[importlib.metadata.EntryPoint]:
+    # `python -m` puts the working folder on the path. What merely lies there is not installed.
+    here = Path.cwd()
+    places = [place for place in sys.path if Path(place).resolve() != here or here.name.endswith("-packages")]
+    found = (entry for package in importlib.metadata.distributions(path=places) for entry in package.entry_points)
+    unique = {(entry.name, entry.value): entry for entry in found if entry.group == ENTRY_POINTS}
+    return [unique[key] for key in sorted(unique)]
+
+
+def installed_patterns() -> list[tuple[str, str]]:
+    return [(entry.value, entry.dist.version if entry.dist else "") for entry in _entries()]
+
+
+@functools.cache
 def _standing() -> list[Pattern]:
-    entries = sorted(importlib.metadata.entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name)
-    installed = [pattern for entry in entries for pattern in _run_entry(entry)]
+    installed = [pattern for entry in _entries() for pattern in _run_entry(entry)]
     return installed + [pattern for file in pattern_files([BUILT_IN]) for pattern in _run_file(file)]
 
 
@@ -60,12 +94,8 @@ def pattern_files(paths: Iterable[Path]) -> list[Path]:
     files = []
     for path in paths:
         if not path.exists():
-            raise LoadError(
-                f"The pattern path '{path}' does not exist.", "Give --patterns a file or a folder."
-            )
-        inside = (
-            file for file in path.glob("*.py") if not file.name.startswith(("_", ".", "test_", "conftest"))
-        )
+            raise LoadError(f"The pattern path '{path}' does not exist.", "Give --patterns a file or a folder.")
+        inside = (file for file in path.glob("*.py") if not file.name.startswith(("_", ".", "test_", "conftest")))
         files += sorted(inside) if path.is_dir() else [path]
     return list(dict.fromkeys(files))
 
@@ -81,9 +111,7 @@ def _run_file(path: Path) -> list[Pattern]:
     except (Exception, SystemExit) as error:
         raise _broken(str(path), error) from error
     if not (found := _declared(namespace.values())):
-        raise LoadError(
-            f"'{path}' declares no pattern.", "Decorate a function with @cell, @spelling or @rule."
-        )
+        raise LoadError(f"'{path}' declares no pattern.", "Decorate a function with @cell, @spelling or @rule.")
     return found
 
 
@@ -102,6 +130,4 @@ def _broken(origin: str, error: BaseException) -> LoadError:
     place, reason = f"{file}:{lines[-1]}" if lines else file, first_line(error)
     if isinstance(error, SyntaxError):
         place, reason = f"{error.filename or origin}:{error.lineno or 1}", error.msg
-    return LoadError(
-        f"The pattern file {place} is broken: {reason}.", "docs/patterns.md describes the language."
-    )
+    return LoadError(f"The pattern file {place} is broken: {reason}.", "docs/patterns.md describes the language.")

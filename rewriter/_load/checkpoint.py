@@ -56,7 +56,7 @@ class Checkpoint:
 
 def _text(graph: SourceGraph, port: Port, position: int) -> str:
     node = graph[graph.origin(port).node]
-    texts = array_of(node.attrs["value"], node.name).ravel() if node.op == "Const" else []
+    texts: Any = array_of(node.attrs["value"], node.name).ravel() if node.op == "Const" else []
     return texts[position].decode(errors="replace") if position < len(texts) else ""
 
 

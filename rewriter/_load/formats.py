@@ -104,7 +104,8 @@ def _parse_binary(kind: str, data: bytes) -> Any:
     except (DecodeError, UnicodeDecodeError):
         return None
     known = message.DESCRIPTOR.fields_by_number
-    if any(field.field_number in known for field in unknown_fields.UnknownFieldSet(message)):
+    misread: Any = unknown_fields.UnknownFieldSet(message)
+    if any(field.field_number in known for field in misread):
         return None
     nodes = [graph.node[0] for graph in _graphs(message) if graph.node]
     return message if nodes and all(node.name and _OP_NAME.fullmatch(node.op) for node in nodes) else None
@@ -126,9 +127,7 @@ def _parse_text(kind: str, data: bytes, path: Path) -> Any:
 
 def _unknown(path: Path, data: bytes) -> LoadError:
     if _is_onnx(data):
-        return LoadError(
-            f"'{path}' is already an ONNX model.", "Give the TensorFlow model that it came from."
-        )
+        return LoadError(f"'{path}' is already an ONNX model.", "Give the TensorFlow model that it came from.")
     if data.startswith((b"\n", b"\x08\x01\x12")):  # the first field of each of the three kinds
         return LoadError(
             f"'{path}' starts like a TensorFlow graph, but is truncated or damaged.",

@@ -105,9 +105,7 @@ class _Inliner:
         self.nodes.append(Node(self._unique(f"{owner.name}/{role}"), op, inputs, list(controls), attrs))
         return Port(self.nodes[-1].name)
 
-    def _inline(
-        self, name: str, scope: str, arguments: Sequence[Port], start: str
-    ) -> tuple[list[Port], list[str]]:
+    def _inline(self, name: str, scope: str, arguments: Sequence[Port], start: str) -> tuple[list[Port], list[str]]:
         function = self._function(name)
         if len(arguments) != len(function.parameters):
             raise malformed(f"'{scope}' passes the wrong number of arguments to '{name}'")
@@ -136,9 +134,7 @@ class _Inliner:
         for side, name in enumerate(branches):
             pivot, *arguments = (Port(switch.node, side) for switch in switches)
             start = self._new(node, "pivot", "Identity", [pivot])
-            results, effects = self._inline(
-                name, f"{node.name}/{('else', 'then')[side]}", arguments, start.node
-            )
+            results, effects = self._inline(name, f"{node.name}/{('else', 'then')[side]}", arguments, start.node)
             sides.append([*results, self._new(node, "done", "Identity", [start], effects)])
         *results, done = (self._new(node, "merge", "Merge", list(pair)) for pair in zip(*sides))
         return results, [done.node]

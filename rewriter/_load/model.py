@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rewriter._errors import LoadError, UsageError
+from rewriter._errors import UsageError
 from rewriter._load.checkpoint import Checkpoint
 from rewriter._load.formats import read_message
 from rewriter._load.functions import flatten
 from rewriter._load.graph import Port, SourceGraph, malformed
+from rewriter._load.paths import checkpoint_prefix, graph_file
 
-SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
-_CHECKPOINT_PART = re.compile(r"\.(index|data-\d+-of-\d+)$")
 _DEFAULT_SIGNATURE = "serving_default"
 
 
@@ -36,9 +34,7 @@ def load(source: Path, tag: str | None = None, signature: str | None = None) -> 
     kind = message.DESCRIPTOR.name
     if kind == "GraphDef":
         if tag or signature:
-            raise UsageError(
-                f"'{path}' is a plain graph, without tags or signatures.", "Leave those flags out."
-            )
+            raise UsageError(f"'{path}' is a plain graph, without tags or signatures.", "Leave those flags out.")
         return Model(path, kind, message, _graph(message))
     meta = _tagged(message, tag) if kind == "SavedModel" else message
     model = Model(path, kind, meta.graph_def, _graph(meta.graph_def), saver=meta.saver_def)
@@ -48,45 +44,6 @@ def load(source: Path, tag: str | None = None, signature: str | None = None) -> 
     if chosen := _signature(meta, signature):
         model.inputs, model.outputs = (_ports(side, model.graph) for side in (chosen.inputs, chosen.outputs))
     return model
-
-
-def graph_file(source: Path) -> Path:
-    """The file with the graph, given it, its folder, or any part of its checkpoint."""
-    if source.is_dir():
-        found = [source / name for name in SAVED_MODEL_FILES if (source / name).is_file()]
-        found = found[:1] or sorted(source.glob("*.meta"))
-        if len(found) != 1:
-            what = "several checkpoints" if found else "no saved_model.pb and no checkpoint"
-            raise LoadError(
-                f"The folder '{source}' holds {what}.", "Name one file, or convert all with 'rewriter batch'."
-            )
-        return found[0]
-    meta = Path(_CHECKPOINT_PART.sub("", str(source)) + ".meta")
-    is_part = bool(_CHECKPOINT_PART.search(source.name))
-    if (is_part or not source.exists()) and meta.is_file():
-        return meta
-    if is_part and source.is_file():
-        raise LoadError(
-            f"'{source}' is part of a checkpoint, which holds weights but no graph.",
-            f"Put '{meta.name}' beside it, or give the SavedModel's folder.",
-        )
-    return source
-
-
-def checkpoint_prefix(path: Path, saved_model: bool) -> Path:
-    return path.parent / "variables" / "variables" if saved_model else path.with_suffix("")
-
-
-def files_of(source: Path) -> list[Path]:
-    """Every file that may be read for this model."""
-    path = graph_file(source)
-    files = [path]
-    for prefix in (checkpoint_prefix(path, True), checkpoint_prefix(path, False)):
-        if Path(f"{prefix}.index").is_file():
-            files += sorted(
-                f for f in prefix.parent.iterdir() if _CHECKPOINT_PART.sub("", str(f)) == str(prefix)
-            )
-    return list(dict.fromkeys(files))
 
 
 def _graph(graph_def: Any) -> SourceGraph:

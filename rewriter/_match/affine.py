@@ -103,9 +103,7 @@ class AffineForms:
             return None
         if (value, width) not in self._rows:
             array = np.atleast_2d(value.fill if value.const is None else value.const)
-            fits = (
-                array.ndim == 2 and array.size and array.shape[1] in (1, width) and (array == array[:1]).all()
-            )
+            fits = array.ndim == 2 and array.size and array.shape[1] in (1, width) and (array == array[:1]).all()
             row = value.graph.const(np.broadcast_to(array[0], (width,)), FLOAT32) if fits else None
             self._rows[value, width] = row
         return self._rows[value, width]
@@ -123,9 +121,7 @@ def _columns(form: Form, start: int, stop: int) -> Form:
     def cut(x: Value) -> Value:
         return build.narrow(x, -1, start, stop)
 
-    products = tuple(
-        Product(p.source if p.is_dense else cut(p.source), cut(p.weights)) for p in form.products
-    )
+    products = tuple(Product(p.source if p.is_dense else cut(p.source), cut(p.weights)) for p in form.products)
     return Form(products, None if form.bias is None else cut(form.bias))
 
 

@@ -32,7 +32,8 @@ class Mask(NamedTuple):
 
 def masks_around(results: Sequence[Value], users: Users, roots: Collection[Value]) -> Iterable[Mask]:
     """The masks that hide all that a step computes for skipped rows, so that it may compute anything there."""
-    reached, found = list(results), {}
+    reached = list(results)
+    found: dict[Mask, None] = {}
     for value in reached:
         if value in roots or len(reached) > 1000:
             return ()
@@ -51,9 +52,7 @@ def _selecting(user: Value, value: Value) -> Mask | None:
     if user.op != "Where" or user.inputs.count(value) != 1 or user.inputs[0] is value or user.rank != 2:
         return None
     condition = user.inputs[0]
-    return (
-        Mask(condition, user.inputs[2] is value) if condition.rank == 2 and condition.size(1) == 1 else None
-    )
+    return Mask(condition, user.inputs[2] is value) if condition.rank == 2 and condition.size(1) == 1 else None
 
 
 def _keeps_rows_apart(user: Value, value: Value) -> bool:

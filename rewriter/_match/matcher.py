@@ -36,7 +36,8 @@ class Match(NamedTuple):
     weights: dict[Linear, Weights]
 
     def bind(self, field: str, key: Any, item: Any) -> Match:
-        return self._replace(**{field: {**getattr(self, field), key: item}})
+        changed: Any = {field: {**getattr(self, field), key: item}}
+        return self._replace(**changed)
 
 
 Progress: TypeAlias = Iterator[tuple[Match, Sequence[Goal]]]
@@ -51,9 +52,7 @@ class Matcher:
     def matches(self, variant: Variant, root: Value, projected: Collection[int] = ()) -> Iterator[Match]:
         units = fixed(root.size(1))
         if root.rank == 2 and units:
-            yield from self._solve(
-                Match(units, (units, *projected), {}, {}, {}), [(variant.results[0], root)]
-            )
+            yield from self._solve(Match(units, (units, *projected), {}, {}, {}), [(variant.results[0], root)])
 
     def forget(self) -> None:
         """Free what was remembered about one step."""
@@ -115,9 +114,7 @@ class Matcher:
                 ):
                     continue
                 weights = Weights(inputs, state and state.weights, peeks[0].weights if peeks else None, bias)
-                goals = [
-                    (t, p.source) for t, p in ((term.recurrent, state), (term.addend, addend)) if t and p
-                ]
+                goals = [(t, p.source) for t, p in ((term.recurrent, state), (term.addend, addend)) if t and p]
                 yield match.bind("weights", term, weights), [goal for goal in goals if not is_zero(goal[0])]
 
 
@@ -146,9 +143,7 @@ def _without(products: tuple[Product, ...], position: int) -> tuple[Product, ...
     return products[:position] + products[position + 1 :]
 
 
-def _addends(
-    term: Linear, products: tuple[Product, ...]
-) -> Iterator[tuple[Product | None, tuple[Product, ...]]]:
+def _addends(term: Linear, products: tuple[Product, ...]) -> Iterator[tuple[Product | None, tuple[Product, ...]]]:
     if term.addend is None:
         yield None, products
         return

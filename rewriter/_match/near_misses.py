@@ -23,6 +23,7 @@ from rewriter._report import Unfolded
 
 _CELL_LIKE = 0.5  # the share of a pattern that must match before a conversion mentions the miss
 _BUDGET = 400  # goals tried for one pattern at one value
+MISS_HINT = "If ONNX's cell can express this one, add a pattern (docs/tutorial.md). If not, ordinary ops are right."
 _DETOUR = 4  # how many intruding ops are looked through
 
 
@@ -31,21 +32,25 @@ class Obstacle(NamedTuple):
     value: Value
 
     @property
+    def found(self) -> str:
+        operands = [
+            x.kind if x.const is None else "constant" if x.scalar is None else f"{x.scalar:g}"
+            for x in self.value.inputs
+        ]
+        return f"{self.value.kind}({', '.join(operands)})" if 0 < len(operands) < 4 else self.value.kind
+
+    @property
     def expected(self) -> str:
         term = self.term
         if isinstance(term, Nonlinear):
-            return (
-                "the activation that the other gates use" if term.is_gate else "an activation that ONNX has"
-            )
+            return "the activation that the other gates use" if term.is_gate else "an activation that ONNX has"
         if isinstance(term, Linear):
             return "the input and the state times constant weights, plus a bias"
         return (
-            "the same state as in the other equations" if isinstance(term, State) else f"'{_formula(term)}'"
+            "the same state as in the other equations"
+            if isinstance(term, State)
+            else f"the arithmetic of '{term.line.text}'"
         )
-
-
-def _formula(term: Term) -> str:
-    return term.line.text.partition("=")[2].strip() or term.line.text
 
 
 class _Attempt(NamedTuple):
@@ -81,8 +86,8 @@ class NearMiss:
 
     def as_unfolded(self) -> Unfolded:
         obstacle = self.obstacles[0]
-        reason = f"the {self.variant.pattern.name} pattern expects {obstacle.expected} there, not {obstacle.value.kind}"
-        return Unfolded(obstacle.value.name, None if self.root.loops else self.repeats, reason)
+        reason = f"the {self.variant.pattern.name} pattern expects {obstacle.expected} there, not {obstacle.found}"
+        return Unfolded(obstacle.value.name, None if self.root.loops else self.repeats, reason, MISS_HINT)
 
 
 def near_misses(finder: StepFinder, library: Library) -> list[NearMiss]:
@@ -105,11 +110,7 @@ def closest(finder: StepFinder, variants: Sequence[Variant], roots: Iterable[Val
     misses = []
     for group in alike.values():
         attempts = [(variant, _Search(finder.matcher).run(variant, group[0])) for variant in variants]
-        found = [
-            NearMiss(v, group[0], *best, repeats=len(group))
-            for v, best in attempts
-            if best and best.obstacles
-        ]
+        found = [NearMiss(v, group[0], *best, repeats=len(group)) for v, best in attempts if best and best.obstacles]
         if found and all(best is None or best.obstacles or v.pattern.kind == "RNN" for v, best in attempts):
             misses.append(max(found, key=lambda miss: (miss.is_cell_like, miss.matched, miss.share)))
         finder.matcher.forget()
@@ -119,16 +120,14 @@ def closest(finder: StepFinder, variants: Sequence[Variant], roots: Iterable[Val
         obstacle = miss.obstacles[0]
         key = (obstacle.term.origin, obstacle.value.op, miss.root.size(1))
         if key in findings:
-            findings[key].repeats += miss.repeats
+            findings[key].repeats += miss.repeats * (miss.matched == findings[key].matched)
         elif miss.root not in covered:
             findings[key] = miss
         else:
             continue
         for root in alike[_outline(miss.root, 5, outlines)]:
             covered.update(
-                walk.ordered(
-                    [root], lambda v: v.inputs if v.op in kinds.ELEMENTWISE and v not in covered else ()
-                )
+                walk.ordered([root], lambda v: v.inputs if v.op in kinds.ELEMENTWISE and v not in covered else ())
             )
     return list(findings.values())
 
@@ -168,7 +167,7 @@ class _Search:
             options = options or [((match, ()), noted)]
         else:
             options = [(way, obstacles) for way in ways]
-        attempts = []
+        attempts: list[_Attempt] = []
         for (further, subgoals), so_far in options:
             if not attempts or self._budget > 0:
                 attempts.append(self._best(further, [*subgoals, *rest], so_far))

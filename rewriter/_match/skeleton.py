@@ -40,9 +40,7 @@ class Skeleton:
                     return
                 newest = max(open_atoms, key=lambda atom: atom.index)
                 operands = [_operand(operand) for operand in newest.inputs]
-                found.append(
-                    polynomials.substitute(found[-1], newest, polynomials.evaluate(newest.op, operands))
-                )
+                found.append(polynomials.substitute(found[-1], newest, polynomials.evaluate(newest.op, operands)))
             if max(map(len, found[count]), default=0) > degree:
                 return
             yield found[count]

@@ -57,7 +57,7 @@ class StepFinder:
             for variant in self._variants:
                 if self._may_end(variant, root) and (readings := list(self._readings(variant, root))):
                     found[root] = readings
-                    parts = _insides(readings[0])
+                    parts = insides(readings[0])
                     inside |= parts
                     self.explained |= parts if variant.pattern.kind != "RNN" else set()
                     break
@@ -83,9 +83,7 @@ class StepFinder:
             steps = [plain] * (cell.state_widths[0] == cell.units)
             for user in (user for user in projections if user.size(1) == cell.state_widths[0]):
                 states = (user, *results[1:])
-                steps.append(
-                    replace(plain, cell=cell.projected(user.inputs[1]), results=states, after=states)
-                )
+                steps.append(replace(plain, cell=cell.projected(user.inputs[1]), results=states, after=states))
             for step in steps:
                 yield step
                 yield from self.masked(step)
@@ -112,9 +110,7 @@ class StepFinder:
         is_projected = later.cell.projection is not None and state.op == "MatMul"
         if is_projected != (later.cell.projection is not None):
             return None
-        if is_projected and (
-            state.inputs[1].const is None or later.cell.projected(state.inputs[1]) != later.cell
-        ):
+        if is_projected and (state.inputs[1].const is None or later.cell.projected(state.inputs[1]) != later.cell):
             return None
         root = state.inputs[0] if is_projected else state
         for variant in later.variant.pattern.from_zero(later.variant):
@@ -125,22 +121,18 @@ class StepFinder:
                     before = tuple(match.values.get(state) for state in variant.states)
                     after = tuple(filter(None, later.before))
                     step = Step(later.cell, later.variant, later.match, inputs, before, root, after, after)
-                    self.explained |= _insides(step)
+                    self.explained |= insides(step)
                     return step
         return None
 
 
 def _have_widths(states: Sequence[Value | None], widths: Sequence[int]) -> bool:
-    return all(
-        state is None or fixed(state.size(-1)) in (None, width) for state, width in zip(states, widths)
-    )
+    return all(state is None or fixed(state.size(-1)) in (None, width) for state, width in zip(states, widths))
 
 
-def _insides(step: Step) -> set[Value]:
+def insides(step: Step) -> set[Value]:
     edge = {*step.inputs, *step.before}
-    found = walk.ordered(
-        [step.hidden], lambda v: v.inputs if v not in edge and v.op in _INSIDE_A_STEP else ()
-    )
+    found = walk.ordered([step.hidden], lambda v: v.inputs if v not in edge and v.op in _INSIDE_A_STEP else ())
     return set(found) - edge
 
 

@@ -25,11 +25,7 @@ def match_tree(expr: Expr, value: Value, bound: Bindings) -> Iterator[Bindings]:
         elif value.op == "Mul" and (divisor := _divides_by_number(expr)):
             yield from _match_op(expr, (expr.inputs[0], Number(1 / divisor, line=expr.line)), value, bound)
     elif isinstance(expr, Number):
-        if (
-            value.shape == ()
-            and value.scalar is not None
-            and np.float32(value.scalar) == np.float32(expr.value)
-        ):
+        if value.shape == () and value.scalar is not None and np.float32(value.scalar) == np.float32(expr.value):
             yield bound
     elif isinstance(expr, Variable) and bound.get(expr, value) is value:
         yield {**bound, expr: value}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from rewriter._language.equations import Linear
 from rewriter._match.activations import SIGMOID, Activation
 from rewriter._match.matcher import Match, Weights
 
+_GATES = {"LSTM": ("input", "output", "forget", "candidate"), "GRU": ("update", "reset", "candidate"), "RNN": ("own",)}
 SATURATED = 128.0  # a gate with this bias and no weights is exactly 1 in float32, and with minus this, 0
 
 
@@ -40,6 +41,19 @@ class Cell:
     def state_widths(self) -> tuple[int, ...]:
         return (self.recurrent_weights.array.shape[1], self.units)[: 1 + (self.kind == "LSTM")]
 
+    def difference(self, other: Cell) -> str | None:
+        """What sets apart two cells of one kind and size."""
+        if (self.kind, self.input_weights.shape, self.units) != (other.kind, other.input_weights.shape, other.units):
+            return None
+        if (self.input_weights, self.recurrent_weights) != (other.input_weights, other.recurrent_weights):
+            return "its weights differ from those of the step before"
+        gaps = np.abs(self.bias.array - other.bias.array)
+        if gaps.any():
+            gates = _GATES[self.kind]
+            gate = gates[int(gaps.argmax()) // self.units % len(gates)]
+            return f"its {gate} biases differ by up to {gaps.max():.3g} from those of the step before"
+        return None if self == other else "its activations or peepholes differ from those of the step before"
+
     def projected(self, projection: Value) -> Cell:
         return replace(self, projection=projection.graph.const(projection.array))
 
@@ -50,13 +64,9 @@ def input_columns(match: Match) -> dict[Value, dict[Linear, Value]]:
     for term in sorted(match.weights, key=lambda term: term.index):
         for source, weights in match.weights[term].inputs:
             known = columns.setdefault(source, {})
-            known[term] = (
-                build.apply("Add", *map(_matrix, (known[term], weights))) if term in known else weights
-            )
+            known[term] = build.apply("Add", *map(_matrix, (known[term], weights))) if term in known else weights
     if len(columns) > 1:
-        return dict(
-            sorted(columns.items(), key=lambda item: [(t.index, w.index) for t, w in item[1].items()])
-        )
+        return dict(sorted(columns.items(), key=lambda item: [(t.index, w.index) for t, w in item[1].items()]))
     return columns
 
 
@@ -68,7 +78,7 @@ class Cells:
     """Weights are compared by origin first, so each distinct set is arranged and hashed only once."""
 
     def __init__(self) -> None:
-        self._known: dict[Hashable, Cell | None] = {}
+        self._known: dict[object, Cell | None] = {}
 
     def of(self, variant: Variant, match: Match, columns: Sequence[dict[Linear, Value]]) -> Cell | None:
         others = frozenset((term, weights[1:]) for term, weights in match.weights.items())
@@ -96,7 +106,7 @@ def _arrange(variant: Variant, match: Match, columns: Sequence[dict[Linear, Valu
     def gate_parts(block: Block) -> list[Array]:
         own, hidden = (match.weights[term] if term else absent for term in (block.linear, block.hidden))
         inputs = [
-            part(block.linear and column.get(block.linear), width, units)
+            part(column.get(block.linear) if block.linear else None, width, units)
             for column, width in zip(columns, widths)
         ]
         bias = part(own.bias, units) + (0 if block.linear else SATURATED)
@@ -110,9 +120,7 @@ def _arrange(variant: Variant, match: Match, columns: Sequence[dict[Linear, Valu
         ]
         return [block.sign * array + 0 for array in parts]  # + 0 turns -0.0 into 0.0
 
-    inputs, recurrent, bias, hidden_bias, peepholes = map(
-        np.concatenate, zip(*map(gate_parts, layout.blocks))
-    )
+    inputs, recurrent, bias, hidden_bias, peepholes = map(np.concatenate, zip(*map(gate_parts, layout.blocks)))
     const = next(iter(columns[0].values())).graph.const
     return Cell(
         variant.pattern.kind,

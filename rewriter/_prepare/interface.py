@@ -23,15 +23,11 @@ def resolve(name: str, graph: SourceGraph, signature: Mapping[str, Port], flag: 
     if port.node not in graph:
         close = difflib.get_close_matches(port.node, [*signature, *list(graph.nodes)[:20_000]], 3)
         hint = (
-            f"Did you mean {' or '.join(map(repr, close))}?"
-            if close
-            else "'rewriter inspect' lists the likely ones."
+            f"Did you mean {' or '.join(map(repr, close))}?" if close else "'rewriter inspect' lists the likely ones."
         )
         raise UsageError(f"{flag} names '{name}', which is not in the graph.", hint)
     if port.number and port.number >= result_count(graph[port.node]):
-        raise UsageError(
-            f"{flag} names '{name}', but that node has no result {port.number}.", "Check the port."
-        )
+        raise UsageError(f"{flag} names '{name}', but that node has no result {port.number}.", "Check the port.")
     return next((key for key, known in signature.items() if known == port), str(port)), port
 
 
@@ -46,9 +42,7 @@ def find_outputs(
     sources = [*(node.name for node in graph if node.op in roles.PLACEHOLDERS), *(port.node for port in cuts)]
     training = graph.downstream(node.name for node in graph if roles.is_training_or_saving(node))
     dependent = graph.downstream([*sources, *written], controls=False) - training - {*sources, *writes}
-    candidates = [
-        node for node in graph if node.name in dependent and node.name in saved and not _is_chore(node)
-    ]
+    candidates = [node for node in graph if node.name in dependent and node.name in saved and not _is_chore(node)]
     read = {port.node for node in graph for port in node.inputs}
     sinks = [node for node in candidates if node.name not in read and not _is_plumbing(node, graph)]
     if not sinks:  # perhaps a summary, a loss or a write reads the result, or it is a loop's exit itself
@@ -57,14 +51,8 @@ def find_outputs(
     waiting = graph.downstream(writes)
     sinks = [node for node in sinks if node.name in waiting] or sinks
     if not sinks:
-        raise ConversionError(
-            "No result of the graph depends on an input.", "Name them with --inputs and --outputs."
-        )
-    return [
-        Port(node.name, n)
-        for node in sorted(sinks, key=lambda node: node.name)
-        for n in range(result_count(node))
-    ]
+        raise ConversionError("No result of the graph depends on an input.", "Name them with --inputs and --outputs.")
+    return [Port(node.name, n) for node in sorted(sinks, key=lambda node: node.name) for n in range(result_count(node))]
 
 
 def _is_chore(node: Node) -> bool:
@@ -93,9 +81,7 @@ def _is_plumbing(node: Node, graph: SourceGraph) -> bool:
         origin.op in (*MERGES, *EXITS, "Const", "ReadVariableOp", "VarHandleOp", "VariableV2")
     )
     is_loop = node.op in EXITS or (node.op == "IdentityN" and origin.op in EXITS and len(node.inputs) > 2)
-    return (
-        _is_pivot(node, graph) or is_list or only_orders or is_loop or node.attrs.get("T") == roles.RESOURCE
-    )
+    return _is_pivot(node, graph) or is_list or only_orders or is_loop or node.attrs.get("T") == roles.RESOURCE
 
 
 def cut(graph: SourceGraph, specs: Mapping[Port, InputSpec]) -> dict[Port, str]:
@@ -127,12 +113,8 @@ def _placeholder(graph: SourceGraph, port: Port, spec: InputSpec, upstream: Tran
         except ConversionError:  # what lies before a cut need not be convertible
             dtype, shape = None, None
         if dtype is None:
-            dtype = next(
-                (reader.attrs["T"] for reader in graph.users(port.node) if "T" in reader.attrs), None
-            )
+            dtype = next((reader.attrs["T"] for reader in graph.users(port.node) if "T" in reader.attrs), None)
     if dtype is None:
         raise UsageError(f"The type of '{spec.name}' is unknown.", "Cut the graph one op earlier or later.")
     name = node.name if result_count(node) == 1 else graph.fresh_name(f"{node.name}_{port.number}")
-    return Node(
-        name, "Placeholder", attrs={"dtype": dtype, "shape": shape if spec.shape is None else spec.shape}
-    )
+    return Node(name, "Placeholder", attrs={"dtype": dtype, "shape": shape if spec.shape is None else spec.shape})

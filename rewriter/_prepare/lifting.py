@@ -53,9 +53,7 @@ def lift_state(
         _Order(graph, writes & live, apart),
         Guards(graph),
     )
-    replacements: list[
-        Node | _Rewiring
-    ] = []  # nothing changes until every question about the old graph is answered
+    replacements: list[Node | _Rewiring] = []  # nothing changes until every question about the old graph is answered
     for variable in (v for v in variables if any(node.name in live for node in v.nodes)):
         own = order.sorted(variable, [write for write in variable.writes if write.name in live])
         for write in own:
@@ -66,9 +64,7 @@ def lift_state(
             slot,
             *(Node(node.name, "Identity", [Port(slot.name)]) for node in variable.nodes[1:]),
         ]
-        seen = {
-            read: order.seen_by(read, variable, own, outputs) for read in variable.reads if read.node in live
-        }
+        seen = {read: order.seen_by(read, variable, own, outputs) for read in variable.reads if read.node in live}
         seen |= {Access(w.name, 0): before.name for before, w in itertools.pairwise(own)}
         replacements += [_Rewiring(access, write) for access, write in seen.items() if write]
         if own:
@@ -91,9 +87,7 @@ def _apply(graph: SourceGraph, changes: Iterable[Node | _Rewiring]) -> None:
             node, position = graph[change.access.node], change.access.position
             inputs = [Port(change.write) if k == position else port for k, port in enumerate(node.inputs)]
             # The old edge stays as a control edge, because it may be what puts the node in a branch.
-            graph.put(
-                Node(node.name, node.op, inputs, [*node.controls, node.inputs[position].node], node.attrs)
-            )
+            graph.put(Node(node.name, node.op, inputs, [*node.controls, node.inputs[position].node], node.attrs))
         else:
             graph.put(change)
 
@@ -155,9 +149,7 @@ class _Order:
         ordered = sorted(writes, key=lambda write: sum(self._follows(write.name, other) for other in writes))
         for first, second in itertools.pairwise(ordered):
             if not self._follows(second.name, first):
-                raise _refusal(
-                    variable, f"the graph leaves the order of '{first.name}' and '{second.name}' open"
-                )
+                raise _refusal(variable, f"the graph leaves the order of '{first.name}' and '{second.name}' open")
         return ordered
 
     def seen_by(
@@ -185,9 +177,7 @@ def _spell_out(graph: SourceGraph, node: Node, meaning: VariableOp) -> None:
     def place(expr: Expr | None) -> Port:
         if isinstance(expr, Op):
             inputs = [place(operand) for operand in expr.inputs]
-            return graph.put(
-                Node(graph.fresh_name(f"{node.name}/{expr.op}"), expr.op, inputs, attrs=expr.attrs)
-            )
+            return graph.put(Node(graph.fresh_name(f"{node.name}/{expr.op}"), expr.op, inputs, attrs=expr.attrs))
         if isinstance(expr, Number):
             number = np.array(expr.value, "int32" if isinstance(expr.value, int) else "float32")
             return graph.put(Node(graph.fresh_name(f"{node.name}/Const"), "Const", attrs={"value": number}))

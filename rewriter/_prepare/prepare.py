@@ -36,9 +36,7 @@ class Prepared:
     shapeless: dict[str, str]  # the inputs whose shape only the user can tell, and what is known of it
 
     def pins(self) -> dict[str, Any]:
-        return {
-            name: {"dtype": value.dtype.name, "value": value.tolist()} for name, value in self.pinned.items()
-        }
+        return {name: {"dtype": value.dtype.name, "value": value.tolist()} for name, value in self.pinned.items()}
 
 
 def prepare(model: Model, options: Options, library: Library) -> Prepared:
@@ -50,24 +48,16 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
     kept = {port.node for port, spec in named.items() if options.inputs or port.node not in inference}
     named = {port: spec for port, spec in named.items() if port.node in kept}
     placeholders = interface.cut(graph, named)
-    wanted = {
-        name: Port(placeholders[port]) if port in placeholders else port for name, port in outputs.items()
-    }
+    wanted = {name: Port(placeholders[port]) if port in placeholders else port for name, port in outputs.items()}
     pinned = _pin(graph, options, {name: value for name, value in inference.items() if name not in kept})
     relevant = graph.upstream(port.node for port in wanted.values())
     changing = [node.name for variable in find_variables(graph, library) for node in variable.nodes]
     switches.remove_dead_branches(graph, changing)
     for name, port in wanted.items():
         if port.node not in graph:
-            raise ConversionError(
-                f"The output '{name}' is computed only in training.", "Name another with --outputs."
-            )
-    lifted = lift_state(
-        model, find_variables(graph, library), wanted.values(), placeholders.values(), library
-    )
-    shapeless = _infer_input_shapes(
-        graph, [*wanted.values(), *(state.final for state in lifted.states)], inference
-    )
+            raise ConversionError(f"The output '{name}' is computed only in training.", "Name another with --outputs.")
+    lifted = lift_state(model, find_variables(graph, library), wanted.values(), placeholders.values(), library)
+    shapeless = _infer_input_shapes(graph, [*wanted.values(), *(state.final for state in lifted.states)], inference)
 
     translator = Translator(graph)
     program = Program(translator.graph, {}, {name: translator.value(port) for name, port in wanted.items()})
@@ -113,8 +103,10 @@ def _named_inputs(model: Model, options: Options) -> dict[Port, InputSpec]:
     named: dict[Port, InputSpec] = {}
     for spec in options.inputs or [InputSpec(name, None) for name in model.inputs]:
         name, port = interface.resolve(spec.name, model.graph, model.inputs, "--inputs")
-        if named.setdefault(port, InputSpec(name, spec.shape)).shape != spec.shape:
+        earlier = named[port].shape if port in named else None
+        if None not in (earlier, spec.shape) and earlier != spec.shape:
             raise UsageError(f"--inputs gives '{name}' two shapes.", "Name it once.")
+        named[port] = InputSpec(name, earlier if spec.shape is None else spec.shape)
     for before, _ in options.state:
         name, port = interface.resolve(before, model.graph, model.inputs, "--state")
         if model.graph[port.node].op != "Placeholder":
@@ -149,19 +141,13 @@ def _pin(graph: SourceGraph, options: Options, inference: dict[str, Array]) -> d
         if chosen.get(node.name, default is not None and default.ndim == 0):
             graph.put(Node(node.name, "Identity", node.inputs))
             pinned |= (
-                {node.name: default}
-                if default is not None and default.size <= 16 and default.dtype != object
-                else {}
+                {node.name: default} if default is not None and default.size <= 16 and default.dtype != object else {}
             )
         else:
             shape = (
-                default.shape
-                if default is not None and node.attrs.get("shape") is None
-                else node.attrs.get("shape")
+                default.shape if default is not None and node.attrs.get("shape") is None else node.attrs.get("shape")
             )
-            graph.put(
-                Node(node.name, "Placeholder", attrs={"dtype": node.attrs.get("dtype"), "shape": shape})
-            )
+            graph.put(Node(node.name, "Placeholder", attrs={"dtype": node.attrs.get("dtype"), "shape": shape}))
     return pinned
 
 
@@ -171,9 +157,7 @@ def _infer_input_shapes(graph: SourceGraph, roots: list[Port], inference: dict[s
     for node in (node for node in graph if node.op == "Placeholder" and node.name in needed):
         declared = node.attrs.get("shape")
         if declared is None or None in declared[1:]:
-            shape = node.attrs["shape"] = (
-                () if node.name in inference else demands.refine(node.name, declared)
-            )
+            shape = node.attrs["shape"] = () if node.name in inference else demands.refine(node.name, declared)
             if declared is None and (shape is None or shape.count(None) > 1):
                 shapeless.add(node.name)
         if not isinstance(node.attrs.get("dtype"), np.dtype):
@@ -201,7 +185,7 @@ def _add_lifted(program: Program, lifted: Lifted, translator: Translator) -> Non
 def _declared_states(
     model: Model, options: Options, placeholders: dict[Port, str], translator: Translator
 ) -> dict[tuple[str, Port], tuple[Value, Value]]:
-    declared = {}
+    declared: dict[tuple[str, Port], tuple[Value, Value]] = {}
     for before, after in options.state:
         port = interface.resolve(before, model.graph, model.inputs, "--state")[1]
         output = interface.resolve(after, model.graph, model.outputs, "--state")

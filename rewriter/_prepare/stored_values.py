@@ -33,9 +33,7 @@ class StoredValues:
         is_stale = any(write.name in self._learned for write in variable.writes)
         if is_stale and (not is_state or self._model.kind != "GraphDef"):
             raise self._missing(variable)
-        assigns = [
-            w for w in variable.writes if w.op in ("Assign", "AssignVariableOp") and w.name not in self._live
-        ]
+        assigns = [w for w in variable.writes if w.op in ("Assign", "AssignVariableOp") and w.name not in self._live]
         values = {w.name: value for w in assigns if (value := self._constant(w)) is not None}
         if not values and not is_state:
             raise self._missing(variable)
@@ -58,9 +56,7 @@ class StoredValues:
 
     def _constant(self, assign: Node) -> Array | None:
         return (
-            None
-            if assign.name in self._learned
-            else constant(self._model.graph, assign.inputs[-1], self._translator)
+            None if assign.name in self._learned else constant(self._model.graph, assign.inputs[-1], self._translator)
         )
 
     def _missing(self, variable: Variable) -> LoadError:

@@ -101,9 +101,7 @@ class _Trial:
         for node in graph:  # only the numbers matter here, so nothing before a random op's shape is read
             if node.op == "RandomUniform":
                 one = self._translator.graph.const([1], np.dtype("int32"))
-                self._translator.known[node.name] = [
-                    one.graph.op(node.op, one, dtype=node.attrs.get("dtype"))
-                ]
+                self._translator.known[node.name] = [one.graph.op(node.op, one, dtype=node.attrs.get("dtype"))]
 
     def takes(self, predicate: Port, side: int) -> bool | None:
         value = constant(self._graph, predicate, self._translator)
@@ -128,9 +126,7 @@ def remove_dead_branches(graph: SourceGraph, variables: Collection[str]) -> None
     varying = graph.downstream([*sources, *variables], controls=False)
     translator = Translator(graph)
     tested = {
-        node.name: constant(graph, node.inputs[1], translator)
-        for node in switches
-        if _is_settled(node, graph, varying)
+        node.name: constant(graph, node.inputs[1], translator) for node in switches if _is_settled(node, graph, varying)
     }
     decided = {name: int(value.all()) for name, value in tested.items() if value is not None}
     dead: set[str] = set()
@@ -145,9 +141,7 @@ def remove_dead_branches(graph: SourceGraph, variables: Collection[str]) -> None
             if all(graph[port.node].op == "NextIteration" for port in alive):
                 dead.add(node.name)
             elif len(alive) == 1 < len(node.inputs):
-                changed.append(
-                    Node(node.name, "Identity", alive, [c for c in node.controls if c not in dead])
-                )
+                changed.append(Node(node.name, "Identity", alive, [c for c in node.controls if c not in dead]))
         elif any(map(is_dead, node.inputs)) or not dead.isdisjoint(node.controls):
             dead.add(node.name)
         elif node.name in decided:

@@ -108,9 +108,7 @@ def writes_apart(
     from_inputs, from_others = reach(used, by_value), graph.downstream(others)
     # A weight's gradient is a product with a transposed activation, and needs labels.
     gradients = [n.name for n in graph if n.name in from_others and n.attrs.get("transpose_a")]
-    training = graph.downstream(
-        [*gradients, *(node.name for node in graph if roles.is_training_or_saving(node))]
-    )
+    training = graph.downstream([*gradients, *(node.name for node in graph if roles.is_training_or_saving(node))])
     apart = set()
     for variable in variables:
         is_read = any(read.node in needed for read in variable.reads)

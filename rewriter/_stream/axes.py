@@ -61,3 +61,16 @@ def name_of(size: Size, names: dict[Size, str]) -> int | str | None:
         return size
     candidates = sorted({names[part] for part in size.covers if part in names})
     return candidates[0] if candidates else None
+
+
+def batch_axes(program: Program) -> dict[str, int]:
+    """Along which axis each state keeps its rows. A counter has none."""
+    batches = {whole.inputs[0].dims[1] for whole in recurrences(program.values())}
+    found = {}
+    for state in program.states:
+        shape = program.inputs[state.input].dims
+        free = [axis for axis, size in enumerate(shape) if isinstance(size, Free)]
+        fitting = [axis for axis, size in enumerate(shape[:-1] or shape) if size in batches]
+        if free or fitting:  # cells' states are packed along leading axes, and buffers grow along later ones
+            found[state.input] = free[0] if free else fitting[-1 if state.tensors else 0]
+    return found

@@ -22,14 +22,9 @@ def chunking_hazards(program: Program) -> list[str]:
     for value in values:
         if value.op != "Recurrence" and (what := _of_op(value, timed)):
             hazards.append((value, what))
-            timed |= {
-                symbol for size in value.shape or () for symbol in symbols_of(size) if symbol.origin is value
-            }
+            timed |= {symbol for size in value.shape or () for symbol in symbols_of(size) if symbol.origin is value}
     first = {what: value for value, what in reversed(hazards) if what}
-    return [
-        f"Chunks do not give the results of the whole sequence: '{v.name}' {what}."
-        for what, v in first.items()
-    ]
+    return [f"Chunks do not give the results of the whole sequence: '{v.name}' {what}." for what, v in first.items()]
 
 
 def _of_layer(layer: Recurrence, states: Collection[Value]) -> str | None:
@@ -62,9 +57,7 @@ def _of_op(value: Value, timed: Collection[Symbol]) -> str | None:
                 (op == "MatMul" and from_end == position + 1)
                 or (op in kinds.ALONG_LAST_AXIS and from_end == 1)
                 or (
-                    op in ("Reverse", "Concat", "ArgMax", "ArgMin", "Gather")
-                    and attrs["axis"] == axis
-                    and not position
+                    op in ("Reverse", "Concat", "ArgMax", "ArgMin", "Gather") and attrs["axis"] == axis and not position
                 )
                 or (op in ("Pad", "PadV2", "MirrorPad", "Tile") and value.size(axis) != x.size(axis))
                 or op in ("Cumsum", "ReverseSequence", "TensorFlow", "Loop", "Slice")

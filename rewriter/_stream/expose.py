@@ -49,9 +49,7 @@ def expose_state(program: Program, unfolded: Sequence[Unfolded]) -> None:
                     name, batch = program.fresh_name(f"{label}_{STATE_NAMES[k]}"), fixed(old.sequence.dims[1])
                     initial[k] = program.inputs[name] = program.graph.input(name, FLOAT32, (batch, width))
                     start = np.broadcast_to(rows, (batch or 1, width))
-                    program.states.append(
-                        State(name, NEXT + name, f"{label} {STATE_NAMES[k]}", start, exposed=True)
-                    )
+                    program.states.append(State(name, NEXT + name, f"{label} {STATE_NAMES[k]}", start, exposed=True))
                     exposed.append((NEXT + name, side, k))
             directions.append(replace(direction, initial=tuple(initial)))
         if exposed:

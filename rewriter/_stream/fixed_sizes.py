@@ -14,14 +14,11 @@ from rewriter._stream.axes import BATCH, TIME, axis_names
 def fix_sizes(program: Program, batch: int | None, steps: int | None) -> None:
     names = axis_names(program)
     chosen = {
-        size: batch if name == BATCH else steps if name.startswith(TIME) else None
-        for size, name in names.items()
+        size: batch if name == BATCH else steps if name.startswith(TIME) else None for size, name in names.items()
     }
     replacements = {}
     for name, old in program.inputs.items():
-        new = program.graph.input(
-            old.attrs["name"], old.attrs["dtype"], [chosen.get(n, fixed(n)) for n in old.dims]
-        )
+        new = program.graph.input(old.attrs["name"], old.attrs["dtype"], [chosen.get(n, fixed(n)) for n in old.dims])
         if new is not old:
             replacements[old] = program.inputs[name] = new
     for state in program.states:

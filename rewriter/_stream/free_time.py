@@ -56,9 +56,9 @@ def free_time(program: Program) -> dict[str, list[int]]:
         program.outputs = dict(zip(program.outputs, outputs))
         program.inputs = {name: trial.new.get(value, value) for name, value in program.inputs.items()}
         return sizes  # type: ignore[return-value]
-    error = max(failures, key=lambda failure: failure[0])[1] if failures else _untraced(layers[0])
+    furthest = max(failures, key=lambda failure: failure[0])[1] if failures else _untraced(layers[0])
     raise ConversionError(
-        f"The step count cannot be changed: the node '{error.value.name}' {error.reason}.",
+        f"The step count cannot be changed: the node '{furthest.value.name}' {furthest.reason}.",
         "Keep the length fixed, or cut before that node with --outputs.",
     )
 
@@ -72,18 +72,14 @@ def _choices(program: Program, layers: Sequence[Value]) -> Iterator[dict[str, Ti
     states = {state.input for state in program.states}
     options: dict[str, list[Timed]] = {}
     for name, value in program.inputs.items():
-        sizes = [
-            (axis, size) for axis, size in enumerate(fixed_part(value.dims)) if size and name not in states
-        ]
+        sizes = [(axis, size) for axis, size in enumerate(fixed_part(value.dims)) if size and name not in states]
         options[name] = [Timed(axis, size) for axis, size in sizes if size >= counts[0]]
         options[name] += [
             Timed(axis, n, size // n) for axis, size in sizes for n in counts if size > n > 1 and not size % n
         ]
     for count in range(1, len(options) + 1):
         for names in itertools.combinations(options, count):
-            yield from (
-                dict(zip(names, axes)) for axes in itertools.product(*(options[name] for name in names))
-            )
+            yield from (dict(zip(names, axes)) for axes in itertools.product(*(options[name] for name in names)))
 
 
 class _Trial:
@@ -128,9 +124,7 @@ class _Trial:
         if len(axes) > 1:
             raise _BakedError(old, "relates every step to every other")
         for axis in axes:
-            is_whole_axis = source.inner == 1 and any(
-                x.size(t.axis) == t.steps for x, t in self._timed_inputs(old)
-            )
+            is_whole_axis = source.inner == 1 and any(x.size(t.axis) == t.steps for x, t in self._timed_inputs(old))
             steps = fixed(old.shape[axis]) if is_whole_axis else None
             self.timed[old] = Timed(axis, steps or source.steps, source.inner)
 
@@ -147,12 +141,7 @@ class _Trial:
         op, first = old.op, self.timed.get(old.inputs[0])
         along = first is not None and old.attrs.get("axis") == first.axis
         if op == "Recurrence":
-            if (
-                first is None
-                or first.axis != 0
-                or first.inner != 1
-                or any(x in self.timed for x in old.inputs[2:])
-            ):
+            if first is None or first.axis != 0 or first.inner != 1 or any(x in self.timed for x in old.inputs[2:]):
                 raise _untraced(old)
             self.freed.add(old)
             live = self._conformed(old, 1, inputs[1], 0, inputs[0].dims[0]) if inputs[1].shape else inputs[1]
@@ -160,15 +149,11 @@ class _Trial:
         if op == "Reshape" and first:
             return self._reshape(old, inputs[0], first)
         if op == "Assume" and first:
-            return build.assume(
-                inputs[0], [None if k == first.axis else n for k, n in enumerate(old.attrs["shape"])]
-            )
+            return build.assume(inputs[0], [None if k == first.axis else n for k, n in enumerate(old.attrs["shape"])])
         if op in ("Take", "Squeeze", "Narrow") and along and first:
             return self._cut(old, inputs[0], first)
         if op == "MatMul":
-            sums = [
-                x in self.timed and self.timed[x].axis == len(x.dims) - k for k, x in enumerate(old.inputs, 1)
-            ]
+            sums = [x in self.timed and self.timed[x].axis == len(x.dims) - k for k, x in enumerate(old.inputs, 1)]
             if any(sums) and not all(sums):
                 raise _BakedError(old, "has weights for each step")
         elif op in kinds.ELEMENTWISE or op in ("Concat", "Stack"):
@@ -199,11 +184,7 @@ class _Trial:
     def _conformed(self, user: Value, position: int, new: Value, axis: int, size: Size) -> Value:
         """An operand that meets a sequence, at the sequence's new length."""
         old = user.inputs[position]
-        if (
-            old in self.timed
-            or old.size(axis) is None
-            or (old.size(axis) == 1 and user.op in kinds.ELEMENTWISE)
-        ):
+        if old in self.timed or old.size(axis) is None or (old.size(axis) == 1 and user.op in kinds.ELEMENTWISE):
             return new
         axis = build.from_front(axis, old.rank)
         shape = [size if other == axis else kept for other, kept in enumerate(new.dims)]

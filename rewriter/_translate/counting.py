@@ -11,9 +11,7 @@ from rewriter._ir.value import INT32, Value
 from rewriter._translate.lists import full_list, padded, written_so_far
 
 
-def counted_results(
-    key: object, condition: Value, current: Sequence[Value], following: Sequence[Value]
-) -> list[Value]:
+def counted_results(key: object, condition: Value, current: Sequence[Value], following: Sequence[Value]) -> list[Value]:
     """The last value of each loop variable. Counters become the iteration, and lists collected values."""
     graph = condition.graph
     step = loop.iteration(graph, key)
@@ -32,9 +30,7 @@ def counted_results(
     changing = {now: then for now, then in states.items() if now not in replaced}
     if len(bounds) > 1:
         bounds = [bound for bound in bounds if not _idle_past(bound, step, changing, collected)] or bounds
-    count = functools.reduce(
-        lambda a, b: build.apply("Minimum", a, b), bounds or [graph.const(UNBOUNDED, INT32)]
-    )
+    count = functools.reduce(lambda a, b: build.apply("Minimum", a, b), bounds or [graph.const(UNBOUNDED, INT32)])
     rest = functools.reduce(lambda a, b: build.apply("LogicalAnd", a, b), tests or [graph.const(True)])
     results = Loop(key, count, rest, tuple(states), tuple(states.values()), tuple(collected)).results()
     finals = dict(zip([*states, *lists], results))

@@ -48,9 +48,7 @@ def find_frames(source: SourceGraph) -> dict[str, Frame]:
                 frame.variables.append(LoopVariable(head.name, enter.inputs[0], back[0], names, exits))
             if switches:
                 frame.condition = switches[0].inputs[1]
-    return {
-        name: frame for frame in frames.values() for variable in frame.variables for name in variable.exits
-    }
+    return {name: frame for frame in frames.values() for variable in frame.variables for name in variable.exits}
 
 
 def _tests_a_loop(source: SourceGraph, node: Node) -> bool:
@@ -76,8 +74,7 @@ def raise_loop(
     changing: list[frozenset[int] | None] = [frozenset()] * len(varying)
     while True:  # assume that no shape changes, and give up each size for which the body says otherwise
         current = [
-            loop.carried(outside(variable.initial), key, slot, changing[slot])
-            for slot, variable in enumerate(varying)
+            loop.carried(outside(variable.initial), key, slot, changing[slot]) for slot, variable in enumerate(varying)
         ]
         heads: dict[str, Sequence[Value]] = {v.head: [outside(v.initial)] for v in invariant}
         body = inside(frame, heads | {variable.head: [value] for variable, value in zip(varying, current)})

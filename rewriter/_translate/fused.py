@@ -21,9 +21,7 @@ def _columns(x: Value, count: int) -> list[Value]:
 
 
 def _dense(parts: Sequence[Value], kernel: Value, bias: Value) -> Value:
-    return apply(
-        "Add", apply("MatMul", build.concat([build.with_rank(p, 2) for p in parts], 1), kernel), bias
-    )
+    return apply("Add", apply("MatMul", build.concat([build.with_rank(p, 2) for p in parts], 1), kernel), bias)
 
 
 def _blend(update: Value, h: Value, candidate: Value) -> Value:
@@ -39,9 +37,7 @@ def _lstm_step(node: Node, x: Value, c: Value, h: Value, kernel: Value, *vectors
 
     def gate(name: str, seen: Value) -> Value:
         peek = apply("Mul", seen, peepholes["ifo".index(name)])
-        return apply(
-            "Sigmoid", apply("Add", gates[name], peek) if node.attrs.get("use_peephole") else gates[name]
-        )
+        return apply("Sigmoid", apply("Add", gates[name], peek) if node.attrs.get("use_peephole") else gates[name])
 
     i, f, g = gate("i", c), gate("f", c), apply("Tanh", gates["g"])
     c = apply("Add", apply("Mul", f, c), apply("Mul", i, g))
@@ -67,9 +63,7 @@ def _lstm_sequence(node: Node, limit: Value, x: Value, c: Value, h: Value, *weig
         results = _lstm_step(node, build.gather(x, time), states[0], states[1], *weights)
         return [results[1], results[6]], results
 
-    count = (
-        limit.inputs[0] if limit.op == "Cast" and limit.inputs[0].dtype == INT32 else build.cast(limit, INT32)
-    )
+    count = limit.inputs[0] if limit.op == "Cast" and limit.inputs[0].dtype == INT32 else build.cast(limit, INT32)
     length = build.size_value(x.graph, x.dims[0])
     return [padded(length, rows) for rows in loop.scan(step, count, [c, h])[2:]]
 
@@ -78,9 +72,7 @@ _CUDNN_GATES = {b"lstm": 4, b"gru": 3, b"rnn_tanh": 1, b"rnn_relu": 1}
 
 
 @translates("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")
-def _cudnn(
-    node: Node, x: Value, h: Value, c: Value, packed: Value, lengths: Value | None = None
-) -> list[Value]:
+def _cudnn(node: Node, x: Value, h: Value, c: Value, packed: Value, lengths: Value | None = None) -> list[Value]:
     """The parameters are every layer's and direction's two matrices, then their two biases in the same order."""
     attrs, mode = node.attrs, node.attrs.get("rnn_mode", b"lstm")
     if attrs.get("input_mode", b"linear_input") != b"linear_input" or attrs.get("num_proj"):
@@ -104,9 +96,7 @@ def _cudnn(
         raise ValueError("the number of its parameters does not fit its sizes")
     pieces, offset = [], 0
     for a, b in shapes:
-        pieces.append(
-            build.transpose(build.reshape(build.narrow(packed, 0, offset, offset + a * b), (a, b)), (1, 0))
-        )
+        pieces.append(build.transpose(build.reshape(build.narrow(packed, 0, offset, offset + a * b), (a, b)), (1, 0)))
         offset += a * b
     finals = []
     for first in range(0, cells, directions):
@@ -144,9 +134,7 @@ def _cudnn_layer(
         if lengths is None:
             return following, following[:1]
         live = build.expand_dims(apply("Less", time, build.with_rank(lengths, 1)), 1)
-        return [apply("Where", live, *pair) for pair in zip(following, states)], [
-            apply("Where", live, following[0], 0)
-        ]
+        return [apply("Where", live, *pair) for pair in zip(following, states)], [apply("Where", live, following[0], 0)]
 
     *final, y = loop.scan(step, build.size_value(x.graph, x.dims[0]), initial)
     return [*final, ordered(y)]

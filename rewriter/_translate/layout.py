@@ -80,9 +80,7 @@ def _slice(node: Node, x: Value, begin: Value, size: Value) -> Value:
 
 
 @translates("StridedSlice")
-def _strided_slice(
-    node: Node, x: Value, begin: Value, end: Value, strides: Value
-) -> Value | list[Value] | None:
+def _strided_slice(node: Node, x: Value, begin: Value, end: Value, strides: Value) -> Value | list[Value] | None:
     steps = integers(strides)
     if steps is None or x.rank is None:
         return None

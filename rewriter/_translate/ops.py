@@ -17,9 +17,7 @@ Rule = TypeVar("Rule", bound=Callable[..., Value | Sequence[Value] | None])  # N
 _RULES: dict[str, Callable[..., Value | Sequence[Value] | None]] = {}
 
 # TensorFlow derives these from a node's inputs.
-_DERIVED = frozenset(
-    {"T", "N", "Tidx", "Tshape", "Tmultiples", "Tpaddings", "TI", "index_type", "_output_shapes"}
-)
+_DERIVED = frozenset({"T", "N", "Tidx", "Tshape", "Tmultiples", "Tpaddings", "TI", "index_type", "_output_shapes"})
 _RENAMED = {
     "AddV2": "Add",
     "RealDiv": "Div",
@@ -27,9 +25,7 @@ _RENAMED = {
     "SelectV2": "Where",
 }
 _ATTRIBUTE_DEFAULTS: dict[str, dict[str, Any]] = {"LeakyRelu": {"alpha": 0.2}, "OneHot": {"axis": -1}}
-_WITH_ATTRIBUTES = frozenset(
-    {"Cumsum", "LRN", "MirrorPad", *kinds.CONVOLUTIONS, *kinds.POOLS, *_ATTRIBUTE_DEFAULTS}
-)
+_WITH_ATTRIBUTES = frozenset({"Cumsum", "LRN", "MirrorPad", *kinds.CONVOLUTIONS, *kinds.POOLS, *_ATTRIBUTE_DEFAULTS})
 _RESULT_TYPES = ("DstT", "out_type", "output_type", "output_dtype", "dtype", "Tout", "Tparams", "T")
 
 
@@ -166,8 +162,7 @@ def _batch_matmul(node: Node, *operands: Value) -> Value | None:
 
 def _product(operands: Sequence[Value], transposed: Sequence[Any]) -> Value:
     left, right = (
-        build.move_axis(x, len(x.dims) - 1, len(x.dims) - 2) if flip else x
-        for x, flip in zip(operands, transposed)
+        build.move_axis(x, len(x.dims) - 1, len(x.dims) - 2) if flip else x for x, flip in zip(operands, transposed)
     )
     return build.apply("MatMul", left, right)
 
@@ -234,11 +229,7 @@ def _reduce(node: Node, x: Value, axes: Value) -> Value | None:
 @translates("ArgMax", "ArgMin")
 def _arg_extreme(node: Node, x: Value, axis: Value) -> Value | None:
     number = axis_of(x, axis)
-    return (
-        None
-        if number is None
-        else build.apply(node.op, x, axis=number, dtype=node.attrs.get("output_type", INT64))
-    )
+    return None if number is None else build.apply(node.op, x, axis=number, dtype=node.attrs.get("output_type", INT64))
 
 
 @translates("OneHot")
@@ -247,9 +238,7 @@ def _one_hot(node: Node, indices: Value, *others: Value) -> Value:
 
 
 @translates("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
-def _batch_norm(
-    node: Node, x: Value, scale: Value, offset: Value, mean: Value, variance: Value
-) -> Value | None:
+def _batch_norm(node: Node, x: Value, scale: Value, offset: Value, mean: Value, variance: Value) -> Value | None:
     if node.attrs.get("is_training", True) or x.rank is None or x.dtype != scale.dtype:
         return None
     factor = build.apply(

@@ -38,9 +38,7 @@ class Check:
 
     def run(self, samples_file: Path | None) -> Verification:
         states = [pair.input for pair in self.candidate.pairs]
-        samples = (
-            read_samples(samples_file, [*map(self._as_in_source, self._fed)], states) if samples_file else []
-        )
+        samples = read_samples(samples_file, [*map(self._as_in_source, self._fed)], states) if samples_file else []
         self.candidate.load()
         try:
             for info in self._fed:
@@ -76,9 +74,7 @@ class Check:
         if info.name not in self.origin.lengths:
             return info
         axis, length = self.origin.lengths[info.name]
-        return replace(
-            info, shape=tuple(length if k == axis else size for k, size in enumerate(info.shape or ()))
-        )
+        return replace(info, shape=tuple(length if k == axis else size for k, size in enumerate(info.shape or ())))
 
     def _reference(self, jitter: bool = False) -> Reference:
         tensors, candidate = self.origin.tensors, self.candidate
@@ -91,9 +87,7 @@ class Check:
             raise UnavailableError(f"TensorFlow cannot fetch '{tensor}', which lies inside a function")
         return reference
 
-    def _observe_all(
-        self, reference: Reference, samples: Sequence[Feed]
-    ) -> tuple[list[list[Feed]], list[Observation]]:
+    def _observe_all(self, reference: Reference, samples: Sequence[Feed]) -> tuple[list[list[Feed]], list[Observation]]:
         """TensorFlow may reject some sizes, or give nothing but NaN for negative inputs. Then others are tried."""
         runs, observations, reasons = [], [], []
         for attempts in self._plans(samples):
@@ -106,9 +100,7 @@ class Check:
                     runs.append(feeds)
                     break
         if not runs:
-            raise UnavailableError(
-                f"{reasons[0]}" + ("" if samples else "; real inputs from --samples may help")
-            )
+            raise UnavailableError(f"{reasons[0]}" + ("" if samples else "; real inputs from --samples may help"))
         return runs, observations
 
     def _observe_jittered(self, runs: Sequence[Sequence[Feed]]) -> list[Observation]:
@@ -118,24 +110,18 @@ class Check:
     def _plans(self, samples: Sequence[Feed]) -> Iterator[Iterator[list[Feed]]]:
         if samples:
             calls = itertools.islice(itertools.cycle(samples), max(CALLS, len(samples)))
-            yield iter(
-                [[self._drawn(k, self._rows(feed), 1, 1, False, feed) for k, feed in enumerate(calls)]]
-            )
+            yield iter([[self._drawn(k, self._rows(feed), 1, 1, False, feed) for k, feed in enumerate(calls)]])
             return
         for plan, (batch, other) in enumerate(_SIZES):
-            calls = range(plan * CALLS, (plan + 1) * CALLS)
+            numbers = range(plan * CALLS, (plan + 1) * CALLS)
             choices = itertools.product((1, *self.step_counts), (False, True))
-            yield ([self._drawn(k, batch, other, *choice, {}) for k in calls] for choice in choices)
+            yield ([self._drawn(k, batch, other, *choice, {}) for k in numbers] for choice in choices)
 
     def _rows(self, feed: Feed) -> int:
         sizes = [
-            (size, n)
-            for name in feed
-            for size, n in zip(self.candidate.inputs[name].shape or (), feed[name].shape)
+            (size, n) for name in feed for size, n in zip(self.candidate.inputs[name].shape or (), feed[name].shape)
         ]
-        return next(
-            (n for size, n in sizes if size == "batch"), next((n for size, n in sizes if size != n), 1)
-        )
+        return next((n for size, n in sizes if size == "batch"), next((n for size, n in sizes if size != n), 1))
 
     def _drawn(self, call: int, batch: int, other: int, stretch: int, positive: bool, given: Feed) -> Feed:
         random, feed = np.random.default_rng(call), dict(given)
@@ -174,42 +160,27 @@ class Check:
             inputs = state | {name: start[name] for name in origin.exposed} | feed
             results = candidate.call(inputs)
             state = candidate.next_state(results)
-            seen += [
-                Observation(name, results[name], np.asarray(expected[tensor]))
-                for name, tensor in outputs.items()
-            ]
+            seen += [Observation(name, results[name], np.asarray(expected[tensor])) for name, tensor in outputs.items()]
             for pair in candidate.pairs:
                 got = state[pair.input]
                 if pair.input in origin.variables:
                     if (stored := reference.variable(origin.variables[pair.input])) is None:
-                        raise MismatchError(
-                            f"TensorFlow has no state like '{pair.input}'.", "Check the source model."
-                        )
+                        raise MismatchError(f"TensorFlow has no state like '{pair.input}'.", "Check the source model.")
                     seen.append(Observation(pair.output, got, np.asarray(stored)))
-                for initial, final in finals.get(
-                    pair.input, ()
-                ):  # fed back, it must unpack to the final state
-                    unpacked = reference.call(
-                        [initial], given | {origin.tensors[pair.input]: got}, update=False
-                    )
+                for initial, final in finals.get(pair.input, ()):  # fed back, it must unpack to the final state
+                    unpacked = reference.call([initial], given | {origin.tensors[pair.input]: got}, update=False)
                     seen.append(Observation(pair.output, unpacked[initial], expected[final]))
             if origin.streams:
-                seen += self._in_chunks(
-                    inputs, results | {name: expected[tensor] for name, tensor in outputs.items()}
-                )
+                seen += self._in_chunks(inputs, results | {name: expected[tensor] for name, tensor in outputs.items()})
         return seen
 
     def _in_chunks(self, inputs: Feed, whole: Feed) -> list[Observation]:
         candidate = self.candidate
 
         def time_axis(info: TensorInfo) -> int | None:
-            return next(
-                (axis for axis, size in enumerate(info.shape or ()) if str(size).startswith("time")), None
-            )
+            return next((axis for axis, size in enumerate(info.shape or ()) if str(size).startswith("time")), None)
 
-        timed = {
-            name: axis for name, info in candidate.inputs.items() if (axis := time_axis(info)) is not None
-        }
+        timed = {name: axis for name, info in candidate.inputs.items() if (axis := time_axis(info)) is not None}
         steps = min((inputs[name].shape[axis] for name, axis in timed.items()), default=1)
         steps = min([steps, *self.step_counts])
         edges = sorted({0, 1, (steps + 1) // 2, steps})
@@ -228,7 +199,5 @@ class Check:
             if parts[-1].shape == whole[name].shape and time_axis(info) is None:
                 seen.append(Observation(f"{name} in chunks", parts[-1], whole[name]))
             elif time_axis(info) is not None:
-                seen.append(
-                    Observation(f"{name} in chunks", np.concatenate(parts, time_axis(info)), whole[name])
-                )
+                seen.append(Observation(f"{name} in chunks", np.concatenate(parts, time_axis(info)), whole[name]))
         return seen

@@ -36,14 +36,10 @@ def _distance(got: Array, expected: Array) -> float:
     with np.errstate(all="ignore"):
         a, b = (x.astype(np.complex128 if x.dtype.kind == "c" else np.float64) for x in (got, expected))
         same = (a == b) | (np.isnan(a) & np.isnan(b))
-        return float(
-            np.where(same, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)).max(initial=0)
-        )
+        return float(np.where(same, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)).max(initial=0))
 
 
-def _largest(
-    observations: Sequence[Observation], measure: Callable[[Observation], float]
-) -> dict[str, float]:
+def _largest(observations: Sequence[Observation], measure: Callable[[Observation], float]) -> dict[str, float]:
     largest: dict[str, float] = {}
     for observation in observations:
         largest[observation.label] = max(largest.get(observation.label, 0), measure(observation))
@@ -86,7 +82,5 @@ def judge(
         if label in random:
             raise UnavailableError(f"'{label}' depends on random numbers; any other output agrees")
         if allowed[label] > MEANINGFUL * scales[label]:
-            raise UnavailableError(
-                f"on these inputs rounding alone changes '{label}'; give real ones with --samples"
-            )
+            raise UnavailableError(f"on these inputs rounding alone changes '{label}'; give real ones with --samples")
     return [Comparison(label, errors[label], allowed[label]) for label in errors]

@@ -28,9 +28,7 @@ class UnavailableError(Exception):
 class Reference:
     """`jitter` moves every weight by a rounding error, to measure how much rounding matters to this model."""
 
-    def __init__(
-        self, model: Model, fed: Mapping[str, Any], fetched: Collection[str], jitter: bool = False
-    ) -> None:
+    def __init__(self, model: Model, fed: Mapping[str, Any], fetched: Collection[str], jitter: bool = False) -> None:
         tf = self._tf = tensorflow()
         self._model, self._random = model, np.random.default_rng(0) if jitter else None
         graph_def = tf.compat.v1.GraphDef.FromString(model.graph_def.SerializeToString())
@@ -63,9 +61,7 @@ class Reference:
         def values_read(name: str) -> list[str]:
             node = self._nodes[name]
             only_shape = node.op in ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
-            return (
-                [] if only_shape else [node_of(tensor) for tensor in node.input if not tensor.startswith("^")]
-            )
+            return [] if only_shape else [node_of(tensor) for tensor in node.input if not tensor.startswith("^")]
 
         found = []
         for name in (name for name, node in self._nodes.items() if node.op in WRITES and name not in running):
@@ -97,17 +93,13 @@ class Reference:
 
     def _called(self, nodes: Iterable[Any]) -> list[str]:
         def callees(node: Any) -> list[str]:
-            named = [
-                f.name for attribute in node.attr.values() for f in (attribute.func, *attribute.list.func)
-            ]
+            named = [f.name for attribute in node.attr.values() for f in (attribute.func, *attribute.list.func)]
             return [name for name in (node.op, *named) if name in self._functions]
 
         if not self._functions:
             return []
         first = [name for node in nodes for name in callees(node)]
-        return sorted(
-            reach(first, lambda f: [name for node in self._functions[f].node_def for name in callees(node)])
-        )
+        return sorted(reach(first, lambda f: [name for node in self._functions[f].node_def for name in callees(node)]))
 
     def _check_safe(self, names: Collection[str], allowed: Collection[str]) -> None:
         nodes = [self._nodes[name] for name in sorted(names)]
@@ -115,12 +107,7 @@ class Reference:
         for op, name in {node.op: node.name for node in nodes}.items():
             if op.startswith("CudnnRNN"):
                 raise UnavailableError(f"TensorFlow cannot run '{name}' ({op}) on a CPU")
-            if (
-                op not in self._functions
-                and op not in allowed
-                and op != "Print"
-                and (reason := _safety.objection(op))
-            ):
+            if op not in self._functions and op not in allowed and op != "Print" and (reason := _safety.objection(op)):
                 raise UnavailableError(f"the node '{name}' ({op}) {reason}")
 
     def _open(self, graph_def: Any, names: Collection[str]) -> Any:
@@ -177,11 +164,7 @@ class Reference:
         except (ValueError, TypeError, KeyError, self._tf.errors.OpError) as error:
             lines = str(getattr(error, "message", error)).strip().splitlines()
             gist = next(
-                (
-                    line
-                    for line in reversed(lines)
-                    if line.strip() and not line.startswith(("\t", " ", "Original"))
-                ),
+                (line for line in reversed(lines) if line.strip() and not line.startswith(("\t", " ", "Original"))),
                 "",
             )
             raise UnavailableError(f"TensorFlow cannot run the graph: {gist[:300].rstrip('.')}") from error
@@ -208,18 +191,14 @@ class Reference:
         self._write({name: self._saved.get(name, zero) for name, zero in zeros.items()})
         self._run(list(self._initialisers.values()), {})
         if self._model.checkpoint:
-            self._run(
-                self._restore, {self._model.saver.filename_tensor_name: str(self._model.checkpoint.prefix)}
-            )
+            self._run(self._restore, {self._model.saver.filename_tensor_name: str(self._model.checkpoint.prefix)})
         if self._random:
             self._write({name: self._jittered(np.asarray(self.variable(name))) for name in self._variables})
 
     def variable(self, name: str) -> Array | None:
         return self._run(self._accessors[name][0], {}) if name in self._accessors else None
 
-    def call(
-        self, tensors: Sequence[str], inputs: Mapping[str, Array], update: bool = True
-    ) -> dict[str, Array]:
+    def call(self, tensors: Sequence[str], inputs: Mapping[str, Array], update: bool = True) -> dict[str, Array]:
         fetches = {tensor: self._feeds.get(tensor, tensor) for tensor in tensors}
         feed = {self._feeds[tensor]: value for tensor, value in inputs.items()}
         return self._run([fetches, self._updates if update else []], feed)[0]

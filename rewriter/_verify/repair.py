@@ -28,7 +28,7 @@ def node_of(tensor: str) -> str:
 def _resource_inputs(node: Any) -> list[int]:
     if node.op in _RESOURCE_OPS:
         return [0]
-    listed = next((node.attr[key].list.type for key in ("Tin", "T") if key in node.attr), [])
+    listed: Any = next((node.attr[key].list.type for key in ("Tin", "T") if key in node.attr), [])
     offset = node.op in ("If", "StatelessIf")
     return [position + offset for position, dtype in enumerate(listed) if dtype == _RESOURCE]
 
@@ -63,11 +63,7 @@ def repair(graph_def: Any) -> dict[str, Any]:
         if takes_handles or node.op.startswith(("Resource", "VarIs", "VariableShape", "DisableCopy")):
             continue
         for position, tensor in enumerate(node.input):
-            if (
-                not tensor.startswith("^")
-                and node_of(tensor) in handles
-                and position not in _resource_inputs(node)
-            ):
+            if not tensor.startswith("^") and node_of(tensor) in handles and position not in _resource_inputs(node):
                 controls = [name for name in node.input if name.startswith("^")]
                 read = graph_def.node.add(
                     name=f"{node.name}/repaired_{position}", op="ReadVariableOp", input=[tensor, *controls]

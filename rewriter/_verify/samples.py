@@ -39,9 +39,7 @@ def domains(prepared: Prepared) -> dict[str, Domain]:
     users = walk.users_of(values)
     loops = {value.attrs["loop"]: Loop.of(value) for value in values if value.op == "Loop"}
     return {
-        name: replace(
-            _domain(value, users, loops), always=prepared.switches.get(str(prepared.tensors.get(name)))
-        )
+        name: replace(_domain(value, users, loops), always=prepared.switches.get(str(prepared.tensors.get(name))))
         for name, value in prepared.program.inputs.items()
     }
 
@@ -51,9 +49,7 @@ def _domain(source: Value, users: walk.Users, loops: Mapping[object, Loop]) -> D
     limits: list[int | None] = []
     counts: list[int] = []
     domain = Domain()
-    for value in walk.ordered(
-        [source], lambda v: [u for u in users[v] if u.op in _CARRIERS and u.sizes is None]
-    ):
+    for value in walk.ordered([source], lambda v: [u for u in users[v] if u.op in _CARRIERS and u.sizes is None]):
         is_integer = value.dtype is not None and value.dtype.kind in "iu"
         for user in users[value]:
             first, last = user.inputs[0], user.inputs[-1]
@@ -93,9 +89,7 @@ def draw(
         return np.full(shape, domain.always.flat[0], dtype)
     if domain.is_length:
         longest = domain.longest or steps
-        return np.array([longest, 0, (longest + 1) // 2, 1, max(longest - 1, 1)], dtype)[rows % 5].reshape(
-            shape
-        )
+        return np.array([longest, 0, (longest + 1) // 2, 1, max(longest - 1, 1)], dtype)[rows % 5].reshape(shape)
     if dtype.kind == "b":
         return np.asarray(random.random(shape) < 0.6)
     if domain.ids or dtype.kind in "iu":
@@ -105,9 +99,7 @@ def draw(
         )
         values = np.asarray(random.integers(0 if domain.ids or shape else 1, top, shape), dtype)
     else:
-        values = np.asarray(
-            random.uniform(0.05, 1, shape) if positive else random.standard_normal(shape), dtype
-        )
+        values = np.asarray(random.uniform(0.05, 1, shape) if positive else random.standard_normal(shape), dtype)
     if domain.padding is not None and len(shape) > 1:
         third = max(shape[1] // 3, 1)
         spans = [slice(third, 2 * third), slice(0, third), slice(-third, None), slice(None), slice(0, 0)]
@@ -131,9 +123,7 @@ def read_samples(path: Path, inputs: Sequence[TensorInfo], optional: Sequence[st
     names = [info.name for info in inputs]
     given = {key if key in names else f"{key}:0": array for key, array in stored.items()}
     wrong = [f"lacks '{name}'" for name in names if name not in given and name not in optional]
-    wrong += [
-        f"holds '{key}', which is no input" for key in stored if key not in names and f"{key}:0" not in names
-    ]
+    wrong += [f"holds '{key}', which is no input" for key in stored if key not in names and f"{key}:0" not in names]
     if wrong:
         raise UsageError(f"'{path}' {' and '.join(wrong)}.", f"Key the arrays by: {', '.join(names)}.")
     pieces = {info.name: _batches(given[info.name], info, path) for info in inputs if info.name in given}
@@ -144,14 +134,8 @@ def read_samples(path: Path, inputs: Sequence[TensorInfo], optional: Sequence[st
 def _batches(array: Array, info: TensorInfo, path: Path) -> list[Array]:
     wanted = [size if isinstance(size, int) else None for size in info.shape or ()]
     is_numeric = array.dtype.kind in "biuf" and np.dtype(info.dtype).kind in "biuf"
-    if (
-        is_numeric
-        and np.dtype(info.dtype).kind != "f"
-        and not np.array_equal(array, array.astype(info.dtype))
-    ):
-        raise UsageError(
-            f"The samples for '{info.name}' in '{path}' are not all {info.dtype} values.", "Mend them."
-        )
+    if is_numeric and np.dtype(info.dtype).kind != "f" and not np.array_equal(array, array.astype(info.dtype)):
+        raise UsageError(f"The samples for '{info.name}' in '{path}' are not all {info.dtype} values.", "Mend them.")
     parts = [array]
     if array.size and array.ndim == len(wanted) > 0 and wanted[0] and not len(array) % wanted[0]:
         parts = np.split(array, len(array) // wanted[0])

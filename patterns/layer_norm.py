@@ -1,0 +1,24 @@
+"""Layer normalisation over the last axis, as Keras and tf.nn.batch_normalization write it."""
+
+from rewriter.patterns import Expr, Tensor, onnx_op, op, rule
+
+
+def _scales_the_last_axis(x: Tensor, scale: Tensor, offset: Tensor, epsilon: Tensor) -> bool:
+    width = x.shape[-1] if x.shape else None
+    is_per_column = width is not None and scale.shape == offset.shape == (width,)
+    return is_per_column and epsilon.shape == () and x.dtype == "float32"
+
+
+@rule(opset=17, where=_scales_the_last_axis)
+def layer_norm(x: Expr, scale: Expr, offset: Expr, epsilon: Expr) -> tuple[list[Expr], Expr]:
+    mean = op.Mean(x, axes=[-1], keep_dims=True)
+    forms = []
+    for squares in (op.SquaredDifference(x, mean), op.Square(x - mean)):
+        inverse = op.Rsqrt(op.Mean(squares, axes=[-1], keep_dims=True) + epsilon)
+        factor = inverse * scale
+        forms += [
+            x * factor + (offset - mean * factor),
+            x * factor + (-mean * factor + offset),
+            (x - mean) * inverse * scale + offset,
+        ]
+    return forms, onnx_op.LayerNormalization(x, scale, offset, axis=-1, epsilon=epsilon)

@@ -1,0 +1,1 @@
+"""Converting many models, each in a worker process that may fail alone."""

@@ -1,0 +1,107 @@
+"""Running a converted model call after call. Of third-party packages this needs only numpy and onnxruntime."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import ArrayLike, NDArray
+
+from rewriter import _metadata
+from rewriter._errors import LoadError, UsageError, first_line
+
+__all__ = ["Stream"]
+
+_DTYPES = {"float": "float32", "double": "float64", "string": "object"}
+
+
+class Stream:
+    """A model and its state. Each row of the batch is a stream of its own.
+
+    Further keywords go to `onnxruntime.InferenceSession`.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], **session_arguments: Any) -> None:
+        try:
+            arguments = {"providers": ["CPUExecutionProvider"], **session_arguments}
+            self._session = onnxruntime.InferenceSession(os.fspath(path), **arguments)
+        except Exception as error:  # onnxruntime's errors share no base
+            raise LoadError(f"Cannot load '{path}': {first_line(error)}.", "Give a converted model.") from error
+        metadata = self._session.get_modelmeta().custom_metadata_map
+        origin = _metadata.read_origin(metadata) or _metadata.Origin()
+        self._pairs = _metadata.read_pairs(metadata)
+        self._inputs = {info.name: info for info in self._session.get_inputs()}
+        self._outputs = [info.name for info in self._session.get_outputs()]
+        self._hidden = {pair.output for pair in self._pairs} - set(origin.tensors)
+        self._data = [name for name in self._inputs if all(name != pair.input for pair in self._pairs)]
+        self._row_axes = origin.rows
+        self._state: dict[str, NDArray[Any]] = {}
+
+    def __call__(self, inputs: ArrayLike | Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
+        """Run one chunk, given as an array or by input name. Returns the outputs by name, without the state."""
+        given = dict(inputs) if isinstance(inputs, Mapping) else dict(zip(self._data[:1], [inputs]))
+        if set(given) != set(self._data):
+            raise UsageError(f"The model takes {self._data}, but got {list(given)}.", "Pass a dict by those names.")
+        feed = {name: self._checked(name, value) for name, value in given.items()}
+        state = self._state or self._start(self._batch(feed) or 1)
+        if None not in (sizes := (self._batch(state), self._batch(feed))) and sizes[0] != sizes[1]:
+            raise UsageError(f"The state has {sizes[0]} rows, but the input {sizes[1]}.", "Call reset() first.")
+        try:
+            results = dict(zip(self._outputs, self._session.run(None, feed | state)))
+        except Exception as error:
+            raise UsageError(
+                f"The model rejects this input: {first_line(error)}.", "The state is as before."
+            ) from error
+        self._state = {pair.input: results[pair.output].copy() for pair in self._pairs}
+        return {name: value for name, value in results.items() if name not in self._hidden}
+
+    def reset(self, rows: Sequence[int] | NDArray[Any] | None = None) -> None:
+        """Go back to the initial state: everywhere, or in the rows given by number or by a mask.
+
+        State that all rows share, such as a counter, is reset only with all rows.
+        """
+        if rows is None or not self._state:
+            self._state = {}
+            return
+        chosen, start = np.asarray(rows), self._start(self._batch(self._state) or 1)
+        for name, axis in self._row_axes.items() if chosen.size else ():
+            try:
+                np.moveaxis(self._state[name], axis, 0)[chosen] = np.moveaxis(start[name], axis, 0)[chosen]
+            except IndexError as error:
+                raise UsageError(f"Cannot reset these rows: {first_line(error)}.", "Check the batch size.") from error
+
+    def save(self) -> dict[str, NDArray[Any]]:
+        """A copy of the state, fit for `numpy.savez`. It is empty before the first call."""
+        return {name: value.copy() for name, value in self._state.items()}
+
+    def restore(self, state: Mapping[str, ArrayLike]) -> None:
+        """Go on from what `save` returned."""
+        names = [pair.input for pair in self._pairs]
+        if len(state) and set(state) != set(names):
+            raise UsageError(f"The model's state is {names}, but got {list(state)}.", "Restore what save() gave.")
+        self._state = {name: self._checked(name, state[name]).copy() for name in state}
+
+    def _dtype(self, name: str) -> str:
+        element = self._inputs[name].type.removeprefix("tensor(").removesuffix(")")
+        return _DTYPES.get(element, element)
+
+    def _checked(self, name: str, value: ArrayLike) -> NDArray[Any]:
+        array, shape = np.asarray(value), self._inputs[name].shape
+        if not array.size:  # onnxruntime would abort the whole process
+            raise UsageError(f"'{name}' has the shape {list(array.shape)}.", "Give at least one row and one step.")
+        fits = array.ndim == len(shape) and all(n == m or not isinstance(n, int) for n, m in zip(shape, array.shape))
+        if not fits or not np.can_cast(array.dtype, self._dtype(name), "same_kind"):
+            raise UsageError(
+                f"'{name}' is {array.dtype} {list(array.shape)}.", f"The model takes {self._dtype(name)} {shape}."
+            )
+        return array.astype(self._dtype(name), copy=False)
+
+    def _batch(self, arrays: Mapping[str, NDArray[Any]]) -> int | None:
+        sizes = (pair for name, array in arrays.items() for pair in zip(self._inputs[name].shape, array.shape))
+        return next((size for label, size in sizes if label == "batch"), None)
+
+    def _start(self, batch: int) -> dict[str, NDArray[Any]]:
+        return {p.input: p.start(self._dtype(p.input), self._inputs[p.input].shape, batch) for p in self._pairs}

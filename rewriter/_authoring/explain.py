@@ -104,6 +104,6 @@ def _ending_after(named: Sequence[Value], finder: StepFinder) -> list[Value]:
 def _described(miss: NearMiss) -> Miss:
     stops = [
         Stop(each.value.name, each.found, each.expected, each.term.line.text, short_place(each.term.line))
-        for each in miss.obstacles
+        for each in miss.attempt.obstacles
     ]
-    return Miss(miss.variant.pattern.name, miss.matched, miss.total, miss.repeats, stops)
+    return Miss(miss.variant.pattern.name, miss.attempt.matched, miss.terms, len(miss.roots), stops)

@@ -30,7 +30,7 @@ def run_jobs(
     if not jobs:
         return
     context: Any = multiprocessing.get_context("spawn")
-    pool = pebble.ProcessPool(min(workers, len(jobs)), 0, worker.start, [memory_mib, os.getpid()], context)
+    pool: Any = pebble.ProcessPool(min(workers, len(jobs)), 0, worker.start, [memory_mib, os.getpid()], context)
 
     def submit(job: Job) -> Future[Outcome]:
         return pool.schedule(worker.convert, list(job), timeout=timeout)

@@ -23,12 +23,14 @@ _DEFAULT_ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", 
 def lower(program: Program) -> None:
     nodes: dict[Value, _Node] = {}
     origins: dict[Value, tuple[_Node, int]] = {}
+    packing = functools.cache(Packing)
 
     def make(value: Value, inputs: Sequence[Value]) -> Value:
         if value.op == "Output" and inputs[0].op == "Recurrence":
             program.graph.source_name = inputs[0].name
             if inputs[0] not in nodes:
-                nodes[inputs[0]] = _Node(Recurrence.of(inputs[0]))
+                recurrence = Recurrence.of(inputs[0])
+                nodes[inputs[0]] = _Node(recurrence, packing(recurrence.live) if recurrence.live else None)
             side, which = divmod(value.attrs["index"], len(Result))
             new = nodes[inputs[0]].result(Result(which), side)
             origins.update({new: (nodes[inputs[0]], side)} if which == Result.OUTPUTS else {})
@@ -43,10 +45,10 @@ def lower(program: Program) -> None:
 
 
 class _Node:
-    def __init__(self, recurrence: Recurrence) -> None:
+    def __init__(self, recurrence: Recurrence, packing: Packing | None) -> None:
         self._directions = directions = recurrence.directions
         self._time, self._batch, _ = recurrence.sequence.dims
-        self._packing = None if recurrence.live is None else Packing(recurrence.live)
+        self._packing = packing
         graph, cell = recurrence.sequence.graph, recurrence.cell
         x = self._packing.pack(recurrence.sequence) if self._packing else recurrence.sequence
         input_weights = [d.cell.input_weights.array for d in directions]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from rewriter._emit import native
 from rewriter._fold.directions import lengths_of
 from rewriter._fold.recurrence import live_so_far
@@ -21,13 +23,15 @@ class Packing:
         self.sequence_lens = apply("Minimum", at_least_one, self._steps) if self.is_packed else at_least_one
 
     def pack(self, sequence: Value) -> Value:
-        if self.is_packed:
-            return sequence
+        return sequence if self.is_packed else self._rows(sequence, self._live_first)
+
+    @functools.cached_property
+    def _live_first(self) -> Value:
         times = build.expand_dims(build.arange(self._graph, self._live.dims[0]), 1)
         keys = build.cast(apply("Where", self._live, times, apply("Add", times, self._steps)), FLOAT32)
         count = build.cast(build.shape_value(self._graph, self._live.dims[:1]), INT64)
         ranking = native.onnx_op(self._graph, "TopK", [keys, count], axis=0, largest=0)
-        return self._rows(sequence, build.cast(native.result(ranking, 1, INT64, self._live.dims), INT32))
+        return build.cast(native.result(ranking, 1, INT64, self._live.dims), INT32)
 
     def spread(self, packed: Value, backwards: bool) -> Value:
         """A skipped step gets the result of the last live step that ran before it."""

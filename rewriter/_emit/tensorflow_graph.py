@@ -70,7 +70,7 @@ def _emit(tf: Any, value: Value, inputs: Sequence[Any]) -> Any:
         "Stack": lambda: tf.raw_ops.Pack(values=inputs, **attrs),
         "Concat": lambda: tf.raw_ops.ConcatV2(values=inputs, **attrs),
         "Transpose": lambda: tf.raw_ops.Transpose(x=x, **attrs),
-        "Reverse": lambda: tf.raw_ops.ReverseV2(tensor=x, axis=[attrs["axis"]]),
+        "Reverse": lambda: x[(slice(None),) * attrs["axis"] + (slice(None, None, -1),)],  # one ONNX node, not seven
         "ExpandDims": lambda: tf.raw_ops.ExpandDims(input=x, **attrs),
         "Squeeze": lambda: tf.raw_ops.Squeeze(input=x, axis=[attrs["axis"]]),
         "Cast": lambda: tf.raw_ops.Cast(x=x, DstT=tf.as_dtype(attrs["dtype"])),

@@ -143,8 +143,8 @@ def changes_of_weights(chains: Sequence[Chain]) -> list[str]:
         earlier = ending.get(first.before)  # type: ignore[arg-type]
         if earlier and (difference := earlier.difference(first.cell)):
             found.setdefault(difference, []).append(first)
-    return [
-        f"A new node starts at '{steps[0].hidden.name}'{f' and {len(steps) - 1} more' if steps[1:] else ''}: {difference}. "
-        "The steps of one node must share them; check the export if they were meant to."
-        for difference, steps in found.items()
-    ]
+    notes = []
+    for difference, (first, *others) in found.items():
+        places = f"'{first.hidden.name}'" + (f" and {len(others)} more" if others else "")
+        notes.append(f"A new node starts at {places}: {difference}. If that is not intended, check the export.")
+    return notes

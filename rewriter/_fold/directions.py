@@ -12,6 +12,8 @@ from rewriter._ir import build, walk
 from rewriter._ir.value import INT32, Value
 from rewriter._program import Program
 
+_WITHIN_LENGTHS = {"seq_dim": 0, "batch_dim": 1}
+
 
 def lengths_of(live: Value) -> Value | None:
     """The lengths, if a mask says that step t is live where t < length."""
@@ -28,7 +30,7 @@ def lengths_of(live: Value) -> Value | None:
     return build.cast(lengths, INT32) if counts_up else None
 
 
-def orient(program: Program) -> None:
+def orient(program: Program, keeps_length: bool) -> None:
     values = program.values()
     users = walk.users_of(values)
     holding = {whole for whole in recurrences(values) if any(u.attrs["index"] == Result.HELD for u in users[whole])}
@@ -39,12 +41,30 @@ def orient(program: Program) -> None:
             backwards = _backwards(Recurrence.of(inputs[0]), value.attrs["index"], value.inputs[0] in holding)
             if backwards is not None:
                 return backwards
-        return walk.rebuilt(value, inputs)
+        return _masked_before_reversal(walk.rebuilt(value, inputs))
 
     if any(whole.inputs[0].op in ("Reverse", "ReverseSequence") for whole in recurrences(values)):
         program.rewrite(make=make)
-    while merged := _merge_a_pair(program.values()):
+    while merged := _merge_a_pair(program.values(), keeps_length):
         program.rewrite(merged)
+
+
+def _masked_before_reversal(value: Value) -> Value:
+    """ReverseSequence moves no step across its row's length, so zeroing the padding can go first."""
+    if value.op != "Where" or value.inputs[1].op != "ReverseSequence" or value.inputs[2].shape != ():
+        return value
+    mask, flipped, padding = value.inputs
+    if flipped.attrs != _WITHIN_LENGTHS or mask.rank != 3 or mask.size(2) != 1 or flipped.shape != value.shape:
+        return value
+    if lengths_of(build.squeeze(mask, 2)) is not flipped.inputs[1]:
+        return value
+    return build.apply(
+        flipped.op, build.apply("Where", mask, flipped.inputs[0], padding), flipped.inputs[1], **flipped.attrs
+    )
+
+
+def _turned(run: Recurrence) -> Recurrence:
+    return replace(run, directions=(replace(run.directions[0], backwards=True),))
 
 
 def _backwards(recurrence: Recurrence, which: int, holds: bool) -> Value | None:
@@ -53,21 +73,23 @@ def _backwards(recurrence: Recurrence, which: int, holds: bool) -> Value | None:
         live = live and build.reverse(live, 0)
     elif (
         x.op != "ReverseSequence"
-        or x.attrs != {"seq_dim": 0, "batch_dim": 1}
+        or x.attrs != _WITHIN_LENGTHS
         or live is None
         or holds
         or lengths_of(live) is not x.inputs[1]
     ):
         return None
-    result = Recurrence(x.inputs[0], live, (replace(recurrence.directions[0], backwards=True),)).result(which)
+    result = _turned(replace(recurrence, sequence=x.inputs[0], live=live)).result(which)
     return x.graph.op(x.op, result, *x.inputs[1:], **x.attrs) if which < Result.FINAL_H else result
 
 
-def _merge_a_pair(values: Sequence[Value]) -> dict[Value, Value]:
+def _merge_a_pair(values: Sequence[Value], keeps_length: bool) -> dict[Value, Value]:
     runs = {whole: Recurrence.of(whole) for whole in recurrences(values)}
     single = {whole: run for whole, run in runs.items() if len(run.directions) == 1}
     for first, forward in single.items():
         for second, backward in single.items():
+            if keeps_length and backward.sequence.dims[0] == 1 and second.index > first.index:
+                backward = _turned(backward)  # one step has no direction
             if _fit(forward, backward) and _independent(first, second):
                 first.graph.source_name = first.name
                 both = replace(forward, directions=(*forward.directions, *backward.directions))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping
 
 from rewriter._fold import targets
 from rewriter._fold.chains import Chain, changes_of_weights, find_chains, interrupted
 from rewriter._fold.directions import orient
-from rewriter._fold.loops import NotFoldableError, fold_loop, loop_steps, trim_loops
+from rewriter._fold.loop_variables import tidy_loops
+from rewriter._fold.loops import NotFoldableError, fold_loop, loop_steps
 from rewriter._fold.pairing import Span, pair_states
 from rewriter._fold.scheduling import schedule
 from rewriter._fold.time_axis import TimeAxis
@@ -19,7 +21,7 @@ from rewriter._ir.value import Value
 from rewriter._language.library import Library
 from rewriter._load.graph import Port
 from rewriter._match.near_misses import near_misses
-from rewriter._match.steps import Step, StepFinder
+from rewriter._match.steps import Step, StepFinder, insides
 from rewriter._options import Options
 from rewriter._program import Program
 from rewriter._report import Unfolded
@@ -33,7 +35,7 @@ class Folding:
 
     def __init__(self, program: Program, library: Library) -> None:
         self.program, self.library = program, library
-        program.outputs = dict(zip(program.outputs, trim_loops(list(program.outputs.values()))))
+        program.outputs = dict(zip(program.outputs, tidy_loops(list(program.outputs.values()))))
         self.finder = StepFinder(program.outputs.values(), library)
         readings = self.finder.find()
         declared = {program.inputs[state.input]: program.outputs[state.output] for state in program.states}
@@ -42,7 +44,8 @@ class Folding:
         broken, self.unfolded = interrupted(chains)
         self.chains = [chain for chain in chains if chain not in broken]
         self.joints = changes_of_weights(self.chains)
-        self.finder.explained |= {step.hidden for chain in chains for step in chain.steps}
+        for step in itertools.chain(*(chain.steps for chain in chains), *self.loops.values()):
+            self.finder.explained |= insides(step)
 
     def pair_states(self, names: Callable[[], Mapping[Value, Port]]) -> None:
         spans = [self._chain_span(chain) for chain in self.chains]
@@ -84,10 +87,10 @@ class Folding:
                 results = fold_loop(loop, steps, objection)
                 replacements |= {build.output(whole, index): result for index, result in enumerate(results)}
             except NotFoldableError as error:
-                if not any(loop.varies(miss.root) for miss in misses):
+                if not any(loop.varies(miss.roots[0]) for miss in misses):
                     self.unfolded.append(Unfolded(error.culprit.name, None, error.reason, _AS_A_LOOP))
-        program.rewrite(replacements, TimeAxis().make)
-        orient(program)
+        program.rewrite(replacements, TimeAxis(users).make)
+        orient(program, keeps_length=not (options.dynamic_time or options.steps))
 
 
 def _loop_span(whole: Value, step: Step) -> Span:

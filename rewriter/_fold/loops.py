@@ -20,36 +20,6 @@ class NotFoldableError(Exception):
         self.culprit, self.reason = culprit, reason
 
 
-def trim_loops(roots: Sequence[Value]) -> list[Value]:
-    """The roots, with each loop rid of the variables and outputs that nothing needs."""
-    while True:
-        values = walk.ordered(roots)
-        users = walk.users_of(values)
-        replacements: dict[Value, Value] = {}
-        for whole in (value for value in values if value.op == "Loop"):
-            replacements |= _trimmed(Loop.of(whole), {user.attrs["index"]: user for user in users[whole]})
-        if not replacements:
-            return list(roots)
-        roots = walk.rewrite(roots, replacements)
-
-
-def _trimmed(loop: Loop, used: Mapping[int, Value]) -> dict[Value, Value]:
-    following, results = dict(zip(loop.carried, loop.following)), (*loop.carried, *loop.collected)
-
-    def needs(value: Value) -> Sequence[Value]:
-        return [following[value]] if value in following else value.inputs if loop.varies(value) else ()
-
-    needed = set(walk.ordered([loop.condition, *(results[index] for index in used)], needs))
-    states = [index for index, value in enumerate(loop.carried) if value in needed]
-    kept = states + sorted(index for index in used if index >= len(loop.carried))
-    if len(kept) == len(results):
-        return {}
-    carried, collected = (tuple(results[index] for index in part) for part in (states, kept[len(states) :]))
-    loop.count.graph.source_name = next(iter(used.values())).name
-    smaller = Loop(loop.key, loop.count, loop.condition, carried, tuple(following[c] for c in carried), collected)
-    return {used[index]: result for index, result in zip(kept, smaller.results()) if index in used}
-
-
 def loop_steps(loop: Loop, readings: Mapping[Value, Sequence[Step]]) -> list[Step]:
     """The steps whose new states are what the loop carries to their old ones."""
     following = dict(zip(loop.carried, loop.following))
@@ -99,13 +69,15 @@ class _Sequences:
                 self._recurrences[node] = self._recurrence(node)
             elif loop.varies(node) and node not in self._known:
                 self._known[node] = self._lift(node)
-        finals = []
-        for now, then in zip(loop.carried, loop.following):
-            step, position = self._states.get(now, (None, 0))
-            finals.append(
-                self._recurrences[step].finals()[position] if step else build.take(self._sequence(then), 0, -1)
-            )
-        return [*finals, *map(self._sequence, loop.collected)]
+        return [*map(self._final, loop.carried, loop.following), *map(self._sequence, loop.collected)]
+
+    def _final(self, now: Value, then: Value) -> Value:
+        if now in self._states:
+            step, position = self._states[now]
+            return self._recurrences[step].finals()[position]
+        if then in self._held:
+            return self._recurrences[self._owners[then]].last_held(self._held[then])
+        return build.take(self._sequence(then), 0, -1)
 
     def _needs(self, node: Any) -> Sequence[Any]:
         if isinstance(node, Step):

@@ -69,6 +69,14 @@ class Recurrence:
         started = build.apply("Less", self.live.graph.const(0, INT32), live_so_far(self.live))
         return build.apply("Where", build.expand_dims(started, 2), self.result(Result.HELD), start)
 
+    def last_held(self, start: Value) -> Value:
+        """The last step of `held`, for which no other step is needed."""
+        assert self.live is not None
+        final = self.result(Result.FINAL_H)
+        if start.equals(self.directions[0].initial[0]):
+            return final
+        return build.apply("Where", build.expand_dims(build.reduce("Any", self.live, [0]), 1), final, start)
+
 
 @dataclass(frozen=True)
 class _Results:

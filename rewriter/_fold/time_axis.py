@@ -27,18 +27,35 @@ class _RecurrentError(Exception):
 
 
 class TimeAxis:
-    def __init__(self) -> None:
+    def __init__(self, users: walk.Users) -> None:
+        self._users = users
+        self._partial_sums: set[Value] = set()
         self._known: dict[Steps, _Whole | None] = {}
 
     def make(self, value: Value, inputs: Sequence[Value]) -> Value:
         """For `rewrite`: an op that joins steps takes the whole sequence instead."""
         joined = None
         if value.op in ("Stack", "Concat", "AddN") and len(inputs) > 1 and inputs[0].shape is not None:
-            joined = self._joined(value, tuple(inputs))
-        return joined or walk.rebuilt(value, inputs)
+            joined = self._joined(value.op, value, tuple(inputs))
+        return joined or self._summed(value, walk.rebuilt(value, inputs))
 
-    def _joined(self, value: Value, steps: Steps) -> Value | None:
-        if value.sizes is not None or (value.op != "Stack" and len(steps) < 3):
+    def _summed(self, old: Value, new: Value) -> Value:
+        """Python's sum() over the steps leaves a chain of Add."""
+        if new.op != "Add":
+            return new
+        if [user.op for user in self._users[old]] == ["Add"]:
+            self._partial_sums.add(new)
+            return new
+        addends, rest = [], new
+        while rest is new or rest in self._partial_sums:
+            partial_first = rest.inputs[1] not in self._partial_sums or rest.inputs[0] in self._partial_sums
+            rest, addend = rest.inputs if partial_first else rest.inputs[::-1]
+            addends.append(addend)
+        steps = (rest, *reversed(addends))
+        return (self._joined("AddN", old, steps) if len(steps) > 3 else None) or new
+
+    def _joined(self, op: str, value: Value, steps: Steps) -> Value | None:
+        if value.sizes is not None or (op != "Stack" and len(steps) < 3):
             return None
         try:
             whole = self._whole(steps, set(), _DEPTH)
@@ -47,11 +64,11 @@ class TimeAxis:
         if whole is None or not whole.gains:
             return None
         value.graph.source_name = value.name
-        if value.op == "AddN":
+        if op == "AddN":
             return build.reduce("Sum", whole.value, [0])
         axis = value.attrs["axis"]
         stacked = build.move_axis(whole.value, 0, axis)
-        if value.op == "Stack":
+        if op == "Stack":
             return stacked
         before, (count, length, *after) = stacked.dims[:axis], stacked.dims[axis:]
         return build.reshape(stacked, (*before, count * length, *after))

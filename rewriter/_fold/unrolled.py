@@ -26,7 +26,9 @@ def fold_chain(chain: Chain, users: walk.Users, needed: Collection[Value]) -> di
     replacements = {step.hidden: build.take(outputs, 0, time) for time, step in enumerate(steps)}
     replacements |= dict(list(zip(last.after, recurrence.finals()))[0 if masks else 1 :])
     for start, run in held_runs(chain, users).items():
-        if any(value in needed for value in run[1:-1]) or (run[-1] in needed and run[-1] not in replacements):
+        if any(value in needed for value in run[1:-1]):
             held = recurrence.held(start)
             replacements |= {value: build.take(held, 0, time) for time, value in enumerate(run)}
+        elif len(run) > 1:
+            replacements[run[-1]] = recurrence.last_held(start)
     return replacements

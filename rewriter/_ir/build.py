@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -79,6 +80,13 @@ def stack(parts: Sequence[Value], axis: int = 0) -> Value:
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
     return parts[0].graph.op("Concat", *parts, axis=from_front(axis, _any_rank(parts)))
+
+
+def spans(joined: Value) -> list[tuple[int, int]]:
+    """Where each operand of a Concat starts and stops. Empty unless all are of fixed size."""
+    lengths = [length for part in joined.inputs if (length := fixed(part.size(joined.attrs["axis"]))) is not None]
+    edges = itertools.accumulate(lengths, initial=0)
+    return list(itertools.pairwise(edges)) if len(lengths) == len(joined.inputs) else []
 
 
 def gather(table: Value, indices: Value, axis: int = 0) -> Value:

@@ -100,6 +100,17 @@ def _times_one(value: Value) -> Value | None:
     return None
 
 
+@rule("Add", "Sub")
+def _plus_zero(value: Value) -> Value | None:
+    """A matrix of zeros stays, since it may be a first step's product with its state."""
+    left, right = value.inputs
+    for kept, zero in ((left, right), (right, left))[: 1 + (value.op == "Add")]:
+        if zero.fill == 0 and zero.rank in (0, 1) and absorbs_shape(kept.shape, zero.shape):
+            return kept
+    undoes = value.op == "Add" and value.dtype == INT32 and left.op == "Sub" and left.inputs[1] is right
+    return left.inputs[0] if undoes and right.shape == () else None
+
+
 # Conditions
 
 
@@ -156,6 +167,19 @@ def _leave_it_to_broadcasting(value: Value) -> Value | None:
     return None
 
 
+@rule("Where")
+def _packed_states_apart(value: Value) -> Value | None:
+    condition, *sides = value.inputs
+    joined = next((side for side in sides if side.op == "Concat" and side.attrs["axis"] == 1), None)
+    if joined is None or value.rank != 2 or condition.rank != 2 or condition.size(1) != 1:
+        return None
+    spans = build.spans(joined)
+    if not spans or not all(side.shape == () or side.size(1) == value.size(1) for side in sides):
+        return None
+    parts = [[build.narrow(side, 1, *span) if side.shape else side for side in sides] for span in spans]
+    return build.concat([build.apply("Where", condition, *pair) for pair in parts], 1)
+
+
 @rule("Choose")
 def _shortcut_of_a_mask(value: Value) -> Value | None:
     """`if t < min(lengths): a else: where(t < lengths, a, b)` is the `where` alone; likewise for max."""
@@ -164,6 +188,12 @@ def _shortcut_of_a_mask(value: Value) -> Value | None:
         return None
     step, extreme = condition.inputs
     shortcut, general, side = (yes, no, 1) if extreme.op == "Min" else (no, yes, 2)
+    if general.op == "Concat" and general.attrs["axis"] == 1 and (spans := build.spans(general)):
+        pairs = [[build.narrow(branch, 1, *span) for branch in (yes, no)] for span in spans]
+        parts = (
+            [build.apply("Choose", condition, *pair) for pair in pairs] if shortcut.size(1) == general.size(1) else []
+        )
+        return general if tuple(parts) == general.inputs else None
     if general.op != "Where" or extreme.inputs[0].rank != 1 or step.shape != ():
         return None
     mask = build.expand_dims(build.apply("Less", step, extreme.inputs[0]), 1)
@@ -209,6 +239,28 @@ def _transpose(value: Value) -> Value | None:
     return None
 
 
+@rule(*kinds.ELEMENTWISE, "MatMul")
+def _reversal_last(value: Value) -> Value | None:
+    flipped = next((x for x in value.inputs if x.op in ("Reverse", "ReverseSequence")), None)
+    if flipped is None or value.shape is None or flipped.shape is None or flipped.shape[:-1] != value.shape[:-1]:
+        return None
+    axes = [axis - len(flipped.shape) for axis in flipped.attrs.values()]
+    alike = [
+        (x.op, x.attrs, x.inputs[1:], x.rank) == (flipped.op, flipped.attrs, flipped.inputs[1:], value.rank)
+        for x in value.inputs
+    ]
+    if value.op == "MatMul":
+        commutes = alike == [True, False] and value.inputs[1].rank == 2
+    else:
+        commutes = all(same or all(x.size(axis) in (None, 1) for axis in axes) for x, same in zip(value.inputs, alike))
+    if not commutes or -1 in axes:
+        return None
+    inner = value.graph.op(
+        value.op, *(x.inputs[0] if same else x for x, same in zip(value.inputs, alike)), **value.attrs
+    )
+    return value.graph.op(flipped.op, inner, *flipped.inputs[1:], **flipped.attrs)
+
+
 @rule("Reverse", "ReverseSequence")
 def _reversed_twice(value: Value) -> Value | None:
     x = value.inputs[0]
@@ -245,7 +297,10 @@ def _every_index_in_order(value: Value) -> Value | None:
     length = table.size(value.attrs["axis"])
     if length is None or indices.shape != (length,):
         return None
-    return table if indices is build.arange(value.graph, length) else None
+    forwards, last = build.arange(value.graph, length), build.apply("Sub", build.size_value(value.graph, length), 1)
+    if indices is forwards:
+        return table
+    return build.reverse(table, value.attrs["axis"]) if indices is build.apply("Sub", last, forwards) else None
 
 
 @rule("ExpandDims")
@@ -274,11 +329,11 @@ def _take(value: Value) -> Value | None:
     along = x.attrs.get("axis") == axis
     if x.op == "Stack" and along:
         return build.with_rank(x.inputs[index], len(x.shape) - 1)
-    if x.op == "ExpandDims":
+    if x.op == "ExpandDims" and along:
+        return x.inputs[0]
+    if x.op in ("ExpandDims", "Stack") and len(x.inputs) <= 2:  # such as h and c, stacked
         new = x.attrs["axis"]
-        if along:
-            return x.inputs[0]
-        return build.expand_dims(build.take(x.inputs[0], axis - (axis > new), index), new - (new > axis))
+        return build.stack([build.take(part, axis - (axis > new), index) for part in x.inputs], new - (new > axis))
     if x.op == "Narrow" and along and fixed(x.shape[axis]) is not None:
         return build.take(x.inputs[0], axis, x.attrs["start"] + index)
     if x.op == "Reverse" and along:
@@ -308,13 +363,5 @@ def _narrow(value: Value) -> Value | None:
 
 def _within_part(joined: Value, start: int, stop: int) -> tuple[Value, int] | None:
     """The one operand of a Concat that holds [start, stop), and where the range starts in it."""
-    axis, parts = joined.attrs["axis"], joined.inputs
-    if fixed(joined.size(axis)) is None:
-        return None
-    offset = 0
-    for part in parts:
-        length = fixed(part.size(axis)) or 0
-        if offset <= start and stop <= offset + length:
-            return part, start - offset
-        offset += length
-    return None
+    spans = zip(joined.inputs, build.spans(joined))
+    return next(((part, start - first) for part, (first, last) in spans if first <= start and stop <= last), None)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from rewriter._fold.recurrence import recurrences
-from rewriter._ir.loop import Loop
 from rewriter._ir.sizes import Free, Size, Symbol
 from rewriter._ir.value import Value
 from rewriter._program import Program
@@ -32,7 +31,9 @@ def _sources(symbol: Symbol) -> list[Symbol]:
 
 def time_symbols(values: list[Value]) -> set[Symbol]:
     steps = [whole.inputs[0].dims[0] for whole in recurrences(values)]
-    steps += [Loop.of(value).steps or 0 for value in values if value.op == "Loop"]
+    reads = [value for value in values if value.op == "Gather" and value.inputs[1].op in ("Iteration", "Range")]
+    reads = [read for read in reads if read.inputs[1].loops or read.size(read.attrs["axis"]) in steps]
+    steps += [read.inputs[0].size(read.attrs["axis"]) or 0 for read in reads]
     found = [symbol for size in steps for symbol in symbols_of(size)]
     for symbol in found:
         found += [source for source in _sources(symbol) if source not in found]

@@ -61,7 +61,8 @@ def _bounds(condition: Value, step: Value) -> tuple[list[Value], list[Value]]:
             tests += [test] * (not test.fill)
         else:
             bounds += [part for part in _joined_by("Minimum", bound) if part.scalar != UNBOUNDED]
-    return list(dict.fromkeys(bounds)), tests
+    looser = {bound for bound in bounds if bound.op == "Maximum" and not set(bounds).isdisjoint(bound.inputs)}
+    return [bound for bound in dict.fromkeys(bounds) if bound not in looser], tests
 
 
 def _bound(test: Value, step: Value) -> Value | None:
@@ -90,10 +91,15 @@ def _idle_past(bound: Value, step: Value, states: dict[Value, Value], collected:
     if not longest:
         return False
     live = build.expand_dims(build.apply("Less", step, longest[0].inputs[0]), 1)
-    if not all(value.op == "Where" and value.inputs[0] is live for value in [*states.values(), *collected]):
-        return False
-    keeps_states = all(then.inputs[2] is now for now, then in states.items())
-    return keeps_states and all(value.inputs[2].fill == 0 for value in collected)
+
+    def idles_as(value: Value, idle: Value) -> bool:
+        if value.op == "Concat" and value.attrs["axis"] == 1 and (spans := build.spans(value)):
+            parts = [build.narrow(idle, 1, *span) if idle.shape else idle for span in spans]
+            return all(map(idles_as, value.inputs, parts))
+        return value.op == "Where" and value.inputs[0] is live and value.inputs[2].equals(idle)
+
+    zero = step.graph.const(0)
+    return all(map(idles_as, states.values(), states)) and all(idles_as(value, zero) for value in collected)
 
 
 def _filled(write: Value, step: Value) -> str | None:

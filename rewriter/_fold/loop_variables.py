@@ -1,0 +1,96 @@
+"""A loop's variables in the form that matching needs: one for each state, and none that nothing needs."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+
+from rewriter._ir import build, walk
+from rewriter._ir.loop import Loop, carried
+from rewriter._ir.value import Value
+
+
+def tidy_loops(roots: Sequence[Value]) -> list[Value]:
+    while True:
+        values = walk.ordered(roots)
+        users = walk.users_of(values)
+        replacements: dict[Value, Value] = {}
+        for whole in (value for value in values if value.op == "Loop"):
+            loop, used = Loop.of(whole), {user.attrs["index"]: user for user in users[whole]}
+            whole.graph.source_name = whole.name
+            replacements |= _trimmed(loop, used) or _unpacked(loop, used) or _last_steps(loop, used, users)
+        if not replacements:
+            return list(roots)
+        roots = walk.rewrite(roots, replacements)
+
+
+def _trimmed(loop: Loop, used: Mapping[int, Value]) -> dict[Value, Value]:
+    following, results = dict(zip(loop.carried, loop.following)), (*loop.carried, *loop.collected)
+
+    def needs(value: Value) -> Sequence[Value]:
+        return [following[value]] if value in following else value.inputs if loop.varies(value) else ()
+
+    needed = set(walk.ordered([loop.condition, *(results[index] for index in used)], needs))
+    states = [index for index, value in enumerate(loop.carried) if value in needed]
+    kept = states + sorted(index for index in used if index >= len(loop.carried))
+    if len(kept) == len(results):
+        return {}
+    variables, collected = (tuple(results[index] for index in part) for part in (states, kept[len(states) :]))
+    smaller = Loop(
+        loop.key, loop.count, loop.condition, variables, tuple(map(following.__getitem__, variables)), collected
+    )
+    return {used[index]: result for index, result in zip(kept, smaller.results()) if index in used}
+
+
+def _cutters(packed: Value) -> list[Callable[[Value], Value]]:
+    """For each operand of a Stack or a Concat, a function that cuts the like part out of another value."""
+    axis = packed.attrs.get("axis", 0)
+    if packed.op == "Stack" and packed.rank == 3:
+        return [functools.partial(build.take, axis=axis, index=index) for index in range(len(packed.inputs))]
+    spans = build.spans(packed) if packed.op == "Concat" and packed.rank == 2 and axis == 1 else []
+    return [functools.partial(build.narrow, axis=axis, start=start, stop=stop) for start, stop in spans]
+
+
+def _unpacked(loop: Loop, used: Mapping[int, Value]) -> dict[Value, Value]:
+    """A variable that packs several states becomes several variables, and is collected in parts too."""
+    for now, then in zip(loop.carried, loop.following):
+        cutters, axis = _cutters(then), then.attrs.get("axis", 0)
+        if cutters and now.attrs["changing"] is not None and axis not in now.attrs["changing"]:
+            break
+    else:
+        return {}
+    changing = frozenset(k - (then.op == "Stack" and k > axis) for k in now.attrs["changing"])
+    slots = itertools.count(1 + max(variable.attrs["slot"] for variable in loop.carried))
+    parts = [carried(cut(now.inputs[0]), loop.key, next(slots), changing) for cut in cutters]
+
+    def spread(items: Sequence[Value], packed: Value, pieces: Sequence[Value]) -> list[Value]:
+        return [piece for item in items for piece in (pieces if item is packed else [item])]
+
+    variables = spread(loop.carried, now, parts)
+    following = [
+        piece for old, new in zip(loop.carried, loop.following) for piece in (then.inputs if old is now else [new])
+    ]
+    body = [loop.condition, *following, *spread(loop.collected, then, then.inputs)]
+    condition, *body = walk.substitute(body, {now: now.graph.op(then.op, *parts, axis=axis)})
+    count = len(variables)
+    new = iter(
+        Loop(loop.key, loop.count, condition, tuple(variables), tuple(body[:count]), tuple(body[count:])).results()
+    )
+    results = []
+    for items, packed, shift in ((loop.carried, now, 0), (loop.collected, then, 1)):
+        for item in items:
+            pieces = list(itertools.islice(new, len(parts) if item is packed else 1))
+            results.append(now.graph.op(then.op, *pieces, axis=axis + shift) if item is packed else pieces[0])
+    return {used[index]: results[index] for index in used}
+
+
+def _last_steps(loop: Loop, used: Mapping[int, Value], users: walk.Users) -> dict[Value, Value]:
+    """The last of a variable's collected values is its final value."""
+    results, replacements = loop.results(), {}
+    for index, value in enumerate(loop.collected, start=len(loop.carried)):
+        for user in users[used[index]] if value in loop.following else ():
+            last = (-1, loop.steps - 1) if isinstance(loop.steps, int) else (-1,)
+            if user.op == "Take" and user.attrs["axis"] == 0 and user.attrs["index"] in last:
+                replacements[user] = results[loop.following.index(value)]
+    return replacements

@@ -1,0 +1,157 @@
+"""How far a pattern gets where it does not match.
+
+The matcher's own goals are followed, but a goal that fails is noted, and then looked through or passed over.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from rewriter._ir import kinds
+from rewriter._ir.sizes import fixed
+from rewriter._ir.value import Value
+from rewriter._language.cells import Variant
+from rewriter._language.equations import Linear, Nonlinear, State, Sum, Term
+from rewriter._language.expressions import Variable
+from rewriter._match.activations import IDENTITY
+from rewriter._match.matcher import Goal, Match, Matcher, next_goal
+
+Way: TypeAlias = tuple[Match, Sequence[Goal]]
+
+_BUDGET = 300  # goals tried for one pattern at one value
+_DETOUR = 4  # how many intruding ops are looked through
+
+
+class Obstacle(NamedTuple):
+    term: Term
+    value: Value
+    known_as: Term | None  # what the match had already taken the value for
+
+    @property
+    def found(self) -> str:
+        if isinstance(self.known_as, State):
+            return f"the state {_name(self.known_as)} itself"
+        operands = ", ".join(map(_brief, self.value.inputs))
+        return f"{self.value.kind}({operands})" if 0 < len(self.value.inputs) < 4 else self.value.kind
+
+    @property
+    def expected(self) -> str:
+        term = self.term
+        if isinstance(term, Nonlinear):
+            return "one activation for all gates" if term.is_gate else "an activation that ONNX has"
+        if isinstance(term, Linear):
+            return "the input and the state times constant weights, plus a bias"
+        return _formula(term) if isinstance(term, Sum) else f"the state {_name(term)}"
+
+
+def _brief(value: Value) -> str:
+    if value.const is None:
+        return value.kind
+    return f"{value.scalar:g}" if isinstance(value.scalar, int | float) else "constant"
+
+
+def _name(term: Term) -> str:
+    if isinstance(term.origin, Variable):
+        return term.origin.name
+    function = "affine" if isinstance(term, Linear) else "gate" if getattr(term, "is_gate", False) else "activation"
+    assigned = re.match(rf"(\w+) = {function}\(", term.line.text)
+    return assigned[1] if assigned else f"{function}(...)"
+
+
+def _formula(term: Sum) -> str:
+    parts = []
+    for factors, coefficient in term.polynomial.items():
+        names = [_name(factor) for factor in sorted(factors, key=lambda factor: isinstance(factor, State))]
+        words = [f"{abs(coefficient):g}"] * (abs(coefficient) != 1 or not factors) + names
+        parts.append(f"{'-' if coefficient < 0 else '+'} {' * '.join(words)}")
+    return " ".join(parts).removeprefix("+ ")
+
+
+class Attempt(NamedTuple):
+    reached: int  # the terms that were found, if need be behind intruding ops
+    matched: int  # those that were found in place
+    merit: int
+    obstacles: tuple[Obstacle, ...]
+    is_recurrent: bool  # some gate reads both an input and a state through weights
+
+
+class Search:
+    """`taken` holds the values that belong to other steps, and so can be no more than a state here."""
+
+    def __init__(self, matcher: Matcher, taken: Collection[Value]) -> None:
+        self._matcher, self._taken = matcher, taken
+        self._budget = 0
+
+    def run(self, variant: Variant, root: Value) -> Attempt:
+        units, self._budget = fixed(root.size(1)) or 0, _BUDGET
+        return self._best(Match(units, (units,), {}, {}, {}), [(variant.results[0], root)], ())
+
+    def _best(self, match: Match, goals: Sequence[Goal], obstacles: tuple[Obstacle, ...]) -> Attempt:
+        if not goals:
+            absent = [role for role, activation in match.activations.items() if activation == IDENTITY]
+            reached = set(match.values) - set(absent)
+            is_recurrent = any(weights.recurrent and weights.inputs for weights in match.weights.values())
+            matched = reached - {each.term for each in obstacles}
+            # One intrusion that is repeated on every gate counts once.
+            flaws = len({(type(each.term), each.value.op) for each in obstacles}) + len(absent)
+            return Attempt(len(reached), len(matched), len(reached) - 2 * flaws, obstacles, is_recurrent)
+        (term, value), rest = next_goal(goals)
+        self._budget -= 1
+        direct = self._ways(match, term, value)
+        options = [(way, obstacles) for way in direct]
+        if not any(_is_solid(term, way) for way in direct):
+            known_as = next((other for other, bound in match.values.items() if bound is value), None)
+            noted = (*obstacles, Obstacle(term, self._culprit(term, value), known_as))
+            behind = [] if term in match.values else list(self._behind(value))
+            options += [(way, noted) for x in behind for way in self._ways(match, term, x) if _is_solid(term, way)]
+            if isinstance(term, Nonlinear) and len(value.inputs) == 1 and term not in match.values:
+                options.append(((match.bind("values", term, value), [(term.argument, value.inputs[0])]), noted))
+            options = options or [((match, ()), noted)]
+        options.sort(key=lambda option: -self._promise(option[0][1]))
+        attempts: list[Attempt] = []
+        for (further, subgoals), so_far in options:
+            if not attempts or self._budget > 0:
+                attempts.append(self._best(further, [*subgoals, *rest], so_far))
+        return max(attempts, key=lambda attempt: attempt.merit)
+
+    def _ways(self, match: Match, term: Term, value: Value) -> list[Way]:
+        if value in self._taken and isinstance(term, Nonlinear | Sum):
+            return []
+        return list(itertools.islice(self._matcher.advance(match, term, value), 8))
+
+    def _promise(self, goals: Sequence[Goal]) -> int:
+        """Readings in which gates meet sigmoids are tried first, since the budget may not reach the others."""
+        return sum(
+            1 + (term.is_gate == activation.name.endswith("Sigmoid"))
+            for term, value in goals
+            if isinstance(term, Nonlinear)
+            for activation, _ in self._matcher.activations.of(value)[:1]
+        )
+
+    def _behind(self, value: Value) -> Iterator[Value]:
+        """The values that reach this one through a few ops that are no part of any cell, the nearest first."""
+        skeleton, activations = self._matcher.skeleton, self._matcher.activations
+        layer = [value]
+        for _ in range(_DETOUR):
+            further = []
+            for outer in (outer for outer in layer if outer.op in kinds.ELEMENTWISE and not activations.of(outer)):
+                gated = [x for x in outer.inputs if skeleton.is_blend(x) or activations.of(x)]
+                if len(gated) <= 1:
+                    further += [x for x in gated or outer.inputs if x.const is None and x.size(-1) == value.size(-1)]
+            layer = list(dict.fromkeys(further))
+            yield from layer
+
+    def _culprit(self, term: Term, value: Value) -> Value:
+        """Within a sum that should be linear, the first op that is not."""
+        if isinstance(term, Linear) and value.rank == 2 and fixed(value.size(1)):
+            products = self._matcher.forms.of(value, frozenset()).products
+            return next((product.source for product in products if not product.is_dense), value)
+        return value
+
+
+def _is_solid(term: Term, way: Way) -> bool:
+    """Reading any value as an absent activation is always possible, and shows nothing."""
+    return not isinstance(term, Nonlinear) or way[0].activations.get(term) != IDENTITY

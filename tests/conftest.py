@@ -1,0 +1,39 @@
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import rewriter
+from rewriter._cli.main import main
+from support import save
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def convert(tmp_path):
+    """Convert a graph or a file. Unless a test says otherwise, verification must pass."""
+
+    def run(model, status="passed", **options):
+        source = model if hasattr(model, "exists") else save(model, tmp_path / "model.pb")
+        report = rewriter.convert(source, tmp_path / "model.onnx", **options)
+        assert report.verification.status == status, report.verification.reason
+        return report
+
+    return run
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    monkeypatch.setenv("REWRITER_DEBUG", "1")
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return run

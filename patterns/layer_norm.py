@@ -11,14 +11,23 @@ def _scales_the_last_axis(x: Tensor, scale: Tensor, offset: Tensor, epsilon: Ten
 
 @rule(opset=17, where=_scales_the_last_axis)
 def layer_norm(x: Expr, scale: Expr, offset: Expr, epsilon: Expr) -> tuple[list[Expr], Expr]:
-    mean = op.Mean(x, axes=[-1], keep_dims=True)
+    def average(values: Expr) -> Expr:
+        return op.Mean(values, axes=[-1], keep_dims=True)
+
+    mean = average(x)
+    centred = x - mean
+    variances = (
+        average(op.SquaredDifference(x, mean)),
+        average(op.Square(centred)),
+        op.Maximum(average(op.Square(centred)) - op.Square(average(centred)), 0),  # corrected for rounding
+    )
     forms = []
-    for squares in (op.SquaredDifference(x, mean), op.Square(x - mean)):
-        inverse = op.Rsqrt(op.Mean(squares, axes=[-1], keep_dims=True) + epsilon)
+    for inverse in (op.Rsqrt(variance + epsilon) for variance in variances):
         factor = inverse * scale
         forms += [
             x * factor + (offset - mean * factor),
             x * factor + (-mean * factor + offset),
-            (x - mean) * inverse * scale + offset,
+            centred * factor + offset,
+            centred * inverse * scale + offset,
         ]
     return forms, onnx_op.LayerNormalization(x, scale, offset, axis=-1, epsilon=epsilon)

@@ -9,8 +9,7 @@ FILE_BYTES = 2**31 - 1  # the most that protobuf, and so TensorFlow, reads or wr
 NODES = 2_000_000
 NESTING = 64
 CONSTANT_BYTES = 2**31 - 1  # for one constant, and for all of them together
-RANK = 32
-PORTS = 200_000
+RESULTS = 200_000  # of one node
 
 
 def check_constant(shape: Sequence[int], item_bytes: int, name: str) -> None:

@@ -85,16 +85,18 @@ class Writer:
                 if s.masked:
                     following = [tf.where(live[:, time, None], *pair) for pair in zip(following, states)]
                 states, outputs[time] = following, following[0]
-            output(tf.stack([outputs[time] for time in range(s.steps)], 1))
+            output(tf.stack([outputs[time] for time in range(s.steps)], 1), "result")
         return self.scrambled(made)
 
     def scrambled(self, made):
         graph_def = tf.compat.v1.graph_util.extract_sub_graph(
-            made.as_graph_def(), ["y", *["leak"] * (self.fault == "leak")]
+            made.as_graph_def(), ["result", *["leak"] * (self.fault == "leak")]
         )
         nodes = list(graph_def.node)
         self.random.shuffle(nodes)
-        names = {n.name: n.name if n.op == "Placeholder" or n.name == "y" else f"n{k}" for k, n in enumerate(nodes)}
+        names = {
+            n.name: n.name if n.op == "Placeholder" or n.name == "result" else f"n{k}" for k, n in enumerate(nodes)
+        }
         for node in nodes:
             node.name = names[node.name]
             node.input[:] = [names[name] + colon + port for name, colon, port in (i.partition(":") for i in node.input)]

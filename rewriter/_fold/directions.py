@@ -54,7 +54,7 @@ def _masked_before_reversal(value: Value) -> Value:
     if value.op != "Where" or value.inputs[1].op != "ReverseSequence" or value.inputs[2].shape != ():
         return value
     mask, flipped, padding = value.inputs
-    if flipped.attrs != _WITHIN_LENGTHS or mask.rank != 3 or mask.size(2) != 1 or flipped.shape != value.shape:
+    if flipped.attrs != _WITHIN_LENGTHS or mask.rank != 3 or mask.size(2) != 1 or flipped.rank != 3:
         return value
     if lengths_of(build.squeeze(mask, 2)) is not flipped.inputs[1]:
         return value

@@ -15,7 +15,7 @@ from rewriter._fold.pairing import Span, pair_states
 from rewriter._fold.scheduling import schedule
 from rewriter._fold.time_axis import TimeAxis
 from rewriter._fold.unrolled import fold_chain
-from rewriter._ir import build
+from rewriter._ir import build, walk
 from rewriter._ir.loop import Loop
 from rewriter._ir.value import Value
 from rewriter._language.library import Library
@@ -46,25 +46,25 @@ class Folding:
         self.joints = changes_of_weights(self.chains)
         for step in itertools.chain(*(chain.steps for chain in chains), *self.loops.values()):
             self.finder.explained |= insides(step)
+        self.finder.explained |= {state for chain in broken for state in chain.steps[0].before if state}
 
     def pair_states(self, names: Callable[[], Mapping[Value, Port]]) -> None:
-        spans = [self._chain_span(chain) for chain in self.chains]
-        spans += [_loop_span(whole, step) for whole, steps in self.loops.items() for step in steps]
         order = {value: position for position, value in enumerate(self.finder.values)}
-        spans.sort(key=lambda span: min(order.get(final, len(order)) for final in span.final))
-        pair_states(self.program, spans, functools.cache(names))
+        spans = {chain.steps[0].hidden: self._chain_span(chain) for chain in self.chains}
+        spans |= {step.hidden: _loop_span(whole, step) for whole, steps in self.loops.items() for step in steps}
+        pair_states(self.program, [spans[start] for start in sorted(spans, key=order.__getitem__)], functools.cache(names))
 
     def _chain_span(self, chain: Chain) -> Span:
         first, last = chain.steps[0], chain.steps[-1]
+        return Span(first.cell, first.before, last.after, chain.guessed, functools.partial(self._goes_on, last))
 
-        def products(h: Value | None) -> list[Value]:
-            readers = [user for user in self.finder.users[h] if user.op in ("MatMul", "Concat")] if h else []
-            readers += [user for joined in readers if joined.op == "Concat" for user in self.finder.users[joined]]
-            return [user for user in readers if user.op == "MatMul"]
-
-        weights = {product.inputs[1] for product in products(last.before[0])}
-        beyond = [p for p in products(last.after[0]) if p.inputs[1] in weights and p not in self.finder.explained]
-        return Span(first.cell, first.before, last.after, chain.guessed, goes_on=bool(beyond))
+    def _goes_on(self, last: Step) -> bool:
+        """Whether further steps with these weights follow, which do not take over the state as it is."""
+        later = set(walk.ordered(last.after, self.finder.users.__getitem__))
+        weights = {value.inputs[1] for value in insides(last) if value.op == "MatMul"}
+        unmatched = (value for value in later - self.finder.explained if value.op == "MatMul")
+        restarts = (chain.steps[0].before for chain in self.chains if chain.steps[0].cell == last.cell)
+        return any(value.inputs[1] in weights for value in unmatched) or not all(map(later.isdisjoint, restarts))
 
     def fold(self, options: Options) -> None:
         program, users = self.program, self.finder.users

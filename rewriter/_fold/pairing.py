@@ -25,7 +25,7 @@ class Span:
     initial: tuple[Value | None, ...]
     final: tuple[Value, ...]
     guessed: bool = False
-    goes_on: bool = False  # ops that matched no pattern take further steps with its weights
+    goes_on: Callable[[], bool] = bool  # its final state is not the end of the layer
 
 
 class _UnpairedError(Exception):
@@ -56,6 +56,10 @@ def pair_states(program: Program, spans: Sequence[Span], names: Callable[[], Map
             except _UnpairedError as reason:
                 note = f"'{name}' is not paired with an output: {reason}. Pair it with --state {name}=OUT."
                 program.notes.append(note)
+    order = {viewed(part): position for position, part in reversed(list(enumerate(starts)))}
+    lifted = [state for state in program.states if state.variable]
+    lifted.sort(key=lambda state: (order.get(program.inputs[state.input], len(starts)), state.variable))
+    program.states = [state for state in program.states if not state.variable] + lifted
     _name_variables(program)
 
 
@@ -70,8 +74,8 @@ def _pair(
     if any(len(uses) > 1 for uses in parts.values()):
         raise _UnpairedError("it starts more than one state")
     ends = {part: (_last(span, spans, program, name), k) for part, [(span, k)] in parts.items()}
-    if any(span.goes_on for span, _ in ends.values()):
-        raise _UnpairedError("its layer goes on in ops that match no pattern")
+    if any(span.goes_on() for span, _ in ends.values()):
+        raise _UnpairedError("its layer goes on past ops that match no pattern")
     finals = {part: span.final[k] for part, (span, k) in ends.items()}
     placeholder = program.inputs[name]
     packed = _packed(placeholder, finals)

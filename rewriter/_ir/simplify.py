@@ -27,9 +27,10 @@ def rule(*ops: str) -> Callable[[Rule], Rule]:
 def simplify(value: Value) -> Value:
     if value.const is not None:
         # Arithmetic on constants keeps its structure: a first step multiplies a constant state by weights.
-        is_float = value.const.dtype.kind == "f" and value.const.ndim > 1
-        keep = is_float and value.op in ("MatMul", "Mul", "Add", "Concat", "Narrow")
-        return value if keep else value.graph.const(value.const)
+        is_matrix = value.const.dtype.kind == "f" and value.const.ndim > 1
+        if not is_matrix or value.op not in ("MatMul", "Mul", "Add", "AddN", "Sub", "Concat", "Narrow"):
+            return value.graph.const(value.const)
+        return (_changes_nothing(value) if value.op == "Narrow" else None) or value
     for function in _RULES.get(value.op, ()):
         simpler = function(value)
         if simpler is not None:
@@ -336,8 +337,11 @@ def _take(value: Value) -> Value | None:
         return build.stack([build.take(part, axis - (axis > new), index) for part in x.inputs], new - (new > axis))
     if x.op == "Narrow" and along and fixed(x.shape[axis]) is not None:
         return build.take(x.inputs[0], axis, x.attrs["start"] + index)
-    if x.op == "Reverse" and along:
-        return build.take(x.inputs[0], axis, -1 - index)
+    if x.op == "Reverse":
+        flipped = x.attrs["axis"]
+        if along:
+            return build.take(x.inputs[0], axis, -1 - index)
+        return build.reverse(build.take(x.inputs[0], axis, index), flipped - (flipped > axis))
     if x.op == "Transpose":
         perm = x.attrs["perm"]
         rest = [other - (other > perm[axis]) for other in perm if other != perm[axis]]

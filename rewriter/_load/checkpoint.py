@@ -20,11 +20,12 @@ from rewriter._tensorflow import tensorflow
 
 
 class Checkpoint:
-    def __init__(self, prefix: Path, graph: SourceGraph) -> None:
-        self.prefix = prefix
+    def __init__(self, prefix: Path, graph: SourceGraph, saver: Any) -> None:
+        self.prefix, self.restore_op, self.path_tensor = prefix, saver.restore_op_name, saver.filename_tensor_name
+        restoring = graph.upstream([self.restore_op]) if self.restore_op in graph else set()
+        paths = {graph.origin(graph[name].inputs[0]) for name in restoring if graph[name].op == "RestoreV2"}
+        self.reads_only_itself = paths == {Port.parse(self.path_tensor)}
         self._entries: dict[str, tuple[str, str]] = {}
-        restores = [node for node in graph if node.op == "RestoreV2" and node.inputs]
-        self.path_tensors = {graph.origin(node.inputs[0]) for node in restores}
         for node in graph:
             if node.op in ("Assign", "AssignVariableOp") and len(node.inputs) == 2:
                 variable, value = map(graph.origin, node.inputs)

@@ -34,7 +34,7 @@ _BYTE_ORDER_MARKS = [
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 ]
-_FIRST_FIELD = re.compile(r"(?:\s|#[^\n]*\n)*+(\w+)\s*[:{<]")
+_FIRST_FIELD = re.compile(r"(?:\s|#[^\r\n]*)*+(\w+)\s*[:{<]")
 _TEXT_KINDS = {
     **dict.fromkeys(("node", "versions", "library", "version"), "GraphDef"),
     **dict.fromkeys(("meta_info_def", "graph_def"), "MetaGraphDef"),

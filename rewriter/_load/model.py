@@ -12,6 +12,7 @@ from rewriter._load.formats import read_message
 from rewriter._load.functions import flatten
 from rewriter._load.graph import Port, SourceGraph, malformed
 from rewriter._load.paths import checkpoint_prefix, graph_file
+from rewriter._load.validation import validate
 
 _DEFAULT_SIGNATURE = "serving_default"
 
@@ -25,7 +26,6 @@ class Model:
     inputs: dict[str, Port] = field(default_factory=dict)  # the signature, if there is one
     outputs: dict[str, Port] = field(default_factory=dict)
     checkpoint: Checkpoint | None = None
-    saver: Any = None
 
 
 def load(source: Path, tag: str | None = None, signature: str | None = None) -> Model:
@@ -37,10 +37,10 @@ def load(source: Path, tag: str | None = None, signature: str | None = None) -> 
             raise UsageError(f"'{path}' is a plain graph, without tags or signatures.", "Leave those flags out.")
         return Model(path, kind, message, _graph(message))
     meta = _tagged(message, tag) if kind == "SavedModel" else message
-    model = Model(path, kind, meta.graph_def, _graph(meta.graph_def), saver=meta.saver_def)
+    model = Model(path, kind, meta.graph_def, _graph(meta.graph_def))
     prefix = checkpoint_prefix(path, kind == "SavedModel")
     if Path(f"{prefix}.index").is_file():
-        model.checkpoint = Checkpoint(prefix, model.graph)
+        model.checkpoint = Checkpoint(prefix, model.graph, meta.saver_def)
     if chosen := _signature(meta, signature):
         model.inputs, model.outputs = (_ports(side, model.graph) for side in (chosen.inputs, chosen.outputs))
     return model
@@ -48,7 +48,7 @@ def load(source: Path, tag: str | None = None, signature: str | None = None) -> 
 
 def _graph(graph_def: Any) -> SourceGraph:
     graph = SourceGraph(flatten(graph_def))
-    graph.order()  # refuses cycles
+    validate(graph)
     return graph
 
 

@@ -60,7 +60,7 @@ class AffineForms:
             width = fixed(value.size(1))
             assert width is not None
             form = None if value in states or not depth else self._expand(value, width, states, depth - 1)
-            if form is None or not _tells_something(form, states):
+            if form is None or not _tells_something(form, states, value):
                 row = None if value in states else self._row(value, width)
                 form = Form((), row) if row else Form((Product(value, self._ones(value, width)),), None)
             self._forms[value, states] = form
@@ -113,7 +113,10 @@ def _scaled(op: str, factor: Value, weights: Value) -> Value:
     return build.apply(op, weights, factor)
 
 
-def _tells_something(form: Form, states: Collection[Value]) -> bool:
+def _tells_something(form: Form, states: Collection[Value], value: Value) -> bool:
+    """Otherwise the value stays whole: it is an input, or a product that a pattern will look into."""
+    if len(form.products) == 1 and value.op in ("Add", "AddN"):
+        return True
     return any(product.is_dense or product.source in states for product in form.products)
 
 

@@ -110,7 +110,13 @@ def _repeat_in_turn(group: Sequence[Value]) -> bool:
 
     spans = [since(earlier, later) for earlier, later in itertools.pairwise(group[-3:])]
     follow = len(spans) == 2 and all(earlier in span for earlier, span in zip(group[-3:], spans))
-    return follow and bool(weights(spans[0]) & weights(spans[1]))
+    if not follow or not weights(spans[0]) & weights(spans[1]):
+        return False
+    # Without new input on each round, it is a stack of dense layers that share weights.
+    from_state = {group[-2]}
+    for value in spans[1]:
+        from_state |= set() if from_state.isdisjoint(value.inputs) else {value}
+    return any(value.const is None and value not in from_state for value in spans[1])
 
 
 def _outline(value: Value, depth: int, known: dict[tuple[Value, int], int]) -> int:

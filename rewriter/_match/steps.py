@@ -11,6 +11,7 @@ from rewriter._ir.value import Value
 from rewriter._language.cells import Variant
 from rewriter._language.equations import Sum
 from rewriter._language.library import Library
+from rewriter._match.activations import IDENTITY
 from rewriter._match.masks import Mask, masks_around
 from rewriter._match.matcher import Match, Matcher
 from rewriter._match.weights import Cell, Cells, input_columns
@@ -58,7 +59,8 @@ class StepFinder:
                 if self._may_end(variant, root) and (readings := list(self._readings(variant, root))):
                     found[root] = readings
                     parts = insides(readings[0])
-                    inside |= parts
+                    # Any sum of two products reads as a plain step without activation, so that hides nothing.
+                    inside |= set() if readings[0].cell.activations == (IDENTITY,) else parts
                     self.explained |= parts if variant.pattern.kind != "RNN" else set()
                     break
             self.matcher.forget()

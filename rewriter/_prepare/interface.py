@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 
 from rewriter._errors import ConversionError, UsageError
 from rewriter._ir.sizes import fixed_part
+from rewriter._load.attributes import ForeignType
 from rewriter._load.graph import Node, Port, SourceGraph
 from rewriter._options import InputSpec
 from rewriter._prepare import roles
@@ -69,7 +70,12 @@ def _is_chore(node: Node) -> bool:
 
 
 def _is_pivot(node: Node, graph: SourceGraph) -> bool:
-    return graph[graph.origin(Port(node.name)).node].op in SWITCHES
+    """A copy of a branch's start, or of the predicate as it comes out of both branches."""
+    origin = graph[graph.origin(Port(node.name)).node]
+    if origin.op not in MERGES:
+        return origin.op in SWITCHES
+    sides = [graph[graph.origin(port).node] for port in origin.inputs]
+    return all(side.op in SWITCHES and len(set(map(graph.origin, side.inputs))) == 1 for side in sides)
 
 
 def _is_plumbing(node: Node, graph: SourceGraph) -> bool:
@@ -81,7 +87,16 @@ def _is_plumbing(node: Node, graph: SourceGraph) -> bool:
         origin.op in (*MERGES, *EXITS, "Const", "ReadVariableOp", "VarHandleOp", "VariableV2")
     )
     is_loop = node.op in EXITS or (node.op == "IdentityN" and origin.op in EXITS and len(node.inputs) > 2)
-    return _is_pivot(node, graph) or is_list or only_orders or is_loop or node.attrs.get("T") == roles.RESOURCE
+    is_handle = node.op == "Identity" and isinstance(node.attrs.get("T"), ForeignType)
+    return _is_pivot(node, graph) or is_list or only_orders or is_loop or is_handle or _wraps_an_exit(node, graph)
+
+
+def _wraps_an_exit(node: Node, graph: SourceGraph) -> bool:
+    """Outside functions, TensorFlow copies every result of a While, even its iteration limit."""
+    if node.op != "Identity" or not node.inputs or graph[graph.origin(node.inputs[0]).node].op not in EXITS:
+        return False
+    loop = node.inputs[0].node
+    return graph[loop].op == "IdentityN" and any(user.inputs == [Port(loop, 1)] for user in graph.users(loop))
 
 
 def cut(graph: SourceGraph, specs: Mapping[Port, InputSpec]) -> dict[Port, str]:

@@ -92,11 +92,10 @@ def _sketch(value: Value) -> str:
 
 def _normalise_placeholders(model: Model) -> None:
     is_old = model.graph_def.versions.producer < _FIRST_WITH_SCALAR_SHAPES
-    for node in model.graph:
-        if node.op == "Placeholder" and is_old and node.attrs.get("shape") == ():
-            node.attrs["shape"] = None
-        elif node.op == "PlaceholderV2":
-            node.op = "Placeholder"
+    for node in [node for node in model.graph if node.op in ("Placeholder", "PlaceholderV2")]:
+        is_unknown = is_old and node.op == "Placeholder" and node.attrs.get("shape") == ()
+        # TensorFlow does not follow the control edges of a node that is fed.
+        model.graph.put(Node(node.name, "Placeholder", attrs=node.attrs | ({"shape": None} if is_unknown else {})))
 
 
 def _named_inputs(model: Model, options: Options) -> dict[Port, InputSpec]:

@@ -2,11 +2,9 @@
 
 import re
 
-from rewriter._load.attributes import ForeignType
 from rewriter._load.graph import Node
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
-RESOURCE = ForeignType(20)
 
 _TRAINING = re.compile(r"Grad(V\d)?$|Backprop|^BroadcastGradientArgs$|^ConcatOffset$|^(Resource)?(Sparse)?Apply")
 _SAVING = re.compile(r"(Save|Restore)(V2|Slices?)?|MergeV2Checkpoints|ShardedFilename")

@@ -197,6 +197,11 @@ class _Trial:
         counts = old.const is not None and old.const.dtype.kind == "i" and old.const.size == old.size(axis)
         if counts and np.array_equal(old.array.ravel(), np.arange(old.array.size)):
             return build.reshape(build.cast(build.arange(old.graph, size), old.dtype), shape)
+        if old.const is None and (old.op in kinds.ELEMENTWISE or old.op == "ExpandDims"):  # such as t < lengths
+            inner = axis - len(old.dims) + (old.op == "ExpandDims" and old.attrs["axis"] > axis)
+            return walk.rebuilt(
+                old, [self._conformed(old, k, self.new[x], inner, size) for k, x in enumerate(old.inputs)]
+            )
         raise _BakedError(user, "combines the steps with a tensor of fixed length")
 
     def _reshape(self, old: Value, x: Value, timed: Timed) -> Value:

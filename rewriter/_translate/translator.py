@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from rewriter import _limits
 from rewriter._errors import ConversionError, first_line
 from rewriter._ir import build
 from rewriter._ir.graph import Graph
@@ -24,6 +25,7 @@ class Translator:
         self.graph = graph or Graph()
         self.known: dict[str, Sequence[Value]] = {}  # the results of each node; may be given beforehand
         self._outer: Translator | None = None
+        self._depth = 0
 
     @functools.cached_property
     def guards(self) -> Guards:
@@ -35,7 +37,7 @@ class Translator:
 
     def value(self, port: Port) -> Value:
         port = self.source.origin(port)
-        pending = [port.node]
+        pending, waiting = [port.node], set()
         while pending:
             node = self.source[pending[-1]]
             if node.name in self.known:
@@ -43,7 +45,10 @@ class Translator:
                 continue
             operands = [self.source.origin(operand) for operand in self._operands(node)]
             missing = [operand.node for operand in operands if operand.node not in self.known]
+            if missing and node.name in waiting:
+                raise _invalid(node, "it lies on a cycle that is not a well-formed loop")
             if missing:
+                waiting.add(node.name)
                 pending += reversed(missing)
             else:
                 self._translate(node, [self._result(operand) for operand in operands])
@@ -84,8 +89,10 @@ class Translator:
             raise _invalid(node, first_line(error)) from error
 
     def _inside(self, frame: Frame, variables: dict[str, Sequence[Value]]) -> Translator:
+        if self._depth >= _limits.NESTING:
+            raise ValueError(f"its loop needs its own result, or is nested more than {_limits.NESTING} deep")
         inner = Translator(self.source, self.graph)
-        inner._outer = self
+        inner._outer, inner._depth = self, self._depth + 1
         inner.known = {enter.name: [self.value(enter.inputs[0])] for enter in frame.enters} | variables
         return inner
 

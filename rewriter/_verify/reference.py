@@ -11,7 +11,7 @@ import numpy as np
 from rewriter import _safety
 from rewriter._errors import first_line
 from rewriter._ir.value import Array
-from rewriter._load.graph import Port, reach
+from rewriter._load.graph import reach
 from rewriter._load.model import Model
 from rewriter._tensorflow import tensorflow
 from rewriter._verify.repair import WRITES, node_of, repair
@@ -44,10 +44,12 @@ class Reference:
         running = self._upstream([*roots, *self._updates])
         self._variables = sorted(name for name in running if self._nodes[name].op in _VARIABLES)
         self._initialisers = self._constant_writes(running)
-        self._restore = [model.saver.restore_op_name] if model.checkpoint and self._variables else []
+        self._restore = [model.checkpoint.restore_op] if model.checkpoint and self._variables else []
+        if self._restore and not (model.checkpoint and model.checkpoint.reads_only_itself):
+            raise UnavailableError("the model has no restore op that reads its own checkpoint and nothing else")
         starting = self._upstream([*self._initialisers.values(), *map(node_of, self._feeds.values())])
         self._check_safe(running | starting, ())
-        self._check_safe(self._upstream(self._restore), self._own_restore_ops())
+        self._check_safe(self._upstream(self._restore), ["RestoreV2"])
         self._session = self._open(graph_def, running | starting | self._upstream(self._restore))
         self._accessors = {name: self._accessor(name) for name in self._variables}
 
@@ -83,13 +85,6 @@ class Reference:
             if is_constant and (variable not in found or name.startswith(f"{variable}/Assign")):
                 found[variable] = name
         return found
-
-    def _own_restore_ops(self) -> Sequence[str]:
-        """Restoring may read the model's own checkpoint, whose path is fed, and no other file."""
-        checkpoint = self._model.checkpoint
-        if checkpoint and checkpoint.path_tensors == {Port.parse(self._model.saver.filename_tensor_name)}:
-            return ["RestoreV2"]
-        return []
 
     def _called(self, nodes: Iterable[Any]) -> list[str]:
         def callees(node: Any) -> list[str]:
@@ -191,7 +186,7 @@ class Reference:
         self._write({name: self._saved.get(name, zero) for name, zero in zeros.items()})
         self._run(list(self._initialisers.values()), {})
         if self._model.checkpoint:
-            self._run(self._restore, {self._model.saver.filename_tensor_name: str(self._model.checkpoint.prefix)})
+            self._run(self._restore, {self._model.checkpoint.path_tensor: str(self._model.checkpoint.prefix)})
         if self._random:
             self._write({name: self._jittered(np.asarray(self.variable(name))) for name in self._variables})
 

@@ -1,0 +1,223 @@
+import base64
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import rewriter
+from rewriter.runtime import Stream
+from support import Lstm, assert_close, graph, loop, normal, output, placeholder, tf, unroll, v1, weights
+
+BOTH_KINDS = pytest.mark.parametrize("resource", [False, True])
+
+
+def variable(value, name, resource=True):
+    return v1.Variable(value, name=name, use_resource=resource)
+
+
+def stateful(resource=True, waits=True, run=unroll, start=np.zeros):
+    with graph() as made:
+        h, c = (variable(np.float32(start((2, 4))), name, resource) for name in ("one", "two"))
+        outputs, final = run(Lstm(), placeholder("x", 2, 3, 3), [tf.identity(h), tf.identity(c)])
+        writes = [h.assign(final[0]).op, c.assign(final[1]).op]
+        with tf.control_dependencies(writes if waits else []):
+            output(tf.convert_to_tensor(outputs))
+    return made
+
+
+def calls(report, *inputs):
+    stream = Stream(report.target)
+    return [stream(np.float32(x))["y:0"].tolist() for x in inputs]
+
+
+@BOTH_KINDS
+@pytest.mark.parametrize("waits", [False, True])
+@pytest.mark.parametrize("run", [unroll, loop])
+def test_a_cells_variables_become_named_pairs(convert, resource, waits, run):
+    report = convert(stateful(resource, waits, run), outputs="y")
+    assert [(pair.input, pair.output) for pair in report.states] == [
+        ("lstm1_h", "next_lstm1_h"),
+        ("lstm1_c", "next_lstm1_c"),
+    ]
+    assert (len(report.layers), report.writes_left_out) == (1, ("one/Assign", "two/Assign"))
+
+
+def test_results_match_tensorflow_call_after_call_from_a_stored_state(convert):
+    made = stateful(start=lambda shape: normal(*shape))
+    report, inputs = convert(made), [normal(2, 3, 3) for _ in range(4)]
+    with v1.Session(graph=made) as session:
+        session.run(["one/Assign", "two/Assign"])
+        stored = session.run("one/Read/ReadVariableOp:0")
+        expected = [session.run("y:0", {"x:0": x}) for x in inputs]
+    assert_close(calls(report, *inputs), expected)
+    pairs = json.loads({entry.key: entry.value for entry in onnx.load(report.target).metadata_props}["rewriter.state"])
+    assert base64.b64decode(pairs[0]["initial"]) == stored.tobytes()
+
+
+@BOTH_KINDS
+def test_control_edges_order_reads_and_writes(convert, resource):
+    with graph() as made:
+        x, total = placeholder("x"), variable(10.0, "total", resource)
+        before = total.read_value() * 1.5
+        with tf.control_dependencies([before]):
+            added = total.assign_add(x).op
+        with tf.control_dependencies([added]):
+            between = total.read_value() * 1.5
+        with tf.control_dependencies([between]):
+            lowered = total.assign_sub(1.0).op
+        with tf.control_dependencies([lowered]):
+            output(tf.stack([before, between]) / 1.5)
+    report = convert(made, outputs="y")
+    assert [pair.input for pair in report.states] == ["total"]
+    assert calls(report, 5, 2) == [[10, 15], [14, 16]]
+
+
+def test_a_references_snapshot_sees_a_write_that_its_reader_waits_for(convert):
+    with graph() as made:
+        x, count = placeholder("x"), variable(0.0, "count", resource=False)
+        with tf.control_dependencies([count.assign_add(1.0)]):
+            output(x + count)
+    assert calls(convert(made), 0, 0, 0) == [1, 2, 3]
+
+
+def test_a_write_that_only_a_fed_placeholder_waits_for_never_runs(convert):
+    with graph() as made:
+        count = variable(0.0, "count", resource=False)
+        with tf.control_dependencies([count.assign_add(1.0)]):
+            x = placeholder("x")
+        output(x + count)
+    assert calls(convert(made), 0, 0, 0) == [0, 0, 0]
+
+
+def test_a_write_inside_nested_functions(convert):
+    with graph() as made:
+        total = variable([0.0], "total")
+        inner = tf.function(lambda x: total.assign_add(x))
+        output(tf.function(lambda x: inner(x) + inner(x))(placeholder("x", 1)))
+    assert calls(convert(made), [1], [1]) == [[3], [7]]
+
+
+def test_a_delay_whose_input_no_output_reads(convert):
+    with graph() as made:
+        last = variable([7.0], "last")
+        last.assign(placeholder("x", 1) * 2, read_value=False)
+        output(last + 0.5)
+    assert calls(convert(made, outputs="y"), [1], [2], [3]) == [[7.5], [2.5], [4.5]]
+
+
+def test_what_is_not_state(convert):
+    with graph() as made:
+        x, kernel, h = placeholder("x", 2, 3), variable(normal(3, 3), "kernel"), variable(tf.zeros([2, 3]), "h")
+        new = tf.tanh(x @ kernel + h)
+        with tf.control_dependencies([h.assign(new, name="step", read_value=False)]):
+            output(new)
+        h.assign(tf.zeros_like(x), name="reset", read_value=False)
+        h.assign(placeholder("value", 2, 3), name="setter", read_value=False)
+        variable(0.0, "metric").assign_add(
+            tf.reduce_sum(new - placeholder("labels", 2, 3)), name="count", read_value=False
+        )
+    report = convert(made, outputs="y")
+    assert ([pair.input for pair in report.states], [info.name for info in report.inputs]) == (["h"], ["x:0", "h"])
+    assert report.writes_left_out == ("count", "h/Assign", "kernel/Assign", "metric/Assign", "reset", "setter")
+
+
+@pytest.mark.parametrize("functional", [False, True])
+def test_a_write_in_a_training_branch_is_not_state(convert, functional):
+    with graph(functional) as made:
+        x, average = placeholder("x", 3), variable([1.0, 2, 3], "average")
+
+        def train():
+            with tf.control_dependencies([average.assign_sub(0.1 * (average - x))]):
+                return tf.identity(x)
+
+        output(tf.cond(placeholder("training", dtype="bool"), train, lambda: x - average))
+    report = convert(made, outputs="y")
+    assert (report.states, report.pinned) == ((), {"training:0": False})
+
+
+def two_writes(x, slot):
+    return [slot.assign(x, read_value=False), slot.assign(-x, read_value=False)], x
+
+
+def racing_read(x, slot):
+    return [slot.assign(x, read_value=False)], slot.read_value()
+
+
+def conditional_write(x, slot):
+    return [tf.cond(x[0] > 0, lambda: slot.assign(x).read_value(), lambda: x)], x
+
+
+def write_in_a_loop(x, slot):
+    return [tf.while_loop(lambda k: k < 2.0, lambda k: [k + 1 + 0 * slot.assign_add(x)[0]], [0.0])[0]], x
+
+
+def scattered_write(x, slot):
+    return [slot.scatter_update(tf.IndexedSlices(x[:1], [0])).op], x
+
+
+@pytest.mark.parametrize(
+    ("build", "reason"),
+    [
+        (two_writes, "leaves the order"),
+        (racing_read, "leaves open whether"),
+        (conditional_write, "under a condition"),
+        (write_in_a_loop, "inside a loop"),
+        (scattered_write, "ResourceScatterUpdate"),
+    ],
+)
+def test_a_write_that_cannot_be_expressed_is_refused_by_name(convert, build, reason):
+    with graph() as made:
+        writes, result = build(placeholder("x", 2), variable([0.0, 0.0], "slot"))
+        with tf.control_dependencies(writes):
+            output(result)
+    with pytest.raises(rewriter.ConversionError, match=f"variable 'slot'.*{reason}"):
+        convert(made, outputs="y")
+
+
+@BOTH_KINDS
+def test_writes_aimed_at_a_const(convert, resource):
+    made = stateful(resource, start=lambda shape: normal(*shape))
+    with v1.Session(graph=made) as session:
+        session.run(["one/Assign", "two/Assign"])
+        frozen = v1.graph_util.convert_variables_to_constants(session, made.as_graph_def(), ["y"])
+        inputs = [normal(2, 3, 3) for _ in range(3)]
+        expected = [session.run("y:0", {"x:0": x}) for x in inputs]
+    with pytest.raises(ValueError, match="incompatible"), tf.Graph().as_default():
+        tf.import_graph_def(frozen)
+    assert_close(calls(convert(frozen), *inputs), expected)
+
+
+def test_reads_turned_into_identity(convert):
+    graph_def = v1.graph_util.extract_sub_graph(stateful().as_graph_def(), ["y", "one/Assign", "two/Assign"])
+    for node in (node for node in graph_def.node if node.op == "ReadVariableOp"):
+        node.op, node.attr["T"].type = "Identity", node.attr.pop("dtype").type
+    assert len(convert(graph_def).states) == 2
+
+
+def test_a_state_without_a_stored_value_starts_at_zero_and_says_so(convert):
+    report = convert(v1.graph_util.extract_sub_graph(stateful().as_graph_def(), ["y"]))
+    assert "holds no value for the state 'one'" in report.notes[0]
+
+
+def test_a_state_that_freezing_erased_is_mentioned(convert):
+    with graph() as made:
+        output(unroll(Lstm(), placeholder("x", 2, 3, 3), [weights(2, 4), weights(2, 4)])[1][0])
+    assert "starts from a stored, non-zero constant" in convert(made).notes[0]
+
+
+@pytest.mark.parametrize("unrolled", [False, True])
+def test_a_stateful_keras_model_saved_mid_stream(convert, tmp_path, unrolled):
+    layers = tf.keras.layers
+    x = tf.keras.Input((4, 3), batch_size=2)
+    lower = layers.LSTM(5, stateful=True, return_sequences=True, unroll=unrolled, dropout=0.2)(x)
+    model = tf.keras.Model(x, layers.GRU(5, stateful=True, unroll=unrolled)(lower))
+    module = tf.Module()
+    module.serve = tf.function(lambda audio: {"y:0": model(audio)}, input_signature=[tf.TensorSpec((2, 4, 3))])
+    module.serve(normal(2, 4, 3))
+    module.kept = list(module.serve.get_concrete_function().variables)
+    tf.saved_model.save(module, tmp_path / "saved", signatures=module.serve)
+    report, inputs = convert(tmp_path / "saved"), [normal(2, 4, 3) for _ in range(3)]
+    assert {"audio", "lstm1_h", "lstm1_c", "gru2_h"} <= {info.name for info in report.inputs}
+    assert not any(pair.starts_at_zero for pair in report.states if pair.input.endswith(("_h", "_c")))
+    assert_close(calls(report, *inputs), [module.serve(x)["y:0"].numpy() for x in inputs])

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+import rewriter
+from rewriter.runtime import Stream
+from support import FIXTURES, assert_close, normal, python
+
+
+@pytest.fixture(scope="module", params=[None, 3])
+def path(request, tmp_path_factory):
+    target = tmp_path_factory.mktemp("stream") / "model.onnx"
+    rewriter.convert(FIXTURES / "classifier.pb", target, expose_state=True, dynamic_time=True, batch_size=request.param)
+    return target
+
+
+def test_reset_of_some_rows_and_of_all(path):
+    stream, x = Stream(path), normal(3, 2, 6)
+    first, second = (stream(x)["scores:0"] for _ in "ab")
+    stream.reset()
+    assert list(stream({"x:0": x})) == ["scores:0"]
+    stream.reset([1])
+    assert_close(stream(x)["scores:0"], [second[0], first[1], second[2]])
+    assert not np.allclose(first, second)
+
+
+def test_save_and_restore_through_a_file(path, tmp_path):
+    stream, other, x = Stream(path), Stream(path), normal(3, 2, 6)
+    stream(x)
+    np.savez(tmp_path / "state.npz", **stream.save())
+    other.restore(np.load(tmp_path / "state.npz"))
+    assert np.array_equal(other(x)["scores:0"], stream(x)["scores:0"])
+    with pytest.raises(rewriter.UsageError, match="Restore what save"):
+        other.restore({"lstm1_h": normal(3, 16)})
+
+
+@pytest.mark.parametrize("shape", [(0, 2, 6), (3, 0, 6), (2, 2, 6), (3, 6)])
+def test_a_bad_chunk_is_refused_and_the_state_is_kept(path, shape):
+    stream = Stream(path)
+    stream(normal(3, 1, 6))
+    before = stream.save()
+    with pytest.raises(rewriter.UsageError):
+        stream(normal(*shape))
+    assert all(np.array_equal(before[name], value) for name, value in stream.save().items())
+
+
+def test_it_imports_only_numpy_and_onnxruntime():
+    heavy = "{'tensorflow', 'tf2onnx', 'onnx', 'networkx', 'rich', 'google'}"
+    assert python("-c", f"import sys, rewriter.runtime; print(sorted({heavy} & set(sys.modules)))").stdout == "[]\n"

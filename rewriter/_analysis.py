@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from rewriter import _garbage
 from rewriter._emit.rules import apply_rules
 from rewriter._errors import UsageError
 from rewriter._fold.fold import Folding
@@ -23,6 +24,7 @@ from rewriter._verify.samples import domains
 
 
 class Analysis:
+    @_garbage.paused()
     def __init__(self, source: Path, options: Options) -> None:
         self.source, self.options = source, options
         self.library = load_library(options.patterns)
@@ -132,5 +134,5 @@ def _constant_starts(layers: Sequence[Value]) -> list[str]:
     if not count:
         return []
     what = "a stored, non-zero" if any(rows.any() for start in constant for rows in start) else "a zero"
-    who = "The layer starts" if len(layers) == 1 else f"{count} of the {len(layers)} layers start"
-    return [f"{who} from {what} constant on every call. If it should keep state, use --expose-state."]
+    who = "The layer starts" if len(layers) == 1 else "Each layer starts" if count == len(layers) else "A layer starts"
+    return [f"{who} from {what} constant on every call. If you expected state, add --expose-state."]

@@ -9,13 +9,15 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from rewriter import _garbage
+
 
 @functools.cache
 def tensorflow() -> Any:
     if "tensorflow" in sys.modules:
         return sys.modules["tensorflow"]
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with _stderr_closed(), quiet():
+    with _stderr_closed(), quiet(), _garbage.paused():
         import tensorflow
     return tensorflow
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 import rewriter
-from rewriter._cli.main import main
+from rewriter._cli.main import run as run_command
 from support import save
 
 settings.register_profile(
@@ -37,7 +37,7 @@ def cli(capsys, monkeypatch):
 
     def run(*arguments):
         capsys.readouterr()
-        status = main([str(argument) for argument in arguments])
+        status = run_command([str(argument) for argument in arguments])
         out, err = capsys.readouterr()
         return SimpleNamespace(status=status, out=out, err=err)
 

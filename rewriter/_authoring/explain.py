@@ -12,7 +12,7 @@ from rewriter._errors import UsageError
 from rewriter._ir import kinds
 from rewriter._ir.value import Value
 from rewriter._language.library import short_place
-from rewriter._match.near_misses import MISS_HINT, NearMiss, candidates, closest
+from rewriter._match.near_misses import MISS_HINT, NearMiss, candidates, closest, may_end_a_step
 from rewriter._match.steps import StepFinder
 from rewriter._report import Layer, Unfolded
 
@@ -97,8 +97,7 @@ def _ending_after(named: Sequence[Value], finder: StepFinder) -> list[Value]:
         inside = (user for value in layer for user in finder.users[value] if user not in reached)
         layer = [user for user in inside if user.op in kinds.ELEMENTWISE or user.op in ("Narrow", "Concat", "MatMul")]
         reached |= dict.fromkeys(layer)
-    matcher = finder.matcher
-    return [v for v in reached if v.rank == 2 and (matcher.skeleton.is_blend(v) or matcher.activations.of(v))]
+    return [value for value in reached if may_end_a_step(value, finder)]
 
 
 def _described(miss: NearMiss) -> Miss:

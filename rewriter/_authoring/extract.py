@@ -32,12 +32,11 @@ def extract_steps(analysis: Analysis, at: str, count: int) -> tuple[bytes, int]:
             start, values = _unrolled(loop, start, count + 2)
             break
     run = _recurrent_products(start, values)
-    if run:
-        count = min(count, len(run) - 1)
+    if len(run) > 2:
+        count = min(count, len(run) - 2)
         position = min(max(sum(product.index <= start.index for product in run) - 1, 1), len(run) - 1 - count)
-        outputs = _state_read_by(run[position + count], run[position + count - 1])
-        earlier = _state_read_by(run[position], run[position - 1]) if position else run[0].inputs[:1]
-        inside = _between(set(walk.ordered(earlier)) if position else set(), outputs, run[position], values)
+        first, outputs = (_state_read_by(run[k], run[k - 1], values) for k in (position, position + count))
+        inside = _between(first, outputs, values)
     elif start.rank == 2 and start.const is None and start.op != "Input":
         count, outputs, inside = 1, [start], _up_to_products([start])
     else:
@@ -73,33 +72,28 @@ def _recurrent_products(start: Value, values: Sequence[Value]) -> list[Value]:
     return []
 
 
-def _state_read_by(product: Value, previous: Value) -> list[Value]:
-    """The results of the step before. A gated copy of the state, as a GRU's candidate reads, leads back to them."""
+def _parts(product: Value) -> Sequence[Value]:
     operand = product.inputs[0]
-    parts = operand.inputs if operand.op == "Concat" else [operand]
-    return [
-        part
-        for part in parts
-        if previous in walk.ordered([part], lambda v: v.inputs if v.index > previous.index else ())
-    ]
+    return operand.inputs if operand.op == "Concat" else [operand]
 
 
-def _between(past: Collection[Value], outputs: Sequence[Value], first: Value, values: Sequence[Value]) -> set[Value]:
-    """What the outputs compute from the state on, with the products that bring in each step's input."""
-    recurrent = {
-        first,
-        *(value for value in values if _is_product(value) and value not in past and _reads(value, first)),
-    }
-    for value in values:
-        if value not in past and not recurrent.isdisjoint(value.inputs):
-            recurrent.add(value)
-    inside = recurrent & set(walk.ordered(outputs))
-    return inside | _up_to_products([x for value in inside for x in value.inputs], past)
+def _state_read_by(product: Value, previous: Value, values: Sequence[Value]) -> list[Value]:
+    """The results of the step before. A gated copy, such as a GRU's candidate reads, leads back to them."""
+    read = {part for value in values if _is_product(value) for part in _parts(value)}
+
+    def since(value: Value) -> Sequence[Value]:
+        return value.inputs if value.index > previous.index else ()
+
+    states = [part for part in _parts(product) if previous in walk.ordered([part], since)]
+    return [next((x for x in state.inputs if x in read and state.op == "Mul"), state) for state in states]
 
 
-def _reads(product: Value, other: Value) -> bool:
-    """Whether two products read the same tensor, as the gates of one step do."""
-    return product.inputs[0] is other.inputs[0]
+def _between(states: Sequence[Value], outputs: Sequence[Value], values: Sequence[Value]) -> set[Value]:
+    """What the outputs compute from the states, with the products that bring in each step's input."""
+    past = set(walk.ordered(states))
+    inside = set(walk.ordered(states, walk.users_of(values).__getitem__)) & set(walk.ordered(outputs)) - past
+    addends = [x for value in inside if value.op not in ("Concat", "MatMul") for x in value.inputs if x not in inside]
+    return inside | _up_to_products(addends, past)
 
 
 def _up_to_products(starts: Sequence[Value], past: Collection[Value] = ()) -> set[Value]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import threading
@@ -29,6 +30,7 @@ def start(memory_mib: int | None, parent: int) -> None:
     from rewriter._tensorflow import tensorflow
 
     tensorflow()
+    gc.freeze()  # so that collecting after each file walks only that file's objects
 
 
 def _watch(memory_mib: int | None, parent: int) -> None:

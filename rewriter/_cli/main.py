@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import io
 import os
@@ -14,8 +15,14 @@ from rewriter._errors import RewriterError, first_line
 _INTERRUPTED = 130
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    given = list(sys.argv[1:] if argv is None else argv)
+def main() -> int:
+    gc.disable()  # one short run frees too little to pay for walking TensorFlow's objects, here or at exit
+    status = run(sys.argv[1:])
+    gc.freeze()
+    return status
+
+
+def run(given: Sequence[str]) -> int:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -52,7 +52,9 @@ class Folding:
         order = {value: position for position, value in enumerate(self.finder.values)}
         spans = {chain.steps[0].hidden: self._chain_span(chain) for chain in self.chains}
         spans |= {step.hidden: _loop_span(whole, step) for whole, steps in self.loops.items() for step in steps}
-        pair_states(self.program, [spans[start] for start in sorted(spans, key=order.__getitem__)], functools.cache(names))
+        pair_states(
+            self.program, [spans[start] for start in sorted(spans, key=order.__getitem__)], functools.cache(names)
+        )
 
     def _chain_span(self, chain: Chain) -> Span:
         first, last = chain.steps[0], chain.steps[-1]

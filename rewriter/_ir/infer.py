@@ -55,9 +55,10 @@ def broadcast(shapes: Sequence[Shape | None]) -> Sketch:
     known = [shape for shape in shapes if shape is not None]
     if len(known) < len(shapes):
         return None
-    if all(shape == known[0] for shape in known[1:]):
-        return known[0]
-    rank = max(map(len, known))
+    longest = max(known, key=len)
+    rank = len(longest)
+    if all(shape == longest[rank - len(shape) :] for shape in known):
+        return longest
     return [_widest(sizes) for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in known))]
 
 

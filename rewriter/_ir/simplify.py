@@ -229,6 +229,9 @@ def _transpose(value: Value) -> Value | None:
         new = x.attrs["axis"]
         rest = [axis - (axis > new) for axis in perm if axis != new]
         return build.expand_dims(build.transpose(x.inputs[0], rest), perm.index(new))
+    if x.op in ("Concat", "Add", "Mul") and all(part.op == "Transpose" and part.rank == x.rank for part in x.inputs):
+        axes = {key: perm.index(axis) for key, axis in x.attrs.items()}  # as between two bidirectional layers
+        return value.graph.op(x.op, *(build.transpose(part, perm) for part in x.inputs), **axes)
     if x.op == "Stack" and x.shape is not None:
         new = x.attrs["axis"]
         rest = [axis for axis in perm if axis != new]
@@ -290,6 +293,16 @@ def _reshape(value: Value) -> Value | None:
         if rows.shape == (*after[:-1], x.inputs[0].size(-1)) and after[-1] == before[-1]:
             return build.apply("MatMul", rows, x.inputs[1])
     return None
+
+
+@rule("Gather")
+def _last_index(value: Value) -> Value | None:
+    table, index = value.inputs
+    length = table.size(value.attrs["axis"])
+    is_last = index.op == "Sub" and index.inputs[1].scalar == 1 and index.shape == ()
+    if not is_last or length is None or index.inputs[0] is not build.size_value(value.graph, length):
+        return None
+    return build.take(table, value.attrs["axis"], -1)
 
 
 @rule("Gather")

@@ -56,15 +56,15 @@ def near_misses(finder: StepFinder, library: Library) -> list[NearMiss]:
     return [miss for miss in closest(finder, variants, candidates(finder)) if miss.is_cell_like]
 
 
+def may_end_a_step(value: Value, finder: StepFinder) -> bool:
+    is_blend, users = finder.matcher.skeleton.is_blend, finder.users[value]
+    if is_blend(value):
+        return not users or not all(map(is_blend, users))
+    return value.op in kinds.ELEMENTWISE and len(value.inputs) == 1 and value.inputs[0].op == "Add"
+
+
 def candidates(finder: StepFinder) -> list[Value]:
-    is_blend = finder.matcher.skeleton.is_blend
-
-    def may_end_a_step(value: Value) -> bool:
-        if is_blend(value):
-            return not finder.users[value] or not all(map(is_blend, finder.users[value]))
-        return value.op in kinds.ELEMENTWISE and len(value.inputs) == 1 and value.inputs[0].op == "Add"
-
-    return [value for value in finder.values if value not in finder.explained and may_end_a_step(value)]
+    return [value for value in finder.values if value not in finder.explained and may_end_a_step(value, finder)]
 
 
 def closest(finder: StepFinder, variants: Sequence[Variant], roots: Iterable[Value]) -> list[NearMiss]:

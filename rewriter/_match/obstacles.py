@@ -87,7 +87,9 @@ class Search:
 
     def run(self, variant: Variant, root: Value) -> Attempt:
         units, self._budget = fixed(root.size(1)) or 0, _BUDGET
-        return self._best(Match(units, (units,), {}, {}, {}), [(variant.results[0], root)], ())
+        best = self._best(Match(units, (units,), {}, {}, {}), [(variant.results[0], root)], ())
+        is_misplaced = any(each.term is variant.results[0] for each in best.obstacles)
+        return best._replace(merit=best.merit - is_misplaced)  # a step more likely ends where its last op fits
 
     def _best(self, match: Match, goals: Sequence[Goal], obstacles: tuple[Obstacle, ...]) -> Attempt:
         if not goals:

@@ -135,7 +135,7 @@ def _have_widths(states: Sequence[Value | None], widths: Sequence[int]) -> bool:
 def insides(step: Step) -> set[Value]:
     edge = {*step.inputs, *step.before}
     found = walk.ordered([step.hidden], lambda v: v.inputs if v not in edge and v.op in _INSIDE_A_STEP else ())
-    return set(found) - edge
+    return {value for value in found if value not in edge and value.op in _INSIDE_A_STEP}
 
 
 def _same(first: Value | None, second: Value | None) -> bool:

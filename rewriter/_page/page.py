@@ -107,5 +107,5 @@ def _after(analysis: Analysis, found: Inspection) -> str:
     landmarks = _loops(values, "left")
     for whole, layer in zip(recurrences(values), found.layers):
         title = layer.kind if layer.direction == "forward" else f"{layer.kind}, {layer.direction}"
-        landmarks[whole] = Landmark(whole, "layer", title, f"{layer.input_size} inputs, {layer.hidden_size} hidden")
+        landmarks[whole] = Landmark(whole, "layer", title, f"input {layer.input_size}, hidden {layer.hidden_size}")
     return _picture(program.inputs, program.outputs, landmarks, found)

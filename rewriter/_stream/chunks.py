@@ -24,7 +24,10 @@ def chunking_hazards(program: Program) -> list[str]:
             hazards.append((value, what))
             timed |= {symbol for size in value.shape or () for symbol in symbols_of(size) if symbol.origin is value}
     first = {what: value for value, what in reversed(hazards) if what}
-    return [f"Chunks do not give the results of the whole sequence: '{v.name}' {what}." for what, v in reversed(first.items())]
+    return [
+        f"Chunks do not give the results of the whole sequence: '{v.name}' {what}."
+        for what, v in reversed(first.items())
+    ]
 
 
 def _of_layer(layer: Recurrence, states: Collection[Value]) -> str | None:

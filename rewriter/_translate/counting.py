@@ -32,8 +32,10 @@ def counted_results(key: object, condition: Value, current: Sequence[Value], fol
         bounds = [bound for bound in bounds if not _idle_past(bound, step, changing, collected)] or bounds
     count = functools.reduce(lambda a, b: build.apply("Minimum", a, b), bounds or [graph.const(UNBOUNDED, INT32)])
     rest = functools.reduce(lambda a, b: build.apply("LogicalAnd", a, b), tests or [graph.const(True)])
-    results = Loop(key, count, rest, tuple(states), tuple(states.values()), tuple(collected)).results()
-    finals = dict(zip([*states, *lists], results))
+    whole = Loop(key, count, rest, tuple(states), tuple(states.values()), tuple(collected))
+    finals = dict(zip([*states, *lists], whole.results()))
+    if whole.steps is not None and (count.scalar or 0) >= 0:
+        finals |= dict(zip(replaced, walk.substitute(list(replaced.values()), {step: count})))
     for now, then in lists.items():
         finals[now] = _collected_list(then, step, finals[now])
     return [finals[now] for now in current]

@@ -1,0 +1,60 @@
+"""Checks on the corpus that its own checker does not make: a trained model as a stream, and real OpenVINO."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import rewriter
+from rewriter._cli import arguments
+from rewriter._conversion import Conversion
+from rewriter._options import parse
+from rewriter.runtime import Stream
+
+
+def first_call(folder):
+    with np.load(folder / "data.npz") as data:
+        return [
+            {key.split("|")[2]: data[key] for key in data.files if key.startswith(f"0|{role}|")}
+            for role in ("in", "out")
+        ]
+
+
+def one_step_at_a_time(folder, target):
+    inputs, outputs = first_call(folder)
+    rewriter.convert(folder / "model.pb", target, inputs="input[-1,128,9]", expose_state=True, dynamic_time=True)
+    stream = Stream(target)
+    last = [stream(step) for step in np.split(inputs["input:0"], 128, 1)][-1]["output:0"]
+    np.testing.assert_allclose(last, outputs["output:0"], rtol=1e-3, atol=1e-4)
+    print(f"streamed {folder.name} in 128 calls: largest error {np.abs(last - outputs['output:0']).max():.1e}")
+
+
+def in_openvino(folder, target):
+    """The largest error against TensorFlow's stored results, which must be within the case's tolerance."""
+    sys.modules.setdefault("openvino_telemetry", None)  # OpenVINO then uses a stub that sends nothing
+    import openvino
+
+    case, (inputs, outputs) = json.loads((folder / "case.json").read_text()), first_call(folder)
+    flags = [flag.replace("{case}", str(folder)) for flag in case.get("args", [])]
+    options = parse(
+        vars(arguments.parse(["model", "out", *flags])) | {"runtime": "openvino", "verify": False, "samples": None}
+    )
+    Conversion(folder / case["model"], target, options).run()
+    state = Stream(target)._start(len(np.atleast_1d(next(iter(inputs.values())))))
+    model = openvino.Core().compile_model(target, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    results = model(state | inputs)
+    for name, expected in outputs.items():
+        tolerance = case.get("tolerance", {"rtol": 1e-4, "atol": 2e-5})
+        np.testing.assert_allclose(results[name], expected, err_msg=f"{folder}: {name}", **tolerance)
+    return max(np.abs(results[name] - expected).max() for name, expected in outputs.items())
+
+
+if __name__ == "__main__":
+    corpus = Path(sys.argv[1])
+    with tempfile.TemporaryDirectory() as scratch:
+        target = Path(scratch, "out.onnx")
+        one_step_at_a_time(corpus / "wild_unrolled" / "mobirnn_har", target)
+        errors = [in_openvino(case.parent, target) for case in sorted(corpus.glob("*/*/case.json"))]
+    print(f"OpenVINO agrees on {len(errors)} models: largest error {max(errors):.1e}")

@@ -1,0 +1,208 @@
+"""`make bench`: every speed target, as a ratio against a peer in the same run. docs/performance.md has the results."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnxruntime
+import workload
+
+ROOT = Path(__file__).parent.parent
+CORPUS = ROOT.parent / "shared" / "corpus"
+STEPS = (28, 128, 1024, 10240)
+ALONE = """
+import sys, time, rewriter
+rewriter.convert(sys.argv[1], sys.argv[3], verify=False)
+start = time.perf_counter()
+rewriter.convert(sys.argv[2], sys.argv[3], verify=False)
+print(time.perf_counter() - start)
+"""
+
+
+class Run(NamedTuple):
+    seconds: float
+    mebibytes: float
+    output: str
+    succeeded: bool
+
+
+def python(*arguments: object, must_succeed: bool = True) -> Run:
+    start, command = time.perf_counter(), [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status and must_succeed:
+        raise SystemExit(f"failed: {command}")
+    return Run(time.perf_counter() - start, usage.ru_maxrss / 1024, output, not status)
+
+
+def ours(source: Path, *flags: str) -> Run:
+    return python("-m", "rewriter", source, scratch / f"{source.stem}.onnx", "--json", *flags)
+
+
+def alone(source: Path) -> float:
+    """Load, match, fold and emit, in a process that has imported everything already."""
+    return float(python("-c", ALONE, scratch / "steps28.pb", source, scratch / "alone.onnx").output)
+
+
+def theirs(source: Path, inputs: str = "x:0", outputs: str = "scores:0", **options: bool) -> Run:
+    model = (
+        ["--saved-model", source] if source.is_dir() else ["--input", source, "--inputs", inputs, "--outputs", outputs]
+    )
+    return python("-m", "tf2onnx.convert", *model, "--output", scratch / f"{source.stem}.theirs.onnx", **options)
+
+
+def frozen(name: str, *sizes: int) -> Path:
+    """Built in a child, because a process's peak memory is passed on to those that it starts."""
+    code = f"import sys; sys.path.insert(0, {str(ROOT / 'benchmarks')!r}); import workload; from pathlib import Path"
+    python("-c", f"{code}; workload.write_frozen(Path(sys.argv[1]), *{sizes})", scratch / f"{name}.pb")
+    return scratch / f"{name}.pb"
+
+
+def target(measure: str, figures: str, ratio: float, least: float = 0, most: float = float("inf")) -> None:
+    wanted = f"at least {least}" if least else f"at most {most}"
+    targets.append(
+        f"| {measure} | {figures} | {ratio:.3g} | {wanted} | {'met' if least <= ratio <= most else 'MISSED'} |"
+    )
+
+
+def conversion_times() -> dict[int, tuple[Run, Run | None]]:
+    print("| Steps | rewriter, s | MiB | tf2onnx, s | MiB |\n| --: | --: | --: | --: | --: |")
+    runs = {}
+    for steps in STEPS:
+        source, repeats = frozen(f"steps{steps}", steps), 3 if steps == STEPS[0] else 1
+        rounds = [(ours(source), theirs(source) if steps < STEPS[-1] else None) for _ in range(repeats)]
+        own, peer = runs[steps] = tuple(min(side) if side[0] else None for side in zip(*rounds))
+        others = f"{peer.seconds:.1f} | {peer.mebibytes:.0f}" if peer else "not run | "
+        print(f"| {steps:,} | {own.seconds:.1f} | {own.mebibytes:.0f} | {others} |", flush=True)
+    for steps, least in ((28, 1), (1024, 8)):
+        own, peer = runs[steps]
+        figures = f"{peer.seconds:.1f} s / {own.seconds:.1f} s"
+        target(f"Speed-up of the whole command, {steps:,} steps", figures, peer.seconds / own.seconds, least)
+    figures = f"{own.mebibytes:.0f} / {peer.mebibytes:.0f} MiB"
+    target("Memory against tf2onnx, 1,024 steps (one process)", figures, own.mebibytes / peer.mebibytes, most=1)
+    core = alone(scratch / "steps1024.pb")
+    target(
+        "Speed-up of load to emit alone, 1,024 steps", f"{peer.seconds:.1f} s / {core:.2f} s", peer.seconds / core, 50
+    )
+    return runs
+
+
+def scaling(runs: dict[int, tuple[Run, Run | None]]) -> None:
+    pairs = {
+        "steps": (runs[1024][0], runs[10240][0]),
+        "layers": (runs[128][0], ours(frozen("layers", 128, 128, 10))),
+        "weights": (runs[128][0], ours(frozen("weights", 128, 444))),
+    }
+    for what, (small, large) in pairs.items():
+        figures = f"{large.seconds:.1f} s / {small.seconds:.1f} s"
+        target(f"Time for ten times the {what}", figures, large.seconds / small.seconds, most=10)
+        figures = f"{large.mebibytes:.0f} / {small.mebibytes:.0f} MiB"
+        target(f"Memory for ten times the {what}", figures, large.mebibytes / small.mebibytes, most=10)
+
+
+def best_latencies(paths: list[Path], batch: int, seconds: float) -> list[float]:
+    """The best of many interleaved runs on one thread, in milliseconds."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    sessions = [onnxruntime.InferenceSession(str(path), options) for path in paths]
+    shapes = {info.name: [batch, *info.shape[1:]] for info in sessions[0].get_inputs()}
+    feed = {name: np.random.default_rng(0).normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
+    for session in sessions[1:]:
+        np.testing.assert_allclose(session.run(["scores:0"], feed), sessions[0].run(["scores:0"], feed), atol=1e-4)
+    best, end = [float("inf")] * len(paths), time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        for position, session in enumerate(sessions):
+            start = time.perf_counter()
+            session.run(None, feed)
+            best[position] = min(best[position], 1000 * (time.perf_counter() - start))
+    return best
+
+
+def results() -> None:
+    converted, by_hand = scratch / "steps1024.onnx", scratch / "hand.onnx"
+    workload.write_hand_built(by_hand, 1024)
+    for batch in (1, 32):
+        own, hand, peer = best_latencies([converted, by_hand, scratch / "steps1024.theirs.onnx"], batch, 10)
+        figures = f"{own:.1f} / {hand:.1f} ms (tf2onnx: {peer:.1f})"
+        target(f"Latency against hand-built, 1,024 steps, batch {batch}", figures, own / hand, most=1.05)
+    ours(frozen("stateful", 1, 128, 1, True))
+    workload.write_hand_built(by_hand, 1, stateful=True)
+    own, hand = best_latencies([scratch / "stateful.onnx", by_hand], 1, 5)
+    target(
+        "Latency against hand-built, one stateful step",
+        f"{own * 1000:.1f} / {hand * 1000:.1f} µs",
+        own / hand,
+        most=1.05,
+    )
+    size, weights = converted.stat().st_size, sum(array.nbytes for array in workload.parameters(128, 1))
+    target("Size against the weights", f"{size:,} / {weights:,} bytes", size / weights, most=1.02)
+
+
+def batch() -> None:
+    (folder := scratch / "many").mkdir()
+    for number in range(100):
+        (folder / f"model{number}.pb").write_bytes((scratch / "steps28.pb").read_bytes())
+    own = python("-m", "rewriter", "batch", folder, "--out-dir", scratch / "out", "-j", 2).seconds
+    start, sample = time.perf_counter(), sorted(folder.iterdir())[:6]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(theirs, sample))
+    peer = (time.perf_counter() - start) * 100 / len(sample)
+    target("Speed-up on 100 files, 2 workers", f"{peer:.0f} s (from 6 files) / {own:.1f} s", peer / own, 10)
+
+
+def corpus() -> None:
+    print("\n| Corpus model | Nodes | rewriter, s | tf2onnx, s |\n| --- | --: | --: | --: |")
+    for file in sorted(path for group in ("wild_unrolled", "stateful") for path in CORPUS.glob(f"{group}/*/case.json")):
+        case = json.loads(file.read_text())
+        own = ours(file.parent / case["model"], *case.get("args", []))
+        report = json.loads(own.output)
+        states = {pair[side] for pair in report["states"] for side in ("input", "output")}
+        inputs, outputs = (
+            [i["name"] for i in report[side] if i["name"] not in states] for side in ("inputs", "outputs")
+        )
+        names = case["args"][-1] if "args" in case else ",".join([*inputs, *report["pinned"]])
+        peer = theirs(file.parent / case["model"], names, ",".join(outputs), must_succeed=False)
+        verdict = f"{peer.seconds:.1f}{' (no state)' * bool(states)}" if peer.succeeded else "fails"
+        print(f"| {file.parent.name} | {report['source_nodes']:,} | {own.seconds:.1f} | {verdict} |", flush=True)
+
+
+def plot(runs: dict[int, tuple[Run, Run | None]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6, 3.4), layout="constrained")
+    axes = figure.subplots()
+    for side, label in ((1, "tf2onnx"), (0, "rewriter, verification included")):
+        axes.loglog(
+            *zip(*((steps, pair[side].seconds) for steps, pair in runs.items() if pair[side])), "o-", label=label
+        )
+    axes.set(xlabel="steps", ylabel="seconds for the whole command")
+    axes.set_xticks(STEPS, [f"{steps:,}" for steps in STEPS])
+    axes.set_yticks([5, 10, 20, 50, 100], ["5", "10", "20", "50", "100"])
+    axes.minorticks_off()
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=110, metadata={"Software": None})
+
+
+if __name__ == "__main__":
+    targets: list[str] = []
+    with tempfile.TemporaryDirectory() as place:
+        scratch = Path(place)
+        measured = conversion_times()
+        scaling(measured)
+        batch()
+        if CORPUS.is_dir():
+            corpus()
+        results()
+    print("\n| Measure | Figures | Ratio | Target | |\n| --- | --- | --: | --- | --- |", *targets, sep="\n")
+    (ROOT / "build").mkdir(exist_ok=True)
+    plot(measured, ROOT / "build" / "conversion_time.png")

@@ -1,0 +1,79 @@
+"""The benchmark's models, and the hand-built ONNX model that each is compared with."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+FEATURES, CLASSES = 40, 10
+
+
+def parameters(units: int, layers: int) -> list[np.ndarray]:
+    """A kernel and a bias for each layer, and then for the head."""
+    random = np.random.default_rng(0)
+    shapes = [shape for k in range(layers) for shape in (((units if k else FEATURES) + units, 4 * units), (4 * units,))]
+    shapes += [(units, CLASSES), (CLASSES,)]
+    return [random.normal(0, units**-0.5, shape).astype(np.float32) for shape in shapes]
+
+
+def write_frozen(path: Path, steps: int, units: int = 128, layers: int = 1, stateful: bool = False) -> None:
+    """The ops that static_rnn writes for BasicLSTMCell, under a dense head."""
+    import tensorflow as tf
+
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [1 if stateful else None, steps, FEATURES], "x")
+        *cells, head, offset = (tf.identity(tf.constant(array)) for array in parameters(units, layers))
+        sequence, writes = tf.unstack(x, axis=1), []
+        for kernel, bias in zip(cells[::2], cells[1::2]):
+            slots = [tf.compat.v1.Variable(tf.zeros([1, units])) for _ in "hc"] if stateful else []
+            h, c = [slot.read_value() for slot in slots] or [tf.zeros([tf.shape(x)[0], units]) for _ in "hc"]
+            outputs = []
+            for step in sequence:
+                i, g, f, o = tf.split(tf.nn.bias_add(tf.concat([step, h], 1) @ kernel, bias), 4, 1)
+                c = c * tf.sigmoid(f + 1.0) + tf.sigmoid(i) * tf.tanh(g)
+                h = tf.tanh(c) * tf.sigmoid(o)
+                outputs.append(h)
+            sequence = outputs
+            writes += [slot.assign(new, read_value=False) for slot, new in zip(slots, (h, c))]
+        with tf.control_dependencies(writes):
+            tf.nn.softmax(tf.nn.bias_add(sequence[-1] @ head, offset), name="scores")
+    path.write_bytes(graph.as_graph_def().SerializeToString())
+
+
+def write_hand_built(path: Path, steps: int, units: int = 128, stateful: bool = False) -> None:
+    """One LSTM node, with the same inputs and outputs as the converted model."""
+    kernel, bias, head, offset = parameters(units, 1)
+    bias[2 * units : 3 * units] += 1
+    order = np.arange(4 * units).reshape(4, units)[[0, 3, 2, 1]].ravel()
+    constants = {
+        "W": kernel[:FEATURES, order].T[None],
+        "R": kernel[FEATURES:, order].T[None],
+        "B": np.concatenate([bias[order], np.zeros_like(bias)])[None],
+        "head": head,
+        "offset": offset,
+        "first": np.array([0]),
+    }
+    node, names = helper.make_node, ["lstm1_h", "lstm1_c"] * stateful
+    nodes = [
+        node("Transpose", ["x:0"], ["X"], perm=[1, 0, 2]),
+        *(node("Unsqueeze", [name, "first"], [f"{name}3"]) for name in names),
+        node(
+            "LSTM", ["X", "W", "R", "B", "", *(f"{n}3" for n in names)], ["", "h", *["c"] * stateful], hidden_size=units
+        ),
+        node("Squeeze", ["h", "first"], ["next_lstm1_h"]),
+        *[node("Squeeze", ["c", "first"], ["next_lstm1_c"])] * stateful,
+        node("Gemm", ["next_lstm1_h", "head", "offset"], ["logits"]),
+        node("Softmax", ["logits"], ["scores:0"]),
+    ]
+
+    def info(name: str, *shape: int) -> onnx.ValueInfoProto:
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, [1 if stateful else "batch", *shape])
+
+    inputs = [info("x:0", steps, FEATURES), *(info(name, units) for name in names)]
+    outputs = [info("scores:0", CLASSES), *(info(f"next_{name}", units) for name in names)]
+    tensors = [numpy_helper.from_array(array, name) for name, array in constants.items()]
+    graph = helper.make_graph(nodes, "hand-built", inputs, outputs, tensors)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 15)], ir_version=8), path)

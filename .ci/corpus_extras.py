@@ -43,7 +43,12 @@ def in_openvino(folder, target):
     )
     Conversion(folder / case["model"], target, options).run()
     state = Stream(target)._start(len(np.atleast_1d(next(iter(inputs.values())))))
-    model = openvino.Core().compile_model(target, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    settings = {"INFERENCE_PRECISION_HINT": "f32"}
+    try:
+        model = openvino.Core().compile_model(target, "CPU", settings)
+    except RuntimeError:  # a fault of its op fusion, described in docs/deployment.md
+        print(f"OpenVINO compiles {folder.name} only with SNIPPETS_MODE=DISABLE")
+        model = openvino.Core().compile_model(target, "CPU", settings | {"SNIPPETS_MODE": "DISABLE"})
     results = model(state | inputs)
     for name, expected in outputs.items():
         tolerance = case.get("tolerance", {"rtol": 1e-4, "atol": 2e-5})

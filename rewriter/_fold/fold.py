@@ -70,14 +70,16 @@ class Folding:
 
     def fold(self, options: Options) -> None:
         program, users = self.program, self.finder.users
-        objection = functools.partial(targets.objection, options.runtime)
+        objection = functools.partial(targets.objection, options)
         misses = near_misses(self.finder, self.library)
         program.notes += self.joints
         self.unfolded += [miss.as_unfolded() for miss in misses]
+        chains = []
         for chain in self.chains:
-            if reason := objection(chain.steps[0].cell):
+            if reason := objection(chain.steps[-1], len(chain.steps)):
                 self.unfolded.append(Unfolded(chain.steps[0].hidden.name, len(chain.steps), reason, _BY_RUNTIME))
-        chains = [chain for chain in self.chains if not objection(chain.steps[0].cell)]
+            else:
+                chains.append(chain)
         chains, left, needed = schedule(chains, list(program.outputs.values()), users)
         self.unfolded += left
         replacements: dict[Value, Value] = {}

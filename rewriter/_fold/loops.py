@@ -9,9 +9,9 @@ from rewriter._fold.batching import over_time, repeated
 from rewriter._fold.recurrence import Direction, Recurrence, Result, initial_states
 from rewriter._ir import build, walk
 from rewriter._ir.loop import Loop
+from rewriter._ir.sizes import Size
 from rewriter._ir.value import Value
 from rewriter._match.steps import Step
-from rewriter._match.weights import Cell
 
 
 class NotFoldableError(Exception):
@@ -32,12 +32,12 @@ def loop_steps(loop: Loop, readings: Mapping[Value, Sequence[Step]]) -> list[Ste
     return [step for step in found if step]
 
 
-def fold_loop(loop: Loop, steps: Sequence[Step], objection: Callable[[Cell], str | None]) -> list[Value]:
+def fold_loop(loop: Loop, steps: Sequence[Step], objection: Callable[[Step, Size | None], str | None]) -> list[Value]:
     """What the loop's results are without the loop."""
     if not loop.condition.fill:
         raise NotFoldableError(loop.condition, "the loop's condition is not a plain count of steps")
     for step in steps:
-        if reason := objection(step.cell):
+        if reason := objection(step, loop.steps):
             raise NotFoldableError(step.hidden, reason)
     return _Sequences(loop, steps).results()
 

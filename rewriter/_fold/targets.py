@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from rewriter._ir.sizes import Size, fixed
 from rewriter._ir.value import FLOAT32
-from rewriter._match.weights import Cell
+from rewriter._match.steps import Step
+from rewriter._options import Options
 
 
-def objection(runtime: str, cell: Cell) -> str | None:
+def objection(options: Options, step: Step, steps: Size | None) -> str | None:
+    runtime, cell = options.runtime, step.cell
     dtypes = {weights.dtype for weights in (cell.input_weights, cell.recurrent_weights)} - {FLOAT32}
     if dtypes:
         return f"it computes in {dtypes.pop()}, and only float32 cells are folded"
     if runtime == "openvino":
+        has_fixed_steps = options.steps or (fixed(steps) and not options.dynamic_time)
+        if step.mask and not (has_fixed_steps and (options.batch_size or fixed(step.hidden.size(0)))):
+            return "OpenVINO ignores sequence lengths unless --batch-size and --steps fix every size"
         if cell.peepholes is not None:
             return "OpenVINO ignores peepholes"
         for activation in cell.activations:

@@ -14,25 +14,29 @@ def run_openvino(path, feed):
     import openvino
 
     model = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    return model(feed)[model.output("y:0")]
+    return model(feed)
 
 
 @pytest.mark.parametrize(
-    ("name", "kinds", "reason"),
+    ("name", "sizes", "kinds", "reason"),
     [
-        ("block_cells", ["GRU"], "OpenVINO ignores peepholes"),
-        ("keras_masked_dropout", [], "OpenVINO has no HardSigmoid"),
-        ("static_lengths", ["LSTM", "GRU"], None),
-        ("dynamic_bidirectional_lengths", ["LSTM"], None),
+        ("block_cells", {}, ["GRU"], "OpenVINO ignores peepholes"),
+        ("keras_masked_dropout", {"batch_size": 3}, [], "OpenVINO has no HardSigmoid"),
+        ("static_lengths", {}, [], "OpenVINO ignores sequence lengths"),
+        ("static_lengths", {"batch_size": 3}, ["LSTM", "GRU"], None),
+        ("dynamic_bidirectional_lengths", {"batch_size": 3}, [], "OpenVINO ignores sequence lengths"),
+        ("dynamic_bidirectional_lengths", {"batch_size": 3, "steps": 5}, ["LSTM"], None),
     ],
 )
-def test_openvino_gets_only_what_it_computes_correctly(convert, name, kinds, reason):
-    report = convert(FIXTURES / "tf1" / f"{name}.pb", runtime="openvino")
+def test_openvino_gets_only_what_it_computes_correctly(convert, name, sizes, kinds, reason):
+    report = convert(FIXTURES / "tf1" / f"{name}.pb", runtime="openvino", **sizes)
     assert [layer.kind for layer in report.layers] == kinds
     assert all(reason in left.reason for left in report.unfolded) and bool(report.unfolded) == bool(reason)
     feed = {"x:0": np.float32([[1, 0, 3, 2, 0]] * 3) if "keras" in name else normal(3, 5, 3)}
     feed |= {"lengths:0": np.int32([5, 0, 2])} if "lengths" in name else {}
-    np.testing.assert_allclose(run_openvino(report.target, feed), run_onnx(report.target, feed)["y:0"], atol=1e-5)
+    results = run_openvino(report.target, feed)
+    for key, expected in run_onnx(report.target, feed).items():
+        np.testing.assert_allclose(results[key], expected, atol=1e-5)
 
 
 def test_tensorrt_would_misplace_a_grus_alpha(convert):

@@ -9,11 +9,12 @@ FILE_BYTES = 2**31 - 1  # the most that protobuf, and so TensorFlow, reads or wr
 NODES = 2_000_000
 NESTING = 64
 CONSTANT_BYTES = 2**31 - 1  # for one constant, and for all of them together
+CALL_SECONDS = 600  # of TensorFlow, whose loops need not end
 RESULTS = 200_000  # of one node
 
 
-def check_constant(shape: Sequence[int], item_bytes: int, name: str) -> None:
-    if math.prod(shape) * item_bytes > CONSTANT_BYTES:
+def check_constant(shape: Sequence[int | None], item_bytes: int, name: str) -> None:
+    if math.prod(1 if size is None else size for size in shape) * item_bytes > CONSTANT_BYTES:
         raise LoadError(
             f"The constant '{name}' has shape {list(shape)}, which is past the limit of 2 GiB.",
             "Convert the model in parts, with --inputs and --outputs.",

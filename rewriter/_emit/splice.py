@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from rewriter import _limits
 from rewriter._emit import ordinary, subgraphs
 from rewriter._emit.tensorflow_graph import emit_op, placeholder, unsupported
 from rewriter._ir import build, walk
@@ -83,6 +84,7 @@ class Splice:
     def _convert(self, wanted: Sequence[Value], opset: int) -> onnx.GraphProto:
         tf = tensorflow()
         inputs = []
+        constant: set[Value] = set()
         with tf.Graph().as_default() as graph:
             for value in self._values:
                 if _is_cut_out(value):
@@ -93,6 +95,12 @@ class Splice:
                     with tf.name_scope(f"op{value.index}"):
                         self._tensors[value] = emit_op(value, [self._tensor(x) for x in value.inputs])
                     self._owners[f"op{value.index}"] = value
+                    if all(x.const is not None or x in constant for x in value.inputs):
+                        constant.add(value)  # tf2onnx is going to compute it
+                        for tensor in tf.nest.flatten(self._tensors[value]):
+                            _limits.check_constant(
+                                list(tensor.shape) if tensor.shape else (), tensor.dtype.size, value.name
+                            )
             for value in wanted:
                 tf.identity(self._tensors[value], name=f"v{value.index}")
         if not wanted:

@@ -33,8 +33,6 @@ def load(source: Path, tag: str | None = None, signature: str | None = None) -> 
     message = read_message(path)
     kind = message.DESCRIPTOR.name
     if kind == "GraphDef":
-        if tag or signature:
-            raise UsageError(f"'{path}' is a plain graph, without tags or signatures.", "Leave those flags out.")
         return Model(path, kind, message, _graph(message))
     meta = _tagged(message, tag) if kind == "SavedModel" else message
     model = Model(path, kind, meta.graph_def, _graph(meta.graph_def))

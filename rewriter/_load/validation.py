@@ -24,6 +24,10 @@ def validate(graph: SourceGraph) -> None:
     for node in graph:
         if problem := _problem(node):
             raise malformed(f"the node '{node.name}' ({node.op}) {problem}")
+        if node.op == "Const":
+            _limits.check_constant([dim.size for dim in node.attrs["value"].tensor_shape.dim], 1, node.name)
+        elif node.op.startswith("Var") and node.op in _TYPED:
+            _limits.check_constant(node.attrs.get("shape") or (), 4, node.name)
         for count in (node.attrs[key] for key in _COUNTS if key in node.attrs):
             if isinstance(count, int) and count > _limits.RESULTS:
                 raise LoadError(

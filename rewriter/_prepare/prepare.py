@@ -44,6 +44,8 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
     _normalise_placeholders(model)
     named = _named_inputs(model, options)
     outputs = _outputs(model, options, named)
+    taken = model.inputs | {spec.name: port for port, spec in named.items()}
+    outputs = {f"{name}_out" if taken.get(name, port) != port else name: port for name, port in outputs.items()}
     inference = switches.inference_values(graph)
     kept = {port.node for port, spec in named.items() if options.inputs or port.node not in inference}
     named = {port: spec for port, spec in named.items() if port.node in kept}

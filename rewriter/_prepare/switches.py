@@ -12,7 +12,7 @@ from rewriter._ir import kinds
 from rewriter._ir.value import Array
 from rewriter._load.graph import Node, Port, SourceGraph, reach
 from rewriter._prepare import roles
-from rewriter._translate.guards import ENTERS, MERGES, SWITCHES, Guards
+from rewriter._translate.guards import ENTERS, MERGES, SWITCHES, Branch, Guards
 from rewriter._translate.translator import Translator
 
 _MASKS = ("Floor", "GreaterEqual", "Greater", "Less", "LessEqual")
@@ -64,14 +64,15 @@ def _inference_value(switch: Node, graph: SourceGraph, guards: Guards, masks: It
 
     steered = reach([switch.name], further)
     own_masks = [mask for mask in masks if mask.name in steered][:4]  # every step has the same
-    training_only = {
+    training_only = _batch_statistics(graph, guards, steered) | {
         branch
         for node in graph
         if _only_in_training(node)
         for branch in guards.of_node(node.name)
         if branch.predicate.node in steered
     }
-    if not own_masks and not training_only:
+    counts = any(graph[name].op.startswith(("Less", "Greater")) for name in steered)  # such as a length
+    if not own_masks and (not training_only or (counts and switch.attrs["dtype"].kind != "b")):
         return None
     shape = switch.attrs.get("shape") or ()
     fitting = []
@@ -88,6 +89,22 @@ def _only_in_training(node: Node) -> bool:
     normalises_by_batch = node.op.startswith("FusedBatchNorm") and node.attrs.get("is_training", True)
     updates_an_average = node.op.startswith("AssignSub")
     return bool(node.op in kinds.RANDOM or normalises_by_batch or updates_an_average)
+
+
+def _batch_statistics(graph: SourceGraph, guards: Guards, steered: Collection[str]) -> set[Branch]:
+    """The branches that pass on a mean where the other passes on a stored one, as batch normalisation has."""
+
+    def source(port: Port) -> str:
+        while (node := graph[graph.origin(port).node]).op in (*SWITCHES, "Squeeze"):
+            port = node.inputs[0]
+        return node.op
+
+    merges = [graph[name] for name in steered if graph[name].op in MERGES]
+    stored = [
+        merge for merge in merges if any(source(port).startswith(("Const", "Var", "Read")) for port in merge.inputs)
+    ]
+    means = [port for merge in stored for port in merge.inputs if source(port) == "Mean"]
+    return {branch for port in means for branch in guards.of_port(port)[-1:] if branch.predicate.node in steered}
 
 
 class _Trial:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rewriter import _safety
+from rewriter import _limits, _safety
 from rewriter._errors import first_line
 from rewriter._ir.value import Array
 from rewriter._load.graph import reach
@@ -42,6 +42,9 @@ class Reference:
         for name in self._updates:  # as Keras runs them: after the outputs
             self._nodes[name].input.extend(f"^{root}" for root in roots)
         running = self._upstream([*roots, *self._updates])
+        for name in running - set(map(node_of, self._feeds.values())):
+            if self._nodes[name].op == "Placeholder":
+                _fill_in(self._nodes[name])
         self._variables = sorted(name for name in running if self._nodes[name].op in _VARIABLES)
         self._initialisers = self._constant_writes(running)
         self._restore = [model.checkpoint.restore_op] if model.checkpoint and self._variables else []
@@ -128,6 +131,7 @@ class Reference:
                 node.attr["value"].tensor.tensor_content = weights.tobytes()
         # The optimisers would cost four times the run, and are not part of what the graph means.
         config = tf.compat.v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
+        config.operation_timeout_in_ms = 1000 * _limits.CALL_SECONDS
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
         try:
@@ -200,6 +204,21 @@ class Reference:
 
     def close(self) -> None:
         self._session.close()
+
+
+def _fill_in(node: Any) -> None:
+    """Freezing leaves placeholders that a loop takes and never reads. If one does matter, the results will differ."""
+    tf = tensorflow()
+    dtype = tf.as_dtype(node.attr["dtype"].type)
+    shape = [max(dim.size, 1) for dim in node.attr["shape"].shape.dim]
+    _limits.check_constant(shape, 8, node.name)
+    if dtype == tf.resource:
+        node.op, node.attr["dtype"].type = "VarHandleOp", tf.float32.as_datatype_enum
+        node.attr["shared_name"].s = node.name.encode()
+    elif dtype.is_floating or dtype.is_integer:
+        node.op = "Const"
+        node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(3, dtype, shape))
+        del node.attr["shape"]
 
 
 def _localise(node: Any) -> None:

@@ -94,6 +94,18 @@ def test_a_layer_inside_another_loop(convert, functional):
     assert (report.onnx_ops["Loop"], report.onnx_ops["GRU"]) == (1, 1)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "resource"])
+def test_a_placeholder_that_a_loop_takes_and_never_reads(dtype):
+    with graph() as made:
+        x, cell = placeholder("x", 2, 6, 3), Gru()
+
+        def body(t, h, unused):
+            return t + 1, cell(x[:, t], [h])[0], unused
+
+        output(tf.while_loop(lambda t, *_: t < 6, body, (0, zeros(x, 4), placeholder("dangling", dtype=dtype)))[1])
+    assert [info.name for info in assert_no_loop(made, "GRU").inputs] == ["x:0"]
+
+
 def test_a_list_that_is_written_out_of_order_is_refused(convert):
     with graph() as made:
         x = placeholder("x", 4, 2)

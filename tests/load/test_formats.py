@@ -194,6 +194,13 @@ def test_functions_are_measured_before_they_are_inlined(tmp_path, depth, calls, 
         rewriter.inspect(text_graph(tmp_path, f'node {{ name: "y" op: "f0" input: "x" }} library {{ {functions} }}'))
 
 
+def test_a_huge_constant_that_only_tf2onnx_would_compute_is_refused(convert):
+    with graph() as made:
+        output(placeholder("x", 1) + tf.raw_ops.LinSpace(start=0.0, stop=1.0, num=2_000_000_000, name="big"))
+    with pytest.raises(rewriter.LoadError, match="'big' has shape"):
+        convert(made)
+
+
 def test_a_file_past_the_limit_is_not_read(tmp_path):
     with (path := tmp_path / "huge.pb").open("wb") as file:
         file.truncate(_limits.FILE_BYTES + 1)

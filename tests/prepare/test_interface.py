@@ -38,6 +38,29 @@ def test_a_switch_is_found_by_what_it_controls_and_dropout_goes(convert, name, f
     assert (report.pinned, report.onnx_ops, names(report.inputs)) == ({"s:0": inference}, {"Tanh": 1}, ["x:0"])
 
 
+@pytest.mark.parametrize("functional", [False, True])
+def test_a_switch_between_batch_and_stored_statistics(convert, functional):
+    with graph(functional) as made:
+        x, stored = placeholder("x", None, 3), weights(3)
+        mean = tf.reduce_mean(x, 0)
+        output(x - tf.cond(placeholder("s", dtype="bool"), lambda: mean, lambda: stored))
+    assert convert(made).pinned == {"s:0": False}
+
+
+def test_a_length_that_guards_dropout_is_no_switch(convert):
+    with graph() as made:
+        x, keep = placeholder("x", None, 3), placeholder("keep")
+        output(tf.cond(placeholder("length", dtype="int32") > 0, lambda: -dropout_by_floor(x, keep), lambda: x))
+    assert convert(made).pinned == {"keep:0": 1.0}
+
+
+def test_an_output_that_is_named_like_an_input(convert, tmp_path):
+    module = tf.Module()
+    module.serve = tf.function(lambda state: {"state": -state}, input_signature=[tf.TensorSpec([2])])
+    tf.saved_model.save(module, tmp_path / "saved", signatures=module.serve)
+    assert run_onnx(convert(tmp_path / "saved").target, {"state": np.float32([1, 2])})["state_out"].tolist() == [-1, -2]
+
+
 def test_a_name_alone_makes_no_switch(convert):
     with graph() as made:
         output(placeholder("x", None, 3) * v1.placeholder(tf.float32, [], "keep_prob"))

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from rewriter import _options
+from rewriter import _garbage, _options
 from rewriter._options import DEFAULT_OPSET, Names, PathLike
 from rewriter._report import Inspection, Report, Verification
 
 
+@_garbage.paused()
 def convert(
     source: PathLike,
     target: PathLike,

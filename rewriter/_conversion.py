@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from rewriter import _files, _garbage, _metadata
+from rewriter import _files, _metadata
 from rewriter._analysis import Analysis, describe_interface
 from rewriter._emit.model import emit
 from rewriter._errors import ConversionError, UsageError
@@ -40,7 +40,6 @@ class Conversion:
         progress("Reading and matching")
         self.analysis = Analysis(source, options)
 
-    @_garbage.paused()
     def run(self) -> Report:
         analysis, options, program = self.analysis, self._options, self.analysis.program
         _check_shapes(analysis)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from rewriter import _garbage
 from rewriter._batch.records import Outcome
 from rewriter._errors import RewriterError, first_line
 from rewriter._options import Options
@@ -43,6 +44,7 @@ def _watch(memory_mib: int | None, parent: int) -> None:
     os._exit(1)
 
 
+@_garbage.paused()
 def convert(source: Path, target: Path, options: Options) -> Outcome:
     from rewriter._conversion import Conversion
 

@@ -245,8 +245,12 @@ def _transpose(value: Value) -> Value | None:
 
 @rule(*kinds.ELEMENTWISE, "MatMul")
 def _reversal_last(value: Value) -> Value | None:
-    flipped = next((x for x in value.inputs if x.op in ("Reverse", "ReverseSequence")), None)
-    if flipped is None or value.shape is None or flipped.shape is None or flipped.shape[:-1] != value.shape[:-1]:
+    for flipped in value.inputs:
+        if flipped.op in ("Reverse", "ReverseSequence"):
+            break
+    else:
+        return None
+    if value.shape is None or flipped.shape is None or flipped.shape[:-1] != value.shape[:-1]:
         return None
     axes = [axis - len(flipped.shape) for axis in flipped.attrs.values()]
     alike = [

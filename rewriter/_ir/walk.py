@@ -17,15 +17,17 @@ def ordered(roots: Iterable[Item], operands: Callable[[Item], Sequence[Item]] = 
     """The roots and all that they need, each after its operands."""
     result: list[Item] = []
     seen: set[Item] = set()
-    pending = [(root, False) for root in reversed(list(roots))]
-    while pending:
-        value, expanded = pending.pop()
-        if expanded:
-            result.append(value)
-        elif value not in seen:
-            seen.add(value)
-            pending.append((value, True))
-            pending.extend((operand, False) for operand in reversed(operands(value)) if operand not in seen)
+    for root in roots:
+        pending = [] if root in seen else [(root, iter(operands(root)))]
+        seen.add(root)
+        while pending:
+            for operand in pending[-1][1]:
+                if operand not in seen:
+                    seen.add(operand)
+                    pending.append((operand, iter(operands(operand))))
+                    break
+            else:
+                result.append(pending.pop()[0])
     return result
 
 

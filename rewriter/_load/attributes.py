@@ -104,5 +104,5 @@ def _elements(tensor: Any, dtype: DType, shape: list[int]) -> Array:
     if not len(flat):
         flat = np.array([b"" if dtype.kind == "O" else 0], dtype)
     if len(flat) == 1:
-        return np.broadcast_to(flat.reshape(()), shape)
+        return np.broadcast_to(flat.reshape(()), shape) if shape else flat.reshape(())
     return np.pad(flat, (0, math.prod(shape) - len(flat)), "edge").reshape(shape)

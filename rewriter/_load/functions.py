@@ -13,6 +13,11 @@ from rewriter._load.graph import Node, Port, malformed
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _IFS = ("If", "StatelessIf")
 _WHILES = ("While", "StatelessWhile")
+_FUNCTION_ATTRIBUTES = {
+    **dict.fromkeys(_CALLS, ("f",)),
+    **dict.fromkeys(_IFS, ("else_branch", "then_branch")),
+    **dict.fromkeys(_WHILES, ("cond", "body")),
+}
 
 
 def flatten(graph_def: Any) -> list[Node]:
@@ -60,9 +65,7 @@ class _Inliner:
     def _callees(self, node: Node) -> list[str]:
         if node.op in self._protos:
             return [node.op]
-        keys = {_CALLS: ["f"], _IFS: ["else_branch", "then_branch"], _WHILES: ["cond", "body"]}
-        wanted = next((keys[ops] for ops in keys if node.op in ops), [])
-        return [getattr(node.attrs.get(key), "name", "") for key in wanted]
+        return [getattr(node.attrs.get(key), "name", "") for key in _FUNCTION_ATTRIBUTES.get(node.op, ())]
 
     def expanded_size(self, nodes: Sequence[Node], callers: tuple[str, ...]) -> int:
         """Counted before anything is copied: a few nested calls can stand for billions of nodes."""

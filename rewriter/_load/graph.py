@@ -20,8 +20,10 @@ class Port(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Port:
-        name, colon, number = text.rpartition(":")
-        return cls(name, int(number)) if colon and number.isascii() and number.isdigit() else cls(text)
+        if ":" not in text:
+            return cls(text)
+        name, _, number = text.rpartition(":")
+        return cls(name, int(number)) if number.isascii() and number.isdigit() else cls(text)
 
     def __str__(self) -> str:
         return f"{self.node}:{self.number}"
@@ -113,12 +115,13 @@ class SourceGraph:
 
     def users(self, name: str) -> list[Node]:
         """The nodes that read a result of this one. Control edges do not count."""
-        after = [self[other] for other in self._after(name)]
-        return [node for node in after if any(port.node == name for port in node.inputs)]
+        after = map(self.nodes.__getitem__, self._after(name))
+        return [node for node in after if not node.controls or any(port.node == name for port in node.inputs)]
 
     def _after(self, name: str) -> list[str]:
         head = self._loop_heads.get(name)
-        return [*self.dag.succ[name], *([head] if head in self.nodes and head is not None else [])]
+        after = list(self.dag.successors(name))
+        return [*after, head] if head is not None and head in self.nodes else after
 
     def upstream(self, names: Iterable[str], *, controls: bool = True) -> set[str]:
         """These nodes and all that they wait for, around loops too."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,9 +16,11 @@ from rewriter._language.library import Library
 from rewriter._match.activations import IDENTITY
 from rewriter._match.masks import Mask, masks_around
 from rewriter._match.matcher import Match, Matcher
+from rewriter._match.replay import Proof
 from rewriter._match.weights import Cell, Cells, input_columns
 
 _READINGS = 8
+_PROOFS = 16  # the steps of stacked layers come up in turn
 _INSIDE_A_STEP = kinds.ELEMENTWISE | {"MatMul", "Concat", "Narrow"}
 
 
@@ -46,6 +50,7 @@ class StepFinder:
         self.explained: set[Value] = set()  # the insides of the gated steps that were found
         self._roots = set(roots)
         self._cells = Cells()
+        self._proofs: deque[Proof] = deque(maxlen=_PROOFS)
         self._variants = [variant for pattern in library.cells for variant in pattern.layouts]
 
     def find(self) -> dict[Value, list[Step]]:
@@ -55,15 +60,12 @@ class StepFinder:
         for root in sorted(self.values, key=lambda value: -value.index):
             if root.rank != 2 or root in inside or root.op not in _INSIDE_A_STEP:
                 continue
-            for variant in self._variants:
-                if self._may_end(variant, root) and (readings := list(self._readings(variant, root))):
-                    found[root] = readings
-                    parts = insides(readings[0])
-                    # Any sum of two products reads as a plain step without activation, so that hides nothing.
-                    inside |= set() if readings[0].cell.activations == (IDENTITY,) else parts
-                    self.explained |= parts if variant.pattern.kind != "RNN" else set()
-                    break
-            self.matcher.forget()
+            if readings := self._read(root):
+                found[root] = readings
+                parts = insides(readings[0])
+                # Any sum of two products reads as a plain step without activation, so that hides nothing.
+                inside |= set() if readings[0].cell.activations == (IDENTITY,) else parts
+                self.explained |= parts if readings[0].cell.kind != "RNN" else set()
         return dict(reversed(found.items()))
 
     def _may_end(self, variant: Variant, root: Value) -> bool:
@@ -71,10 +73,28 @@ class StepFinder:
             return self.matcher.skeleton.is_blend(root)
         return root.op == "Add" or bool(self.matcher.activations.of(root))
 
-    def _readings(self, variant: Variant, root: Value) -> Iterator[Step]:
-        projections = [] if variant.pattern.kind == "GRU" else self._projections(root)
+    def _read(self, root: Value) -> list[Step]:
+        projections = self._projections(root)
         widths = [width for user in projections if (width := fixed(user.size(1)))]
-        for match, _ in zip(self.matcher.matches(variant, root, widths), range(_READINGS)):
+        for proof in self._proofs:
+            if (matches := proof.at(root, widths)) is not None:
+                return list(self._readings(proof.variant, matches, root, projections))
+        self.matcher.forget()
+        for variant in (variant for variant in self._variants if self._may_end(variant, root)):
+            matches = list(itertools.islice(self.matcher.matches(variant, root, widths), _READINGS))
+            if readings := list(self._readings(variant, matches, root, projections)):
+                inside = insides(readings[0])
+                if all(_is_closed(step, inside) for step in readings):
+                    self._proofs.appendleft(Proof(variant, root, inside, widths, matches))
+                return readings
+        return []
+
+    def _readings(
+        self, variant: Variant, matches: Sequence[Match], root: Value, projections: Sequence[Value]
+    ) -> Iterator[Step]:
+        if variant.pattern.kind == "GRU":  # its blend reads h itself
+            projections = []
+        for match in matches:
             columns = input_columns(match)
             cell = self._cells.of(variant, match, list(columns.values())) if columns else None
             before = tuple(match.values.get(state) for state in variant.states)
@@ -136,6 +156,12 @@ def insides(step: Step) -> set[Value]:
     edge = {*step.inputs, *step.before}
     found = walk.ordered([step.hidden], lambda v: v.inputs if v not in edge and v.op in _INSIDE_A_STEP else ())
     return {value for value in found if value not in edge and value.op in _INSIDE_A_STEP}
+
+
+def _is_closed(step: Step, inside: Collection[Value]) -> bool:
+    """Whether the step's proof looked at nothing but these values and constants."""
+    edge = {*step.inputs, *step.before}
+    return all(x in inside or x in edge or x.const is not None for value in inside for x in value.inputs)
 
 
 def _same(first: Value | None, second: Value | None) -> bool:

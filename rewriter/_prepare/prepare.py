@@ -52,13 +52,14 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
     placeholders = interface.cut(graph, named)
     wanted = {name: Port(placeholders[port]) if port in placeholders else port for name, port in outputs.items()}
     pinned = _pin(graph, options, {name: value for name, value in inference.items() if name not in kept})
-    relevant = graph.upstream(port.node for port in wanted.values())
-    changing = [node.name for variable in find_variables(graph, library) for node in variable.nodes]
-    switches.remove_dead_branches(graph, changing)
+    relevant = graph.upstream(port.node for port in wanted.values()) if pinned else set()
+    variables = find_variables(graph, library)
+    if switches.remove_dead_branches(graph, [node.name for variable in variables for node in variable.nodes]):
+        variables = find_variables(graph, library)
     for name, port in wanted.items():
         if port.node not in graph:
             raise ConversionError(f"The output '{name}' is computed only in training.", "Name another with --outputs.")
-    lifted = lift_state(model, find_variables(graph, library), wanted.values(), placeholders.values(), library)
+    lifted = lift_state(model, variables, wanted.values(), placeholders.values(), library)
     shapeless = _infer_input_shapes(graph, [*wanted.values(), *(state.final for state in lifted.states)], inference)
 
     translator = Translator(graph)
@@ -71,6 +72,11 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
         port = Port(value.attrs["name"])
         name = next((key for key, known in model.inputs.items() if known == port), str(port))
         program.inputs[name], tensors[name] = value, port
+    for name, value in program.inputs.items():
+        if not isinstance(value.dtype, np.dtype):
+            raise ConversionError(
+                f"The input '{name}' has a type that is not supported.", "Cut after it with --inputs."
+            )
     for (output, port), (before, after) in declared.items():
         name = next(name for name, value in program.inputs.items() if value is before)
         program.outputs.setdefault(output, after)
@@ -161,10 +167,6 @@ def _infer_input_shapes(graph: SourceGraph, roots: list[Port], inference: dict[s
             shape = node.attrs["shape"] = () if node.name in inference else demands.refine(node.name, declared)
             if declared is None and (shape is None or shape.count(None) > 1):
                 shapeless.add(node.name)
-        if not isinstance(node.attrs.get("dtype"), np.dtype):
-            raise ConversionError(
-                f"The input '{node.name}' has a type that is not supported.", "Cut after it with --inputs."
-            )
     return shapeless
 
 

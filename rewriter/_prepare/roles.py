@@ -1,5 +1,6 @@
 """What a source node is for, told by its op."""
 
+import functools
 import re
 
 from rewriter._load.graph import Node
@@ -14,7 +15,12 @@ _MUTATING = re.compile(
 
 
 def is_training_or_saving(node: Node) -> bool:
-    return bool(_TRAINING.search(node.op) or _SAVING.fullmatch(node.op))
+    return _trains_or_saves(node.op)
+
+
+@functools.cache
+def _trains_or_saves(op: str) -> bool:
+    return bool(_TRAINING.search(op) or _SAVING.fullmatch(op))
 
 
 def mutates(node: Node) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,7 @@ def _dropout_masks(graph: SourceGraph) -> list[Node]:
     return [graph[name] for name in sorted(noisy) if graph[name].op in _MASKS]
 
 
-def _inference_value(switch: Node, graph: SourceGraph, guards: Guards, masks: Iterable[Node]) -> Array | None:
+def _inference_value(switch: Node, graph: SourceGraph, guards: Guards, masks: Collection[Node]) -> Array | None:
     def further(name: str) -> list[str]:
         return [user.name for user in graph.users(name) if user.op in _SCALAR_OPS]
 
@@ -71,8 +71,11 @@ def _inference_value(switch: Node, graph: SourceGraph, guards: Guards, masks: It
         for branch in guards.of_node(node.name)
         if branch.predicate.node in steered
     }
-    counts = any(graph[name].op.startswith(("Less", "Greater")) for name in steered)  # such as a length
-    if not own_masks and (not training_only or (counts and switch.attrs["dtype"].kind != "b")):
+    is_ordered = any(
+        user.op.startswith(("Less", "Greater")) for name in steered for user in graph.users(name) if user not in masks
+    )
+    is_a_count = is_ordered and switch.attrs["dtype"].kind in "iu"  # such as a length that guards each step
+    if is_a_count or not (own_masks or training_only):
         return None
     shape = switch.attrs.get("shape") or ()
     fitting = []
@@ -134,11 +137,11 @@ def pin(graph: SourceGraph, values: Mapping[str, Any]) -> None:
         graph.put(Node(name, "Const", attrs={"value": value}))
 
 
-def remove_dead_branches(graph: SourceGraph, variables: Collection[str]) -> None:
-    """Done before state is lifted, so that a write in a branch that never runs is not taken for state."""
+def remove_dead_branches(graph: SourceGraph, variables: Collection[str]) -> bool:
+    """Whether any was. It precedes state lifting, so that a write that never runs is not taken for state."""
     switches = [node for node in graph if node.op in SWITCHES and len(node.inputs) == 2]
     if not switches:
-        return
+        return False
     sources = [node.name for node in graph if node.op in (*roles.PLACEHOLDERS, "NextIteration")]
     varying = graph.downstream([*sources, *variables], controls=False)
     translator = Translator(graph)
@@ -166,6 +169,7 @@ def remove_dead_branches(graph: SourceGraph, variables: Collection[str]) -> None
     for node in changed:
         graph.put(node)
     graph.remove(dead)
+    return bool(changed)
 
 
 def _is_settled(switch: Node, graph: SourceGraph, varying: Collection[str]) -> bool:

@@ -37,18 +37,19 @@ class Translator:
 
     def value(self, port: Port) -> Value:
         port = self.source.origin(port)
-        pending, waiting = [port.node], set()
+        pending = [port.node]
+        waiting: dict[str, list[Port]] = {}
         while pending:
             node = self.source[pending[-1]]
             if node.name in self.known:
                 pending.pop()
                 continue
-            operands = [self.source.origin(operand) for operand in self._operands(node)]
+            operands = waiting.get(node.name) or [*map(self.source.origin, self._operands(node))]
             missing = [operand.node for operand in operands if operand.node not in self.known]
             if missing and node.name in waiting:
                 raise _invalid(node, "it lies on a cycle that is not a well-formed loop")
             if missing:
-                waiting.add(node.name)
+                waiting[node.name] = operands
                 pending += reversed(missing)
             else:
                 self._translate(node, [self._result(operand) for operand in operands])

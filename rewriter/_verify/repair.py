@@ -28,6 +28,8 @@ def node_of(tensor: str) -> str:
 def _resource_inputs(node: Any) -> list[int]:
     if node.op in _RESOURCE_OPS:
         return [0]
+    if not node.op.endswith(("Call", "While", "If", "IdentityN")):
+        return []
     listed: Any = next((node.attr[key].list.type for key in ("Tin", "T") if key in node.attr), [])
     offset = node.op in ("If", "StatelessIf")
     return [position + offset for position, dtype in enumerate(listed) if dtype == _RESOURCE]
@@ -58,7 +60,7 @@ def repair(graph_def: Any) -> dict[str, Any]:
                     types[link.name] = slot.attr["dtype"].type
                 for copy in path[:-1]:
                     copy.attr["T"].type = _RESOURCE
-    for node in list(graph_def.node):
+    for node in list(graph_def.node) if handles else ():
         takes_handles = "T" in node.attr and node.attr["T"].type == _RESOURCE
         if takes_handles or node.op.startswith(("Resource", "VarIs", "VariableShape", "DisableCopy")):
             continue

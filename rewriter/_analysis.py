@@ -10,6 +10,7 @@ from rewriter._emit.rules import apply_rules
 from rewriter._errors import UsageError
 from rewriter._fold.fold import Folding
 from rewriter._fold.recurrence import Recurrence, recurrences
+from rewriter._ir.build import constant_rows
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 from rewriter._language.library import load_library
@@ -19,7 +20,6 @@ from rewriter._prepare.prepare import prepare
 from rewriter._program import Program
 from rewriter._report import Inspection, Layer, StatePair, TensorInfo
 from rewriter._stream import axes
-from rewriter._stream.expose import constant_rows
 from rewriter._verify.samples import domains
 
 

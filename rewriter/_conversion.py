@@ -52,7 +52,7 @@ class Conversion:
         if options.expose_state:
             expose_state(program, found.unfolded)
         lengths = free_time(program) if options.dynamic_time or options.steps else {}
-        streams = bool((options.dynamic_time or options.steps) and program.states)
+        streams = bool((options.dynamic_time or options.steps or options.expose_state) and program.states)
         hazards = chunking_hazards(program) if streams else []
         program.notes += hazards
         origin = self._origin(lengths, streams and not hazards)

@@ -19,6 +19,7 @@ class State:
     holds: str = ""
     initial: Array | None = None
     variable: str | None = None  # the TensorFlow variable that it stands for
+    row_axis: int | None = None  # known for a cell's state
     exposed: bool = False  # a constant in TensorFlow
     tensors: list[tuple[str, str]] = field(default_factory=list)  # TensorFlow's initial and final tensors
 
@@ -30,6 +31,7 @@ class Program:
     outputs: dict[str, Value]
     states: list[State] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    defaults: dict[str, Array] = field(default_factory=dict)  # by placeholder: what it is in TensorFlow if not fed
 
     def values(self) -> list[Value]:
         return walk.ordered(self.outputs.values())

@@ -66,6 +66,8 @@ class Stream:
         if rows is None or not self._state:
             self._state = {}
             return
+        if not self._row_axes:
+            raise UsageError("No state of this model has a known batch axis.", "Call reset() for all rows.")
         chosen, start = np.asarray(rows), self._start(self._batch(self._state) or 1)
         for name, axis in self._row_axes.items() if chosen.size else ():
             try:

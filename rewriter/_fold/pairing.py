@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from rewriter._fold.chains import VIEWS, viewed
-from rewriter._ir import build, walk
+from rewriter._ir import build, kinds, walk
 from rewriter._ir.sizes import fixed, may_equal
-from rewriter._ir.value import Value
+from rewriter._ir.value import Array, Value
 from rewriter._load.graph import Port
 from rewriter._match.weights import Cell
 from rewriter._program import NEXT, Program, State
@@ -56,11 +59,30 @@ def pair_states(program: Program, spans: Sequence[Span], names: Callable[[], Map
             except _UnpairedError as reason:
                 note = f"'{name}' is not paired with an output: {reason}. Pair it with --state {name}=OUT."
                 program.notes.append(note)
+    row_axes = {viewed(part): _row_axis(part) for part in starts}
+    for state in program.states:
+        state.row_axis = row_axes.get(program.inputs[state.input])
+        state.initial = _default(program, state) if state.initial is None else state.initial
     order = {viewed(part): position for position, part in reversed(list(enumerate(starts)))}
     lifted = [state for state in program.states if state.variable]
     lifted.sort(key=lambda state: (order.get(program.inputs[state.input], len(starts)), state.variable))
     program.states = [state for state in program.states if not state.variable] + lifted
     _name_variables(program)
+
+
+def _default(program: Program, state: State) -> Array | None:
+    """What the state's placeholder was in TensorFlow if nobody fed it, in the shape that the metadata wants."""
+    placeholder = program.inputs[state.input]
+    default = program.defaults.get(placeholder.attrs["name"])
+    if default is None or placeholder.shape is None or default.ndim > len(placeholder.shape):
+        return None
+    shape = [fixed(size) or 1 for size in placeholder.shape]
+    with contextlib.suppress(ValueError):  # the shapes may not fit at all
+        first = default[tuple(slice(size) for size in shape[len(shape) - default.ndim :])]
+        if (default == first).all():
+            return np.broadcast_to(first, shape).astype(placeholder.dtype)
+    program.notes.append(f"The default of '{state.input}' differs by row, so it is not kept: the state starts at zero.")
+    return None
 
 
 def _pair(
@@ -89,10 +111,48 @@ def _pair(
     taken = {state.output for state in program.states}
     output = next((key for key, value in program.outputs.items() if value is packed and key not in taken), None)
     if output is None:
+        _check_not_altered(program, name, finals)
         output = program.fresh_name(NEXT + name)
         program.outputs[output] = packed
     tensors = [(str(names[part]), str(names[final])) for part, final in finals.items() if {part, final} <= names.keys()]
     return State(name, output, holds, tensors=tensors)
+
+
+def _check_not_altered(program: Program, name: str, finals: Mapping[Value, Value]) -> None:
+    """An output that is a final state after some elementwise change may be the state that is meant."""
+    ends = set(finals.values())
+
+    def operands(value: Value) -> Sequence[Value]:
+        return value.inputs if value not in ends and (value.op in kinds.ELEMENTWISE or value.op == "Concat") else ()
+
+    for key, value in program.outputs.items():
+        sources = set(walk.ordered([value], operands))
+        if value.shape and may_equal(value.shape, program.inputs[name].dims) and sources & ends:
+            if not sources.isdisjoint(finals):
+                raise _UnpairedError(f"'{key}' blends it with its layer's final state")
+            program.notes.append(
+                f"Assumed that the next value of '{name}' is its layer's final state, and not '{key}', which "
+                "alters that. Overrule that with --state IN=OUT."
+            )
+            return
+
+
+def _row_axis(part: Value) -> int | None:
+    """Which axis of a placeholder is the batch axis of a state that is cut from it."""
+    axis = 0
+    while part.op in VIEWS:
+        if part.op == "Reshape":
+            return None
+        if part.op == "Transpose":
+            axis = part.attrs["perm"][axis]
+        elif part.op in ("Take", "Squeeze"):
+            axis += axis >= part.attrs["axis"]
+        elif part.op == "ExpandDims":
+            if axis == part.attrs["axis"]:
+                return None
+            axis -= axis > part.attrs["axis"]
+        part = part.inputs[0]
+    return axis
 
 
 def _last(span: Span, spans: Sequence[Span], program: Program, name: str) -> Span:

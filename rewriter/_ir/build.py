@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rewriter._ir.sizes import Free, Size, fixed
-from rewriter._ir.value import INT32, DType, Value
+from rewriter._ir.value import INT32, Array, DType, Value
 
 if TYPE_CHECKING:
     from rewriter._ir.graph import Graph
@@ -151,3 +151,14 @@ def arange(graph: Graph, count: Size) -> Value:
 def output(source: Value, index: int) -> Value:
     """One result of an op whose `results` attribute describes them."""
     return source.graph.op("Output", source, index=index, dtype=source.attrs["results"].dtype(source, index))
+
+
+def constant_rows(state: Value) -> Array | None:
+    """What a state holds if that is a constant: one row, where the batch size is free."""
+    if state.const is not None:
+        return state.const
+    if state.fill is not None:
+        return np.array([[state.fill]], state.dtype)
+    if state.op in ("BroadcastTo", "Tile") and (rows := state.inputs[0].const) is not None:
+        return rows.reshape(1, -1) if rows.size == state.size(1) and rows.shape[-1] == rows.size else None
+    return None

@@ -9,20 +9,17 @@ import numpy as np
 
 from rewriter._errors import ConversionError, UsageError
 from rewriter._ir import walk
-from rewriter._ir.sizes import fixed_part, may_equal
+from rewriter._ir.sizes import may_equal
 from rewriter._ir.value import Array, Value
 from rewriter._language.library import Library
-from rewriter._load.graph import Node, Port, SourceGraph
+from rewriter._load.graph import Port
 from rewriter._load.model import Model
 from rewriter._options import InputSpec, Options
-from rewriter._prepare import interface, roles, switches
-from rewriter._prepare.input_shapes import Demands
+from rewriter._prepare import interface, placeholders, roles, switches
 from rewriter._prepare.lifting import Lifted, lift_state
 from rewriter._prepare.variables import find_variables
 from rewriter._program import NEXT, Program, State
 from rewriter._translate.translator import Translator
-
-_FIRST_WITH_SCALAR_SHAPES = 22  # before this GraphDef version, a scalar shape meant "unknown"
 
 
 @dataclass
@@ -41,7 +38,7 @@ class Prepared:
 
 def prepare(model: Model, options: Options, library: Library) -> Prepared:
     graph = model.graph
-    _normalise_placeholders(model)
+    placeholders.normalise(model)
     named = _named_inputs(model, options)
     outputs = _outputs(model, options, named)
     taken = model.inputs | {spec.name: port for port, spec in named.items()}
@@ -49,9 +46,10 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
     inference = switches.inference_values(graph)
     kept = {port.node for port, spec in named.items() if options.inputs or port.node not in inference}
     named = {port: spec for port, spec in named.items() if port.node in kept}
-    placeholders = interface.cut(graph, named)
-    wanted = {name: Port(placeholders[port]) if port in placeholders else port for name, port in outputs.items()}
-    pinned = _pin(graph, options, {name: value for name, value in inference.items() if name not in kept})
+    defaults = placeholders.defaults(graph, named)
+    cuts = interface.cut(graph, named)
+    wanted = {name: Port(cuts[port]) if port in cuts else port for name, port in outputs.items()}
+    pinned = placeholders.pin(graph, options, {name: value for name, value in inference.items() if name not in kept})
     relevant = graph.upstream(port.node for port in wanted.values()) if pinned else set()
     variables = find_variables(graph, library)
     if switches.remove_dead_branches(graph, [node.name for variable in variables for node in variable.nodes]):
@@ -59,24 +57,19 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
     for name, port in wanted.items():
         if port.node not in graph:
             raise ConversionError(f"The output '{name}' is computed only in training.", "Name another with --outputs.")
-    lifted = lift_state(model, variables, wanted.values(), placeholders.values(), library)
-    shapeless = _infer_input_shapes(graph, [*wanted.values(), *(state.final for state in lifted.states)], inference)
+    lifted = lift_state(model, variables, wanted.values(), cuts.values(), library)
+    shapeless = placeholders.infer_shapes(
+        graph, [*wanted.values(), *(state.final for state in lifted.states)], inference
+    )
 
     translator = Translator(graph)
-    program = Program(translator.graph, {}, {name: translator.value(port) for name, port in wanted.items()})
+    inputs = {spec.name: translator.value(Port(cuts[port])) for port, spec in named.items()}
+    program = Program(translator.graph, inputs, {name: translator.value(port) for name, port in wanted.items()})
     tensors = {spec.name: port for port, spec in named.items()} | outputs
-    program.inputs = {spec.name: translator.value(Port(placeholders[port])) for port, spec in named.items()}
+    program.defaults = {cuts.get(port, port.node): rows for port, rows in defaults.items()}
     _add_lifted(program, lifted, translator)
-    declared = _declared_states(model, options, placeholders, translator)
-    for value in _unlisted_inputs(program, [value for pair in declared.values() for value in pair]):
-        port = Port(value.attrs["name"])
-        name = next((key for key, known in model.inputs.items() if known == port), str(port))
-        program.inputs[name], tensors[name] = value, port
-    for name, value in program.inputs.items():
-        if not isinstance(value.dtype, np.dtype):
-            raise ConversionError(
-                f"The input '{name}' has a type that is not supported.", "Cut after it with --inputs."
-            )
+    declared = _declared_states(model, options, cuts, translator)
+    tensors |= _add_unlisted_inputs(program, model, [value for pair in declared.values() for value in pair])
     for (output, port), (before, after) in declared.items():
         name = next(name for name, value in program.inputs.items() if value is before)
         program.outputs.setdefault(output, after)
@@ -89,21 +82,12 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
         {str(Port(name)): value for name, value in pinned.items() if name in relevant},
         {str(Port(name)): value for name, value in inference.items() if name in kept},
         lifted.left_out,
-        {name: _sketch(value) for name, value in program.inputs.items() if value.attrs["name"] in shapeless},
+        {
+            name: placeholders.sketch(value)
+            for name, value in program.inputs.items()
+            if value.attrs["name"] in shapeless
+        },
     )
-
-
-def _sketch(value: Value) -> str:
-    sizes = (None, None, None) if value.shape is None else fixed_part(value.shape)
-    return ",".join(str(size or ("SIZE" if axis else -1)) for axis, size in enumerate(sizes))
-
-
-def _normalise_placeholders(model: Model) -> None:
-    is_old = model.graph_def.versions.producer < _FIRST_WITH_SCALAR_SHAPES
-    for node in [node for node in model.graph if node.op in ("Placeholder", "PlaceholderV2")]:
-        is_unknown = is_old and node.op == "Placeholder" and node.attrs.get("shape") == ()
-        # TensorFlow does not follow the control edges of a node that is fed.
-        model.graph.put(Node(node.name, "Placeholder", attrs=node.attrs | ({"shape": None} if is_unknown else {})))
 
 
 def _named_inputs(model: Model, options: Options) -> dict[Port, InputSpec]:
@@ -132,44 +116,6 @@ def _outputs(model: Model, options: Options, named: dict[Port, InputSpec]) -> di
     return {str(port): port for port in interface.find_outputs(graph, saved, named, writes)}
 
 
-def _pin(graph: SourceGraph, options: Options, inference: dict[str, Array]) -> dict[str, Array]:
-    """Switches get their inference value, and other scalars their default. The rest are inputs."""
-    chosen = {}
-    for flag, names in (("--use_default", options.use_default), ("--ignore_default", options.ignore_default)):
-        for name in names:
-            node = graph[interface.resolve(name, graph, {}, flag)[1].node]
-            if node.op != "PlaceholderWithDefault" and flag == "--use_default":
-                raise UsageError(f"{flag} names '{name}', which has no default.", "Leave it out.")
-            chosen[node.name] = flag == "--use_default"
-    pinned = {name: value for name, value in inference.items() if name not in chosen}
-    switches.pin(graph, pinned)
-    for node in [node for node in graph if node.op == "PlaceholderWithDefault" and node.inputs]:
-        default = switches.constant(graph, node.inputs[0])
-        if chosen.get(node.name, default is not None and default.ndim == 0):
-            graph.put(Node(node.name, "Identity", node.inputs))
-            pinned |= (
-                {node.name: default} if default is not None and default.size <= 16 and default.dtype != object else {}
-            )
-        else:
-            shape = (
-                default.shape if default is not None and node.attrs.get("shape") is None else node.attrs.get("shape")
-            )
-            graph.put(Node(node.name, "Placeholder", attrs={"dtype": node.attrs.get("dtype"), "shape": shape}))
-    return pinned
-
-
-def _infer_input_shapes(graph: SourceGraph, roots: list[Port], inference: dict[str, Array]) -> set[str]:
-    shapeless = set()
-    needed, demands = graph.upstream((port.node for port in roots), controls=False), Demands(graph)
-    for node in (node for node in graph if node.op == "Placeholder" and node.name in needed):
-        declared = node.attrs.get("shape")
-        if declared is None or None in declared[1:]:
-            shape = node.attrs["shape"] = () if node.name in inference else demands.refine(node.name, declared)
-            if declared is None and (shape is None or shape.count(None) > 1):
-                shapeless.add(node.name)
-    return shapeless
-
-
 def _add_lifted(program: Program, lifted: Lifted, translator: Translator) -> None:
     """The names given here are provisional: the good ones need to know the layers."""
     program.notes += lifted.notes
@@ -186,13 +132,13 @@ def _add_lifted(program: Program, lifted: Lifted, translator: Translator) -> Non
 
 
 def _declared_states(
-    model: Model, options: Options, placeholders: dict[Port, str], translator: Translator
+    model: Model, options: Options, cuts: dict[Port, str], translator: Translator
 ) -> dict[tuple[str, Port], tuple[Value, Value]]:
     declared: dict[tuple[str, Port], tuple[Value, Value]] = {}
     for before, after in options.state:
         port = interface.resolve(before, model.graph, model.inputs, "--state")[1]
         output = interface.resolve(after, model.graph, model.outputs, "--state")
-        first, last = translator.value(Port(placeholders.get(port, port.node))), translator.value(output[1])
+        first, last = translator.value(Port(cuts.get(port, port.node))), translator.value(output[1])
         fits = first.shape is None or last.shape is None or may_equal(first.shape, last.shape)
         if first.op != "Input" or not fits or last.dtype not in (None, first.dtype):
             raise UsageError(
@@ -204,6 +150,16 @@ def _declared_states(
     return declared
 
 
-def _unlisted_inputs(program: Program, extra: list[Value]) -> list[Value]:
-    found = [value for value in walk.ordered([*program.outputs.values(), *extra]) if value.op == "Input"]
-    return sorted(set(found) - set(program.inputs.values()), key=lambda value: value.attrs["name"])
+def _add_unlisted_inputs(program: Program, model: Model, extra: list[Value]) -> dict[str, Port]:
+    found = {value for value in walk.ordered([*program.outputs.values(), *extra]) if value.op == "Input"}
+    tensors = {}
+    for value in sorted(found - set(program.inputs.values()), key=lambda value: value.attrs["name"]):
+        port = Port(value.attrs["name"])
+        name = next((key for key, known in model.inputs.items() if known == port), str(port))
+        program.inputs[name], tensors[name] = value, port
+    for name, value in program.inputs.items():
+        if not isinstance(value.dtype, np.dtype):
+            raise ConversionError(
+                f"The input '{name}' has a type that is not supported.", "Cut after it with --inputs."
+            )
+    return tensors

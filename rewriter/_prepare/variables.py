@@ -113,7 +113,7 @@ def writes_apart(
     for variable in variables:
         is_read = any(read.node in needed for read in variable.reads)
         for write in variable.writes:
-            if write.name in needed or write.name in training:
+            if write.name in needed or write.name in training or _averages_batches(write, graph):
                 continue
             if write.name not in from_others:
                 is_state = write.name in from_inputs
@@ -123,3 +123,18 @@ def writes_apart(
             if is_state:
                 apart.add(write.name)
     return apart
+
+
+def _averages_batches(write: Node, graph: SourceGraph) -> bool:
+    """Batch normalisation's update in a training tower: variable -= (variable - batch statistic) * decay."""
+
+    def source(port: Port) -> Node:
+        while (node := graph[graph.origin(port).node]).op in ("Squeeze", "Reshape", "Cast") and node.inputs:
+            port = node.inputs[0]
+        return node
+
+    scaled = source(write.inputs[-1])
+    if not write.op.startswith("AssignSub") or scaled.op != "Mul":
+        return False
+    gaps = [node for node in map(source, scaled.inputs) if node.op == "Sub" and node.inputs]
+    return any(source(gap.inputs[-1]).op.startswith(("Mean", "FusedBatchNorm")) for gap in gaps)

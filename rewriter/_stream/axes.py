@@ -66,12 +66,11 @@ def name_of(size: Size, names: dict[Size, str]) -> int | str | None:
 
 def batch_axes(program: Program) -> dict[str, int]:
     """Along which axis each state keeps its rows. A counter has none."""
-    batches = {whole.inputs[0].dims[1] for whole in recurrences(program.values())}
-    found = {}
-    for state in program.states:
-        shape = program.inputs[state.input].dims
-        free = [axis for axis, size in enumerate(shape) if isinstance(size, Free)]
-        fitting = [axis for axis, size in enumerate(shape[:-1] or shape) if size in batches]
-        if free or fitting:  # cells' states are packed along leading axes, and buffers grow along later ones
-            found[state.input] = free[0] if free else fitting[-1 if state.tensors else 0]
+    shapes = {state.input: program.inputs[state.input].dims for state in program.states}
+    found = {state.input: state.row_axis for state in program.states if state.row_axis is not None}
+    batches = {shapes[name][axis] for name, axis in found.items()}
+    for name, shape in shapes.items():
+        fitting = [axis for axis, size in enumerate(shape) if isinstance(size, Free) or (size in batches and not axis)]
+        if name not in found and fitting:
+            found[name] = fitting[0]
     return found

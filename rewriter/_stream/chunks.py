@@ -19,6 +19,8 @@ def chunking_hazards(program: Program) -> list[str]:
     timed = time_symbols(values)
     states = {program.inputs[state.input] for state in program.states}
     hazards = [(whole, _of_layer(Recurrence.of(whole), states)) for whole in recurrences(values)]
+    others = (program.outputs[state.output] for state in program.states if state.row_axis is None)
+    hazards += [(value, "is a state that advances with each call, not with each step") for value in others]
     for value in values:
         if value.op != "Recurrence" and (what := _of_op(value, timed)):
             hazards.append((value, what))

@@ -12,21 +12,11 @@ from rewriter._errors import ConversionError
 from rewriter._fold.pairing import STATE_NAMES
 from rewriter._fold.recurrence import Recurrence, recurrences
 from rewriter._ir import walk
+from rewriter._ir.build import constant_rows
 from rewriter._ir.sizes import fixed
-from rewriter._ir.value import FLOAT32, Array, Value
+from rewriter._ir.value import FLOAT32, Value
 from rewriter._program import NEXT, Program, State
 from rewriter._report import Unfolded
-
-
-def constant_rows(state: Value) -> Array | None:
-    """What a state holds if that is a constant: one row, where the batch size is free."""
-    if state.const is not None:
-        return state.const
-    if state.fill is not None:
-        return np.array([[state.fill]], FLOAT32)
-    if state.op in ("BroadcastTo", "Tile") and (rows := state.inputs[0].const) is not None:
-        return rows.reshape(1, -1) if rows.size == state.size(1) and rows.shape[-1] == rows.size else None
-    return None
 
 
 def expose_state(program: Program, unfolded: Sequence[Unfolded]) -> None:
@@ -49,7 +39,9 @@ def expose_state(program: Program, unfolded: Sequence[Unfolded]) -> None:
                     name, batch = program.fresh_name(f"{label}_{STATE_NAMES[k]}"), fixed(old.sequence.dims[1])
                     initial[k] = program.inputs[name] = program.graph.input(name, FLOAT32, (batch, width))
                     start = np.broadcast_to(rows, (batch or 1, width))
-                    program.states.append(State(name, NEXT + name, f"{label} {STATE_NAMES[k]}", start, exposed=True))
+                    program.states.append(
+                        State(name, NEXT + name, f"{label} {STATE_NAMES[k]}", start, row_axis=0, exposed=True)
+                    )
                     exposed.append((NEXT + name, side, k))
             directions.append(replace(direction, initial=tuple(initial)))
         if exposed:

@@ -158,6 +158,8 @@ class _Trial:
                 raise _BakedError(old, "has weights for each step")
         elif op in kinds.ELEMENTWISE or op in ("Concat", "Stack"):
             inputs = self._aligned(old, inputs)
+        elif op == "ReverseSequence" and _is_constant(old.inputs[1]):
+            raise _BakedError(old, "has constant sequence lengths")
         elif op in ("Loop", "Slice", "BroadcastTo", "SpaceToBatchND") or (op == "Gather" and along):
             raise _BakedError(old, f"is a {op} that is sized for this length")
         elif op in kinds.CONVOLUTIONS and first and first.axis == len(old.dims) - 1:
@@ -196,6 +198,8 @@ class _Trial:
             return build.broadcast_to(build.narrow(old, axis, 0, 1), shape)
         counts = old.const is not None and old.const.dtype.kind == "i" and old.const.size == old.size(axis)
         if counts and np.array_equal(old.array.ravel(), np.arange(old.array.size)):
+            if all(map(_is_constant, user.inputs)):
+                raise _BakedError(user, "has constant sequence lengths")
             return build.reshape(build.cast(build.arange(old.graph, size), old.dtype), shape)
         if old.const is None and (old.op in kinds.ELEMENTWISE or old.op == "ExpandDims"):  # such as t < lengths
             inner = axis - len(old.dims) + (old.op == "ExpandDims" and old.attrs["axis"] > axis)
@@ -215,6 +219,10 @@ class _Trial:
                 sizes = [-1 if other == axis else self._moved(size) for other, size in enumerate(old.dims)]
                 return build.reshape(x, sizes)
         raise _BakedError(old, "reshapes the steps in a way that needs this length")
+
+
+def _is_constant(value: Value) -> bool:
+    return value.const is not None or value.fill is not None
 
 
 def _is_unchanged(old: Size, new: Size) -> bool:

@@ -18,6 +18,7 @@ from rewriter._verify.reference import UnavailableError
 
 ABSOLUTE = 1e-6
 RELATIVE = {2: 1e-2, 4: 2e-5, 8: 2e-5}  # of an output's largest magnitude, by the bytes of its float type
+SENTINEL = 1e3
 DRIFT_FACTOR = 16
 MEANINGFUL = 1e-2  # an allowance above this share of the output proves nothing
 
@@ -36,7 +37,15 @@ def _distance(got: Array, expected: Array) -> float:
     with np.errstate(all="ignore"):
         a, b = (x.astype(np.complex128 if x.dtype.kind == "c" else np.float64) for x in (got, expected))
         same = (a == b) | (np.isnan(a) & np.isnan(b))
-        return float(np.where(same, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)).max(initial=0))
+        gaps = np.nan_to_num(np.abs(a - b) / np.where(_sentinels(expected), np.abs(b), 1), nan=np.inf, posinf=np.inf)
+        return float(np.where(same, 0, gaps).max(initial=0))
+
+
+def _sentinels(expected: Array) -> Array:
+    """Huge values among ordinary ones, such as masked logits. They are compared relatively and set no scale."""
+    huge = np.abs(expected) >= SENTINEL if expected.dtype.kind == "f" else np.zeros(expected.shape, bool)
+    stands_apart = huge.any() and not huge.all() and np.abs(expected[huge]).min() > 100 * np.abs(expected[~huge]).max()
+    return huge & stands_apart
 
 
 def _largest(observations: Sequence[Observation], measure: Callable[[Observation], float]) -> dict[str, float]:
@@ -47,8 +56,11 @@ def _largest(observations: Sequence[Observation], measure: Callable[[Observation
 
 
 def _magnitude(seen: Observation) -> float:
-    is_float = seen.expected.dtype.kind in "fc"
-    return float(np.abs(seen.expected[np.isfinite(seen.expected)]).max(initial=0)) if is_float else 0
+    if seen.expected.dtype.kind not in "fc":
+        return 0
+    sentinels = _sentinels(seen.expected)
+    ordinary = seen.expected[np.isfinite(seen.expected) & ~sentinels]
+    return float(np.abs(ordinary).max(initial=np.isfinite(seen.expected[sentinels]).any()))
 
 
 def _allowance(seen: Observation) -> float:

@@ -5,7 +5,21 @@ import onnx
 import pytest
 
 import rewriter
-from support import Lstm, Rnn, assert_close, graph, normal, output, placeholder, run_onnx, run_tensorflow, tf, unroll
+from rewriter.runtime import Stream
+from support import (
+    Lstm,
+    Rnn,
+    assert_close,
+    graph,
+    normal,
+    output,
+    placeholder,
+    run_onnx,
+    run_tensorflow,
+    tf,
+    unroll,
+    v1,
+)
 
 
 def pairs(report):
@@ -95,3 +109,34 @@ def test_a_placeholder_that_starts_two_states_is_left_to_the_user(convert):
     report = convert(made)
     assert not report.states
     assert "starts more than one state" in report.notes[0]
+
+
+def test_a_state_that_is_blended_after_its_only_step_is_left_to_the_user(convert):
+    with graph() as made:
+        old = [placeholder(name, None, 4) for name in "hc"]
+        h, c = Lstm()(placeholder("x", None, 3), old)
+        output(0.9 * h + 0.1 * old[0]), output(tf.clip_by_value(c, -1, 1), "clipped")
+    report = convert(made)
+    assert list(pairs(report)) == ["c:0"]
+    assert "not 'clipped:0'" in report.notes[0]
+    assert "'y:0' blends it" in report.notes[1]
+
+
+def test_a_placeholders_default_is_the_initial_state(convert):
+    with graph() as made:
+        x, learned = placeholder("x", None, 3, 3), tf.constant(normal(1, 4))
+        h = v1.placeholder_with_default(tf.tile(learned, [tf.shape(x)[0], 1]), [None, 4], "h")
+        output(unroll(Rnn(), x, [h])[1][0])
+    x = normal(2, 3, 3)
+    assert_close(Stream(convert(made).target)(x)["y:0"], run_tensorflow(made, "y:0", {"x:0": x}))
+
+
+@pytest.mark.parametrize("fold", [True, False])
+def test_rows_of_a_packed_state_whose_sizes_are_all_alike(convert, fold):
+    with graph() as made:
+        final = unroll(Lstm(), placeholder("x", 2, 3, 3), tf.unstack(placeholder("state", 2, 2, 4)))[1]
+        output(tf.stack(final))
+    stream = Stream(convert(made, state="state=y", fold=fold).target)
+    stream(normal(2, 3, 3))
+    stream.reset([1])
+    assert stream.save()["state:0"].any(2).tolist() == [[True, False], [True, False]]

@@ -221,3 +221,12 @@ def test_a_stateful_keras_model_saved_mid_stream(convert, tmp_path, unrolled):
     assert {"audio", "lstm1_h", "lstm1_c", "gru2_h"} <= {info.name for info in report.inputs}
     assert not any(pair.starts_at_zero for pair in report.states if pair.input.endswith(("_h", "_c")))
     assert_close(calls(report, *inputs), [module.serve(x)["y:0"].numpy() for x in inputs])
+
+
+def test_batch_statistics_of_a_training_tower_are_not_state(convert):
+    with graph() as made:
+        x, mean = placeholder("x", None, 3), variable([1.0, 2, 3], "mean")
+        mean.assign_sub((mean - tf.reduce_mean(x, 0)) * 0.01, name="update", read_value=False)
+        output(x - mean)
+    report = convert(made, outputs="y")
+    assert (report.states, "update" in report.writes_left_out) == ((), True)

@@ -19,6 +19,7 @@ from support import (
     simple_model,
     tf,
     unroll,
+    v1,
     weights,
 )
 
@@ -118,3 +119,37 @@ def test_fixed_sizes_make_every_shape_static(convert, steps):
 def test_a_fixed_batch_size_cannot_be_changed(convert):
     with pytest.raises(rewriter.UsageError, match="fixed at 2"):
         convert(simple_model(batch=2), batch_size=3)
+
+
+def test_a_state_that_counts_calls_gets_a_warning(convert):
+    with graph() as made:
+        calls = v1.Variable(0.0).assign_add(1.0)
+        output(unroll(Gru(), placeholder("x", 2, 1, 3))[1][0] / calls)
+    assert "advances with each call" in convert(made, outputs="y", **STREAM).notes[0]
+
+
+def test_exposing_a_backward_state_warns_where_time_is_free_already(convert):
+    with graph() as made:
+        output(loop(Gru(), placeholder("x", None, None, 3)[:, ::-1])[1][0])
+    assert "runs backwards" in convert(made, outputs="y", expose_state=True).notes[0]
+
+
+def test_constant_lengths_pin_the_step_count(convert):
+    with graph() as made:
+        x, cell = placeholder("x", None, 4, 3), Gru()
+        lengths, h = tf.fill([tf.shape(x)[0]], 4), tf.zeros([tf.shape(x)[0], 4])
+        for time in range(4):
+            h = v1.where(time < lengths, cell(x[:, time], [h])[0], h)
+        output(h)
+    with pytest.raises(rewriter.ConversionError, match="constant sequence lengths"):
+        convert(made, dynamic_time=True)
+
+
+def test_slices_from_the_end_survive_fixing_the_steps(convert):
+    with graph() as made:
+        outputs = loop(Gru(), placeholder("x", None, None, 3))[0]
+        output(outputs[:, 1:][:, -1] + tf.concat([outputs, -outputs], 1)[:, -2:][:, 0])
+    x = normal(2, 5, 3)
+    assert_close(
+        run_onnx(convert(made, outputs="y", steps=5).target, {"x:0": x})["y:0"], run_tensorflow(made, "y:0", {"x:0": x})
+    )

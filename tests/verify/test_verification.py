@@ -166,3 +166,14 @@ def test_constant_folding_never_reads_a_file_or_calls_python(convert, tmp_path, 
     with pytest.raises(rewriter.ConversionError, match=rf"\({kind}\) could reach files"):
         convert(made)
     assert not called
+
+
+def test_a_masked_logit_does_not_hide_an_error_in_the_others(convert):
+    def change(model):
+        [offset] = model.graph.initializer
+        offset.CopyFrom(numpy_helper.from_array(np.float32([0.51, -1e9]), offset.name))
+
+    with graph() as made:
+        output(placeholder("x", None, 2) + [0.5, -1e9])  # noqa: RUF005
+    with pytest.raises(rewriter.MismatchError):
+        rewriter.verify(*tampered(convert(made), change))

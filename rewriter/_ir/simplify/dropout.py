@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rewriter._ir.simplify.registry import rule
 from rewriter._ir.value import Array, Value
 
 _MONOTONIC: dict[str, Any] = {
@@ -26,7 +27,8 @@ class _Noise(NamedTuple):
     ends: Array  # the results for the smallest and the largest draw
 
 
-def constant_mask(value: Value) -> Value | None:
+@rule("Floor", "GreaterEqual", "Greater", "Less", "LessEqual")
+def _constant_mask(value: Value) -> Value | None:
     noise = _noise(value, _DEPTH)
     if noise is None or noise.ends[0] != noise.ends[1]:
         return None

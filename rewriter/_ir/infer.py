@@ -159,6 +159,8 @@ def _broadcast_to(value: Value) -> Sketch:
 @shape_of("Range")
 def _range(value: Value) -> Sketch:
     start, limit, delta = value.inputs
+    if any(operand.shape for operand in value.inputs):
+        return (None,)
     if None not in (start.scalar, limit.scalar, delta.scalar) and delta.scalar:
         return (max(0, -int((start.scalar - limit.scalar) // delta.scalar)),)
     return (described(limit) or [None]) if start.scalar == 0 and delta.scalar == 1 else (None,)

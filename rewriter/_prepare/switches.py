@@ -10,7 +10,7 @@ import numpy as np
 from rewriter._errors import ConversionError
 from rewriter._ir import kinds
 from rewriter._ir.value import Array
-from rewriter._load.graph import Node, Port, SourceGraph, reach
+from rewriter._load.graph import Node, Port, SourceGraph, malformed, reach
 from rewriter._prepare import roles
 from rewriter._translate.guards import ENTERS, MERGES, SWITCHES, Branch, Guards
 from rewriter._translate.translator import Translator
@@ -166,6 +166,9 @@ def remove_dead_branches(graph: SourceGraph, variables: Collection[str]) -> bool
             dead.add(node.name)
         elif node.name in decided:
             changed.append(Node(node.name, "IdentityN", node.inputs[:1] * 2, node.controls))
+    for name in set(graph.nodes) - dead - {node.name for node in changed}:
+        if not dead.isdisjoint(graph[name].sources):
+            raise malformed(f"the loop at '{name}' can never reach its next iteration")
     for node in changed:
         graph.put(node)
     graph.remove(dead)

@@ -3,7 +3,7 @@ import pytest
 
 from rewriter._ir import build, walk
 from rewriter._ir.graph import Graph
-from rewriter._ir.value import FLOAT32
+from rewriter._ir.value import FLOAT32, INT32
 
 
 @pytest.fixture
@@ -60,3 +60,7 @@ def test_rewriting_does_not_recurse(x):
         deep = build.apply("Tanh", deep)
     other = x.graph.input("other", FLOAT32, (2, 2))
     assert walk.rewrite([deep], {x: other})[0].shape == (2, 2)
+
+
+def test_a_range_with_a_limit_that_is_no_scalar_is_not_evaluated(x):
+    assert x.graph.op("Range", *(x.graph.const(n, INT32) for n in (0, [3], 1))).const is None

@@ -269,3 +269,16 @@ def test_a_mutated_fixture_ends_in_a_result_or_a_typed_error(tmp_path, mutate, n
         except rewriter.RewriterError:
             refused += 1
     assert 0 < refused < MUTATIONS
+
+
+def test_a_loop_whose_body_is_a_dead_branch_is_refused(tmp_path):
+    with graph(control_flow_v2=False) as made:
+        output(
+            tf.nest.flatten(
+                tf.while_loop(
+                    lambda x: x < 9.0, lambda x: [tf.raw_ops.Switch(data=x, pred=False)[1]], [placeholder("x")]
+                )
+            )[0]
+        )
+    with pytest.raises(rewriter.LoadError, match="can never reach its next iteration"):
+        rewriter.inspect(save(made, tmp_path / "model.pb"))

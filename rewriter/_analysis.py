@@ -20,6 +20,7 @@ from rewriter._prepare.prepare import prepare
 from rewriter._program import Program
 from rewriter._report import Inspection, Layer, StatePair, TensorInfo
 from rewriter._stream import axes
+from rewriter._stream.fixed_sizes import follow_fixed_states
 from rewriter._verify.samples import domains
 
 
@@ -70,6 +71,7 @@ class Analysis:
     def fold(self) -> None:
         if self.options.fold:
             self.folding.fold(self.options)
+        follow_fixed_states(self.program)
 
     def apply_rules(self, program: Program) -> None:
         if self.options.fold:

@@ -17,19 +17,19 @@ from rewriter._verify.candidate import Candidate
 from rewriter._verify.check import Check
 from rewriter._verify.samples import Domain, domains
 
+_WRONG_PAIR = "Check that the file was made from this model. If it was, convert the model again."
+
 
 def verify_file(source: Path, converted: Path, options: Options) -> Verification:
     library = load_library(options.patterns)
-    candidate = Candidate(read_bytes(converted), str(converted))
+    candidate = Candidate(b"" if converted.is_dir() else read_bytes(converted), str(converted))
     stored = candidate.origin or Origin()
     model = load(source, options.tag or stored.tag, options.signature_def or stored.signature_def)
     tensors = stored.tensors if candidate.origin else _tensors_by_name(model, candidate)
     states = {name for pair in candidate.pairs for name in (pair.input, pair.output)}
     for name in sorted({*candidate.inputs, *candidate.outputs} - (states - set(tensors))):
         if name not in tensors or Port.parse(tensors[name]).node not in model.graph:
-            raise MismatchError(
-                f"The ONNX model's '{name}' is not in '{source}'.", "Check that the two belong together."
-            )
+            raise MismatchError(f"The ONNX model's '{name}' is not in '{source}'.", _WRONG_PAIR)
     inputs = {name: tensor for name, tensor in tensors.items() if name in candidate.inputs}
     outputs = tuple(tensor for name, tensor in tensors.items() if name in candidate.outputs)
     specs = tuple(InputSpec(tensor, _declared(candidate, stored, name)) for name, tensor in inputs.items())
@@ -43,7 +43,10 @@ def verify_file(source: Path, converted: Path, options: Options) -> Verification
     except (ConversionError, UsageError):
         pass
     origin = candidate.origin or Origin(tensors=tensors, pinned=pinned)
-    return Check(model, candidate, origin, found).run(options.samples)
+    try:
+        return Check(model, candidate, origin, found).run(options.samples)
+    except MismatchError as error:
+        raise MismatchError(error.message, _WRONG_PAIR) from error
 
 
 def _tensors_by_name(model: Model, candidate: Candidate) -> dict[str, str]:

@@ -48,7 +48,7 @@ class Stream:
         feed = {name: self._checked(name, value) for name, value in given.items()}
         state = self._state or self._start(self._batch(feed) or 1)
         if None not in (sizes := (self._batch(state), self._batch(feed))) and sizes[0] != sizes[1]:
-            raise UsageError(f"The state has {sizes[0]} rows, but the input {sizes[1]}.", "Call reset() first.")
+            raise UsageError(f"The batch size changed from {sizes[0]} to {sizes[1]}.", "Call reset() first.")
         try:
             results = dict(zip(self._outputs, self._session.run(None, feed | state)))
         except Exception as error:

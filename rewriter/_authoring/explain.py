@@ -81,12 +81,14 @@ def explanation(analysis: Analysis, pattern: str | None, at: str | None) -> Expl
     misses = closest(finder, variants, roots)
     analysis.fold()
     found = analysis.inspection()
-    is_asked = bool(at or pattern) or not (found.layers or found.unfolded)
+    is_folded = any(layer.pattern == pattern for layer in found.layers)
+    is_asked = bool(at or (pattern and not is_folded)) or not (found.layers or found.unfolded)
     misses = [miss for miss in misses if miss.is_cell_like][: 1 if at else None] or misses[:is_asked]
     unfolded = [left for left in found.unfolded if left.hint != MISS_HINT]
     notes += folding.joints
     if not misses and not unfolded and not notes:
-        notes.append("Everything recurrent folds." if found.layers else "Nothing in the graph looks like a cell.")
+        nothing = f"Nothing {f'just after {at!r}' if at else 'in the graph'} looks like a cell."
+        notes.append("Everything recurrent folds." if found.layers and not at else nothing)
     return Explanation([*map(_described, misses)], unfolded, list(found.layers), notes)
 
 

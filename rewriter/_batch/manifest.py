@@ -23,7 +23,7 @@ def read_manifest(path: Path, relative: Mapping[Path, Path]) -> dict[Path, list[
         raise LoadError(f"The manifest '{path}' is not valid JSON: {first_line(error)}.", _FORM) from error
     if not isinstance(stored, dict) or not isinstance(stored.get("files"), dict) or set(stored) - {"version", "files"}:
         raise LoadError(f"The manifest '{path}' must hold 'files', and may hold 'version'.", _FORM)
-    if stored.get("version", VERSION) != VERSION:
+    if stored.get("version", VERSION) not in (VERSION, str(VERSION)):
         raise LoadError(f"The manifest '{path}' has version {stored['version']!r}.", f"This release reads {VERSION}.")
     by_place = {model.resolve(): model for model in relative}
     by_name = {name: model for model, name in relative.items()}

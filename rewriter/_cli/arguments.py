@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import difflib
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -51,7 +53,11 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         if flag in _TF2ONNX_ONLY:
             raise UsageError(f"tf2onnx's {flag} is not supported.", "Leave it out, or use tf2onnx for this model.")
     parser = _parser(command)
-    parsed = parser.parse_intermixed_args(rest)
+    parsed, unknown = parser.parse_known_intermixed_args(rest)
+    if unknown:
+        flags = re.findall(r"--[\w-]+", parser.format_help())
+        close = difflib.get_close_matches(unknown[0].partition("=")[0], flags, 1, 0.8)
+        parser.error(f"unrecognised arguments: {' '.join(unknown)}" + (f". Try {close[0]}" if close else ""))
     parsed.command = command
     if command == "convert":
         _settle_paths(parsed, parser)
@@ -63,6 +69,9 @@ def _settle_paths(parsed: argparse.Namespace, parser: Parser) -> None:
     sources = sources or [loose.pop(0) for _ in loose[:1]]
     if len(sources) != 1 or len(targets + loose) != 1:
         parser.error("give one model and one file to write")
+    close = difflib.get_close_matches(str(sources[0]), COMMANDS, 1, 0.75)
+    if close and not sources[0].exists():
+        raise UsageError(f"'{sources[0]}' is neither a command nor a file.", f"Did you mean '{close[0]}'?")
     parsed.model, parsed.output = sources[0], (targets + loose)[0]
 
 

@@ -15,7 +15,7 @@ from rewriter._match.obstacles import Attempt, Search
 from rewriter._match.steps import StepFinder
 from rewriter._report import Unfolded
 
-MISS_HINT = "If an ONNX cell can express this one, add a pattern (docs/tutorial.md). If not, ordinary ops are right."
+MISS_HINT = "If an ONNX cell can express this, add a cell or a spelling (docs/patterns.md). If not, leave it."
 
 _CELL_LIKE = 0.45  # the share of a pattern's terms that must be reached before a conversion mentions the miss
 _OUTLINE_DEPTH = 5

@@ -41,7 +41,7 @@ class Obstacle(NamedTuple):
     def expected(self) -> str:
         term = self.term
         if isinstance(term, Nonlinear):
-            return "one activation for all gates" if term.is_gate else "an activation that ONNX has"
+            return "an activation that ONNX has, in a known spelling" + ", the same for all gates" * term.is_gate
         if isinstance(term, Linear):
             return "the input and the state times constant weights, plus a bias"
         return _formula(term) if isinstance(term, Sum) else f"the state {_name(term)}"
@@ -49,7 +49,7 @@ class Obstacle(NamedTuple):
 
 def _brief(value: Value) -> str:
     if value.const is None:
-        return value.kind
+        return "a loop variable" if value.op == "Carried" else value.kind
     return f"{value.scalar:g}" if isinstance(value.scalar, int | float) else "constant"
 
 

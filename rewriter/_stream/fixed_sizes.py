@@ -5,10 +5,30 @@ from __future__ import annotations
 import numpy as np
 
 from rewriter._errors import UsageError
-from rewriter._fold.recurrence import recurrences
+from rewriter._fold.recurrence import Recurrence, recurrences
 from rewriter._ir.sizes import fixed
 from rewriter._program import Program
-from rewriter._stream.axes import BATCH, TIME, axis_names
+from rewriter._stream.axes import BATCH, TIME, axis_names, name_of
+
+
+def follow_fixed_states(program: Program) -> None:
+    """Keras 3 exports a stateful model with a free batch size, although its state fits only one."""
+    names = axis_names(program) if all(value.shape is not None for value in program.inputs.values()) else {}
+    pairs = [
+        (layer.sequence.dims[1], state.dims[0])
+        for layer in map(Recurrence.of, recurrences(program.values()))
+        for direction in layer.directions
+        for state in direction.initial
+    ]
+    for state in (state for state in program.states if state.variable):
+        pairs += zip(program.inputs[state.input].shape or (), program.outputs[state.output].shape or ())
+    for pair in pairs:
+        labels = [name_of(size, names) for size in pair]
+        batch = next((label for label in labels if isinstance(label, int)), None)
+        if batch and BATCH in labels:
+            fix_sizes(program, batch, None)
+            program.notes.append(f"The batch size is fixed at {batch}, because a layer's state and input must agree.")
+            return
 
 
 def fix_sizes(program: Program, batch: int | None, steps: int | None) -> None:

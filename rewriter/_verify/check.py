@@ -44,7 +44,9 @@ class Check:
             for info in self._fed:
                 sizes = zip(info.shape or (), self._as_in_source(info).shape or ())
                 if any(isinstance(ours, int) and ours != theirs for ours, theirs in sizes):
-                    raise UnavailableError(f"TensorFlow takes '{info.name}' only at another length")
+                    raise UnavailableError(
+                        f"--steps changed the length of '{info.name}', which only a conversion can check"
+                    )
             with quiet():
                 with contextlib.closing(self._reference()) as reference:
                     runs, observations = self._observe_all(reference, samples)

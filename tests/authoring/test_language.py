@@ -175,6 +175,7 @@ def test_explain_for_one_pattern_or_one_node(cli):
     assert "lstm:" in cli("explain", FIXTURES / "update_gate_rnn.pb", "--pattern", "lstm").out
     assert "gru_reset_before:" in cli("explain", FIXTURES / "update_gate_rnn.pb", "--at", "step4/gate").out
     assert "part of a step that a pattern matches" in cli("explain", FIXTURES / "stateful.pb", "--at", "Sigmoid_4").out
+    assert "Near miss" not in cli("explain", FIXTURES / "stateful.pb", "--pattern", "lstm").out
     assert "The loaded ones are" in cli("explain", FIXTURES / "stateful.pb", "--pattern", "nothing").err
 
 

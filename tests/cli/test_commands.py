@@ -79,6 +79,9 @@ def test_a_tf2onnx_command_line(cli, tmp_path):
     [
         ("a.pb b.onnx --inputs-as-nchw x", "tf2onnx's --inputs-as-nchw is not supported"),
         ("a.pb b.onnx --frobnicate", "--frobnicate"),
+        ("a.pb b.onnx --dynamic_time", "Try --dynamic-time"),
+        ("inspct a.pb", "Did you mean 'inspect'?"),
+        ("verify a.onnx fixtures", "TensorFlow model first"),
         ("a.pb", "one model and one file"),
         ("", "one model and one file"),
         ("a.pb nowhere/b.onnx", "'nowhere' does not exist"),

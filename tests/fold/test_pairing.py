@@ -140,3 +140,9 @@ def test_rows_of_a_packed_state_whose_sizes_are_all_alike(convert, fold):
     stream(normal(2, 3, 3))
     stream.reset([1])
     assert stream.save()["state:0"].any(2).tolist() == [[True, False], [True, False]]
+
+
+def test_a_free_state_beside_an_input_of_fixed_batch_size(convert):
+    with graph() as made:
+        output(unroll(Rnn(), placeholder("x", 2, 3, 3), [placeholder("h", None, 4)])[1][0])
+    assert [info.shape for info in convert(made).inputs] == [(2, 4), (2, 3, 3)]

@@ -230,3 +230,12 @@ def test_batch_statistics_of_a_training_tower_are_not_state(convert):
         output(x - mean)
     report = convert(made, outputs="y")
     assert (report.states, "update" in report.writes_left_out) == ((), True)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_keras_export_whose_free_batch_size_only_its_state_fixes(convert, tmp_path, batch):
+    layers = [tf.keras.Input((3, 4), batch_size=batch), tf.keras.layers.LSTM(5, stateful=True, unroll=batch == 1)]
+    tf.keras.Sequential(layers).export(tmp_path / "saved", verbose=False)
+    assert convert(tmp_path / "saved").inputs[0].shape == (batch, 3, 4)
+    with pytest.raises(rewriter.UsageError, match=f"fixed at {batch}"):
+        convert(tmp_path / "saved", batch_size=3, verify=False)

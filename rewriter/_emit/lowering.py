@@ -52,10 +52,11 @@ class _Node:
         graph, cell = recurrence.sequence.graph, recurrence.cell
         x = self._packing.pack(recurrence.sequence) if self._packing else recurrence.sequence
         input_weights = [d.cell.input_weights.array for d in directions]
-        if cell.projection is not None and directions[0].initial[0].fill != 0:
+        for direction in (d for d in directions if d.cell.projection is not None and d.initial[0].fill != 0):
             # A projected state has no unprojected form to start from, so it enters as more columns of input.
-            x = build.concat([x, self._at_first_step(directions[0])], 2)
-            input_weights = [np.hstack([input_weights[0], cell.recurrent_weights.array])]
+            x = build.concat([x, self._at_first_step(direction)], 2)
+            columns = [direction.cell.recurrent_weights.array * (other is direction) for other in directions]
+            input_weights = [np.hstack(pair) for pair in zip(input_weights, columns)]
         no_peepholes = np.zeros(3 * cell.units, FLOAT32)
         peepholes = [no_peepholes if d.cell.peepholes is None else d.cell.peepholes.array for d in directions]
         biases = [d.cell.bias.array for d in directions]

@@ -102,8 +102,6 @@ def _fit(forward: Recurrence, backward: Recurrence) -> bool:
     [one], [other] = forward.directions, backward.directions
     if one.backwards or not other.backwards or (forward.sequence, forward.live) != (backward.sequence, backward.live):
         return False
-    if any(d.cell.projection is not None and d.initial[0].fill != 0 for d in (one, other)):
-        return False  # such a state enters through the input, which the two would share
     traits = [(d.cell.kind, d.cell.units, d.cell.activations, d.cell.resets_after) for d in (one, other)]
     return traits[0] == traits[1]
 

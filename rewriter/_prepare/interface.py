@@ -87,6 +87,9 @@ def _is_plumbing(node: Node, graph: SourceGraph) -> bool:
         origin.op in (*MERGES, *EXITS, "Const", "ReadVariableOp", "VarHandleOp", "VariableV2")
     )
     is_loop = node.op in EXITS or (node.op == "IdentityN" and origin.op in EXITS and len(node.inputs) > 2)
+    is_snapshot = node.op == "Identity" and not node.controls and graph[node.inputs[0].node].op.startswith("Var")
+    if is_snapshot or node.op == "ReadVariableOp":  # TensorFlow makes one with each variable and each assignment
+        return True
     is_handle = node.op == "Identity" and isinstance(node.attrs.get("T"), ForeignType)
     return _is_pivot(node, graph) or is_list or only_orders or is_loop or is_handle or _wraps_an_exit(node, graph)
 

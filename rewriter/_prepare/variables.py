@@ -108,12 +108,15 @@ def writes_apart(
     from_inputs, from_others = reach(used, by_value), graph.downstream(others)
     # A weight's gradient is a product with a transposed activation, and needs labels.
     gradients = [n.name for n in graph if n.name in from_others and n.attrs.get("transpose_a")]
-    training = graph.downstream([*gradients, *(node.name for node in graph if roles.is_training_or_saving(node))])
+    averages = [w.name for v in variables for w in v.writes if w.name not in needed and _averages_batches(w, graph)]
+    training = graph.downstream(
+        [*gradients, *averages, *(node.name for node in graph if roles.is_training_or_saving(node))]
+    )
     apart = set()
     for variable in variables:
         is_read = any(read.node in needed for read in variable.reads)
         for write in variable.writes:
-            if write.name in needed or write.name in training or _averages_batches(write, graph):
+            if write.name in needed or write.name in training:
                 continue
             if write.name not in from_others:
                 is_state = write.name in from_inputs
@@ -128,8 +131,8 @@ def writes_apart(
 def _averages_batches(write: Node, graph: SourceGraph) -> bool:
     """Batch normalisation's update in a training tower: variable -= (variable - batch statistic) * decay."""
 
-    def source(port: Port) -> Node:
-        while (node := graph[graph.origin(port).node]).op in ("Squeeze", "Reshape", "Cast") and node.inputs:
+    def source(port: Port, *through: str) -> Node:
+        while (node := graph[graph.origin(port).node]).op in ("Squeeze", "Reshape", "Cast", *through) and node.inputs:
             port = node.inputs[0]
         return node
 
@@ -137,4 +140,5 @@ def _averages_batches(write: Node, graph: SourceGraph) -> bool:
     if not write.op.startswith("AssignSub") or scaled.op != "Mul":
         return False
     gaps = [node for node in map(source, scaled.inputs) if node.op == "Sub" and node.inputs]
-    return any(source(gap.inputs[-1]).op.startswith(("Mean", "FusedBatchNorm")) for gap in gaps)
+    statistics = [source(gap.inputs[-1], "Mul", "Maximum", "Sub") for gap in gaps]  # a variance may be corrected
+    return any(node.op.startswith(("Mean", "FusedBatchNorm")) for node in statistics)

@@ -18,7 +18,7 @@ from rewriter._verify.repair import WRITES, node_of, repair
 
 _VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 _LEARNING = re.compile(r"Grad(V\d)?$|Backprop|BroadcastGradientArgs|Apply|Restore")
-_MOVING_AVERAGE_OPS = ("AssignSub", "Mul", "Sub", "Identity", "Squeeze", "Reshape", "Cast")
+_MOVING_AVERAGE_OPS = ("AssignSub", "Mul", "Sub", "Identity", "Squeeze", "Reshape", "Cast", "Maximum")
 _JITTER = 2.0**-22  # two units in the last place of a float32
 
 
@@ -73,18 +73,18 @@ class Reference:
         for name in (name for name, node in self._nodes.items() if node.op in WRITES and name not in running):
             needs = [self._nodes[other] for other in self._upstream([name])]
             unfed = any(node.op == "Placeholder" and node.name not in fed for node in needs)
-            learns = any(_LEARNING.search(node.op) for node in needs) or self._is_moving_average(name)
+            learns = any(_LEARNING.search(node.op) or self._is_moving_average(node) for node in needs)
             if not unfed and not learns and not fed.isdisjoint(reach([name], values_read)):
                 found.append(name)
         return found
 
-    def _is_moving_average(self, name: str) -> bool:
-        paths = [[self._nodes[name]]]
+    def _is_moving_average(self, node: Any) -> bool:
+        paths = [[node]] * node.op.startswith("AssignSub")
         for path in paths:
-            if len(path) < 8 and path[-1].op.startswith(_MOVING_AVERAGE_OPS):
+            if len(path) < 10 and path[-1].op.startswith(_MOVING_AVERAGE_OPS):
                 paths += [[*path, self._nodes[node_of(tensor)]] for tensor in path[-1].input[:2]]
-        spelled = (" ".join(node.op for node in path if node.op not in _MOVING_AVERAGE_OPS[3:]) for path in paths)
-        return any(re.fullmatch(r"AssignSub\w* Mul Sub (Mean|FusedBatchNorm\w*)", text) for text in spelled)
+        spelled = (" ".join(link.op for link in path if link.op not in _MOVING_AVERAGE_OPS[3:]) for path in paths)
+        return any(re.fullmatch(r"AssignSub\w* Mul Sub (Mul |Sub )*(Mean|FusedBatchNorm\w*)", text) for text in spelled)
 
     def _constant_writes(self, running: Collection[str]) -> dict[str, str]:
         found: dict[str, str] = {}

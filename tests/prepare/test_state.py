@@ -35,7 +35,8 @@ def calls(report, *inputs):
 @pytest.mark.parametrize("waits", [False, True])
 @pytest.mark.parametrize("run", [unroll, loop])
 def test_a_cells_variables_become_named_pairs(convert, resource, waits, run):
-    report = convert(stateful(resource, waits, run), outputs="y")
+    report = convert(stateful(resource, waits, run), outputs="y" if run is loop else ())
+    assert [info.name for info in report.outputs] == ["y:0", "next_lstm1_h", "next_lstm1_c"]
     assert [(pair.input, pair.output) for pair in report.states] == [
         ("lstm1_h", "next_lstm1_h"),
         ("lstm1_c", "next_lstm1_c"),
@@ -226,7 +227,9 @@ def test_a_stateful_keras_model_saved_mid_stream(convert, tmp_path, unrolled):
 def test_batch_statistics_of_a_training_tower_are_not_state(convert):
     with graph() as made:
         x, mean = placeholder("x", None, 3), variable([1.0, 2, 3], "mean")
-        mean.assign_sub((mean - tf.reduce_mean(x, 0)) * 0.01, name="update", read_value=False)
+        biased, variance = variable([0.0, 0, 0], "biased"), tf.nn.moments(x, [0])[1]
+        with tf.control_dependencies([biased.assign_sub((biased - variance * 1.1) * 0.01, read_value=False)]):
+            mean.assign(biased + x[0], name="update", read_value=False)
         output(x - mean)
     report = convert(made, outputs="y")
     assert (report.states, "update" in report.writes_left_out) == ((), True)

@@ -153,3 +153,18 @@ def test_slices_from_the_end_survive_fixing_the_steps(convert):
     assert_close(
         run_onnx(convert(made, outputs="y", steps=5).target, {"x:0": x})["y:0"], run_tensorflow(made, "y:0", {"x:0": x})
     )
+
+
+def test_exposed_states_of_two_projected_directions(convert):
+    with graph() as made:
+        steps, ends = tf.unstack(placeholder("x", None, 4, 3), axis=1), []
+        for name, order in (("f", steps), ("b", steps[::-1])):
+            cell, projection = Lstm(inputs=3 + 2 - 4), weights(4, 2)
+            h, c = placeholder(name, None, 2), tf.zeros([tf.shape(steps[0])[0], 4])
+            for step in order:
+                h, c = cell(step, [h, c])
+                h @= projection
+            ends.append(h)
+        output(tf.concat(ends, 1))
+    report = convert(made, expose_state=True)
+    assert ([layer.direction for layer in report.layers], len(report.states)) == (["bidirectional"], 4)

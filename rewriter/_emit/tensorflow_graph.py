@@ -16,7 +16,7 @@ from rewriter._load.attributes import ForeignType
 from rewriter._tensorflow import apply_op, op_definition, tensorflow
 
 _RENAMED = {"Add": "AddV2", "Div": "RealDiv", "Where": "SelectV2"}
-_LISTS = ("EmptyList", "FullList", "ListSet", "GrowingSize")
+_LISTS = ("EmptyList", "FullList", "ListSet")
 
 
 def unsupported(value: Value, reason: str = "has no ONNX form") -> ConversionError:

@@ -48,8 +48,12 @@ class Demands:
             yield from (tuple(demand[k] for k in order) for demand in later if len(demand) == len(order))
         elif user.op == "Unpack" and (axis := user.attrs.get("axis", 0)) >= 0:
             yield from ((*demand[:axis], user.attrs.get("num"), *demand[axis:]) for demand in later)
-        elif user.op == "ConcatV2":
-            yield from ((None,) * len(demand) for demand in later)
+        elif user.op in ("ConcatV2", "Pack"):
+            siblings = (self._constant([port]) for port in user.inputs[: 2 if user.op == "Pack" else -1][:4])
+            yield from ((None,) * sibling.ndim for sibling in siblings if sibling is not None)
+            yield from ((None,) * len(demand) for demand in later if user.op == "ConcatV2")
+        elif user.op == "ExpandDims" and position == 0:
+            yield from ((None,) * (len(demand) - 1) for demand in later if demand)
 
     def _constant(self, ports: Sequence[Port]) -> Array | None:
         is_plain = bool(ports) and len(self._graph.upstream([ports[0].node], controls=False)) < 32

@@ -19,10 +19,8 @@ def full_list(rows: Value) -> Value:
 
 def padded(size: Value, rows: Value) -> Value:
     """`rows`, and zeros for the items up to `size` that were never written."""
-    if size.op == "GrowingSize":
-        size = size.inputs[0]
-        if size.scalar == 0:
-            return rows
+    if size.scalar == 0:  # a list that grows
+        return rows
     if rows.shape is None or described(size) == [rows.shape[0]] or size is _iterations(rows):
         return rows
     present = build.size_value(size.graph, rows.shape[0])
@@ -56,8 +54,6 @@ def _stacked(items: Value) -> Value | None:
 
 @translates("TensorArrayV3")
 def _tensor_array(node: Node, size: Value) -> list[Value]:
-    if node.attrs.get("dynamic_size"):
-        size = size.graph.op("GrowingSize", size)
     return [size.graph.op("EmptyList", size)] * 2  # the handle, and the flow that stands for the contents
 
 

@@ -140,6 +140,10 @@ class Check:
             feed[info.name] = draw(
                 random, info.dtype, shape, self.domains.get(info.name, Domain()), call, steps, positive
             )
+        for name in (name for name, domain in self.domains.items() if domain.is_batch_size and name not in given):
+            widest = max(feed, key=lambda other: feed[other].ndim)
+            is_free = "batch" in (self.candidate.inputs[widest].shape or ())
+            feed[name] = np.array(batch if is_free else len(np.atleast_1d(feed[widest])), feed[name].dtype)
         return feed
 
     def _observe(self, reference: Reference, feeds: Sequence[Feed]) -> list[Observation]:

@@ -28,6 +28,7 @@ class Domain:
     """What an input's values must be like."""
 
     ids: int | None = None  # they index a table of this many rows
+    is_batch_size: bool = False  # a scalar that sizes a zero state
     is_length: bool = False
     longest: int | None = None  # None: as long as the free time axis
     padding: Any = None  # a step that holds only this is masked
@@ -57,6 +58,8 @@ def _domain(source: Value, users: walk.Users, loops: Mapping[object, Loop]) -> D
                 rows.append(fixed(first.size(user.attrs["axis"])))
             elif user.op == "OneHot" and first is value:
                 rows.append(user.inputs[1].scalar)
+            elif user.op == "Fill" and first is value and source.rank == 0 and user.rank == 2:
+                domain.is_batch_size = True
             elif user.op == "NotEqual" and last.scalar is not None:
                 domain.padding = last.scalar
             elif user.op == "ReverseSequence" and last is value:

@@ -228,3 +228,19 @@ def test_a_loop_with_state_placeholders_is_paired(convert):
     feed = {"x:0": normal(2, 9, 3), "h:0": normal(2, 4), "c:0": normal(2, 4)}
     results = run_onnx(convert(made, outputs="y").target, feed)
     assert_close([results["next_h:0"], results["next_c:0"]], run_tensorflow(made, final, feed))
+
+
+def test_a_python_for_loop_that_autograph_converted():
+    with graph() as made:
+        cell = Lstm()
+
+        @tf.function
+        def run(x):
+            written, (h, c) = tf.TensorArray(tf.float32, 0, dynamic_size=True), [zeros(x, 4)] * 2
+            for time in tf.range(tf.shape(x)[1]):
+                h, c = cell(x[:, time], [h, c])
+                written = written.write(time, h)
+            return written.stack()
+
+        output(run(placeholder("x", None, None, 3)))
+    assert assert_no_loop(made, "LSTM").onnx_nodes <= 4

@@ -158,3 +158,13 @@ def test_bad_options(convert, options, message):
         output(-placeholder("x", None, 3))
     with pytest.raises(rewriter.UsageError, match=message):
         convert(made, **options)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_placeholder_for_the_batch_size_is_a_scalar_and_is_drawn_to_fit(convert, packed):
+    with graph() as made:
+        rows = v1.placeholder(tf.int32, name="rows")
+        start = tf.fill(tf.stack([rows, 4]) if packed else tf.concat([tf.expand_dims(rows, 0), [4]], 0), 0.0)
+        output(unroll(Lstm(), placeholder("x", None, 3, 3), [start, start])[1][0])
+    report = convert(made)
+    assert (report.inputs[0].shape, len(report.layers), report.verification.calls) == ((), 1, 6)

@@ -22,6 +22,7 @@ _TYPES = {
     8: ("complex64", "scomplex_val"),
     9: ("int64", "int64_val"),
     10: ("bool", "bool_val"),
+    12: ("uint8", "int_val"),  # quint8, which only Dequantize gives a meaning
     17: ("uint16", "int_val"),
     18: ("complex128", "dcomplex_val"),
     19: ("float16", "half_val"),

@@ -106,7 +106,7 @@ def _repeat_in_turn(group: Sequence[Value]) -> bool:
         return walk.ordered([later], lambda value: value.inputs if value.index > earlier.index else ())
 
     def weights(values: Sequence[Value]) -> set[Value]:
-        return {value.inputs[1] for value in values if value.op == "MatMul" and value.inputs[1].const is not None}
+        return {value.inputs[1] for value in values if value.op == "MatMul"}
 
     spans = [since(earlier, later) for earlier, later in itertools.pairwise(group[-3:])]
     follow = len(spans) == 2 and all(earlier in span for earlier, span in zip(group[-3:], spans))

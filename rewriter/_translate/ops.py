@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from rewriter._ir import build, infer, kinds
 from rewriter._ir.graph import Graph
-from rewriter._ir.value import BOOL, INT32, INT64, DType, Foreign, Value
+from rewriter._ir.value import BOOL, FLOAT32, INT32, INT64, DType, Foreign, Value
 from rewriter._load import schema
 from rewriter._load.attributes import ForeignType, array_of
 from rewriter._load.graph import Node
@@ -248,3 +250,15 @@ def _batch_norm(node: Node, x: Value, scale: Value, offset: Value, mean: Value, 
     if node.attrs.get("data_format", b"").startswith(b"NC"):
         factor, shift = (build.reshape(vector, (-1,) + (1,) * (x.rank - 2)) for vector in (factor, shift))
     return build.apply("Add", build.apply("Mul", x, factor), shift)
+
+
+@translates("Dequantize")
+def _stored_in_bytes(node: Node, codes: Value, low: Value, high: Value) -> Value | None:
+    """Weights that TensorFlow's graph transforms shrank to eight bits."""
+    mode = node.attrs.get("mode", b"MIN_COMBINED")
+    is_plain = codes.const is not None and codes.dtype == np.uint8 and None not in (low.scalar, high.scalar)
+    if not is_plain or mode not in (b"MIN_COMBINED", b"MIN_FIRST") or node.attrs.get("dtype", FLOAT32) != FLOAT32:
+        return None
+    step = (high.scalar - low.scalar) / 255
+    start = round(low.scalar / step) * step if mode == b"MIN_FIRST" and step else low.scalar
+    return codes.graph.const(start + codes.array * step, FLOAT32)

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from rewriter.testing import assert_does_not_fold, assert_folds
@@ -121,3 +122,24 @@ def test_float64_stays_as_ordinary_ops():
         cell.kernel, cell.bias = tf.cast(cell.kernel, tf.float64), tf.cast(cell.bias, tf.float64)
         output(unroll(cell, placeholder("x", 2, 3, 3, dtype="float64"), [tf.zeros([2, 4], tf.float64)])[1][0])
     assert "float64" in assert_does_not_fold(made).unfolded[0].reason
+
+
+@pytest.mark.parametrize("mode", ["MIN_FIRST", "MIN_COMBINED"])
+def test_weights_stored_in_eight_bits(mode):
+    def quantised():
+        cell = Lstm()
+        codes = tf.constant(np.arange(7 * 16).reshape(7, 16) * 37 % 256, tf.quint8)
+        cell.kernel = tf.raw_ops.Dequantize(input=codes, min_range=-0.83, max_range=0.61, mode=mode)
+        return cell
+
+    assert_folds(simple_model(quantised), "LSTM")
+
+
+def test_weights_that_are_no_constant_are_reported():
+    def fed():
+        cell = Lstm()
+        cell.kernel = placeholder("kernel", 7, 16)
+        return cell
+
+    [left] = assert_does_not_fold(simple_model(fed, steps=8)).unfolded
+    assert "constant weights" in left.reason

@@ -71,13 +71,13 @@ class Splice:
         cut_out = [value for value in self._values if _is_cut_out(value)]
         operands = (x for value in cut_out if value.op != "Output" for x in _operands(value))
         wanted = [value for value in dict.fromkeys([*roots, *operands]) if not _is_cut_out(value)]
-        self.graph = self._convert([value for value in wanted if value.const is None], opset)
+        converted = self._convert([value for value in wanted if value.const is None], opset)
         constants = [value for value in wanted if value.const is not None]
         self.initializers = [
-            *self.graph.initializer,
+            *converted.initializer,
             *(numpy_helper.from_array(v.array, name_of(v)) for v in constants),
         ]
-        self.nodes = list(self.graph.node)
+        self.nodes = list(converted.node)
         for value in cut_out:
             self._put_back(value)
 
@@ -121,10 +121,10 @@ class Splice:
 
     def dtype(self, value: Value) -> Any:
         """TensorFlow knows the types that this project does not infer."""
-        if value in self._tensors and value.dtype is None:
-            return self._tensors[value].dtype.as_numpy_dtype
         if value.dtype is not None:
             return value.dtype
+        if value in self._tensors:
+            return self._tensors[value].dtype.as_numpy_dtype
         if value.op == "Output" and value.inputs[0].op == "Loop":
             loop = Loop.of(value.inputs[0])
             return self.dtype((*loop.carried, *loop.collected)[value.attrs["index"]])
@@ -136,10 +136,10 @@ class Splice:
         shape = self._tensors[value].shape if value in self._tensors else None
         return None if shape is None or shape.rank is None else shape.as_list()
 
-    def _info(self, value: Value, name: str | None = None) -> onnx.ValueInfoProto:
+    def _info(self, value: Value) -> onnx.ValueInfoProto:
         element = helper.np_dtype_to_tensor_dtype(np.dtype(self.dtype(value)))
         return helper.make_tensor_value_info(
-            name or name_of(value), element, None if value.rank is None else [None] * value.rank
+            name_of(value), element, None if value.rank is None else [None] * value.rank
         )
 
     def _results(self, whole: Value, count: int) -> list[str]:

@@ -11,6 +11,7 @@ import rewriter
 from rewriter._cli import arguments
 from rewriter._conversion import Conversion
 from rewriter._options import parse
+from rewriter._verify.candidate import Candidate
 from rewriter.runtime import Stream
 
 
@@ -42,7 +43,7 @@ def in_openvino(folder, target):
         vars(arguments.parse(["model", "out", *flags])) | {"runtime": "openvino", "verify": False, "samples": None}
     )
     Conversion(folder / case["model"], target, options).run()
-    state = Stream(target)._start(len(np.atleast_1d(next(iter(inputs.values())))))
+    state = Candidate(target.read_bytes(), str(target)).start(len(np.atleast_1d(next(iter(inputs.values())))))
     settings = {"INFERENCE_PRECISION_HINT": "f32"}
     try:
         model = openvino.Core().compile_model(target, "CPU", settings)

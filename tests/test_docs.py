@@ -20,7 +20,7 @@ def comparable(text):
     return {re.sub(r"error \S+$", "error", line) for line in text.splitlines()}
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("fixtures", "docs"):

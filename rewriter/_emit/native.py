@@ -9,6 +9,8 @@ from rewriter._ir.graph import Graph
 from rewriter._ir.sizes import Size
 from rewriter._ir.value import DType, Foreign, Value
 
+RECURRENT_OPS = ("LSTM", "GRU", "RNN")
+
 
 def onnx_op(graph: Graph, op: str, inputs: Sequence[Value | None], **attrs: Any) -> Value:
     return graph.op("Onnx", *(value or graph.op("Absent") for value in inputs), node=Foreign(op, attrs))

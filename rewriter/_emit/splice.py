@@ -15,6 +15,7 @@ from onnx import helper, numpy_helper
 
 from rewriter import _limits
 from rewriter._emit import ordinary, subgraphs
+from rewriter._emit.native import RECURRENT_OPS
 from rewriter._emit.tensorflow_graph import emit_op, placeholder, unsupported
 from rewriter._ir import build, walk
 from rewriter._ir.loop import Loop
@@ -150,7 +151,7 @@ class Splice:
         if value.op == "Onnx":
             foreign, inputs = value.attrs["node"], [name_of(x) for x in value.inputs]
             outputs = self._results(value, 0)
-            if foreign.op in ("LSTM", "GRU", "RNN"):
+            if foreign.op in RECURRENT_OPS:
                 outputs = ["" if "unused" in name else name for name in outputs]
             while not inputs[-1]:
                 inputs.pop()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from rewriter._emit.native import RECURRENT_OPS
 from rewriter._emit.subgraphs import all_nodes, bodies, reads, sink_into_branches
 from rewriter._ir import walk
 
@@ -109,6 +110,6 @@ def _choose_names(nodes: Sequence[NodeProto], names: dict[str, str]) -> None:
             for position, info in enumerate(body.input):
                 choose(info.name, f"{node.name}.body{side}.in{position}")
     for node in all_nodes(nodes):
-        roles = _WEIGHT_NAMES if node.op_type in ("LSTM", "GRU", "RNN") else {}
+        roles = _WEIGHT_NAMES if node.op_type in RECURRENT_OPS else {}
         for position, name in enumerate(node.input):
             choose(name, f"{node.name}.{roles.get(position, f'in{position}')}")

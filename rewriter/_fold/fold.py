@@ -21,7 +21,7 @@ from rewriter._ir.value import Value
 from rewriter._language.library import Library
 from rewriter._load.graph import Port
 from rewriter._match.near_misses import near_misses
-from rewriter._match.steps import Step, StepFinder, insides
+from rewriter._match.steps import Step, StepFinder
 from rewriter._options import Options
 from rewriter._program import Program
 from rewriter._report import Unfolded
@@ -45,7 +45,7 @@ class Folding:
         self.chains = [chain for chain in chains if chain not in broken]
         self.joints = changes_of_weights(self.chains)
         for step in itertools.chain(*(chain.steps for chain in chains), *self.loops.values()):
-            self.finder.explained |= insides(step)
+            self.finder.explained |= step.insides
         self.finder.explained |= {state for chain in broken for state in chain.steps[0].before if state}
 
     def pair_states(self, names: Callable[[], Mapping[Value, Port]]) -> None:
@@ -63,7 +63,7 @@ class Folding:
     def _goes_on(self, last: Step) -> bool:
         """Whether further steps with these weights follow, which do not take over the state as it is."""
         later = set(walk.ordered(last.after, self.finder.users.__getitem__))
-        weights = {value.inputs[1] for value in insides(last) if value.op == "MatMul"}
+        weights = {value.inputs[1] for value in last.insides if value.op == "MatMul"}
         unmatched = (value for value in later - self.finder.explained if value.op == "MatMul")
         restarts = (chain.steps[0].before for chain in self.chains if chain.steps[0].cell == last.cell)
         return any(value.inputs[1] in weights for value in unmatched) or not all(map(later.isdisjoint, restarts))

@@ -14,9 +14,10 @@ from rewriter._ir.value import Value
 def tidy_loops(roots: Sequence[Value]) -> list[Value]:
     while True:
         values = walk.ordered(roots)
-        users = walk.users_of(values)
+        loops = [value for value in values if value.op == "Loop"]
+        users = walk.users_of(values if loops else ())
         replacements: dict[Value, Value] = {}
-        for whole in (value for value in values if value.op == "Loop"):
+        for whole in loops:
             loop, used = Loop.of(whole), {user.attrs["index"]: user for user in users[whole]}
             whole.graph.source_name = whole.name
             replacements |= _trimmed(loop, used) or _unpacked(loop, used) or _last_steps(loop, used, users)

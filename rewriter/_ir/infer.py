@@ -33,10 +33,11 @@ def annotate(value: Value) -> None:
     value.dtype = _dtype(value)
     sketch = _RULES[value.op](value) if value.op in _RULES else None
     if sketch is not None:
-        value.shape = tuple(
-            size if isinstance(size, int | Free) else Free(1, (Symbol(value, axis, size or frozenset()),))
+        sizes = [
+            size if isinstance(size, (int, Free)) else Free(1, (Symbol(value, axis, size or frozenset()),))
             for axis, size in enumerate(sketch)
-        )
+        ]
+        value.shape = tuple(sizes)
 
 
 def _dtype(value: Value) -> DType | None:
@@ -52,6 +53,8 @@ def _dtype(value: Value) -> DType | None:
 
 
 def broadcast(shapes: Sequence[Shape | None]) -> Sketch:
+    if shapes.count(shapes[0]) == len(shapes):
+        return shapes[0]
     known = [shape for shape in shapes if shape is not None]
     if len(known) < len(shapes):
         return None

@@ -46,7 +46,8 @@ class FunctionName:
 
 
 def dtype_of(number: int) -> DType | ForeignType:
-    return _DTYPES.get(number % _REFERENCE_OFFSET, ForeignType(number))
+    known = _DTYPES.get(number % _REFERENCE_OFFSET)
+    return ForeignType(number) if known is None else known
 
 
 def shape_of(proto: Any) -> tuple[int | None, ...] | None:

@@ -145,7 +145,7 @@ class SourceGraph:
 
     def origin(self, port: Port) -> Port:
         """The tensor that `port` is a plain copy of."""
-        while (node := self[port.node]).op in ("Identity", "IdentityN") and port.number < len(node.inputs):
+        while (node := self.nodes[port.node]).op in ("Identity", "IdentityN") and port.number < len(node.inputs):
             port = node.inputs[port.number]
         return port
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 from rewriter._ir.value import Value
 from rewriter._language.declarations import Spelling
 from rewriter._language.expressions import Op, Variable
-from rewriter._match.trees import match_tree, root_ops
+from rewriter._match.trees import match_tree, may_match
 
 
 class Activation(NamedTuple):
@@ -38,12 +37,9 @@ SIGMOID = Activation("Sigmoid")
 
 class Activations:
     def __init__(self, spellings: Sequence[Spelling]) -> None:
-        self._forms: dict[str, list[tuple[Spelling, Op]]] = defaultdict(list)
+        self._forms = [(spelling, form) for spelling in spellings for form in spelling.forms]
+        self._possible: dict[tuple[str, ...], list[tuple[Spelling, Op]]] = {}
         self._read: dict[Value, list[tuple[Activation, Value]]] = {}
-        for spelling in spellings:
-            for form in spelling.forms:
-                for op in root_ops(form):
-                    self._forms[op].append((spelling, form))
 
     def of(self, value: Value) -> list[tuple[Activation, Value]]:
         """Every activation and argument that `value` can be read as."""
@@ -51,17 +47,20 @@ class Activations:
             self._read[value] = list(dict.fromkeys(self._readings(value)))
         return self._read[value]
 
+    def _possible_forms(self, value: Value) -> list[tuple[Spelling, Op]]:
+        ops = (value.op, *[operand.op for operand in value.inputs])
+        if ops not in self._possible:
+            self._possible[ops] = [pair for pair in self._forms if may_match(pair[1], value.op, ops[1:])]
+        return self._possible[ops]
+
     def _readings(self, value: Value) -> Iterator[tuple[Activation, Value]]:
         if value.op == "Narrow":  # one activation may cover several gates
             for activation, argument in self.of(value.inputs[0]):
                 yield activation, value.graph.op("Narrow", argument, **value.attrs)
-        for spelling, form in self._forms.get(value.op, ()):
+        for spelling, form in self._possible_forms(value):
             for bound in match_tree(form, value, {}):
                 found = [bound[p] if isinstance(p, Variable) else p for p in spelling.parameters]
                 numbers = [item.scalar if isinstance(item, Value) else item for item in found]
                 argument = bound[spelling.argument]
                 if None not in numbers and argument.shape == value.shape:
-                    yield (
-                        Activation(spelling.activation, tuple(float(np.float32(n)) for n in numbers)),
-                        argument,
-                    )
+                    yield Activation(spelling.activation, tuple(float(np.float32(n)) for n in numbers)), argument

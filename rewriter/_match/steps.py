@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
@@ -24,7 +25,7 @@ _PROOFS = 16  # the steps of stacked layers come up in turn
 _INSIDE_A_STEP = kinds.ELEMENTWISE | {"MatMul", "Concat", "Narrow"}
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Step:
     cell: Cell
     variant: Variant
@@ -35,6 +36,13 @@ class Step:
     results: tuple[Value, ...]  # the new states, before any mask
     after: tuple[Value, ...]  # the states that the next step reads
     mask: Mask | None = None
+
+    @functools.cached_property
+    def insides(self) -> frozenset[Value]:
+        """The values between what it reads and its h."""
+        edge = {*self.inputs, *self.before}
+        found = walk.ordered([self.hidden], lambda v: v.inputs if v not in edge and v.op in _INSIDE_A_STEP else ())
+        return frozenset(value for value in found if value not in edge and value.op in _INSIDE_A_STEP)
 
     @property
     def operands(self) -> list[Value]:
@@ -62,7 +70,7 @@ class StepFinder:
                 continue
             if readings := self._read(root):
                 found[root] = readings
-                parts = insides(readings[0])
+                parts = readings[0].insides
                 # Any sum of two products reads as a plain step without activation, so that hides nothing.
                 inside |= set() if readings[0].cell.activations == (IDENTITY,) else parts
                 self.explained |= parts if readings[0].cell.kind != "RNN" else set()
@@ -83,7 +91,7 @@ class StepFinder:
         for variant in (variant for variant in self._variants if self._may_end(variant, root)):
             matches = list(itertools.islice(self.matcher.matches(variant, root, widths), _READINGS))
             if readings := list(self._readings(variant, matches, root, projections)):
-                inside = insides(readings[0])
+                inside = readings[0].insides
                 if all(_is_closed(step, inside) for step in readings):
                     self._proofs.appendleft(Proof(variant, root, inside, widths, matches))
                 return readings
@@ -143,19 +151,13 @@ class StepFinder:
                     before = tuple(match.values.get(state) for state in variant.states)
                     after = tuple(filter(None, later.before))
                     step = Step(later.cell, later.variant, later.match, inputs, before, root, after, after)
-                    self.explained |= insides(step)
+                    self.explained |= step.insides
                     return step
         return None
 
 
 def _have_widths(states: Sequence[Value | None], widths: Sequence[int]) -> bool:
     return all(state is None or fixed(state.size(-1)) in (None, width) for state, width in zip(states, widths))
-
-
-def insides(step: Step) -> set[Value]:
-    edge = {*step.inputs, *step.before}
-    found = walk.ordered([step.hidden], lambda v: v.inputs if v not in edge and v.op in _INSIDE_A_STEP else ())
-    return {value for value in found if value not in edge and value.op in _INSIDE_A_STEP}
 
 
 def _is_closed(step: Step, inside: Collection[Value]) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,8 +14,14 @@ from rewriter._language.expressions import Expr, Number, Op, Variable
 Bindings: TypeAlias = dict[Variable, Any]  # a value, or an attribute
 
 
-def root_ops(form: Op) -> list[str]:
-    return ["Div", "Mul"] if _divides_by_number(form) else [form.op]
+def _root_ops(form: Op) -> set[str]:
+    return {"Div", "Mul"} if _divides_by_number(form) else {form.op}
+
+
+def may_match(form: Op, op: str, operand_ops: Collection[str]) -> bool:
+    """Whether the ops of a value and of its operands leave a match possible."""
+    wanted = (_root_ops(operand) for operand in form.inputs if isinstance(operand, Op))
+    return op in _root_ops(form) and not any(ops.isdisjoint(operand_ops) for ops in wanted)
 
 
 def match_tree(expr: Expr, value: Value, bound: Bindings) -> Iterator[Bindings]:

@@ -10,7 +10,6 @@ from rewriter._analysis import Analysis
 from rewriter._fold.recurrence import recurrences
 from rewriter._ir import walk
 from rewriter._ir.value import Value
-from rewriter._match.steps import insides
 from rewriter._page.picture import Landmark, draw
 from rewriter._report import Inspection, Report, TensorInfo
 
@@ -95,7 +94,7 @@ def _loops(values: Iterable[Value], style: str) -> dict[Value, Landmark]:
 def _before(analysis: Analysis, found: Inspection) -> str:
     landmarks = _loops(analysis.folding.finder.values, "layer")
     for chain in analysis.folding.chains:
-        parts = [value for step in chain.steps for value in (*insides(step), *step.after)]
+        parts = [value for step in chain.steps for value in (*step.insides, *step.after)]
         detail = f"{_summary.counted(len(chain.steps), 'step')}, {len(set(parts)):,} ops"
         landmarks |= dict.fromkeys(parts, Landmark(chain, "layer", f"{chain.steps[0].cell.kind} chain", detail))
     return _picture(analysis.before.inputs, analysis.before.outputs, landmarks, found)

@@ -25,4 +25,9 @@ def _trains_or_saves(op: str) -> bool:
 
 def mutates(node: Node) -> bool:
     """Whether it changes the variable that is its first input."""
-    return bool(node.inputs and _MUTATING.match(node.op))
+    return _mutates(node.op) and bool(node.inputs)
+
+
+@functools.cache
+def _mutates(op: str) -> bool:
+    return bool(_MUTATING.match(op))

@@ -40,10 +40,10 @@ class Translator:
         pending = [port.node]
         waiting: dict[str, list[Port]] = {}
         while pending:
-            node = self.source[pending[-1]]
-            if node.name in self.known:
+            if pending[-1] in self.known:
                 pending.pop()
                 continue
+            node = self.source[pending[-1]]
             operands = waiting.get(node.name) or [*map(self.source.origin, self._operands(node))]
             missing = [operand.node for operand in operands if operand.node not in self.known]
             if missing and node.name in waiting:
@@ -52,7 +52,7 @@ class Translator:
                 waiting[node.name] = operands
                 pending += reversed(missing)
             else:
-                self._translate(node, [self._result(operand) for operand in operands])
+                self._translate(node, [*map(self._result, operands)])
         return self._result(port)
 
     def _result(self, port: Port) -> Value:

@@ -50,10 +50,7 @@ class Analysis:
             ("--rename-outputs", program.outputs, options.rename_outputs),
         ):
             old = [name for name in side if name not in lifted]
-            if new and len(new) not in (
-                len(old),
-                len(options.inputs if side is program.inputs else options.outputs),
-            ):
+            if new and len(new) not in (len(old), len(options.inputs if side is program.inputs else options.outputs)):
                 raise UsageError(
                     f"{flag} gives {len(new)} names for {len(old)} tensors.", f"They are: {', '.join(old)}."
                 )

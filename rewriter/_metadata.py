@@ -73,11 +73,7 @@ def encode(pairs: Sequence[Pair], origin: Origin) -> dict[str, str]:
 def read_pairs(metadata: Mapping[str, str]) -> list[Pair]:
     try:
         return [
-            Pair(
-                entry["input"],
-                entry["output"],
-                base64.b64decode(entry["initial"]) if "initial" in entry else None,
-            )
+            Pair(entry["input"], entry["output"], base64.b64decode(entry["initial"]) if "initial" in entry else None)
             for entry in json.loads(metadata.get(STATE_KEY, "[]"))
         ]
     except (ValueError, TypeError, KeyError) as error:

@@ -2,15 +2,7 @@
 
 from rewriter._language import expressions as _expressions
 from rewriter._language.cells import GRU, LSTM, RNN
-from rewriter._language.declarations import (
-    Tensor,
-    cell,
-    rule,
-    spelling,
-    variable,
-    variable_read,
-    variable_write,
-)
+from rewriter._language.declarations import Tensor, cell, rule, spelling, variable, variable_read, variable_write
 from rewriter._language.expressions import Expr, activation, affine, gate
 
 __all__ = [

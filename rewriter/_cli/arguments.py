@@ -107,14 +107,7 @@ def _parser(command: str) -> Parser:
     if command == "explain":
         add("--pattern", metavar="NAME", help="try only this pattern")
     if command == "extract":
-        add(
-            "-o",
-            "--output",
-            type=Path,
-            default=Path("extract.pb"),
-            metavar="FILE",
-            help="default: extract.pb",
-        )
+        add("-o", "--output", type=Path, default=Path("extract.pb"), metavar="FILE", help="default: extract.pb")
         add("--steps", dest="count", type=int, default=3, metavar="N", help="how many steps (default: 3)")
     if command in ("convert", "inspect"):
         add("--html", type=Path, metavar="FILE", help="write a page with pictures of the graph")
@@ -123,12 +116,7 @@ def _parser(command: str) -> Parser:
     if command in ("convert", "batch"):
         _conversion_flags(parser)
     if command in ("convert", "batch", "inspect", "explain"):
-        add(
-            "--target",
-            dest="runtime",
-            choices=RUNTIMES,
-            help="fold only what this runtime computes correctly",
-        )
+        add("--target", dest="runtime", choices=RUNTIMES, help="fold only what this runtime computes correctly")
     add("--patterns", action="append", metavar="FILE_OR_FOLDER", help="load more patterns")
     add("--json", action="store_true", help="print the result as JSON")
     add("-v", "--verbose", action="store_true", help="print every detail")
@@ -163,12 +151,7 @@ def _model_flags(parser: Parser, cuts: bool) -> None:
         add("--outputs", action="append", metavar="LIST", help="tensors to compute")
         add("--state", action="append", metavar="IN=OUT", help="pair a state input with its next value")
         add("--use_default", action="append", metavar="LIST", help="placeholders to replace by their default")
-        add(
-            "--ignore_default",
-            action="append",
-            metavar="LIST",
-            help="placeholders with a default to keep as inputs",
-        )
+        add("--ignore_default", action="append", metavar="LIST", help="placeholders with a default to keep as inputs")
 
 
 def _conversion_flags(parser: Parser) -> None:

@@ -41,10 +41,8 @@ def run(given: Sequence[str]) -> int:
         if os.environ.get("REWRITER_DEBUG"):
             raise
         message = f"An internal fault stopped the run: {type(error).__name__}: {first_line(error)}."
-        return _fail(
-            RewriterError(message, "Set REWRITER_DEBUG=1 for the details, and report them."),
-            "--json" in given,
-        )
+        hint = "Set REWRITER_DEBUG=1 for the details, and report them."
+        return _fail(RewriterError(message, hint), "--json" in given)
 
 
 def _fail(error: RewriterError, as_json: bool) -> int:

@@ -13,11 +13,7 @@ from rewriter._errors import ConversionError, first_line
 
 
 def convert_graph(
-    graph: Any,
-    inputs: Sequence[str],
-    outputs: Sequence[str],
-    opset: int,
-    blame: Callable[[str, str], Exception | None],
+    graph: Any, inputs: Sequence[str], outputs: Sequence[str], opset: int, blame: Callable[[str, str], Exception | None]
 ) -> onnx.ModelProto:
     """`blame` makes the error for a TensorFlow op's name and a reason."""
     from tf2onnx import optimizer, tfonnx
@@ -30,8 +26,7 @@ def convert_graph(
         names = [str(getattr(frame.f_locals.get("node"), "name", "")) for frame in frames]
         reason = re.sub(r"^make_sure failure: ", "", first_line(error))
         blamed = next(
-            filter(None, (blame(name, f"has no ONNX form in opset {opset}: {reason}") for name in names)),
-            None,
+            filter(None, (blame(name, f"has no ONNX form in opset {opset}: {reason}") for name in names)), None
         )
         raise blamed or ConversionError(f"tf2onnx failed: {reason}.", "Try another --opset.") from error
     for node in model.graph.node:

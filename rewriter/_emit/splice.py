@@ -74,10 +74,7 @@ class Splice:
         wanted = [value for value in dict.fromkeys([*roots, *operands]) if not _is_cut_out(value)]
         converted = self._convert([value for value in wanted if value.const is None], opset)
         constants = [value for value in wanted if value.const is not None]
-        self.initializers = [
-            *converted.initializer,
-            *(numpy_helper.from_array(v.array, name_of(v)) for v in constants),
-        ]
+        self.initializers = [*converted.initializer, *(numpy_helper.from_array(v.array, name_of(v)) for v in constants)]
         self.nodes = list(converted.node)
         for value in cut_out:
             self._put_back(value)

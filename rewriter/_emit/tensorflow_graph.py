@@ -46,14 +46,7 @@ def emit_op(value: Value, inputs: Sequence[Any]) -> Any:
         raise unsupported(value)
     try:
         return _emit(tf, value, inputs)
-    except (
-        ValueError,
-        TypeError,
-        AttributeError,
-        IndexError,
-        NotImplementedError,
-        tf.errors.OpError,
-    ) as error:
+    except (ValueError, TypeError, AttributeError, IndexError, NotImplementedError, tf.errors.OpError) as error:
         raise unsupported(value, f"does not fit its inputs: {first_line(error)}") from error
 
 

@@ -20,10 +20,7 @@ class Chain:
 
     @property
     def inputs(self) -> list[Value]:
-        return [
-            *filter(None, self.steps[0].before),
-            *(value for step in self.steps for value in step.operands),
-        ]
+        return [*filter(None, self.steps[0].before), *(value for step in self.steps for value in step.operands)]
 
 
 def _link(step: Step, states: Sequence[Value | None]) -> Hashable:
@@ -46,12 +43,7 @@ def find_chains(
     outputs = {step.after[0]: step for steps in readings.values() for step in steps}
 
     def merit(step: Step) -> tuple[int, ...]:
-        return (
-            length[step],
-            _evidence(step, declared, outputs),
-            step.cell.projection is None,
-            step.mask is None,
-        )
+        return length[step], _evidence(step, declared, outputs), step.cell.projection is None, step.mask is None
 
     chains = []
     taken: set[Value] = set()

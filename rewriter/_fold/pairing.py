@@ -211,8 +211,4 @@ def _name_variables(program: Program) -> None:
         name = program.fresh_name(wish)
         program.inputs[name] = program.inputs.pop(state.input)
         program.outputs[NEXT + name] = program.outputs.pop(state.output)
-        state.input, state.output, state.holds = (
-            name,
-            NEXT + name,
-            state.holds or f"variable '{state.variable}'",
-        )
+        state.input, state.output, state.holds = name, NEXT + name, state.holds or f"variable '{state.variable}'"

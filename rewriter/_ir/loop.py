@@ -29,14 +29,7 @@ class Loop:
     def of(cls, value: Value) -> Loop:
         count, condition, *rest = value.inputs
         n = value.attrs["results"].carried
-        return cls(
-            value.attrs["loop"],
-            count,
-            condition,
-            tuple(rest[:n]),
-            tuple(rest[n : 2 * n]),
-            tuple(rest[2 * n :]),
-        )
+        return cls(value.attrs["loop"], count, condition, tuple(rest[:n]), tuple(rest[n : 2 * n]), tuple(rest[2 * n :]))
 
     def results(self) -> list[Value]:
         inputs = (self.count, self.condition, *self.carried, *self.following, *self.collected)

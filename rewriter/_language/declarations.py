@@ -7,16 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rewriter._language.cells import GRU, LSTM, RNN, CellPattern
-from rewriter._language.expressions import (
-    Expr,
-    OnnxOp,
-    Op,
-    SourceLine,
-    Variable,
-    caller,
-    parameters,
-    variables_in,
-)
+from rewriter._language.expressions import Expr, OnnxOp, Op, SourceLine, Variable, caller, parameters, variables_in
 
 # The activations of ONNX's recurrent ops, and the parameters of each.
 ACTIVATIONS = {

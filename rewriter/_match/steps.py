@@ -123,10 +123,7 @@ class StepFinder:
         return [user for user in products if user.inputs[1].const is not None and user.rank == 2]
 
     def masked(self, step: Step) -> Iterator[Step]:
-        neighbours = [
-            *filter(None, step.before),
-            *(user for result in step.results for user in self.users[result]),
-        ]
+        neighbours = [*filter(None, step.before), *(user for result in step.results for user in self.users[result])]
         if any(value.op == "Where" for value in neighbours):
             for mask in masks_around([step.hidden], self.users, self._roots):
                 olds = [old or step.hidden.graph.const(0, step.hidden.dtype) for old in step.before]

@@ -111,13 +111,7 @@ def _arrange(variant: Variant, match: Match, columns: Sequence[dict[Linear, Valu
         ]
         bias = part(own.bias, units) + (0 if block.linear else SATURATED)
         recurrent = part(own.recurrent or hidden.recurrent, state_width, units)
-        parts = [
-            np.concatenate(inputs).T,
-            recurrent.T,
-            bias,
-            part(hidden.bias, units),
-            part(own.peephole, units),
-        ]
+        parts = [np.concatenate(inputs).T, recurrent.T, bias, part(hidden.bias, units), part(own.peephole, units)]
         return [block.sign * array + 0 for array in parts]  # + 0 turns -0.0 into 0.0
 
     inputs, recurrent, bias, hidden_bias, peepholes = map(np.concatenate, zip(*map(gate_parts, layout.blocks)))

@@ -57,15 +57,7 @@ def find_outputs(
 
 
 def _is_chore(node: Node) -> bool:
-    chores = (
-        "Assert",
-        "NoOp",
-        "VarIsInitializedOp",
-        "IsVariableInitialized",
-        "PrintV2",
-        "NextIteration",
-        "LoopCond",
-    )
+    chores = ("Assert", "NoOp", "VarIsInitializedOp", "IsVariableInitialized", "PrintV2", "NextIteration", "LoopCond")
     return node.op in chores or "Summary" in node.op
 
 

@@ -35,11 +35,7 @@ class Lifted:
 
 
 def lift_state(
-    model: Model,
-    variables: Sequence[Variable],
-    outputs: Collection[Port],
-    named: Collection[str],
-    library: Library,
+    model: Model, variables: Sequence[Variable], outputs: Collection[Port], named: Collection[str], library: Library
 ) -> Lifted:
     if not variables:
         return Lifted()
@@ -60,10 +56,7 @@ def lift_state(
             _check_expressible(write, variable, guards, library)
         value = stored.of(variable, is_state=bool(own))
         slot = _slot(variable, value, is_state=bool(own))
-        replacements += [
-            slot,
-            *(Node(node.name, "Identity", [Port(slot.name)]) for node in variable.nodes[1:]),
-        ]
+        replacements += [slot, *(Node(node.name, "Identity", [Port(slot.name)]) for node in variable.nodes[1:])]
         seen = {read: order.seen_by(read, variable, own, outputs) for read in variable.reads if read.node in live}
         seen |= {Access(w.name, 0): before.name for before, w in itertools.pairwise(own)}
         replacements += [_Rewiring(access, write) for access, write in seen.items() if write]
@@ -162,8 +155,7 @@ class _Order:
             is_first = any(self._precedes(name, write) for name in (read.node, *read.via))
             if not (is_first or is_view or write.name in self._apart):
                 raise _refusal(
-                    variable,
-                    f"the graph leaves open whether '{read.node}' reads it before '{write.name}' writes it",
+                    variable, f"the graph leaves open whether '{read.node}' reads it before '{write.name}' writes it"
                 )
         return earlier[-1].name if earlier else None
 

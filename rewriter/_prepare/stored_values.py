@@ -64,18 +64,12 @@ class StoredValues:
         if model.checkpoint:
             cause, hint = "its checkpoint does not hold it", "Save the model again, with all its variables."
         elif model.kind == "SavedModel":
-            cause, hint = (
-                "the SavedModel lacks its variables folder",
-                f"Put 'variables' beside '{model.path.name}'.",
-            )
+            cause, hint = "the SavedModel lacks its variables folder", f"Put 'variables' beside '{model.path.name}'."
         elif model.kind == "MetaGraphDef":
             cause, hint = (
                 "the checkpoint's data is missing",
                 f"Put its .index and .data files beside '{model.path.name}'.",
             )
         else:
-            cause, hint = (
-                "the graph is not frozen",
-                "Convert the checkpoint's .meta file or the SavedModel instead.",
-            )
+            cause, hint = "the graph is not frozen", "Convert the checkpoint's .meta file or the SavedModel instead."
         return LoadError(f"The variable '{variable.name}' has no value: {cause}.", hint)

@@ -55,8 +55,7 @@ class Candidate:
             self._session = onnxruntime.InferenceSession(self._data, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no base
             raise ConversionError(
-                f"onnxruntime cannot load the model: {first_line(error)}.",
-                "Try another --opset, or --no-verify.",
+                f"onnxruntime cannot load the model: {first_line(error)}.", "Try another --opset, or --no-verify."
             ) from error
 
     def start(self, batch: int) -> dict[str, Array]:

@@ -69,9 +69,7 @@ def _allowance(seen: Observation) -> float:
 
 
 def judge(
-    observations: Sequence[Observation],
-    jittered: Callable[[], Sequence[Observation]],
-    random: Collection[str],
+    observations: Sequence[Observation], jittered: Callable[[], Sequence[Observation]], random: Collection[str]
 ) -> list[Comparison]:
     for label, got, expected in observations:
         if got.shape != expected.shape or (got.dtype != expected.dtype and expected.dtype.kind in "biuf"):

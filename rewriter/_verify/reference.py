@@ -123,17 +123,9 @@ class Reference:
         needed.node.extend(node for node in graph_def.node if node.name in names)
         needed.library.function.extend(self._functions[name] for name in self._called(needed.node))
         for function in needed.library.function:
-            for key in (
-                "backward_function_name",
-                "forward_function_name",
-                "api_implements",
-                "_XlaMustCompile",
-            ):
+            for key in ("backward_function_name", "forward_function_name", "api_implements", "_XlaMustCompile"):
                 function.attr.pop(key, None)
-        for node in (
-            *needed.node,
-            *(node for function in needed.library.function for node in function.node_def),
-        ):
+        for node in (*needed.node, *(node for function in needed.library.function for node in function.node_def)):
             _localise(node)
             if self._random and node.op == "Const" and node.attr["value"].tensor.tensor_content:
                 weights = self._jittered(tf.make_ndarray(node.attr["value"].tensor))
@@ -172,17 +164,13 @@ class Reference:
         except (ValueError, TypeError, KeyError, self._tf.errors.OpError) as error:
             lines = str(getattr(error, "message", error)).strip().splitlines()
             gist = next(
-                (line for line in reversed(lines) if line.strip() and not line.startswith(("\t", " ", "Original"))),
-                "",
+                (line for line in reversed(lines) if line.strip() and not line.startswith(("\t", " ", "Original"))), ""
             )
             raise UnavailableError(f"TensorFlow cannot run the graph: {gist[:300].rstrip('.')}") from error
 
     def _write(self, values: Mapping[str, Array]) -> None:
         writers = [self._accessors[name] for name in values]
-        self._run(
-            [op for _, _, op in writers],
-            {slot: value for (_, slot, _), value in zip(writers, values.values())},
-        )
+        self._run([op for _, _, op in writers], {slot: value for (_, slot, _), value in zip(writers, values.values())})
 
     def reset(self) -> None:
         """Put every variable back to what the file holds, or to zero if it holds nothing."""

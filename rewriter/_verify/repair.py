@@ -10,13 +10,7 @@ from typing import Any
 from rewriter._tensorflow import tensorflow
 
 _RESOURCE = 20
-_RESOURCE_OPS = (
-    "AssignVariableOp",
-    "AssignAddVariableOp",
-    "AssignSubVariableOp",
-    "ReadVariableOp",
-    "ResourceGather",
-)
+_RESOURCE_OPS = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp", "ReadVariableOp", "ResourceGather")
 _REFERENCE_OPS = ("Assign", "AssignAdd", "AssignSub")
 WRITES = (*_RESOURCE_OPS[:3], *_REFERENCE_OPS)
 

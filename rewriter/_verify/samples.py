@@ -76,13 +76,7 @@ def _domain(source: Value, users: walk.Users, loops: Mapping[object, Loop]) -> D
 
 
 def draw(
-    random: np.random.Generator,
-    dtype: Any,
-    shape: Sequence[int],
-    domain: Domain,
-    call: int,
-    steps: int,
-    positive: bool,
+    random: np.random.Generator, dtype: Any, shape: Sequence[int], domain: Domain, call: int, steps: int, positive: bool
 ) -> Array:
     """`call` shifts which row gets which length and which mask, so that even one row meets them all."""
     _limits.check_constant(shape, 8, "a verification input")
@@ -96,10 +90,7 @@ def draw(
     if dtype.kind == "b":
         return np.asarray(random.random(shape) < 0.6)
     if domain.ids or dtype.kind in "iu":
-        top = min(
-            domain.ids or (256 if dtype == np.uint8 else 3),
-            np.iinfo(dtype).max if dtype.kind in "iu" else 2**24,
-        )
+        top = min(domain.ids or (256 if dtype == np.uint8 else 3), np.iinfo(dtype).max if dtype.kind in "iu" else 2**24)
         values = np.asarray(random.integers(0 if domain.ids or shape else 1, top, shape), dtype)
     else:
         values = np.asarray(random.uniform(0.05, 1, shape) if positive else random.standard_normal(shape), dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,7 @@ import workload
 ROOT = Path(__file__).parent.parent
 CORPUS = ROOT.parent / "shared" / "corpus"
 STEPS = (28, 128, 1024, 10240)
+ROUNDS = 3
 ALONE = """
 import sys, time, rewriter
 rewriter.convert(sys.argv[1], sys.argv[3], verify=False)
@@ -76,12 +78,18 @@ def target(measure: str, figures: str, ratio: float, least: float = 0, most: flo
 
 
 def conversion_times() -> dict[int, tuple[Run, Run | None]]:
+    """Medians of rounds in which the two take turns: the best of several would favour the shorter run."""
     print("| Steps | rewriter, s | MiB | tf2onnx, s | MiB |\n| --: | --: | --: | --: | --: |")
-    runs = {}
+    runs, cores = {}, []
     for steps in STEPS:
-        source, repeats = frozen(f"steps{steps}", steps), 3 if steps == STEPS[0] else 1
-        rounds = [(ours(source), theirs(source) if steps < STEPS[-1] else None) for _ in range(repeats)]
-        own, peer = runs[steps] = tuple(min(side) if side[0] else None for side in zip(*rounds))
+        source, owns, peers = frozen(f"steps{steps}", steps), [], []
+        for _ in range(ROUNDS):
+            owns.append(ours(source))
+            if steps < STEPS[-1]:
+                peers.append(theirs(source))
+            if steps == 1024:
+                cores.append(alone(source))
+        own, peer = runs[steps] = statistics.median_low(owns), statistics.median_low(peers) if peers else None
         others = f"{peer.seconds:.1f} | {peer.mebibytes:.0f}" if peer else "not run | "
         print(f"| {steps:,} | {own.seconds:.1f} | {own.mebibytes:.0f} | {others} |", flush=True)
     for steps, least in ((28, 1), (1024, 8)):
@@ -90,7 +98,7 @@ def conversion_times() -> dict[int, tuple[Run, Run | None]]:
         target(f"Speed-up of the whole command, {steps:,} steps", figures, peer.seconds / own.seconds, least)
     figures = f"{own.mebibytes:.0f} / {peer.mebibytes:.0f} MiB"
     target("Memory against tf2onnx, 1,024 steps (one process)", figures, own.mebibytes / peer.mebibytes, most=1)
-    core = alone(scratch / "steps1024.pb")
+    core = statistics.median(cores)
     target(
         "Speed-up of load to emit alone, 1,024 steps", f"{peer.seconds:.1f} s / {core:.2f} s", peer.seconds / core, 50
     )

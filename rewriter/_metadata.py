@@ -8,13 +8,14 @@ from __future__ import annotations
 import base64
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rewriter._errors import LoadError
+from rewriter._report import TensorInfo
 
 STATE_KEY = "rewriter.state"
 ORIGIN_KEY = "rewriter.origin"
@@ -53,6 +54,13 @@ class Origin:
     lengths: dict[str, list[int]] = field(default_factory=dict)  # input -> [time axis, its size in TensorFlow]
     rows: dict[str, int] = field(default_factory=dict)  # state input -> its batch axis, if it has one
     streams: bool = False  # chunks of a sequence give the results of the whole
+
+    def in_source(self, info: TensorInfo) -> TensorInfo:
+        """An input, at the length that it has in TensorFlow."""
+        if info.name not in self.lengths:
+            return info
+        axis, length = self.lengths[info.name]
+        return replace(info, shape=tuple(length if k == axis else size for k, size in enumerate(info.shape or ())))
 
 
 def raw_bytes(initial: NDArray[Any] | None) -> bytes | None:

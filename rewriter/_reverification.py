@@ -12,7 +12,7 @@ from rewriter._load.model import Model, load
 from rewriter._metadata import Origin
 from rewriter._options import InputSpec, Options
 from rewriter._prepare.prepare import prepare
-from rewriter._report import Verification
+from rewriter._report import TensorInfo, Verification
 from rewriter._verify.candidate import Candidate
 from rewriter._verify.check import Check
 from rewriter._verify.samples import Domain, domains
@@ -26,13 +26,12 @@ def verify_file(source: Path, converted: Path, options: Options) -> Verification
     stored = candidate.origin or Origin()
     model = load(source, options.tag or stored.tag, options.signature_def or stored.signature_def)
     tensors = stored.tensors if candidate.origin else _tensors_by_name(model, candidate)
-    states = {name for pair in candidate.pairs for name in (pair.input, pair.output)}
-    for name in sorted({*candidate.inputs, *candidate.outputs} - (states - set(tensors))):
+    for name in sorted({*candidate.inputs, *candidate.outputs} - (candidate.state_names - set(tensors))):
         if name not in tensors or Port.parse(tensors[name]).node not in model.graph:
             raise MismatchError(f"The ONNX model's '{name}' is not in '{source}'.", _WRONG_PAIR)
     inputs = {name: tensor for name, tensor in tensors.items() if name in candidate.inputs}
     outputs = tuple(tensor for name, tensor in tensors.items() if name in candidate.outputs)
-    specs = tuple(InputSpec(tensor, _declared(candidate, stored, name)) for name, tensor in inputs.items())
+    specs = tuple(InputSpec(inputs[name], _declared(stored.in_source(candidate.inputs[name]))) for name in inputs)
     found: dict[str, Domain] = {}
     pinned = stored.pinned
     try:  # only to learn which inputs are valid, and where a foreign file left the switches
@@ -56,10 +55,5 @@ def _tensors_by_name(model: Model, candidate: Candidate) -> dict[str, str]:
     return {name: str(port) for name, port in known.items() if not model.graph[port.node].op.startswith("Var")}
 
 
-def _declared(candidate: Candidate, origin: Origin, name: str) -> tuple[int | None, ...] | None:
-    shape = candidate.inputs[name].shape
-    sizes = [size if isinstance(size, int) else None for size in shape or ()]
-    if name in origin.lengths:
-        axis, length = origin.lengths[name]
-        sizes[axis] = length
-    return None if shape is None else tuple(sizes)
+def _declared(info: TensorInfo) -> tuple[int | None, ...] | None:
+    return None if info.shape is None else tuple(size if isinstance(size, int) else None for size in info.shape)

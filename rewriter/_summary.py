@@ -45,12 +45,7 @@ def _rows(label: str, texts: Sequence[str], verbose: bool) -> Rows:
 
 
 def findings(found: Inspection, verbose: bool) -> Rows:
-    states = {
-        name
-        for pair in found.states
-        for name in (pair.input, pair.output)
-        if pair.input in {i.name for i in found.inputs}
-    }
+    states = {name for pair in found.states for name in (pair.input, pair.output)}
     infos = {info.name: info for info in found.inputs}
     inputs = [tensor_text(info) for info in found.inputs if info.name not in states]
     outputs = [

@@ -40,10 +40,10 @@ def _config(model: Candidate) -> Iterator[str]:
 
     yield 'backend: "onnxruntime"'
     yield f"max_batch_size: {MAX_BATCH_SIZE if batches else 0}"
-    states = {name for pair in model.pairs for name in (pair.input, pair.output)}
     for side, infos in (("input", model.inputs), ("output", model.outputs)):
         for info in infos.values():
-            if info.name not in states or (side == "output" and model.origin and info.name in model.origin.tensors):
+            is_original_output = side == "output" and model.origin and info.name in model.origin.tensors
+            if info.name not in model.state_names or is_original_output:
                 shape = f"dims: {dims(info)}" if dims(info) else "dims: [1] reshape { shape: [] }"
                 yield f"{side} {{ name: {_quoted(info.name)} {_type(info)} {shape} }}"
     if not model.pairs:

@@ -47,8 +47,7 @@ def extract_steps(analysis: Analysis, at: str, count: int) -> tuple[bytes, int]:
 def _unrolled(loop: Loop, start: Value, count: int) -> tuple[Value, list[Value]]:
     states, starts = [state.inputs[0] for state in loop.carried], []
     for time in range(count):
-        given = {loop.iteration: start.graph.const(time, loop.iteration.dtype), **dict(zip(loop.carried, states))}
-        first, *states = walk.substitute([start, *loop.following], given)
+        first, *states = loop.at(start.graph.const(time, loop.iteration.dtype), states, [start, *loop.following])
         starts.append(first)
     return starts[1], walk.ordered(states)
 
@@ -80,11 +79,7 @@ def _parts(product: Value) -> Sequence[Value]:
 def _state_read_by(product: Value, previous: Value, values: Sequence[Value]) -> list[Value]:
     """The results of the step before. A gated copy, such as a GRU's candidate reads, leads back to them."""
     read = {part for value in values if _is_product(value) for part in _parts(value)}
-
-    def since(value: Value) -> Sequence[Value]:
-        return value.inputs if value.index > previous.index else ()
-
-    states = [part for part in _parts(product) if previous in walk.ordered([part], since)]
+    states = [part for part in _parts(product) if previous in walk.since(previous, part)]
     return [next((x for x in state.inputs if x in read and state.op == "Mul"), state) for state in states]
 
 

@@ -62,13 +62,12 @@ def _is_saved_model(names: Sequence[str]) -> bool:
 
 def _walk(top: Path, include: Sequence[str], out_dir: Path, found: Found) -> Iterator[Path]:
     unreadable: list[OSError] = []
-    seen = set()
+    seen = {out_dir.resolve()}
     for place, folders, files in os.walk(top, onerror=unreadable.append, followlinks=True):
         folder = Path(place)
         seen.add(folder.resolve())
         own = _OF_A_SAVED_MODEL if _is_saved_model(files) else ()
-        skipped = {*seen, out_dir.resolve()} if folders else set()
-        folders[:] = sorted(name for name in folders if name not in own and (folder / name).resolve() not in skipped)
+        folders[:] = sorted(name for name in folders if name not in own and (folder / name).resolve() not in seen)
         yield from [folder] * bool(own)
         for name in sorted(set(files) - set(own)):
             is_model = any(fnmatch.fnmatchcase(name.lower(), glob) for glob in _MODELS) and not name.startswith("._")

@@ -13,7 +13,7 @@ from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import Value
 from rewriter._language.declarations import Rule, Tensor
 from rewriter._language.expressions import Expr, Number, Op, Variable
-from rewriter._match.trees import Bindings, match_tree
+from rewriter._match.trees import Bindings, match_tree, resolved
 from rewriter._program import Program
 
 
@@ -54,15 +54,10 @@ def _accepts(rule: Rule, bound: Bindings) -> bool:
         raise LoadError(f"The condition of the rule at {rule.line} failed: {first_line(error)}.", "Mend it.") from error
 
 
-def _attribute(wanted: Any, bound: Bindings) -> Any:
-    item = bound[wanted] if isinstance(wanted, Variable) else wanted
-    return item.scalar if isinstance(item, Value) else item
-
-
 def _attributes_are_known(expr: Expr, bound: Bindings) -> bool:
     if not isinstance(expr, Op):
         return True
-    own = all(_attribute(wanted, bound) is not None for wanted in expr.attrs.values())
+    own = all(resolved(wanted, bound) is not None for wanted in expr.attrs.values())
     return own and all(_attributes_are_known(operand, bound) for operand in expr.inputs)
 
 
@@ -71,7 +66,7 @@ def _build(expr: Expr, bound: Bindings, replaced: Value, is_root: bool = False) 
     if isinstance(expr, Op):
         graph.source_name = replaced.name
         inputs = [_build(operand, bound, replaced) for operand in expr.inputs]
-        whole = native.onnx_op(graph, expr.op, inputs, **{k: _attribute(v, bound) for k, v in expr.attrs.items()})
+        whole = native.onnx_op(graph, expr.op, inputs, **{k: resolved(v, bound) for k, v in expr.attrs.items()})
         shape = fixed_part(replaced.shape) if is_root and replaced.shape is not None else None
         return native.result(whole, 0, replaced.dtype, shape)
     if isinstance(expr, Number):

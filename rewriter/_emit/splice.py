@@ -41,17 +41,12 @@ def name_of(value: Value) -> str:
     return "" if value.op == "Absent" else f"v{value.index}:0"
 
 
-def _at(loop: Loop, time: Value, states: Sequence[Value]) -> Value:
-    """The loop's condition for these values."""
-    return walk.substitute([loop.condition], {loop.iteration: time, **dict(zip(loop.carried, states))})[0]
-
-
 def _loop_operands(loop: Loop) -> list[Value]:
     """The ONNX node's inputs, then its body's outputs. ONNX tests the condition after each iteration."""
     initial, step = [state.inputs[0] for state in loop.carried], loop.iteration
     count = build.cast(build.apply("Maximum", loop.count, 0), INT64)
-    first = build.with_rank(_at(loop, step.graph.const(0, step.dtype), initial), 0)
-    following = _at(loop, build.apply("Add", step, 1), loop.following)
+    first = build.with_rank(loop.at(step.graph.const(0, step.dtype), initial, [loop.condition])[0], 0)
+    [following] = loop.at(build.apply("Add", step, 1), loop.following, [loop.condition])
     return [count, first, *initial, following, *loop.following, *loop.collected]
 
 

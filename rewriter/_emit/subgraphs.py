@@ -14,6 +14,11 @@ def bodies(node: NodeProto) -> list[GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
+def replace_nodes(body: GraphProto, nodes: Sequence[NodeProto]) -> None:
+    del body.node[:]
+    body.node.extend(nodes)
+
+
 def all_nodes(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
     for node in nodes:
         yield node
@@ -81,12 +86,7 @@ def sink_into_branches(nodes: list[NodeProto], outputs: Collection[str]) -> list
                 homes[name].add(len(branches))
             branches.append(body)
     for home, inside in moved.items():
-        body = branches[home]
-        merged = [*reversed(inside), *body.node]
-        del body.node[:]
-        body.node.extend(merged)
+        replace_nodes(branches[home], [*reversed(inside), *branches[home].node])
     for body in (body for node in kept for body in bodies(node)):
-        inner = sink_into_branches(list(body.node), [info.name for info in body.output])
-        del body.node[:]
-        body.node.extend(inner)
+        replace_nodes(body, sink_into_branches(list(body.node), [info.name for info in body.output]))
     return kept[::-1]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from rewriter._emit.native import RECURRENT_OPS
-from rewriter._emit.subgraphs import all_nodes, bodies, reads, sink_into_branches
+from rewriter._emit.subgraphs import all_nodes, bodies, reads, replace_nodes, sink_into_branches
 from rewriter._ir import walk
 
 _WEIGHT_NAMES = {1: "W", 2: "R", 3: "B", 7: "P"}
@@ -84,9 +84,7 @@ def _in_order(nodes: Sequence[NodeProto], roots: Sequence[str]) -> list[NodeProt
     ordered = [nodes[position] for position in walk.ordered([makers[r] for r in roots if r in makers], operands)]
     for body in (body for node in ordered for body in bodies(node)):
         body.name = "body"
-        inner = _in_order(list(body.node), [info.name for info in body.output])
-        del body.node[:]
-        body.node.extend(inner)
+        replace_nodes(body, _in_order(list(body.node), [info.name for info in body.output]))
     return ordered
 
 

@@ -97,7 +97,7 @@ def _evidence(step: Step, declared: Mapping[Value, Value], outputs: Mapping[Valu
 
 
 def _keeping(state: Value) -> Hashable:
-    if state.const is not None or state.fill is not None:
+    if state.is_constant:
         return "constant"
     return tuple(v.op for v in walk.ordered([state], lambda v: v.inputs[:1] if v.op in VIEWS else ()))
 

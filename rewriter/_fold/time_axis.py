@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from rewriter._fold.batching import over_time
+from rewriter._fold.batching import over_time, repeated
 from rewriter._ir import build, walk
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import INT32, Value
@@ -98,7 +98,7 @@ class TimeAxis:
         columns = list(zip(*(step.inputs for step in steps)))
         varying = [len(set(column)) > 1 for column in columns]
         if len(set(steps)) == 1:
-            return _Whole(build.broadcast_to(first, (len(steps), *first.shape)), gains=True)
+            return _Whole(repeated(first, len(steps)), gains=True)
         if first.op in ("Take", "Narrow") and not varying[0]:
             return _cut_from_one(steps)
         if not any(varying) or any(step.attrs != first.attrs for step in steps):

@@ -89,6 +89,11 @@ def spans(joined: Value) -> list[tuple[int, int]]:
     return list(itertools.pairwise(edges)) if len(lengths) == len(joined.inputs) else []
 
 
+def pick(x: Value, axis: int, index: Value) -> Value:
+    """One item, by an index that need not be a constant."""
+    return gather(x, index, axis) if index.scalar is None else take(x, axis, index.scalar)
+
+
 def gather(table: Value, indices: Value, axis: int = 0) -> Value:
     return table.graph.op("Gather", table, indices, axis=from_front(axis, table.rank))
 

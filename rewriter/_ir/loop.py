@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from rewriter._ir import build
+from rewriter._ir import build, walk
 from rewriter._ir.graph import Graph
 from rewriter._ir.infer import Sketch, described
 from rewriter._ir.sizes import Free, Size
@@ -44,6 +44,10 @@ class Loop:
     def steps(self) -> Size | None:
         """How often it runs, if that is a size."""
         return (described(self.count) or [None])[0] if self.condition.fill else None
+
+    def at(self, time: Value, states: Sequence[Value], body: Sequence[Value]) -> list[Value]:
+        """What these values of its body are in one iteration."""
+        return walk.substitute(body, {self.iteration: time, **dict(zip(self.carried, states))})
 
     def varies(self, value: Value) -> bool:
         return self.key in value.loops

@@ -91,6 +91,11 @@ class Value:
         """The number that a constant of one element holds, else None."""
         return self.fill if self.const is not None and self.const.size == 1 else None
 
+    @property
+    def is_constant(self) -> bool:
+        """Its elements are known, although its shape may be free."""
+        return self.const is not None or self.fill is not None
+
     def equals(self, other: Value) -> bool:
         """Equal wherever both are broadcast to one shape."""
         return self is other or (self.fill is not None and self.fill == other.fill)

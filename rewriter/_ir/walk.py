@@ -31,6 +31,11 @@ def ordered(roots: Iterable[Item], operands: Callable[[Item], Sequence[Item]] = 
     return result
 
 
+def since(earlier: Value, later: Value) -> list[Value]:
+    """What `later` needs, without looking behind any value as old as `earlier`."""
+    return ordered([later], lambda value: value.inputs if value.index > earlier.index else ())
+
+
 def users_of(values: Iterable[Value]) -> Users:
     users: dict[Value, list[Value]] = defaultdict(list)
     for value in values:

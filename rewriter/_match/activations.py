@@ -9,8 +9,8 @@ import numpy as np
 
 from rewriter._ir.value import Value
 from rewriter._language.declarations import Spelling
-from rewriter._language.expressions import Op, Variable
-from rewriter._match.trees import match_tree, may_match
+from rewriter._language.expressions import Op
+from rewriter._match.trees import match_tree, may_match, resolved
 
 
 class Activation(NamedTuple):
@@ -59,8 +59,7 @@ class Activations:
                 yield activation, value.graph.op("Narrow", argument, **value.attrs)
         for spelling, form in self._possible_forms(value):
             for bound in match_tree(form, value, {}):
-                found = [bound[p] if isinstance(p, Variable) else p for p in spelling.parameters]
-                numbers = [item.scalar if isinstance(item, Value) else item for item in found]
+                numbers = [resolved(parameter, bound) for parameter in spelling.parameters]
                 argument = bound[spelling.argument]
                 if None not in numbers and argument.shape == value.shape:
                     yield Activation(spelling.activation, tuple(float(np.float32(n)) for n in numbers)), argument

@@ -102,13 +102,10 @@ def _region(roots: Sequence[Value], finder: StepFinder) -> set[Value]:
 
 
 def _repeat_in_turn(group: Sequence[Value]) -> bool:
-    def since(earlier: Value, later: Value) -> list[Value]:
-        return walk.ordered([later], lambda value: value.inputs if value.index > earlier.index else ())
-
     def weights(values: Sequence[Value]) -> set[Value]:
         return {value.inputs[1] for value in values if value.op == "MatMul"}
 
-    spans = [since(earlier, later) for earlier, later in itertools.pairwise(group[-3:])]
+    spans = [walk.since(earlier, later) for earlier, later in itertools.pairwise(group[-3:])]
     follow = len(spans) == 2 and all(earlier in span for earlier, span in zip(group[-3:], spans))
     if not follow or not weights(spans[0]) & weights(spans[1]):
         return False

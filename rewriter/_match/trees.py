@@ -14,6 +14,12 @@ from rewriter._language.expressions import Expr, Number, Op, Variable
 Bindings: TypeAlias = dict[Variable, Any]  # a value, or an attribute
 
 
+def resolved(wanted: Any, bound: Bindings) -> Any:
+    """What an attribute or a parameter of a pattern stands for. None for a tensor that is not one constant number."""
+    item = bound[wanted] if isinstance(wanted, Variable) else wanted
+    return item.scalar if isinstance(item, Value) else item
+
+
 def _root_ops(form: Op) -> set[str]:
     return {"Div", "Mul"} if _divides_by_number(form) else {form.op}
 

@@ -50,18 +50,17 @@ def _table(rows: Iterable[Sequence[str]], head: Sequence[str] = ()) -> str:
 
 
 def render(analysis: Analysis, found: Inspection) -> str:
-    is_report = isinstance(found, Report)
-    rows = _summary.report_rows(found, False) if isinstance(found, Report) else _summary.findings(found, False)
-    errors = ""
-    if isinstance(found, Report) and found.verification.comparisons:
-        figures = [(c.output, f"{c.error:.1e}", f"{c.tolerance:.1e}") for c in found.verification.comparisons]
-        errors = "<h2>Verification</h2>" + _table(figures, ("Output", "Largest error", "Allowed"))
-    after = _summary.counted(found.onnx_nodes, "ONNX node") if isinstance(found, Report) else "What would be converted"
+    heading, rows, after, errors = "Inspection", _summary.findings(found, False), "What would be converted", ""
+    if isinstance(found, Report):
+        heading, rows = "Conversion", _summary.report_rows(found, False)
+        after = _summary.counted(found.onnx_nodes, "ONNX node")
+        if figures := [(c.output, f"{c.error:.1e}", f"{c.tolerance:.1e}") for c in found.verification.comparisons]:
+            errors = "<h2>Verification</h2>" + _table(figures, ("Output", "Largest error", "Allowed"))
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{_text(found.source)}</title><style>{_STYLE}</style></head><body>{_ARROW}
-<h1>{"Conversion" if is_report else "Inspection"} of {_text(found.source)}</h1>
+<h1>{heading} of {_text(found.source)}</h1>
 {_table(rows)}{errors}
 <div class="pictures">
 <section><h2>Before</h2><p>{_summary.counted(found.source_nodes, "TensorFlow node")}; constants are not drawn.</p>

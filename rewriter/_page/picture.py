@@ -52,9 +52,7 @@ def _boxes(values: Sequence[Value], landmarks: Mapping[Value, Landmark], coarse:
     for value in values:
         landmark = landmarks.get(value)
         sources = list(dict.fromkeys(home[x] for x in value.inputs if x in home))
-        if not landmark and (
-            value.const is not None or value.fill is not None or value.sizes is not None or not sources
-        ):
+        if not landmark and (value.is_constant or value.sizes is not None or not sources):
             continue
         if not landmark and value.op in ("Output", "Assume"):
             home[value] = sources[0]
@@ -78,7 +76,7 @@ def draw(
     if len(graph) > _MOST_BOXES:
         graph = _boxes(values, landmarks, coarse=True)
     places, rows = _places(graph)
-    columns = max((x for x, _ in places.values()), default=0) * 2 + _WIDTH if places else _WIDTH
+    columns = max((x for x, _ in places.values()), default=0) * 2 + _WIDTH
     lanes = [(a, b) for a, b in graph.edges if places[b][1] - places[a][1] != _ROW]
     width, height = columns + 16 + 6 * min(len(lanes), 12), rows * _ROW - (_ROW - _HEIGHT) + 4
     left = columns / 2 - _WIDTH / 2 + 2

@@ -7,7 +7,6 @@ from typing import TypeAlias
 
 from rewriter._ir.value import Array
 from rewriter._load.graph import Node, Port, SourceGraph
-from rewriter._prepare.switches import constant
 from rewriter._translate.translator import Translator
 
 Demand: TypeAlias = tuple[int | None, ...]
@@ -57,4 +56,4 @@ class Demands:
 
     def _constant(self, ports: Sequence[Port]) -> Array | None:
         is_plain = bool(ports) and len(self._graph.upstream([ports[0].node], controls=False)) < 32
-        return constant(self._graph, ports[0], self._translator) if is_plain else None
+        return self._translator.constant(ports[0]) if is_plain else None

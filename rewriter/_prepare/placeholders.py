@@ -39,7 +39,7 @@ def pin(graph: SourceGraph, options: Options, inference: dict[str, Array]) -> di
     pinned = {name: value for name, value in inference.items() if name not in chosen}
     switches.pin(graph, pinned)
     for node in [node for node in graph if node.op == "PlaceholderWithDefault" and node.inputs]:
-        default = switches.constant(graph, node.inputs[0])
+        default = Translator(graph).constant(node.inputs[0])
         if chosen.get(node.name, default is not None and default.ndim == 0):
             graph.put(Node(node.name, "Identity", node.inputs))
             pinned |= (

@@ -10,7 +10,6 @@ from rewriter._load.attributes import array_of
 from rewriter._load.graph import Node
 from rewriter._load.model import Model
 from rewriter._prepare import roles
-from rewriter._prepare.switches import constant
 from rewriter._prepare.variables import Variable
 from rewriter._translate.translator import Translator
 
@@ -55,9 +54,7 @@ class StoredValues:
         return values[chosen]
 
     def _constant(self, assign: Node) -> Array | None:
-        return (
-            None if assign.name in self._learned else constant(self._model.graph, assign.inputs[-1], self._translator)
-        )
+        return None if assign.name in self._learned else self._translator.constant(assign.inputs[-1])
 
     def _missing(self, variable: Variable) -> LoadError:
         model = self._model

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from rewriter._errors import ConversionError
 from rewriter._ir import kinds
 from rewriter._ir.value import Array
 from rewriter._load.graph import Node, Port, SourceGraph, malformed, reach
@@ -20,13 +19,6 @@ _SCALAR_OPS = frozenset({
     *kinds.PREDICATES, *SWITCHES, *MERGES, *ENTERS, "Identity", "IdentityN", "Cast", "Squeeze", "Reshape", "Add",
     "AddV2", "Sub", "Mul", "RealDiv", "Floor", "Select", "SelectV2", "Maximum", "Minimum", "StridedSlice",
 })  # fmt: skip
-
-
-def constant(graph: SourceGraph, port: Port, translator: Translator | None = None) -> Array | None:
-    try:
-        return (translator or Translator(graph)).value(port).const
-    except ConversionError:
-        return None
 
 
 def inference_values(graph: SourceGraph) -> dict[str, Array]:
@@ -115,7 +107,6 @@ class _Trial:
 
     def __init__(self, graph: SourceGraph, name: str, value: Array) -> None:
         self.value = value
-        self._graph = graph
         self._translator = Translator(graph)
         self._translator.known[name] = [self._translator.graph.const(value)]
         for node in graph:  # only the numbers matter here, so nothing before a random op's shape is read
@@ -124,11 +115,11 @@ class _Trial:
                 self._translator.known[node.name] = [one.graph.op(node.op, one, dtype=node.attrs.get("dtype"))]
 
     def takes(self, predicate: Port, side: int) -> bool | None:
-        value = constant(self._graph, predicate, self._translator)
+        value = self._translator.constant(predicate)
         return None if value is None else bool(value.all()) == bool(side)
 
     def keeps_all(self, mask: Node) -> bool:
-        value = constant(self._graph, Port(mask.name), self._translator)
+        value = self._translator.constant(Port(mask.name))
         return value is not None and bool((value == 1).all())
 
 
@@ -145,9 +136,7 @@ def remove_dead_branches(graph: SourceGraph, variables: Collection[str]) -> bool
     sources = [node.name for node in graph if node.op in (*roles.PLACEHOLDERS, "NextIteration")]
     varying = graph.downstream([*sources, *variables], controls=False)
     translator = Translator(graph)
-    tested = {
-        node.name: constant(graph, node.inputs[1], translator) for node in switches if _is_settled(node, graph, varying)
-    }
+    tested = {node.name: translator.constant(node.inputs[1]) for node in switches if _is_settled(node, graph, varying)}
     decided = {name: int(value.all()) for name, value in tested.items() if value is not None}
     dead: set[str] = set()
 

@@ -158,7 +158,7 @@ class _Trial:
                 raise _BakedError(old, "has weights for each step")
         elif op in kinds.ELEMENTWISE or op in ("Concat", "Stack"):
             inputs = self._aligned(old, inputs)
-        elif op == "ReverseSequence" and _is_constant(old.inputs[1]):
+        elif op == "ReverseSequence" and old.inputs[1].is_constant:
             raise _BakedError(old, "has constant sequence lengths")
         elif op in ("Loop", "Slice", "BroadcastTo", "SpaceToBatchND") or (op == "Gather" and along):
             raise _BakedError(old, f"is a {op} that is sized for this length")
@@ -198,7 +198,7 @@ class _Trial:
             return build.broadcast_to(build.narrow(old, axis, 0, 1), shape)
         counts = old.const is not None and old.const.dtype.kind == "i" and old.const.size == old.size(axis)
         if counts and np.array_equal(old.array.ravel(), np.arange(old.array.size)):
-            if all(map(_is_constant, user.inputs)):
+            if all(x.is_constant for x in user.inputs):
                 raise _BakedError(user, "has constant sequence lengths")
             return build.reshape(build.cast(build.arange(old.graph, size), old.dtype), shape)
         if old.const is None and (old.op in kinds.ELEMENTWISE or old.op == "ExpandDims"):  # such as t < lengths
@@ -219,10 +219,6 @@ class _Trial:
                 sizes = [-1 if other == axis else self._moved(size) for other, size in enumerate(old.dims)]
                 return build.reshape(x, sizes)
         raise _BakedError(old, "reshapes the steps in a way that needs this length")
-
-
-def _is_constant(value: Value) -> bool:
-    return value.const is not None or value.fill is not None
 
 
 def _is_unchanged(old: Size, new: Size) -> bool:

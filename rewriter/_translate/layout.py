@@ -100,17 +100,13 @@ def _strided_slice(node: Node, x: Value, begin: Value, end: Value, strides: Valu
         elif flagged("new_axis", position):
             result, axis = build.expand_dims(result, axis), axis + 1
         elif flagged("shrink_axis", position):
-            result = _pick(result, axis, build.take(begin, 0, position))
+            result = build.pick(result, axis, build.take(begin, 0, position))
         elif (sliced := _span(result, axis, start, stop, step)) is not None:
             result, axis = sliced, axis + 1
         else:
             rank = x.rank + count("new_axis") - count("shrink_axis")
             return opaque(x.graph, node, [x, begin, end, strides], [(None,) * rank])
     return result
-
-
-def _pick(x: Value, axis: int, index: Value) -> Value:
-    return build.gather(x, index, axis) if index.scalar is None else build.take(x, axis, index.scalar)
 
 
 def _span(x: Value, axis: int, start: Value | None, stop: Value | None, step: int) -> Value | None:
@@ -132,7 +128,7 @@ def _gather(node: Node, table: Value, indices: Value, along: Value | int = 0) ->
     axis = axis_of(table, along)
     if axis is None or node.attrs.get("batch_dims"):
         return None
-    return _pick(table, axis, indices) if indices.shape == () else build.gather(table, indices, axis)
+    return build.pick(table, axis, indices) if indices.shape == () else build.gather(table, indices, axis)
 
 
 @translates("Transpose")

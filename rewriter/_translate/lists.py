@@ -76,9 +76,7 @@ def _scatter(node: Node, handle: Value, indices: Value, rows: Value, flow: Value
 @translates("TensorListGetItem")
 def _get(node: Node, items: Value, index: Value, element_shape: Value | None = None) -> Value | None:
     rows = _stacked(items)
-    if rows is None:
-        return None
-    return build.gather(rows, index) if index.scalar is None else build.take(rows, 0, index.scalar)
+    return None if rows is None else build.pick(rows, 0, index)
 
 
 @translates("TensorArrayReadV3")

@@ -21,7 +21,7 @@ _RULES: dict[str, Callable[..., Value | Sequence[Value] | None]] = {}
 # TensorFlow derives these from a node's inputs.
 _DERIVED = frozenset({"T", "N", "Tidx", "Tshape", "Tmultiples", "Tpaddings", "TI", "index_type", "_output_shapes"})
 _RENAMED = {"AddV2": "Add", "RealDiv": "Div", "Inv": "Reciprocal", "SelectV2": "Where"}
-_ATTRIBUTE_DEFAULTS: dict[str, dict[str, Any]] = {"LeakyRelu": {"alpha": 0.2}, "OneHot": {"axis": -1}}
+_ATTRIBUTE_DEFAULTS: dict[str, dict[str, Any]] = {"LeakyRelu": {"alpha": 0.2}}
 _WITH_ATTRIBUTES = frozenset({"Cumsum", "LRN", "MirrorPad", *kinds.CONVOLUTIONS, *kinds.POOLS, *_ATTRIBUTE_DEFAULTS})
 _RESULT_TYPES = ("DstT", "out_type", "output_type", "output_dtype", "dtype", "Tout", "Tparams", "T")
 

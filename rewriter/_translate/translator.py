@@ -9,7 +9,7 @@ from rewriter import _limits
 from rewriter._errors import ConversionError, first_line
 from rewriter._ir import build
 from rewriter._ir.graph import Graph
-from rewriter._ir.value import BOOL, Value
+from rewriter._ir.value import BOOL, Array, Value
 from rewriter._load.graph import Node, Port, SourceGraph
 from rewriter._translate import fused, layout, lists  # noqa: F401  (they register rules)
 from rewriter._translate.frames import Frame, find_frames, raise_loop
@@ -54,6 +54,12 @@ class Translator:
             else:
                 self._translate(node, [*map(self._result, operands)])
         return self._result(port)
+
+    def constant(self, port: Port) -> Array | None:
+        try:
+            return self.value(port).const
+        except ConversionError:
+            return None
 
     def _result(self, port: Port) -> Value:
         results = self.known[port.node]

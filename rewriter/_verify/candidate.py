@@ -33,6 +33,7 @@ class Candidate:
             raise LoadError(f"'{name}' is not an ONNX model.", "Give the TensorFlow model first, then the ONNX file.")
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         self.pairs, self.origin = _metadata.read_pairs(metadata), _metadata.read_origin(metadata)
+        self.state_names = {name for pair in self.pairs for name in (pair.input, pair.output)}
         weights = {tensor.name for tensor in model.graph.initializer}
         self.inputs = {info.name: described(info) for info in model.graph.input if info.name not in weights}
         self.outputs = {info.name: described(info) for info in model.graph.output}

@@ -38,11 +38,11 @@ class Check:
 
     def run(self, samples_file: Path | None) -> Verification:
         states = [pair.input for pair in self.candidate.pairs]
-        samples = read_samples(samples_file, [*map(self._as_in_source, self._fed)], states) if samples_file else []
+        samples = read_samples(samples_file, [*map(self.origin.in_source, self._fed)], states) if samples_file else []
         self.candidate.load()
         try:
             for info in self._fed:
-                sizes = zip(info.shape or (), self._as_in_source(info).shape or ())
+                sizes = zip(info.shape or (), self.origin.in_source(info).shape or ())
                 if any(isinstance(ours, int) and ours != theirs for ours, theirs in sizes):
                     raise UnavailableError(
                         f"--steps changed the length of '{info.name}', which only a conversion can check"
@@ -71,12 +71,6 @@ class Check:
     def _fed(self) -> list[TensorInfo]:
         """The inputs that TensorFlow has too. The others are its variables, or its constant states."""
         return [info for info in self.candidate.inputs.values() if info.name in self.origin.tensors]
-
-    def _as_in_source(self, info: TensorInfo) -> TensorInfo:
-        if info.name not in self.origin.lengths:
-            return info
-        axis, length = self.origin.lengths[info.name]
-        return replace(info, shape=tuple(length if k == axis else size for k, size in enumerate(info.shape or ())))
 
     def _reference(self, jitter: bool = False) -> Reference:
         tensors, candidate = self.origin.tensors, self.candidate
@@ -129,7 +123,7 @@ class Check:
         random, feed = np.random.default_rng(call), dict(given)
         states = {pair.input for pair in self.candidate.pairs}
         steps = min((length for _, length in self.origin.lengths.values()), default=other)
-        for info in (self._as_in_source(info) for info in self._fed if info.name not in given):
+        for info in (self.origin.in_source(info) for info in self._fed if info.name not in given):
             if info.shape is None or info.dtype in (None, "object"):
                 raise UnavailableError(f"no input can be made up for '{info.name}'; give one with --samples")
             free = [axis for axis, size in enumerate(info.shape) if not isinstance(size, int)]

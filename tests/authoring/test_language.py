@@ -76,9 +76,9 @@ def minimal_gated_unit(x, h):
 
 def test_a_cell_whose_gates_do_not_read_h(pattern):
     with graph() as made:
-        x, cell = placeholder("x", None, 5, 3), Cell(3 - 4, 4)
+        x = placeholder("x", None, 5, 3)
         kernel = np.random.default_rng(0).normal(size=(3, 12)).astype("f")
-        c = zeros(x, cell.units)
+        c = zeros(x, 4)
         for step in tf.unstack(x, axis=1):
             f, o, g = tf.split(step @ kernel, 3, 1)
             c = tf.sigmoid(f) * c + tf.tanh(g)

@@ -1,4 +1,7 @@
-"""Checks on the corpus that its own checker does not make: a trained model as a stream, and real OpenVINO."""
+"""Checks on the corpus that its own checker does not make: a trained model as a stream, and real OpenVINO.
+
+python .ci/corpus_extras.py CORPUS GROUP...
+"""
 
 import json
 import sys
@@ -58,9 +61,10 @@ def in_openvino(folder, target):
 
 
 if __name__ == "__main__":
-    corpus = Path(sys.argv[1])
+    corpus, groups = Path(sys.argv[1]), sys.argv[2:]
+    cases = [case.parent for group in groups for case in sorted((corpus / group).glob("*/case.json"))]
     with tempfile.TemporaryDirectory() as scratch:
         target = Path(scratch, "out.onnx")
         one_step_at_a_time(corpus / "wild_unrolled" / "mobirnn_har", target)
-        errors = [in_openvino(case.parent, target) for case in sorted(corpus.glob("*/*/case.json"))]
+        errors = [in_openvino(case, target) for case in cases]
     print(f"OpenVINO agrees on {len(errors)} models: largest error {max(errors):.1e}")

@@ -1,4 +1,7 @@
-"""The library's functions. They import the stages late, so that `import rewriter` stays light."""
+"""The library's functions. They import the stages late, so that `import rewriter` stays light.
+
+Those imports are `quiet`, because some of them would add warning filters for good.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ from pathlib import Path
 from rewriter import _garbage, _options
 from rewriter._options import DEFAULT_OPSET, Names, PathLike
 from rewriter._report import Inspection, Report, Verification
+from rewriter._tensorflow import quiet
 
 
 @_garbage.paused()
@@ -43,7 +47,8 @@ def convert(
     untouched on any failure. If the check could not run, the file is written and `report.verification` says why.
     """
     given = {key: value for key, value in locals().items() if key not in ("source", "target")}
-    from rewriter._conversion import Conversion
+    with quiet:
+        from rewriter._conversion import Conversion
 
     return Conversion(Path(source), Path(target), _options.parse(given), Path(triton) if triton else None).run()
 
@@ -61,7 +66,8 @@ def inspect(
 ) -> Inspection:
     """What `convert` would find and fold, without converting."""
     given = {key: value for key, value in locals().items() if key != "source"}
-    from rewriter._analysis import Analysis
+    with quiet:
+        from rewriter._analysis import Analysis
 
     analysis = Analysis(Path(source), _options.parse(given))
     analysis.fold()
@@ -79,6 +85,7 @@ def verify(
 ) -> Verification:
     """Check an existing ONNX file against its source. Raises `MismatchError` if they disagree."""
     options = _options.parse({"samples": samples, "tag": tag, "signature_def": signature_def, "patterns": patterns})
-    from rewriter._reverification import verify_file
+    with quiet:
+        from rewriter._reverification import verify_file
 
     return verify_file(Path(source), Path(converted), options)

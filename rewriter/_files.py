@@ -19,7 +19,7 @@ def check_target(target: Path, sources: Iterable[Path]) -> None:
         if not target.exists():
             return
     except OSError as error:
-        raise _unwritable(target, error) from error
+        raise unwritable(target, error) from error
     if not target.is_file():
         raise UsageError(f"'{target}' is not a regular file.", "Give the name of the file to write.")
     if target.suffix.lower() in _MODEL_SUFFIXES or any(s.exists() and target.samefile(s) for s in sources):
@@ -36,7 +36,7 @@ def write_atomically(target: Path, data: bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(real)
     except OSError as error:
-        raise _unwritable(target, error) from error
+        raise unwritable(target, error) from error
     finally:
         partial.unlink(missing_ok=True)
 
@@ -47,5 +47,5 @@ def remove_partial_files(folder: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _unwritable(target: Path, error: OSError) -> UsageError:
+def unwritable(target: Path, error: OSError) -> UsageError:
     return UsageError(f"Cannot write '{target}': {error.strerror}.", "Check the folder's permissions and space.")

@@ -69,13 +69,17 @@ def raw_bytes(initial: NDArray[Any] | None) -> bytes | None:
     return initial.astype(initial.dtype.newbyteorder("<")).tobytes()
 
 
-def encode(pairs: Sequence[Pair], origin: Origin) -> dict[str, str]:
+def encode_pairs(pairs: Sequence[Pair]) -> str:
     entries = [
         {"input": pair.input, "output": pair.output}
         | ({} if pair.initial is None else {"initial": base64.b64encode(pair.initial).decode()})
         for pair in pairs
     ]
-    return {STATE_KEY: json.dumps(entries), ORIGIN_KEY: json.dumps(asdict(origin), sort_keys=True)}
+    return json.dumps(entries)
+
+
+def encode(pairs: Sequence[Pair], origin: Origin) -> dict[str, str]:
+    return {STATE_KEY: encode_pairs(pairs), ORIGIN_KEY: json.dumps(asdict(origin), sort_keys=True)}
 
 
 def read_pairs(metadata: Mapping[str, str]) -> list[Pair]:

@@ -33,20 +33,25 @@ class Stream:
         metadata = self._session.get_modelmeta().custom_metadata_map
         origin = _metadata.read_origin(metadata) or _metadata.Origin()
         self._pairs = _metadata.read_pairs(metadata)
-        self._inputs = {info.name: info for info in self._session.get_inputs()}
+        required = self._session.get_inputs()
+        self._inputs = {info.name: info for info in (*required, *self._session.get_overridable_initializers())}
         self._outputs = [info.name for info in self._session.get_outputs()]
         self._hidden = {pair.output for pair in self._pairs} - set(origin.tensors)
-        self._data = [name for name in self._inputs if all(name != pair.input for pair in self._pairs)]
+        self._data = [info.name for info in required if all(info.name != pair.input for pair in self._pairs)]
         self._row_axes = origin.rows
         self._state: dict[str, NDArray[Any]] = {}
 
-    def __call__(self, inputs: ArrayLike | Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
-        """Run one chunk, given as an array or by input name. Returns the outputs by name, without the state."""
-        given = dict(inputs) if isinstance(inputs, Mapping) else dict(zip(self._data[:1], [inputs]))
-        if set(given) != set(self._data):
+    def __call__(self, inputs: ArrayLike | Mapping[str, ArrayLike] | None = None) -> dict[str, NDArray[Any]]:
+        """Run one chunk, given as an array or by input name. Returns the outputs by name, without the state.
+
+        A state input that is given takes the place of the carried one.
+        """
+        given = self._by_name(inputs)
+        if not set(self._data) <= set(given) <= set(self._inputs):
             raise UsageError(f"The model takes {self._data}, but got {list(given)}.", "Pass a dict by those names.")
         feed = {name: self._checked(name, value) for name, value in given.items()}
         state = self._state or self._start(self._batch(feed) or 1)
+        state = {name: value for name, value in state.items() if name not in feed}
         if None not in (sizes := (self._batch(state), self._batch(feed))) and sizes[0] != sizes[1]:
             raise UsageError(f"The batch size changed from {sizes[0]} to {sizes[1]}.", "Call reset() first.")
         try:
@@ -57,6 +62,16 @@ class Stream:
             ) from error
         self._state = {pair.input: results[pair.output].copy() for pair in self._pairs}
         return {name: value for name, value in results.items() if name not in self._hidden}
+
+    def _by_name(self, inputs: ArrayLike | Mapping[str, ArrayLike] | None) -> Mapping[str, ArrayLike]:
+        if inputs is None:
+            return {}
+        if isinstance(inputs, Mapping):
+            return inputs
+        names = self._data or list(self._inputs)
+        if len(names) != 1:
+            raise UsageError(f"The model takes {names}, but got one array.", "Pass a dict by those names.")
+        return {names[0]: inputs}
 
     def reset(self, rows: Sequence[int] | NDArray[Any] | None = None) -> None:
         """Go back to the initial state: everywhere, or in the rows given by number or by a mask.

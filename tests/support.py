@@ -129,6 +129,12 @@ def save(made, path):
     return path
 
 
+def imported(path):
+    with tf.Graph().as_default() as made:
+        tf.import_graph_def(v1.GraphDef.FromString(path.read_bytes()), name="")
+    return made
+
+
 def run_tensorflow(made, fetches, feed):
     with v1.Session(graph=made) as session:
         return session.run(fetches, feed)

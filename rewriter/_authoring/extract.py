@@ -128,7 +128,7 @@ def _anonymous(outputs: Sequence[Value], inside: Collection[Value]) -> list[Valu
 def _serialized(outputs: Sequence[Value]) -> bytes:
     tf = tensorflow()
     tensors: dict[Value, Any] = {}
-    with quiet(), tf.Graph().as_default() as graph:
+    with quiet, tf.Graph().as_default() as graph:
         for value in walk.ordered(outputs, lambda v: v.inputs if v.const is None else ()):
             if value.op == "Input":
                 tensors[value] = placeholder(value, value.attrs["name"], value.dtype)

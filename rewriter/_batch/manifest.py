@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -29,13 +30,18 @@ def read_manifest(path: Path, relative: Mapping[Path, Path]) -> dict[Path, list[
     by_name = {name: model for model, name in relative.items()}
     flags: dict[Path, list[str]] = {}
     for key, given in stored["files"].items():
-        name = Path(key.replace("\\", "/").replace("\0", ""))
+        name = portable_path(key)
         model = by_place.get((path.parent / name).resolve()) or by_name.get(name)
         if model is None or model in flags:
             problem = "is not a model of this batch" if model is None else "is named twice"
             raise UsageError(f"The manifest's '{key}' {problem}.", "Give each path once, from the searched folder.")
         flags[model] = _flags(key, given)
     return flags
+
+
+def portable_path(text: str) -> Path:
+    """A manifest that was written on Windows works everywhere."""
+    return Path(text.replace("\\", "/").replace("\0", ""))
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -49,9 +55,15 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _flags(key: str, given: Any) -> list[str]:
     try:
-        words = shlex.split(given) if isinstance(given, str) else given
+        words = _split(given) if isinstance(given, str) else given
     except ValueError:
         words = None
     if not isinstance(words, list) or not all(isinstance(word, str | int) for word in words):
         raise LoadError(f"The manifest's entry for '{key}' is not a list of flags.", _FORM)
     return [str(word) for word in words]
+
+
+def _split(text: str) -> list[str]:
+    """As a shell does, except that a backslash escapes only a space, a quote or a bracket."""
+    hidden = re.sub(r"""\\(?![\s"'\[\]])""", "\0", text)
+    return [word.replace("\0", "\\") for word in shlex.split(hidden)]

@@ -8,12 +8,14 @@ import hashlib
 import io
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
+import filelock
+
 from rewriter import _files
-from rewriter._errors import RewriterError
+from rewriter._errors import RewriterError, UsageError
 from rewriter._language.library import installed_patterns, pattern_files
 from rewriter._load.paths import files_of
 from rewriter._options import Options
@@ -54,16 +56,42 @@ def fingerprint(source: Path, options: Options) -> str | None:
     return hashlib.sha256(ascii(described).encode()).hexdigest()
 
 
+@contextlib.contextmanager
+def exclusive(out_dir: Path) -> Iterator[None]:
+    """Hold the folder for one batch. The system drops the lock when its process ends, however it ends."""
+    lock = filelock.FileLock(out_dir / ".lock", blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise UsageError(
+            f"Another batch is writing to '{out_dir}'.", "Wait for it to end, or choose another --out-dir."
+        ) from error
+    except OSError as error:
+        raise _files.unwritable(out_dir, error) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 class Journal:
     """One line for each finished file, appended at once, so that a kill loses none."""
 
     def __init__(self, out_dir: Path) -> None:
         self._path = out_dir / ".journal"
         self._entries: dict[str, tuple[str, str, Outcome]] = {}
-        for line in self._path.read_bytes().splitlines() if self._path.is_file() else ():
+        self._append("")  # before any work is done
+        for line in self._path.read_bytes().splitlines():
             with contextlib.suppress(ValueError, TypeError):  # a line that a kill cut short
                 key, given, written, outcome = json.loads(line)
                 self._entries[key] = given, written, Outcome(**outcome)
+
+    def _append(self, text: str) -> None:
+        try:
+            with self._path.open("a+", encoding="ascii") as file:
+                file.write(text)
+        except OSError as error:
+            raise _files.unwritable(self._path, error) from error
 
     def _key(self, target: Path) -> str:
         return target.relative_to(self._path.parent).as_posix()
@@ -76,8 +104,7 @@ class Journal:
         return replace(outcome, source=str(source), status="skipped", reason=reason, output=str(target), seconds=0.0)
 
     def add(self, target: Path, given: str, outcome: Outcome) -> None:
-        with self._path.open("a", encoding="ascii") as file:
-            file.write("\n" + json.dumps([self._key(target), given, _digest(target), asdict(outcome)]))
+        self._append("\n" + json.dumps([self._key(target), given, _digest(target), asdict(outcome)]))
 
 
 def write_reports(out_dir: Path, outcomes: Sequence[Outcome], passed_over: int, complete: bool) -> dict[str, object]:

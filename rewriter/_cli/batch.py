@@ -16,7 +16,7 @@ from rich.text import Text
 from rewriter import _files, _options
 from rewriter._batch import records
 from rewriter._batch.discovery import Found, discover
-from rewriter._batch.manifest import read_manifest
+from rewriter._batch.manifest import portable_path, read_manifest
 from rewriter._batch.pool import Job, run_jobs
 from rewriter._batch.records import Outcome
 from rewriter._cli import arguments, terminal
@@ -43,14 +43,16 @@ def batch(args: Namespace) -> int:
     except OSError as error:
         raise UsageError(f"Cannot make '{args.out_dir}': {error.strerror}.", "Choose another --out-dir.") from error
     outcomes: dict[Path, Outcome] = {}
-    try:
-        with _interrupted_by_termination():
-            _run(args, jobs, outcomes)
-    finally:
-        for folder in {job.target.parent for job in jobs}:
-            _files.remove_partial_files(folder)
-        ended = [outcomes[job.source] for job in jobs if job.source in outcomes]
-        report = records.write_reports(args.out_dir, ended, found.passed_over, complete=len(ended) == len(jobs))
+    with records.exclusive(args.out_dir):
+        journal = records.Journal(args.out_dir)
+        try:
+            with _interrupted_by_termination():
+                _run(args, jobs, journal, outcomes)
+        finally:
+            for folder in {job.target.parent for job in jobs}:
+                _files.remove_partial_files(folder)
+            ended = [outcomes[job.source] for job in jobs if job.source in outcomes]
+            report = records.write_reports(args.out_dir, ended, found.passed_over, complete=len(ended) == len(jobs))
     if args.json:
         terminal.show_json(report)
     elif not args.quiet:
@@ -70,7 +72,7 @@ def _jobs(args: Namespace, found: Found) -> list[Job]:
         try:
             own = vars(arguments.file_parser().parse_args(flags[source])) if source in flags else {}
             if own.get("samples"):
-                own["samples"] = args.manifest.parent / own["samples"]
+                own["samples"] = args.manifest.parent / portable_path(own["samples"])
             options = _options.parse(vars(args) | {key: value for key, value in own.items() if value is not None})
         except UsageError as error:
             where = f"In the manifest, for '{source}': " if source in flags else ""
@@ -79,8 +81,7 @@ def _jobs(args: Namespace, found: Found) -> list[Job]:
     return jobs
 
 
-def _run(args: Namespace, jobs: Sequence[Job], outcomes: dict[Path, Outcome]) -> None:
-    journal = records.Journal(args.out_dir)
+def _run(args: Namespace, jobs: Sequence[Job], journal: records.Journal, outcomes: dict[Path, Outcome]) -> None:
     prints = {job.source: records.fingerprint(job.source, job.options) for job in jobs}
     for job in jobs:
         if earlier := journal.up_to_date(job.source, job.target, prints[job.source]):

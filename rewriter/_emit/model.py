@@ -26,7 +26,7 @@ def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int, meta
     program = Program(program.graph, program.inputs, program.outputs)
     lower(program)
     _check_size(program)
-    with quiet():
+    with quiet:
         splice = Splice([*program.outputs.values(), *program.inputs.values()], opset)
     inputs, outputs = (
         {name: name_of(value) for name, value in side.items()} for side in (program.inputs, program.outputs)

@@ -8,8 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from rewriter._fold.recurrence import Recurrence, Result, recurrences
+from rewriter._fold.targets import takes_both_directions
 from rewriter._ir import build, walk
 from rewriter._ir.value import INT32, Value
+from rewriter._options import Options
 from rewriter._program import Program
 
 _WITHIN_LENGTHS = {"seq_dim": 0, "batch_dim": 1}
@@ -30,7 +32,7 @@ def lengths_of(live: Value) -> Value | None:
     return build.cast(lengths, INT32) if counts_up else None
 
 
-def orient(program: Program, keeps_length: bool) -> None:
+def orient(program: Program, options: Options) -> None:
     values = program.values()
     users = walk.users_of(values)
     holding = {whole for whole in recurrences(values) if any(u.attrs["index"] == Result.HELD for u in users[whole])}
@@ -45,7 +47,7 @@ def orient(program: Program, keeps_length: bool) -> None:
 
     if any(whole.inputs[0].op in ("Reverse", "ReverseSequence") for whole in recurrences(values)):
         program.rewrite(make=make)
-    while merged := _merge_a_pair(program.values(), keeps_length):
+    while merged := _merge_a_pair(program.values(), options):
         program.rewrite(merged)
 
 
@@ -83,14 +85,15 @@ def _backwards(recurrence: Recurrence, which: int, holds: bool) -> Value | None:
     return x.graph.op(x.op, result, *x.inputs[1:], **x.attrs) if which < Result.FINAL_H else result
 
 
-def _merge_a_pair(values: Sequence[Value], keeps_length: bool) -> dict[Value, Value]:
+def _merge_a_pair(values: Sequence[Value], options: Options) -> dict[Value, Value]:
+    keeps_length = not (options.dynamic_time or options.steps)
     runs = {whole: Recurrence.of(whole) for whole in recurrences(values)}
     single = {whole: run for whole, run in runs.items() if len(run.directions) == 1}
     for first, forward in single.items():
         for second, backward in single.items():
             if keeps_length and backward.sequence.dims[0] == 1 and second.index > first.index:
                 backward = _turned(backward)  # one step has no direction
-            if _fit(forward, backward) and _independent(first, second):
+            if _fit(forward, backward) and takes_both_directions(options, forward.cell) and _independent(first, second):
                 first.graph.source_name = first.name
                 both = replace(forward, directions=(*forward.directions, *backward.directions))
                 picks = [value for value in values if value.op == "Output" and value.inputs[0] in (first, second)]

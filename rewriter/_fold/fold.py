@@ -76,7 +76,7 @@ class Folding:
         self.unfolded += [miss.as_unfolded() for miss in misses]
         chains = []
         for chain in self.chains:
-            if reason := objection(chain.steps[-1], len(chain.steps)):
+            if reason := objection(chain.steps, len(chain.steps)):
                 self.unfolded.append(Unfolded(chain.steps[0].hidden.name, len(chain.steps), reason, _BY_RUNTIME))
             else:
                 chains.append(chain)
@@ -94,7 +94,7 @@ class Folding:
                 if not any(loop.varies(miss.roots[0]) for miss in misses):
                     self.unfolded.append(Unfolded(error.culprit.name, None, error.reason, _AS_A_LOOP))
         program.rewrite(replacements, TimeAxis(users).make)
-        orient(program, keeps_length=not (options.dynamic_time or options.steps))
+        orient(program, options)
 
 
 def _loop_span(whole: Value, step: Step) -> Span:

@@ -32,12 +32,14 @@ def loop_steps(loop: Loop, readings: Mapping[Value, Sequence[Step]]) -> list[Ste
     return [step for step in found if step]
 
 
-def fold_loop(loop: Loop, steps: Sequence[Step], objection: Callable[[Step, Size | None], str | None]) -> list[Value]:
+def fold_loop(
+    loop: Loop, steps: Sequence[Step], objection: Callable[[list[Step], Size | None], str | None]
+) -> list[Value]:
     """What the loop's results are without the loop."""
     if not loop.condition.fill:
         raise NotFoldableError(loop.condition, "the loop's condition is not a plain count of steps")
     for step in steps:
-        if reason := objection(step, loop.steps):
+        if reason := objection([step], loop.steps):
             raise NotFoldableError(step.hidden, reason)
     return _Sequences(loop, steps).results()
 

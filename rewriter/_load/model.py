@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rewriter._errors import UsageError
+from rewriter._errors import LoadError, UsageError
 from rewriter._load.checkpoint import Checkpoint
 from rewriter._load.formats import read_message
 from rewriter._load.functions import flatten
@@ -41,6 +41,11 @@ def load(source: Path, tag: str | None = None, signature: str | None = None) -> 
         model.checkpoint = Checkpoint(prefix, model.graph, meta.saver_def)
     if chosen := _signature(meta, signature):
         model.inputs, model.outputs = (_ports(side, model.graph) for side in (chosen.inputs, chosen.outputs))
+    elif meta.HasField("object_graph_def"):  # TensorFlow 2's own graph then only reads and restores the variables
+        raise LoadError(
+            f"The SavedModel '{path.parent}' has no signature, so it does not say what to compute.",
+            "Load it, and save it again with tf.saved_model.save(model, path, signatures=FUNCTION).",
+        )
     return model
 
 

@@ -75,20 +75,27 @@ _CUDNN_GATES = {b"lstm": 4, b"gru": 3, b"rnn_tanh": 1, b"rnn_relu": 1}
 def _cudnn(node: Node, x: Value, h: Value, c: Value, packed: Value, lengths: Value | None = None) -> list[Value]:
     """The parameters are every layer's and direction's two matrices, then their two biases in the same order."""
     attrs, mode = node.attrs, node.attrs.get("rnn_mode", b"lstm")
-    if attrs.get("input_mode", b"linear_input") != b"linear_input" or attrs.get("num_proj"):
-        raise ValueError("only linear input without a projection is supported")
-    if attrs.get("dropout") and attrs.get("is_training", True):
-        raise ValueError("it was saved in training mode, with dropout between its layers")
+    is_time_major = attrs.get("time_major", True)
 
     def time_first(value: Value) -> Value:
         value = build.with_rank(value, 3)
-        return value if attrs.get("time_major", True) else build.transpose(value, (1, 0, 2))
+        return value if is_time_major else build.transpose(value, (1, 0, 2))
 
-    x, states = time_first(x), [time_first(state) for state in ([h, c] if mode == b"lstm" else [h])]
-    directions = 1 + (attrs.get("direction") == b"bidirectional")
+    def cells_first(state: Value) -> Value:
+        """Without time_major the op swaps a state's first two sizes, but does not move its elements."""
+        first, second, last = build.with_rank(state, 3).dims
+        return build.with_rank(state, 3) if is_time_major else build.reshape(state, (second, first, last))
+
+    x, states = time_first(x), [cells_first(state) for state in ([h, c] if mode == b"lstm" else [h])]
+    directions = 2 if attrs.get("direction") == b"bidirectional" else 1
     cells, units, width = fixed(states[0].size(0)), fixed(states[0].size(2)), fixed(x.size(2))
     if cells is None or units is None or width is None:
         raise ValueError("the sizes of its input and state are unknown")
+    input_mode = attrs.get("input_mode", b"linear_input")
+    if input_mode == b"skip_input" or (input_mode == b"auto_select" and width == units) or attrs.get("num_proj"):
+        raise ValueError("only linear input without a projection is supported")
+    if attrs.get("dropout") and attrs.get("is_training", True) and cells > directions:
+        raise ValueError("it was saved in training mode, with dropout between its layers")
     rows = _CUDNN_GATES[mode] * units
     widths = [width if k < directions else directions * units for k in range(cells)]
     shapes = [(rows, n) for w in widths for n in (w, units)] + [(rows, 1)] * (2 * cells)
@@ -108,7 +115,7 @@ def _cudnn(node: Node, x: Value, h: Value, c: Value, packed: Value, lengths: Val
             outputs.append(y)
             finals.append(final)
         x = build.concat(outputs, 2)
-    stacked = [time_first(build.stack(parts)) for parts in zip(*finals)]
+    stacked = [cells_first(build.stack(parts)) for parts in zip(*finals)]
     return [time_first(x), *stacked] + [x.graph.const(0, x.dtype)] * (mode != b"lstm")
 
 

@@ -47,7 +47,7 @@ class Check:
                     raise UnavailableError(
                         f"--steps changed the length of '{info.name}', which only a conversion can check"
                     )
-            with quiet():
+            with quiet:
                 with contextlib.closing(self._reference()) as reference:
                     runs, observations = self._observe_all(reference, samples)
                 comparisons = judge(observations, lambda: self._observe_jittered(runs), self.candidate.random)

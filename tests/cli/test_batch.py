@@ -14,7 +14,8 @@ import pytest
 import rewriter
 from rewriter._batch.discovery import discover
 from rewriter._batch.manifest import read_manifest
-from support import FIXTURES, ROOT, graph, output, placeholder, save, tf
+from rewriter._batch.records import Outcome, exclusive, write_reports
+from support import FIXTURES, ROOT, graph, output, placeholder, python, save, tf
 
 
 def report(folder):
@@ -64,8 +65,6 @@ def test_a_folder_from_start_to_end_and_again(cli, tmp_path):
 
 
 def test_a_cell_that_starts_like_a_formula_stays_text(tmp_path):
-    from rewriter._batch.records import Outcome, write_reports
-
     write_reports(tmp_path, [Outcome("=1+1.pb", "failed", "@x\r=2")], 0, True)
     assert (tmp_path / "report.csv").read_text("utf-8-sig").splitlines()[1].startswith("'=1+1.pb,failed,'@x\\r=2,")
 
@@ -169,3 +168,24 @@ def test_a_bad_manifest(tmp_path, text, message):
     (tmp_path / "flags.json").write_text(text)
     with pytest.raises(rewriter.RewriterError, match=message):
         read_manifest(tmp_path / "flags.json", {tmp_path / "a.pb": Path("a.pb")})
+
+
+def test_backslashes_in_a_manifests_flags_survive(tmp_path):
+    flags = r"""--samples data\new\x.npz --outputs "\\host\my y" --inputs x\[1\],a\ b"""
+    (tmp_path / "flags.json").write_text(json.dumps({"files": {"a.pb": flags}}))
+    [words] = read_manifest(tmp_path / "flags.json", {tmp_path / "a.pb": Path("a.pb")}).values()
+    assert words[1::2] == [r"data\new\x.npz", r"\\host\my y", "x[1],a b"]
+
+
+def test_a_second_batch_on_one_folder_is_refused_and_touches_nothing(cli, tmp_path):
+    touch(tmp_path, "out/.12.rewriter-partial")
+    with exclusive(tmp_path / "out"):
+        result = python("-m", "rewriter", "batch", FIXTURES / "stateful.pb", "--out-dir", tmp_path / "out")
+    assert (result.returncode, "Another batch is writing" in result.stderr) == (2, True)
+    assert {path.name for path in (tmp_path / "out").iterdir()} <= {".12.rewriter-partial", ".lock"}
+
+
+def test_an_unwritable_journal(cli, tmp_path):
+    (tmp_path / ".journal").mkdir()
+    result = cli("batch", FIXTURES / "stateful.pb", "--out-dir", tmp_path)
+    assert (result.status, f"Cannot write '{tmp_path / '.journal'}'" in result.err) == (2, True)

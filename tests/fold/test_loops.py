@@ -221,6 +221,22 @@ def test_cudnn(convert, mode, gates, op, directions):
         assert_close(got[name], expected)
 
 
+@pytest.mark.parametrize(("layers", "options"), [(2, {"input_mode": "auto_select"}), (1, {"dropout": 0.5})])
+def test_cudnn_with_the_batch_first_reshapes_its_states(convert, layers, options):
+    with graph() as made:
+        parameters, h = normal(4 * (3 + 4 + 2) + (layers - 1) * 4 * (4 + 4 + 2)), normal(3, layers, 4)
+        tensors = {"input": placeholder("x", 3, 5, 3), "input_h": h, "input_c": h, "params": parameters}
+        results = tf.raw_ops.CudnnRNNV3(
+            **tensors, sequence_lengths=[5] * 3, rnn_mode="rnn_tanh", time_major=False, **options
+        )
+        output(results.output), output(results.output_h, "last")
+    x = normal(3, 5, 3)
+    got = run_onnx(convert(made, status="unavailable").target, {"x:0": x})
+    y, last = cudnn_by_hand("rnn_tanh", x.swapaxes(0, 1), h.reshape(layers, 3, 4), h, parameters, 1, [5] * 3)
+    assert_close(got["y:0"], y.swapaxes(0, 1))
+    assert_close(got["last:0"], last.reshape(h.shape))
+
+
 def test_a_loop_with_state_placeholders_is_paired(convert):
     with graph() as made:
         outputs, final = loop(Lstm(), placeholder("x", None, None, 3), [placeholder(name, None, 4) for name in "hc"])

@@ -282,3 +282,11 @@ def test_a_loop_whose_body_is_a_dead_branch_is_refused(tmp_path):
         )
     with pytest.raises(rewriter.LoadError, match="can never reach its next iteration"):
         rewriter.inspect(save(made, tmp_path / "model.pb"))
+
+
+def test_a_saved_model_without_a_signature_is_never_converted_from_its_variable_reads(convert, tmp_path):
+    module = tf.Module()
+    module.kernel = tf.Variable([2.0])
+    tf.saved_model.save(module, tmp_path / "saved")
+    with pytest.raises(rewriter.LoadError, match="has no signature"):
+        convert(tmp_path / "saved")

@@ -9,7 +9,6 @@ ACTIVATIONS = {
     "relu": tf.nn.relu,
     "sigmoid": tf.sigmoid,
     "softsign": tf.nn.softsign,
-    "softplus": tf.nn.softplus,
     "elu": tf.nn.elu,
     "leaky_relu": lambda x: tf.nn.leaky_relu(x, 0.3),
     "thresholded_relu": lambda x: x * tf.cast(x > 0.1, tf.float32),

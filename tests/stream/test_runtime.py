@@ -3,7 +3,7 @@ import pytest
 
 import rewriter
 from rewriter.runtime import Stream
-from support import FIXTURES, assert_close, normal, python
+from support import FIXTURES, assert_close, graph, normal, output, placeholder, python
 
 
 @pytest.fixture(scope="module", params=[None, 3])
@@ -46,3 +46,22 @@ def test_a_bad_chunk_is_refused_and_the_state_is_kept(path, shape):
 def test_it_imports_only_numpy_and_onnxruntime():
     heavy = "{'tensorflow', 'tf2onnx', 'onnx', 'networkx', 'rich', 'google'}"
     assert python("-c", f"import sys, rewriter.runtime; print(sorted({heavy} & set(sys.modules)))").stdout == "[]\n"
+
+
+def test_a_state_that_the_caller_gives_replaces_the_carried_one(path):
+    stream, other, x = Stream(path), Stream(path), normal(3, 2, 6)
+    stream(x)
+    given = {"lstm1_c": normal(3, 16)}
+    other.restore(stream.save() | given)
+    assert np.array_equal(stream({"x:0": x} | given)["scores:0"], other(x)["scores:0"])
+    with pytest.raises(rewriter.UsageError, match="typo"):
+        stream({"x:0": x, "typo": x})
+
+
+def test_an_array_is_never_ignored(convert):
+    with graph() as made:
+        output(placeholder("a", 1) * 2), output(placeholder("b", 1) + 1, "z")
+    stream = Stream(convert(made, state="a=y", outputs="y").target)
+    assert [stream([3.0])["y:0"].tolist(), stream()["y:0"].tolist()] == [[6], [12]]
+    with pytest.raises(rewriter.UsageError, match="got one array"):
+        Stream(convert(made, state="a=y,b=z").target)([3.0])

@@ -5,8 +5,23 @@ import pytest
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2
 
-import rewriter
-from support import FIXTURES, Gru, Lstm, graph, normal, output, placeholder, run_onnx, simple_model, tf, unroll, v1
+from support import (
+    FIXTURES,
+    Gru,
+    Lstm,
+    Rnn,
+    assert_close,
+    graph,
+    normal,
+    output,
+    placeholder,
+    run_onnx,
+    run_tensorflow,
+    simple_model,
+    tf,
+    unroll,
+    v1,
+)
 
 
 def run_openvino(path, feed):
@@ -45,6 +60,32 @@ def test_tensorrt_would_misplace_a_grus_alpha(convert):
     assert convert(simple_model(lambda: Lstm(activation=leaky)), runtime="tensorrt").layers
 
 
+def test_tensorrt_gets_a_hard_sigmoid_gru_one_direction_at_a_time(convert):
+    def step(cell, x, h):
+        r, z, _ = (tf.clip_by_value(0.2 * gate + 0.5, 0.0, 1.0) for gate in cell.products(x, h))
+        return [z * h + (1.0 - z) * tf.tanh(cell.products(x, r * h)[2])]
+
+    with graph() as made:
+        x, ends = placeholder("x", 2, 4, 3), []
+        for cell, steps in ((Gru(), x), (Gru(), x[:, ::-1])):
+            ends += unroll(lambda x, states, cell=cell: step(cell, x, *states), steps, [tf.zeros([2, 4])])[1]
+        output(tf.concat(ends, 1))
+    assert [layer.direction for layer in convert(made).layers] == ["bidirectional"]
+    assert [layer.direction for layer in convert(made, runtime="tensorrt").layers] == ["forward", "reverse"]
+
+
+@pytest.mark.parametrize("bounded", [False, True])
+def test_softplus_folds_only_where_it_cannot_overflow(convert, bounded):
+    with graph() as made:
+        x, cell = placeholder("x", None, 4, 3), Rnn(activation=tf.nn.softplus)
+        cell.kernel *= 0.25
+        output(unroll(cell, tf.tanh(x) if bounded else x)[1][0])
+    report, feed = convert(made), {"x:0": normal(2, 4, 3) * 2000}
+    assert (len(report.layers), len(report.unfolded)) == (bounded, not bounded)
+    assert_close(run_onnx(report.target, feed)["y:0"], run_tensorflow(made, "y:0", feed))
+    assert "TensorRT" in convert(made, runtime="tensorrt").unfolded[0].reason
+
+
 def triton_config(folder):
     return text_format.Parse((folder / "config.pbtxt").read_text(), model_config_pb2.ModelConfig())
 
@@ -72,9 +113,36 @@ def test_triton_gets_a_stored_state_as_a_file(convert, tmp_path):
     assert (tmp_path / "served/initial_state" / start.data_file).read_bytes() == stored.tobytes()
 
 
-def test_triton_refuses_a_scalar_state_before_anything_is_written(convert, tmp_path):
+def serve(folder, requests):
+    """As Triton does it: states are paired by position, after their names are sorted."""
+    states = triton_config(folder).sequence_batching.state
+    pairs = dict(zip(sorted(s.input_name for s in states), sorted(s.output_name for s in states)))
+    rows = [2] if triton_config(folder).max_batch_size else []
+    carried = {s.input_name: np.zeros([*rows, *s.initial_state[0].dims], "f") for s in states}
+    for request in requests:
+        results = run_onnx(folder / "1/model.onnx", request | carried)
+        carried = {name: results[pairs[name]] for name in pairs}
+    return results
+
+
+def test_triton_keeps_h_and_c_apart_whatever_their_outputs_are_named(convert, tmp_path):
     with graph() as made:
-        output(v1.Variable(0.0).assign_add(placeholder("x")))
-    with pytest.raises(rewriter.ConversionError, match="scalar state"):
-        convert(made, outputs="y", triton=tmp_path / "served")
-    assert [path.name for path in tmp_path.iterdir()] == ["model.pb"]
+        h, c = unroll(Lstm(), placeholder("x", None, 2, 3), [placeholder(name, None, 4) for name in "hc"])[1]
+        output(h, "output_1"), output(c, "output_2")
+    convert(made, triton=tmp_path / "served")
+    x, state = normal(2, 2, 3), [np.zeros((2, 4), "f")] * 2
+    for _ in range(3):
+        state = run_tensorflow(made, [h, c], {"x:0": x, "h:0": state[0], "c:0": state[1]})
+    assert_close(serve(tmp_path / "served", [{"x:0": x}] * 3)["output_1:0"], state[0])
+    config = triton_config(tmp_path / "served")
+    assert [each.name for each in config.output] == ["output_1:0", "output_2:0"]
+    assert config.sequence_batching.max_sequence_idle_microseconds >= 2 * 60e6
+
+
+def test_triton_gets_scalars_as_vectors_of_one_element(convert, tmp_path):
+    with graph() as made:
+        output(v1.Variable(0.0).assign_add(placeholder("x")) * 2)
+    convert(made, outputs="y", triton=tmp_path / "served")
+    config = triton_config(tmp_path / "served")
+    assert [(each.dims, each.HasField("reshape")) for each in (*config.input, *config.output)] == [([1], False)] * 2
+    assert serve(tmp_path / "served", [{"x:0": np.float32([3])}] * 2)["y:0"].tolist() == [12]

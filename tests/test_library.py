@@ -1,0 +1,24 @@
+"""The library as a guest in another program."""
+
+from support import FIXTURES, python
+
+FROM_TWO_THREADS = """
+import gc, logging, os, sys, warnings
+from concurrent.futures import ThreadPoolExecutor
+import rewriter
+
+def settings():
+    loggers = [logging.getLogger(name) for name in ("", "tensorflow", "tf2onnx", "absl")]
+    return list(warnings.filters), [(each.level, list(each.handlers)) for each in loggers], gc.isenabled()
+
+logging.getLogger("tensorflow").setLevel(logging.INFO)
+before = settings()
+with ThreadPoolExecutor(2) as pool:
+    reports = list(pool.map(lambda k: rewriter.convert(sys.argv[1], f"{sys.argv[2]}/{k}.onnx"), range(6)))
+assert settings() == before, (settings(), before)
+print({report.verification.status for report in reports}, file=sys.stderr)
+"""
+
+
+def test_warning_filters_and_loggers_are_left_as_they_were(tmp_path):
+    assert python("-c", FROM_TWO_THREADS, FIXTURES / "stateful.pb", tmp_path).stderr == "{'passed'}\n"

@@ -21,7 +21,6 @@ from rewriter._program import Program
 from rewriter._report import Inspection, Layer, StatePair, TensorInfo
 from rewriter._stream import axes
 from rewriter._stream.fixed_sizes import follow_fixed_states
-from rewriter._verify.samples import domains
 
 
 class Analysis:
@@ -34,7 +33,7 @@ class Analysis:
         self.prepared = prepare(self.model, options, self.library)
         self.program = self.prepared.program
         self._rename()
-        self.domains = domains(self.prepared)
+        self.domains = self.prepared.domains()
         self.folding = Folding(self.program, self.library)
         self.folding.pair_states(self.prepared.translator.tensor_names)
         self.before = Program(self.program.graph, dict(self.program.inputs), dict(self.program.outputs))
@@ -49,7 +48,7 @@ class Analysis:
             ("--rename-inputs", program.inputs, options.rename_inputs),
             ("--rename-outputs", program.outputs, options.rename_outputs),
         ):
-            old = [name for name in side if name not in lifted]
+            old = [name for name in side if name not in lifted and name not in program.optional_inputs()]
             if new and len(new) not in (len(old), len(options.inputs if side is program.inputs else options.outputs)):
                 raise UsageError(
                     f"{flag} gives {len(new)} names for {len(old)} tensors.", f"They are: {', '.join(old)}."
@@ -77,14 +76,14 @@ class Analysis:
     def inspection(self) -> Inspection:
         program = self.program
         layers = recurrences(program.values())
-        interface = describe_interface(program)
+        interface, optional = describe_interface(program), program.optional_inputs()
         return Inspection(
             source=str(self.source),
             kind=self.model.kind,
             source_nodes=self.source_nodes,
-            inputs=tuple(interface[name] for name in program.inputs),
+            inputs=tuple(interface[name] for name in program.inputs if name not in optional),
             outputs=tuple(interface[name] for name in program.outputs),
-            pinned={name: value.tolist() for name, value in self.prepared.pinned.items()},
+            pinned={name: value.tolist() for name, value in (self.prepared.pinned | optional).items()},
             states=tuple(
                 StatePair(state.input, state.output, state.holds, state.initial is None or not state.initial.any())
                 for state in program.states
@@ -94,6 +93,8 @@ class Analysis:
             writes_left_out=tuple(self.prepared.writes_left_out),
             rules_applied=self.rules_applied,
             notes=(*program.notes, *_constant_starts(layers)),
+            optional=tuple(optional),
+            why_left_out={name: str(reason) for name, reason in self.prepared.writes_left_out.items()},
         )
 
 

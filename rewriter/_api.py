@@ -40,6 +40,7 @@ def convert(
     steps: int | None = None,
     runtime: str = "onnxruntime",
     triton: PathLike | None = None,
+    keep_dropout: bool = False,
 ) -> Report:
     """Convert a TensorFlow model, check the result against TensorFlow, and write it to `target`.
 

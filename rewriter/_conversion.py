@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -17,12 +18,12 @@ from rewriter._options import Options
 from rewriter._report import Report, Verification
 from rewriter._stream.axes import batch_axes
 from rewriter._stream.chunks import chunking_hazards
-from rewriter._stream.expose import expose_state
 from rewriter._stream.fixed_sizes import fix_sizes
-from rewriter._stream.free_time import free_time
+from rewriter._stream.requests import make_streamable
 from rewriter._triton import write_model_folder
 from rewriter._verify.candidate import Candidate
 from rewriter._verify.check import Check
+from rewriter._verify.reference import TensorFlowReference
 
 
 class Conversion:
@@ -49,10 +50,9 @@ class Conversion:
             left = found.unfolded[:1]
             cause = f"at '{left[0].node}' {left[0].reason}" if left else "no recurrent layer was found"
             raise ConversionError(f"--require-fold is set, but {cause}.", "'rewriter explain' shows more.")
-        if options.expose_state:
-            expose_state(program, found.unfolded)
-        lengths = free_time(program) if options.dynamic_time or options.steps else {}
-        streams = bool((options.dynamic_time or options.steps or options.expose_state) and program.states)
+        lengths = make_streamable(program, options, found.unfolded)
+        program.notes += analysis.prepared.mentions({length for _, length in lengths.values()})
+        streams = bool((options.frees_time or options.expose_state) and program.states)
         hazards = chunking_hazards(program) if streams else []
         program.notes += hazards
         origin = self._origin(lengths, streams and not hazards)
@@ -61,7 +61,8 @@ class Conversion:
         self._progress("Converting")
         step_counts = sorted({layer.steps for layer in found.layers if layer.steps})
         data, candidate = self._emit(origin)
-        check = Check(analysis.model, candidate, origin, analysis.domains, step_counts)
+        reference = functools.partial(TensorFlowReference, analysis.model, analysis.prepared.decisions)
+        check = Check(reference, candidate, origin, analysis.domains, step_counts)
         verification = self._verify(check)
         if options.steps:  # TensorFlow runs only the old length, so the free model is the link between the two
             fix_sizes(program, None, options.steps)
@@ -76,7 +77,7 @@ class Conversion:
         return Report(
             **{
                 **vars(summary),
-                "inputs": tuple(candidate.inputs.values()),
+                "inputs": tuple(info for name, info in candidate.inputs.items() if name not in candidate.defaults),
                 "outputs": tuple(candidate.outputs.values()),
             },
             target=str(self._target),
@@ -100,6 +101,7 @@ class Conversion:
             lengths=lengths,
             rows=batch_axes(self.analysis.program),
             streams=streams,
+            keeps_dropout=self._options.keep_dropout,
         )
 
     def _emit(self, origin: _metadata.Origin) -> tuple[bytes, Candidate]:

@@ -9,7 +9,7 @@ import base64
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +39,19 @@ class Pair:
         return np.broadcast_to(rows, full).astype(dtype)
 
 
+class Probe(NamedTuple):
+    """A tensor inside the ONNX model, and the source's tensor that it must equal."""
+
+    onnx: str
+    tensor: str
+    side: int | None = None  # the direction, for a recurrent node's final state
+    initial: str | None = None  # for a layer that skips steps: the tensor that it starts from, or "" for zero
+
+    @property
+    def label(self) -> str:
+        return self.tensor.removesuffix(":0")
+
+
 @dataclass(frozen=True)
 class Origin:
     """How the model relates to its source, so that it can be verified later with no flags."""
@@ -54,6 +67,8 @@ class Origin:
     lengths: dict[str, list[int]] = field(default_factory=dict)  # input -> [time axis, its size in TensorFlow]
     rows: dict[str, int] = field(default_factory=dict)  # state input -> its batch axis, if it has one
     streams: bool = False  # chunks of a sequence give the results of the whole
+    keeps_dropout: bool = False
+    probes: list[Probe] = field(default_factory=list)
 
     def in_source(self, info: TensorInfo) -> TensorInfo:
         """An input, at the length that it has in TensorFlow."""
@@ -97,7 +112,8 @@ def read_origin(metadata: Mapping[str, str]) -> Origin | None:
         return None
     try:
         stored = json.loads(metadata[ORIGIN_KEY])
-        return Origin(**{key.name: stored[key.name] for key in fields(Origin) if key.name in stored})
+        origin = Origin(**{key.name: stored[key.name] for key in fields(Origin) if key.name in stored})
+        return replace(origin, probes=[Probe(*probe) for probe in origin.probes])
     except (ValueError, TypeError) as error:
         raise _damaged(ORIGIN_KEY) from error
 

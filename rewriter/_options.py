@@ -46,6 +46,11 @@ class Options:
     batch_size: int | None = None
     steps: int | None = None
     runtime: str = RUNTIMES[0]
+    keep_dropout: bool = False
+
+    @property
+    def frees_time(self) -> bool:
+        return self.dynamic_time or self.steps is not None
 
     def __post_init__(self) -> None:
         if self.opset not in OPSETS:

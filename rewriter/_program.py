@@ -20,6 +20,7 @@ class State:
     initial: Array | None = None
     variable: str | None = None  # the TensorFlow variable that it stands for
     row_axis: int | None = None  # known for a cell's state
+    is_final: bool = True  # its output is its layer's last state, unchanged
     exposed: bool = False  # a constant in TensorFlow
     tensors: list[tuple[str, str]] = field(default_factory=list)  # TensorFlow's initial and final tensors
 
@@ -32,9 +33,14 @@ class Program:
     states: list[State] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     defaults: dict[str, Array] = field(default_factory=dict)  # by placeholder: what it is in TensorFlow if not fed
+    optional: dict[str, Array] = field(default_factory=dict)  # likewise, for those that ONNX need not be fed either
 
     def values(self) -> list[Value]:
         return walk.ordered(self.outputs.values())
+
+    def optional_inputs(self) -> dict[str, Array]:
+        placeholders = {name: value.attrs["name"] for name, value in self.inputs.items()}
+        return {name: self.optional[own] for name, own in placeholders.items() if own in self.optional}
 
     def rewrite(
         self,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 
@@ -66,6 +66,8 @@ class Verification(_Record):
     calls: int = 0
     max_error: float | None = None
     comparisons: tuple[Comparison, ...] = ()
+    inner: tuple[Comparison, ...] = ()  # of the layers' results, by their node in the source
+    caveats: tuple[str, ...] = ()  # what a check that passed could not show
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,8 @@ class Inspection(_Record):
     writes_left_out: tuple[str, ...]
     rules_applied: dict[str, int]
     notes: tuple[str, ...]
+    optional: tuple[str, ...] = field(default=(), kw_only=True)  # those of `pinned` that may still be fed
+    why_left_out: dict[str, str] = field(default_factory=dict, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from pathlib import Path
 
 from rewriter._errors import ConversionError, MismatchError, UsageError
@@ -15,7 +16,8 @@ from rewriter._prepare.prepare import prepare
 from rewriter._report import TensorInfo, Verification
 from rewriter._verify.candidate import Candidate
 from rewriter._verify.check import Check
-from rewriter._verify.samples import Domain, domains
+from rewriter._verify.domains import Domain
+from rewriter._verify.reference import Decisions, TensorFlowReference
 
 _WRONG_PAIR = "Check that the file was made from this model. If it was, convert the model again."
 
@@ -31,19 +33,21 @@ def verify_file(source: Path, converted: Path, options: Options) -> Verification
             raise MismatchError(f"The ONNX model's '{name}' is not in '{source}'.", _WRONG_PAIR)
     inputs = {name: tensor for name, tensor in tensors.items() if name in candidate.inputs}
     outputs = tuple(tensor for name, tensor in tensors.items() if name in candidate.outputs)
-    specs = tuple(InputSpec(inputs[name], _declared(stored.in_source(candidate.inputs[name]))) for name in inputs)
+    required = [name for name in inputs if name not in candidate.defaults]
+    specs = tuple(InputSpec(inputs[name], _declared(stored.in_source(candidate.inputs[name]))) for name in required)
     found: dict[str, Domain] = {}
-    pinned = stored.pinned
-    try:  # only to learn which inputs are valid, and where a foreign file left the switches
-        prepared = prepare(model, Options(inputs=specs, outputs=outputs), library)
-        by_tensor = {str(prepared.tensors.get(name)): domain for name, domain in domains(prepared).items()}
+    pinned, decisions = stored.pinned, Decisions()
+    try:  # only to learn which inputs are valid, and to decide about switches, dropout and writes once more
+        prepared = prepare(model, Options(inputs=specs, outputs=outputs, keep_dropout=stored.keeps_dropout), library)
+        by_tensor = {str(prepared.tensors.get(name)): domain for name, domain in prepared.domains().items()}
         found = {name: by_tensor[tensor] for name, tensor in inputs.items() if tensor in by_tensor}
-        pinned = stored.pinned if candidate.origin else prepared.pins()
+        pinned, decisions = stored.pinned if candidate.origin else prepared.pins(), prepared.decisions
     except (ConversionError, UsageError):
         pass
     origin = candidate.origin or Origin(tensors=tensors, pinned=pinned)
     try:
-        return Check(model, candidate, origin, found).run(options.samples)
+        reference = functools.partial(TensorFlowReference, model, decisions)
+        return Check(reference, candidate, origin, found).run(options.samples)
     except MismatchError as error:
         raise MismatchError(error.message, _WRONG_PAIR) from error
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
@@ -64,18 +65,15 @@ def findings(found: Inspection, verbose: bool) -> Rows:
     yield from _rows("Inputs", inputs, verbose)
     yield from _rows("Outputs", outputs, verbose)
     yield from _rows("State", pairs, True)
-    yield from _rows("Pinned", [f"{name} = {value}" for name, value in found.pinned.items()], True)
+    yield from (("Optional", f"{name} = {found.pinned[name]} unless it is fed") for name in found.optional)
+    yield from (("Pinned", f"{name} = {value}") for name, value in found.pinned.items() if name not in found.optional)
     yield from _rows("Folded" if isinstance(found, Report) else "Layers", layers or ["none"], verbose)
     yield from _rows("Not folded", [unfolded_text(left) for left in found.unfolded], verbose)
     if found.unfolded:
         yield "Not folded", "'rewriter explain' tells more"
-    if found.writes_left_out:
-        yield (
-            "Left out",
-            f"{counted(len(found.writes_left_out), 'write')} that inference does not do"
-            + ("" if verbose else " (-v names them)"),
-        )
-        yield from (("Left out", name) for name in found.writes_left_out if verbose)
+    for reason, count in Counter(found.why_left_out.values()).items():
+        yield "Left out", f"{counted(count, 'write')}, {'each of which' if count > 1 else 'which'} {reason}"
+        yield from (("Left out", f"  {name}") for name, why in found.why_left_out.items() if verbose and why == reason)
     yield from _rows("Note", found.notes, True)
 
 
@@ -83,6 +81,7 @@ def verification_rows(verification: Verification, verbose: bool) -> Rows:
     if verification.status == "passed":
         calls = counted(verification.calls, "call")
         yield "Verified", f"against TensorFlow in {calls}, largest error {verification.max_error:.1e}"
+        yield from (("Caveat", caveat) for caveat in verification.caveats)
         for each in verification.comparisons if verbose else ():
             yield "Verified", f"{each.output}: error {each.error:.1e}, allowed {each.tolerance:.1e}"
     else:

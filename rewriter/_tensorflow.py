@@ -25,7 +25,7 @@ def tensorflow() -> Any:
     return importlib.import_module("tensorflow")
 
 
-class _Quiet:
+class _Quiet(contextlib.ContextDecorator):
     """Mutes TensorFlow's and tf2onnx's Python logs: what matters in them is reported as an error.
 
     The settings belong to the whole process. The first thread to enter saves them, and the last puts them back.

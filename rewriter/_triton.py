@@ -46,7 +46,7 @@ class _Served:
         if not _sort_alike(self._pairs):
             self._add_outputs_that_sort_alike()
         for info in graph.input:
-            if info.name in model.inputs and described(info).shape == ():
+            if info.name not in model.defaults and described(info).shape == ():
                 self._widen_input(info)
         for info in graph.output:
             if described(info).shape == ():
@@ -92,9 +92,9 @@ class _Served:
     def config(self) -> Iterator[str]:
         model = self._model
         shown = [name for name in model.outputs if model.origin and name in model.origin.tensors]
-        fed = [name for name in model.inputs if all(name != pair.input for pair in self._pairs)]
+        fed = [name for name in model.inputs if name not in model.state_names and name not in model.defaults]
         # Triton batches only along the first axis of every tensor, and leaves that axis out of the dims.
-        batches = all((self._infos[name].shape or ())[:1] == ("batch",) for name in (*model.inputs, *model.outputs))
+        batches = all((self._infos[name].shape or ())[:1] == ("batch",) for name in (*fed, *shown, *model.state_names))
         batches = batches and all(len(self._infos[pair.input].shape or ()) > 1 for pair in self._pairs)
 
         def dims(name: str, free: int = -1) -> list[int]:

@@ -168,6 +168,7 @@ def _conversion_flags(parser: Parser) -> None:
         ("--require-fold", "fail unless everything recurrent folds"),
         ("--expose-state", "turn constant initial states into state pairs"),
         ("--dynamic-time", "free the step count"),
+        ("--keep-dropout", "keep dropout whose rate is constant or stored"),
     ):
         add(flag, action="store_true", default=None, help=text)
     add("--samples", metavar="FILE.npz", help="real inputs to verify with, keyed by input name")

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from rewriter import _limits
+from rewriter._emit.empty_runs import guard_empty_runs
 from rewriter._emit.lowering import lower
 from rewriter._emit.splice import Splice, name_of
 from rewriter._emit.subgraphs import all_nodes
@@ -23,7 +24,9 @@ _IR_VERSION = 8  # the oldest that has opset 18
 
 
 def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int, metadata: Mapping[str, str]) -> bytes:
+    optional = program.optional_inputs()
     program = Program(program.graph, program.inputs, program.outputs)
+    guard_empty_runs(program)
     lower(program)
     _check_size(program)
     with quiet:
@@ -32,6 +35,7 @@ def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int, meta
         {name: name_of(value) for name, value in side.items()} for side in (program.inputs, program.outputs)
     )
     nodes, initializers = tidy(splice.nodes, splice.initializers, inputs, outputs)
+    initializers += [numpy_helper.from_array(value, name) for name, value in optional.items()]
 
     def described(name: str) -> onnx.ValueInfoProto:
         value = program.outputs.get(name) or program.inputs[name]

@@ -86,12 +86,11 @@ def _backwards(recurrence: Recurrence, which: int, holds: bool) -> Value | None:
 
 
 def _merge_a_pair(values: Sequence[Value], options: Options) -> dict[Value, Value]:
-    keeps_length = not (options.dynamic_time or options.steps)
     runs = {whole: Recurrence.of(whole) for whole in recurrences(values)}
     single = {whole: run for whole, run in runs.items() if len(run.directions) == 1}
     for first, forward in single.items():
         for second, backward in single.items():
-            if keeps_length and backward.sequence.dims[0] == 1 and second.index > first.index:
+            if not options.frees_time and backward.sequence.dims[0] == 1 and second.index > first.index:
                 backward = _turned(backward)  # one step has no direction
             if _fit(forward, backward) and takes_both_directions(options, forward.cell) and _independent(first, second):
                 first.graph.source_name = first.name

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 from rewriter._fold import targets
 from rewriter._fold.chains import Chain, changes_of_weights, find_chains, interrupted
 from rewriter._fold.directions import orient
+from rewriter._fold.handover import EVERY, LAST
 from rewriter._fold.loop_variables import tidy_loops
 from rewriter._fold.loops import NotFoldableError, fold_loop, loop_steps
 from rewriter._fold.pairing import Span, pair_states
@@ -58,7 +59,14 @@ class Folding:
 
     def _chain_span(self, chain: Chain) -> Span:
         first, last = chain.steps[0], chain.steps[-1]
-        return Span(first.cell, first.before, last.after, chain.guessed, functools.partial(self._goes_on, last))
+        trail = {
+            value: (position, LAST if step is last else step.hidden)
+            for step in chain.steps
+            for states in (step.results, step.after)
+            for position, value in enumerate(states)
+        }
+        lone_inputs, goes_on = first.inputs if first is last else None, functools.partial(self._goes_on, last)
+        return Span(first.cell, first.before, last.after, trail, bool(last.mask), lone_inputs, chain.guessed, goes_on)
 
     def _goes_on(self, last: Step) -> bool:
         """Whether further steps with these weights follow, which do not take over the state as it is."""
@@ -98,7 +106,11 @@ class Folding:
 
 
 def _loop_span(whole: Value, step: Step) -> Span:
-    carried = Loop.of(whole).carried
+    loop = Loop.of(whole)
     initial = tuple(old and old.inputs[0] for old in step.before)
-    finals = (build.output(whole, carried.index(old or step.before[-1])) for old in step.before)
-    return Span(step.cell, initial, tuple(finals))
+    finals = tuple(build.output(whole, loop.carried.index(old or step.before[-1])) for old in step.before)
+    trail: dict[Value, tuple[int, Hashable]] = {final: (position, LAST) for position, final in enumerate(finals)}
+    for index, value in enumerate(loop.collected, start=len(loop.carried)):
+        if value in step.after:
+            trail[build.output(whole, index)] = step.after.index(value), EVERY
+    return Span(step.cell, initial, finals, trail, bool(step.mask))

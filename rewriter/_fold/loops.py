@@ -8,6 +8,7 @@ from typing import Any
 from rewriter._fold.batching import over_time, repeated
 from rewriter._fold.recurrence import Direction, Recurrence, Result, initial_states
 from rewriter._ir import build, walk
+from rewriter._ir.emptiness import may_be_zero
 from rewriter._ir.loop import Loop
 from rewriter._ir.sizes import Size
 from rewriter._ir.value import Value
@@ -79,7 +80,10 @@ class _Sequences:
             return self._recurrences[step].finals()[position]
         if then in self._held:
             return self._recurrences[self._owners[then]].last_held(self._held[then])
-        return build.take(self._sequence(then), 0, -1)
+        sequence = self._sequence(then)
+        if may_be_zero(sequence.dims[0]):
+            sequence = build.concat([build.expand_dims(now.inputs[0], 0), sequence], 0)
+        return build.take(sequence, 0, -1)
 
     def _needs(self, node: Any) -> Sequence[Any]:
         if isinstance(node, Step):

@@ -1,16 +1,20 @@
-"""A placeholder that starts a layer is a state, and that layer's end is its next value."""
+"""A placeholder that starts a layer is a state, and the output that hands that state on is its next value."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from rewriter._fold.chains import VIEWS, viewed
-from rewriter._ir import build, kinds, walk
+from rewriter._fold.chains import viewed
+from rewriter._fold.handover import LAST, PICKED, Change, Trail, Way, cut_like, way_of
+from rewriter._fold.packed_states import packed_like, row_axis
+from rewriter._ir import walk
 from rewriter._ir.sizes import fixed, may_equal
 from rewriter._ir.value import Array, Value
 from rewriter._load.graph import Port
@@ -27,8 +31,20 @@ class Span:
     cell: Cell
     initial: tuple[Value | None, ...]
     final: tuple[Value, ...]
+    trail: Trail
+    is_masked: bool
+    lone_inputs: Sequence[Value] | None = None  # what it reads, if it is a single step
     guessed: bool = False
-    goes_on: Callable[[], bool] = bool  # its final state is not the end of the layer
+    goes_on: Callable[[], bool] = lambda: False  # its final state is not the end of the layer
+
+
+class _Part(NamedTuple):
+    """One state in a placeholder."""
+
+    span: Span
+    position: int  # 0 for h, 1 for c
+    final: Value
+    trail: Trail
 
 
 class _UnpairedError(Exception):
@@ -48,18 +64,25 @@ def pair_states(program: Program, spans: Sequence[Span], names: Callable[[], Map
             if initial is not None and viewed(initial).op == "Input":
                 starts.setdefault(initial, []).append((span, position))
     known = {program.inputs[state.input]: state for state in program.states}
-    for name, placeholder in list(program.inputs.items()):
-        parts = {part: uses for part, uses in starts.items() if viewed(part) is placeholder}
-        holds = ", ".join(f"{labels[span]} {STATE_NAMES[k]}" for uses in parts.values() for span, k in uses)
-        if placeholder in known:
-            known[placeholder].holds = holds
-        elif parts:
+    pairing, paired = _Pairing(program, spans), {}
+    packs = {name: {p: uses for p, uses in starts.items() if viewed(p) is x} for name, x in program.inputs.items()}
+    # A cell state is never a prediction, so how it is handed on tells how h is.
+    for name in sorted(packs, key=lambda name: all(k == 0 for uses in packs[name].values() for _, k in uses)):
+        holds = ", ".join(f"{labels[span]} {STATE_NAMES[k]}" for uses in packs[name].values() for span, k in uses)
+        if program.inputs[name] in known:
+            known[program.inputs[name]].holds = holds
+        elif packs[name]:
             try:
-                program.states.append(_pair(program, name, holds, parts, spans, names()))
+                paired[name] = pairing.pair(name, holds, packs[name], names())
             except _UnpairedError as reason:
-                note = f"'{name}' is not paired with an output: {reason}. Pair it with --state {name}=OUT."
-                program.notes.append(note)
-    row_axes = {viewed(part): _row_axis(part) for part in starts}
+                program.notes.append(
+                    f"'{name}' is not paired with an output: {reason}. Pair it with --state {name}=OUT."
+                )
+    for state in (paired[name] for name in packs if name in paired):
+        program.states.append(state)
+        if state.output in pairing.added:
+            program.outputs[state.output] = pairing.added[state.output]
+    row_axes = {viewed(part): row_axis(part) for part in starts}
     for state in program.states:
         state.row_axis = row_axes.get(program.inputs[state.input])
         state.initial = _default(program, state) if state.initial is None else state.initial
@@ -85,77 +108,144 @@ def _default(program: Program, state: State) -> Array | None:
     return None
 
 
-def _pair(
-    program: Program,
-    name: str,
-    holds: str,
-    parts: Mapping[Value, Sequence[tuple[Span, int]]],
-    spans: Sequence[Span],
-    names: Mapping[Value, Port],
-) -> State:
-    if any(len(uses) > 1 for uses in parts.values()):
-        raise _UnpairedError("it starts more than one state")
-    ends = {part: (_last(span, spans, program, name), k) for part, [(span, k)] in parts.items()}
-    if any(span.goes_on() for span, _ in ends.values()):
-        raise _UnpairedError("its layer goes on past ops that match no pattern")
-    finals = {part: span.final[k] for part, (span, k) in ends.items()}
-    placeholder = program.inputs[name]
-    packed = _packed(placeholder, finals)
-    if packed is None or not may_equal(packed.dims, placeholder.dims):
-        raise _UnpairedError("the final states do not fill its shape")
-    if any(span.guessed and k == 0 for span, k in ends.values()):
-        program.notes.append(
-            f"Assumed that '{name}' is the state h and not the input, as the libraries order them: one step of "
-            "equal sizes cannot tell. Overrule that with --state IN=OUT."
-        )
-    taken = {state.output for state in program.states}
-    output = next((key for key, value in program.outputs.items() if value is packed and key not in taken), None)
-    if output is None:
-        _check_not_altered(program, name, finals)
-        output = program.fresh_name(NEXT + name)
-        program.outputs[output] = packed
-    tensors = [(str(names[part]), str(names[final])) for part, final in finals.items() if {part, final} <= names.keys()]
-    return State(name, output, holds, tensors=tensors)
+class _Pairing:
+    def __init__(self, program: Program, spans: Sequence[Span]) -> None:
+        self._program, self._spans = program, spans
+        self._taken = {state.output for state in program.states}
+        self._cell_states: dict[Span, Way | None] = {}  # how each c is handed on; None where no output does
+        self.added: dict[str, Value] = {}
 
-
-def _check_not_altered(program: Program, name: str, finals: Mapping[Value, Value]) -> None:
-    """An output that is a final state after some elementwise change may be the state that is meant."""
-    ends = set(finals.values())
-
-    def operands(value: Value) -> Sequence[Value]:
-        return value.inputs if value not in ends and (value.op in kinds.ELEMENTWISE or value.op == "Concat") else ()
-
-    for key, value in program.outputs.items():
-        sources = set(walk.ordered([value], operands))
-        if value.shape and may_equal(value.shape, program.inputs[name].dims) and sources & ends:
-            if not sources.isdisjoint(finals):
-                raise _UnpairedError(f"'{key}' blends it with its layer's final state")
-            program.notes.append(
-                f"Assumed that the next value of '{name}' is its layer's final state, and not '{key}', which "
-                "alters that. Overrule that with --state IN=OUT."
+    def pair(
+        self, name: str, holds: str, starts: Mapping[Value, Sequence[tuple[Span, int]]], names: Mapping[Value, Port]
+    ) -> State:
+        program, placeholder = self._program, self._program.inputs[name]
+        if any(len(uses) > 1 for uses in starts.values()):
+            raise _UnpairedError("it starts more than one state")
+        parts = {value: self._part(name, span, k) for value, [(span, k)] in starts.items()}
+        if _go_side_by_side([part.span for part in parts.values()]):
+            raise _UnpairedError("its slices go through one cell side by side, as data does")
+        finals = {value: self._own_final(part) for value, part in parts.items()}
+        packed = packed_like(placeholder, finals)
+        if packed is None or not may_equal(packed.dims, placeholder.dims):
+            raise _UnpairedError("the final states do not fill its shape")
+        if any(part.span.guessed and part.position == 0 for part in parts.values()):
+            self._assume(
+                f"'{name}' is the state h and not the input, as the libraries order them: one step of equal sizes cannot tell"
             )
-            return
+        output, ways = self._chosen(name, parts, packed)
+        for value, part in parts.items():
+            if part.position == 1:
+                self._cell_states[part.span] = ways.get(value)
+        if output is None:
+            output = program.fresh_name(NEXT + name)
+            self.added[output] = packed
+        self._taken.add(output)
+        state = State(name, output, holds)
+        if (program.outputs | self.added)[output] is packed:
+            state.tensors = [(str(names[a]), str(names[b])) for a, b in finals.items() if {a, b} <= names.keys()]
+        is_plain = all(way == Way(LAST, Change.NONE) for way in ways.values())
+        state.is_final = is_plain and all(finals[value] is part.final for value, part in parts.items())
+        return state
 
+    def _assume(self, claim: str) -> None:
+        self._program.notes.append(f"Assumed that {claim}. Overrule that with --state IN=OUT.")
 
-def _row_axis(part: Value) -> int | None:
-    """Which axis of a placeholder is the batch axis of a state that is cut from it."""
-    axis = 0
-    while part.op in VIEWS:
-        if part.op == "Reshape":
+    def _part(self, name: str, span: Span, position: int) -> _Part:
+        run = _run(span, self._spans, self._program, name)
+        if run[-1].goes_on():
+            raise _UnpairedError("its layer goes on past ops that match no pattern")
+        earlier = {
+            v: (k, each.final if when == LAST else when) for each in run[:-1] for v, (k, when) in each.trail.items()
+        }
+        return _Part(span, position, run[-1].final[position], {**earlier, **run[-1].trail})
+
+    def _own_final(self, part: _Part) -> Value:
+        """Where no output hands it on: the state at the end, or an h of the same step as its c."""
+        way = self._cell_states.get(part.span)
+        if way is None or way.when == LAST:
+            return part.final
+        same_step = [value for value, held in part.trail.items() if held == (part.position, way.when)]
+        return same_step[-1] if same_step else part.final
+
+    def _chosen(self, name: str, parts: Mapping[Value, _Part], packed: Value) -> tuple[str | None, dict[Value, Way]]:
+        """The graph's own output for the next state, if it has one."""
+        found = {
+            key: self._ways(name, parts, value)
+            for key, value in self._program.outputs.items()
+            if key not in self._taken
+        }
+        fitting = {key: ways for key, ways in found.items() if ways}
+        exact = [key for key in found if self._program.outputs[key] is packed]
+        likely = [
+            key for key, ways in fitting.items() if all(self._is_likely(parts[v], way) for v, way in ways.items())
+        ]
+        waits_for_a_pick = any(self._when(part) == PICKED for part in parts.values())
+        if exact and not waits_for_a_pick:
+            for rival in [key for key in likely if key not in exact][:1]:
+                self._assume(f"the next value of '{name}' is '{exact[0]}', and not '{rival}'")
+            return exact[0], fitting.get(exact[0], {})
+        least = min((max(way.change for way in fitting[key].values()) for key in likely), default=Change.NONE)
+        likely = [key for key in likely if max(way.change for way in fitting[key].values()) == least]
+        if len({self._program.outputs[key] for key in likely}) > 1:
+            raise _UnpairedError(f"both '{likely[0]}' and '{likely[1]}' could hand it on")
+        if likely:
+            self._assume(
+                f"'{likely[0]}' is the next value of '{name}': it holds that state, {_how(fitting[likely[0]])}"
+            )
+            return likely[0], fitting[likely[0]]
+        if any(self._when(part) not in (None, LAST) and self._own_final(part) is part.final for part in parts.values()):
+            raise _UnpairedError("no output holds it at the step at which its cell state is handed on")
+        for rival in list(fitting)[:1]:
+            self._assume(
+                f"the next value of '{name}' is its layer's final state, and not '{rival}', which is made of that state"
+            )
+        return None, {}
+
+    def _ways(self, name: str, parts: Mapping[Value, _Part], output: Value) -> dict[Value, Way]:
+        placeholder, ways = self._program.inputs[name], {}
+        if output.shape is None or output.dtype != placeholder.dtype or not may_equal(output.shape, placeholder.dims):
+            return {}
+        for value, part in parts.items():
+            piece, change = cut_like(value, placeholder, output)
+            if (way := way_of(piece, part.trail, part.position, value)) is None:
+                return {}
+            ways[value] = Way(way.when, max(way.change, change))
+        return ways
+
+    def _when(self, part: _Part) -> Hashable:
+        """When an h must be handed on, if its c tells."""
+        if part.position == 1 or part.span not in self._cell_states:
             return None
-        if part.op == "Transpose":
-            axis = part.attrs["perm"][axis]
-        elif part.op in ("Take", "Squeeze"):
-            axis += axis >= part.attrs["axis"]
-        elif part.op == "ExpandDims":
-            if axis == part.attrs["axis"]:
-                return None
-            axis -= axis > part.attrs["axis"]
-        part = part.inputs[0]
-    return axis
+        way = self._cell_states[part.span]
+        return LAST if way is None else way.when
+
+    def _is_likely(self, part: _Part, way: Way) -> bool:
+        """Whether an output that is made of a state in this way is meant as that state, and not as a prediction."""
+        if self._when(part) not in (None, way.when) or (way.when == PICKED and part.span.is_masked):
+            return False
+        cell_state = self._cell_states.get(part.span)
+        is_c_changed = cell_state is not None and cell_state.change == Change.ANY
+        return part.position == 1 or is_c_changed or way.change != Change.ANY
 
 
-def _last(span: Span, spans: Sequence[Span], program: Program, name: str) -> Span:
+def _how(ways: Mapping[Value, Way]) -> str:
+    times = {way.when for way in ways.values()}
+    if PICKED in times:
+        return "at a step that is picked at run time"
+    return "after a change" if times == {LAST} else "as it is before the last step"
+
+
+def _go_side_by_side(spans: Sequence[Span]) -> bool:
+    """Whether one cell takes a single step from several of these states, with no step feeding the next."""
+    lone = [span for span in dict.fromkeys(spans) if span.lone_inputs is not None]
+    for first, second in itertools.pairwise(lone):
+        read = walk.ordered(second.lone_inputs or ())
+        if first.cell == second.cell and first.final[0] not in read:
+            return True
+    return False
+
+
+def _run(span: Span, spans: Sequence[Span], program: Program, name: str) -> list[Span]:
     """A layer may be several spans, as where one step differs. One with other weights after it is a decoder."""
     following = {other.initial: other for other in spans}
     run = [span]
@@ -166,36 +256,7 @@ def _last(span: Span, spans: Sequence[Span], program: Program, name: str) -> Spa
     note = f"Assumed that the next value of '{name}' is the end of its own layer, not of the one that this starts."
     if last is not run[-1] and note not in program.notes:
         program.notes.append(note)
-    return last
-
-
-def _packed(placeholder: Value, finals: Mapping[Value, Value]) -> Value | None:
-    """The final states, packed as the placeholder packs the initial ones."""
-    views = walk.ordered(finals, lambda value: value.inputs[:1] if value.op in VIEWS else ())
-    packed: dict[Value, Value | None] = {}
-    for whole in reversed(views):
-        parts = [(view, packed[view]) for view in views if view.op in VIEWS and view.inputs[0] is whole]
-        complete = [(view, new) for view, new in parts if new is not None]
-        packed[whole] = finals.get(whole) or (_inverse(whole, complete) if len(complete) == len(parts) else None)
-    return packed[placeholder]
-
-
-def _inverse(whole: Value, parts: Sequence[tuple[Value, Value]]) -> Value | None:
-    view, new = parts[0]
-    if whole.shape is None or len({(part.op, part.attrs.get("axis")) for part, _ in parts}) > 1:
-        return None
-    if view.op in ("Take", "Narrow"):
-        axis, key = view.attrs["axis"], "index" if view.op == "Take" else "start"
-        ordered = sorted(parts, key=lambda part: part[0].attrs[key])
-        ends = [part.attrs.get("stop", part.attrs[key] + 1) for part, _ in ordered]
-        if [*(part.attrs[key] for part, _ in ordered), fixed(whole.size(axis))] != [0, *ends]:
-            return None
-        return (build.stack if view.op == "Take" else build.concat)([new for _, new in ordered], axis)
-    if len(parts) > 1:
-        return None
-    if view.op == "Transpose":
-        return build.transpose(new, [view.attrs["perm"].index(axis) for axis in range(len(whole.shape))])
-    return build.reshape(new, whole.shape)
+    return run[: run.index(last) + 1]
 
 
 def _name_variables(program: Program) -> None:

@@ -107,7 +107,7 @@ def _elementwise(value: Value) -> Sketch:
     return broadcast([operand.shape for operand in value.inputs])
 
 
-@shape_of("Reverse", "ReverseSequence", "Cumsum", "LRN", *kinds.ALONG_LAST_AXIS)
+@shape_of("Cap", "Reverse", "ReverseSequence", "Cumsum", "LRN", *kinds.ALONG_LAST_AXIS)
 def _unchanged(value: Value) -> Sketch:
     return value.inputs[0].shape
 
@@ -139,7 +139,7 @@ def _carried(value: Value) -> Sketch:
     return [None if axis in changing else size for axis, size in enumerate(initial)]
 
 
-@shape_of("Dim", "Iteration")
+@shape_of("Dim", "Iteration", "Measure")
 def _scalar(value: Value) -> Sketch:
     return ()
 

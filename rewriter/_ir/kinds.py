@@ -25,6 +25,7 @@ MOVEMENTS = _names("Take Narrow Transpose Reverse Reshape ExpandDims Squeeze Til
 CONVOLUTIONS = _names("Conv2D Conv3D DepthwiseConv2dNative")
 POOLS = _names("MaxPool AvgPool MaxPool3D AvgPool3D")
 
+UNIFORM = _names("RandomUniform StatelessRandomUniform StatelessRandomUniformV2")
 RANDOM = _names("""
     RandomUniform RandomUniformInt RandomStandardNormal TruncatedNormal ParameterizedTruncatedNormal
     Multinomial RandomShuffle RandomGamma RandomPoisson RandomPoissonV2

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from rewriter import _limits
 from rewriter._errors import LoadError
@@ -20,14 +20,27 @@ _FUNCTION_ATTRIBUTES = {
 }
 
 
-def flatten(graph_def: Any) -> list[Node]:
+class Site(NamedTuple):
+    """Where the file holds a node."""
+
+    name: str
+    function: str = ""  # empty at the top level
+    callers: tuple[str, ...] = ()  # the nodes through which the top level reaches that function
+
+    @property
+    def top(self) -> str:
+        return self.callers[0] if self.callers else self.name
+
+
+def flatten(graph_def: Any) -> tuple[list[Node], dict[str, Site]]:
+    """The nodes, and the site of each that came out of a function."""
     _limits.check_nodes(len(graph_def.node))
     nodes = [Node.read(proto) for proto in graph_def.node]
     inliner = _Inliner(graph_def.library.function, nodes)
     _limits.check_nodes(inliner.expanded_size(nodes, ()))
     for node in nodes:
         inliner.add(node)
-    return inliner.nodes
+    return inliner.nodes, inliner.sites
 
 
 class _Function:
@@ -50,6 +63,7 @@ class _Function:
 class _Inliner:
     def __init__(self, library: Iterable[Any], top_level: Sequence[Node]) -> None:
         self.nodes: list[Node] = []
+        self.sites: dict[str, Site] = {}
         self._protos = {function.signature.name: function for function in library}
         self._functions: dict[str, _Function] = {}
         self._sizes: dict[str, int] = {}
@@ -93,7 +107,7 @@ class _Inliner:
             results, effects = self._lower_while(node, *callees)
         else:
             start = self._new(node, "start", "NoOp", [], node.controls)
-            results, effects = self._inline(callees[0], node.name, node.inputs, start.node)
+            results, effects = self._inline(callees[0], node, "", node.inputs, start.node)
         self.nodes.append(Node(node.name, "IdentityN", results, effects + node.controls))
 
     def _unique(self, name: str) -> str:
@@ -108,12 +122,16 @@ class _Inliner:
         self.nodes.append(Node(self._unique(f"{owner.name}/{role}"), op, inputs, list(controls), attrs))
         return Port(self.nodes[-1].name)
 
-    def _inline(self, name: str, scope: str, arguments: Sequence[Port], start: str) -> tuple[list[Port], list[str]]:
-        function = self._function(name)
+    def _inline(
+        self, name: str, caller: Node, role: str, arguments: Sequence[Port], start: str
+    ) -> tuple[list[Port], list[str]]:
+        function, scope = self._function(name), caller.name + role
         if len(arguments) != len(function.parameters):
             raise malformed(f"'{scope}' passes the wrong number of arguments to '{name}'")
         passed = dict(zip(function.parameters, arguments))
         names = {node.name: self._unique(f"{scope}/{node.name}") for node in function.body}
+        site = self.sites.get(caller.name, Site(caller.name))
+        self.sites |= {new: Site(old, name, (*site.callers, site.name)) for old, new in names.items()}
 
         def outside(port: Port) -> Port:
             if port.node in names:
@@ -137,7 +155,7 @@ class _Inliner:
         for side, name in enumerate(branches):
             pivot, *arguments = (Port(switch.node, side) for switch in switches)
             start = self._new(node, "pivot", "Identity", [pivot])
-            results, effects = self._inline(name, f"{node.name}/{('else', 'then')[side]}", arguments, start.node)
+            results, effects = self._inline(name, node, "/then" if side else "/else", arguments, start.node)
             sides.append([*results, self._new(node, "done", "Identity", [start], effects)])
         *results, done = (self._new(node, "merge", "Merge", list(pair)) for pair in zip(*sides))
         return results, [done.node]
@@ -152,11 +170,11 @@ class _Inliner:
         if not heads:
             raise malformed(f"the loop '{node.name}' has no variables")
         current = [Port(head.name) for head in heads]
-        test, _ = self._inline(condition, f"{node.name}/cond", current, heads[0].name)
+        test, _ = self._inline(condition, node, "/cond", current, heads[0].name)
         going = self._new(node, "going", "LoopCond", test)
         switches = [self._new(node, "switch", "Switch", [value, going]) for value in current]
         inside = [self._new(node, "inside", "Identity", [Port(switch.node, 1)]) for switch in switches]
-        results, effects = self._inline(body, f"{node.name}/body", inside, inside[0].node)
+        results, effects = self._inline(body, node, "/body", inside, inside[0].node)
         for head, result in zip(heads, results):
             head.inputs.append(self._new(node, "next", "NextIteration", [result], effects))
         exits = [self._new(node, "exit", "Exit", [switch]) for switch in switches]

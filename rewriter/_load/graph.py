@@ -129,6 +129,17 @@ class SourceGraph:
             return reach(names, lambda name: self[name].sources)
         return reach(names, lambda name: [port.node for port in self[name].inputs])
 
+    def operands(self, port: Port) -> list[Port]:
+        """What one result is computed from. The results of an inlined call are told apart."""
+        node = self[port.node]
+        return node.inputs[port.number : port.number + 1] if node.op == "IdentityN" else node.inputs
+
+    def rewire(self, name: str, position: int, source: Port) -> None:
+        """The old edge stays as a control edge, because it may be what puts the node in a branch."""
+        node = self[name]
+        inputs = [source if k == position else port for k, port in enumerate(node.inputs)]
+        self.put(Node(name, node.op, inputs, [*node.controls, node.inputs[position].node], node.attrs))
+
     def downstream(self, names: Iterable[str], *, controls: bool = True) -> set[str]:
         return reach(names, self._after if controls else lambda name: [n.name for n in self.users(name)])
 

@@ -9,7 +9,7 @@ from typing import Any
 from rewriter._errors import LoadError, UsageError
 from rewriter._load.checkpoint import Checkpoint
 from rewriter._load.formats import read_message
-from rewriter._load.functions import flatten
+from rewriter._load.functions import Site, flatten
 from rewriter._load.graph import Port, SourceGraph, malformed
 from rewriter._load.paths import checkpoint_prefix, graph_file
 from rewriter._load.validation import validate
@@ -23,9 +23,14 @@ class Model:
     kind: str
     graph_def: Any  # as saved, for TensorFlow's own run
     graph: SourceGraph
+    inlined: dict[str, Site]
     inputs: dict[str, Port] = field(default_factory=dict)  # the signature, if there is one
     outputs: dict[str, Port] = field(default_factory=dict)
+    other_signatures: list[Port] = field(default_factory=list)  # their outputs
     checkpoint: Checkpoint | None = None
+
+    def site(self, name: str) -> Site:
+        return self.inlined.get(name) or Site(name)
 
 
 def load(source: Path, tag: str | None = None, signature: str | None = None) -> Model:
@@ -33,14 +38,16 @@ def load(source: Path, tag: str | None = None, signature: str | None = None) -> 
     message = read_message(path)
     kind = message.DESCRIPTOR.name
     if kind == "GraphDef":
-        return Model(path, kind, message, _graph(message))
+        return Model(path, kind, message, *_graph(message))
     meta = _tagged(message, tag) if kind == "SavedModel" else message
-    model = Model(path, kind, meta.graph_def, _graph(meta.graph_def))
+    model = Model(path, kind, meta.graph_def, *_graph(meta.graph_def))
     prefix = checkpoint_prefix(path, kind == "SavedModel")
     if Path(f"{prefix}.index").is_file():
         model.checkpoint = Checkpoint(prefix, model.graph, meta.saver_def)
     if chosen := _signature(meta, signature):
         model.inputs, model.outputs = (_ports(side, model.graph) for side in (chosen.inputs, chosen.outputs))
+        others = (info.name for each in meta.signature_def.values() if each != chosen for info in each.outputs.values())
+        model.other_signatures = [port for port in map(Port.parse, others) if port.node in model.graph]
     elif meta.HasField("object_graph_def"):  # TensorFlow 2's own graph then only reads and restores the variables
         raise LoadError(
             f"The SavedModel '{path.parent}' has no signature, so it does not say what to compute.",
@@ -49,10 +56,11 @@ def load(source: Path, tag: str | None = None, signature: str | None = None) -> 
     return model
 
 
-def _graph(graph_def: Any) -> SourceGraph:
-    graph = SourceGraph(flatten(graph_def))
+def _graph(graph_def: Any) -> tuple[SourceGraph, dict[str, Site]]:
+    nodes, sites = flatten(graph_def)
+    graph = SourceGraph(nodes)
     validate(graph)
-    return graph
+    return graph, sites
 
 
 def _tagged(saved_model: Any, tag: str | None) -> Any:

@@ -14,44 +14,40 @@ from rewriter._ir.value import Array
 from rewriter._language.declarations import VariableOp
 from rewriter._language.expressions import Expr, Number, Op
 from rewriter._language.library import Library
-from rewriter._load.graph import Node, Port, SourceGraph
+from rewriter._load.graph import Node, Port, SourceGraph, reach
 from rewriter._load.model import Model
 from rewriter._prepare.stored_values import StoredValues
-from rewriter._prepare.variables import Access, Variable, writes_apart
+from rewriter._prepare.variables import Access, Variable
+from rewriter._prepare.writes import Writes
 from rewriter._translate.guards import Guards
 
 
-class LiftedState(NamedTuple):
+@dataclass(eq=False)
+class LiftedState:
     placeholder: str  # it has the variable's name
     final: Port
     initial: Array | None
+    writes: list[str]
 
 
 @dataclass
 class Lifted:
     states: list[LiftedState] = field(default_factory=list)
-    left_out: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
 def lift_state(
-    model: Model, variables: Sequence[Variable], outputs: Collection[Port], named: Collection[str], library: Library
+    model: Model, variables: Sequence[Variable], outputs: Collection[Port], writes: Writes, library: Library
 ) -> Lifted:
+    lifted, graph = Lifted(), model.graph
     if not variables:
-        return Lifted()
-    graph = model.graph
-    apart = writes_apart(graph, variables, outputs, named)
-    live = graph.upstream([*(port.node for port in outputs), *apart])
-    writes = {write.name for variable in variables for write in variable.writes}
-    lifted = Lifted(left_out=sorted(writes - live))
-    stored, order, guards = (
-        StoredValues(model, live, lifted.notes),
-        _Order(graph, writes & live, apart),
-        Guards(graph),
-    )
+        return lifted
+    live = {port.node for port in reach([*outputs, *map(Port, writes.state)], graph.operands)}
+    stored = StoredValues(model, writes.left_out, lifted.notes)
+    order, guards = _Order(graph, writes.state, writes.apart), Guards(graph)
     replacements: list[Node | _Rewiring] = []  # nothing changes until every question about the old graph is answered
     for variable in (v for v in variables if any(node.name in live for node in v.nodes)):
-        own = order.sorted(variable, [write for write in variable.writes if write.name in live])
+        own = order.sorted(variable, [write for write in variable.writes if write.name in writes.state])
         for write in own:
             _check_expressible(write, variable, guards, library)
         value = stored.of(variable, is_state=bool(own))
@@ -61,7 +57,7 @@ def lift_state(
         seen |= {Access(w.name, 0): before.name for before, w in itertools.pairwise(own)}
         replacements += [_Rewiring(access, write) for access, write in seen.items() if write]
         if own:
-            lifted.states.append(LiftedState(slot.name, Port(own[-1].name), value))
+            lifted.states.append(LiftedState(slot.name, Port(own[-1].name), value, [write.name for write in own]))
     _apply(graph, replacements)
     meanings = library.variable_ops("read") | library.variable_ops("write")
     for node in [node for node in graph if node.name in live and node.op in meanings]:
@@ -77,10 +73,7 @@ class _Rewiring(NamedTuple):
 def _apply(graph: SourceGraph, changes: Iterable[Node | _Rewiring]) -> None:
     for change in changes:
         if isinstance(change, _Rewiring):
-            node, position = graph[change.access.node], change.access.position
-            inputs = [Port(change.write) if k == position else port for k, port in enumerate(node.inputs)]
-            # The old edge stays as a control edge, because it may be what puts the node in a branch.
-            graph.put(Node(node.name, node.op, inputs, [*node.controls, node.inputs[position].node], node.attrs))
+            graph.rewire(change.access.node, change.access.position, Port(change.write))
         else:
             graph.put(change)
 

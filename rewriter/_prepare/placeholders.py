@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection
+from typing import NamedTuple
 
 from rewriter._errors import ConversionError, UsageError
 from rewriter._ir.build import constant_rows
@@ -12,7 +13,7 @@ from rewriter._ir.value import Array, Value
 from rewriter._load.graph import Node, Port, SourceGraph
 from rewriter._load.model import Model
 from rewriter._options import Options
-from rewriter._prepare import interface, switches
+from rewriter._prepare import interface, scalars
 from rewriter._prepare.input_shapes import Demands
 from rewriter._translate.translator import Translator
 
@@ -27,8 +28,13 @@ def normalise(model: Model) -> None:
         model.graph.put(Node(node.name, "Placeholder", attrs=node.attrs | ({"shape": None} if is_unknown else {})))
 
 
-def pin(graph: SourceGraph, options: Options, inference: dict[str, Array]) -> dict[str, Array]:
-    """Switches get their inference value, and other scalars their default. The rest are inputs."""
+class Pins(NamedTuple):
+    fixed: dict[str, Array]
+    optional: dict[str, Array]  # inputs that have this value unless they are fed
+
+
+def pin(graph: SourceGraph, options: Options, inference: dict[str, Array]) -> Pins:
+    """Switches get their inference value. Any other placeholder is an input, unless the user takes its default."""
     chosen = {}
     for flag, names in (("--use_default", options.use_default), ("--ignore_default", options.ignore_default)):
         for name in names:
@@ -36,21 +42,32 @@ def pin(graph: SourceGraph, options: Options, inference: dict[str, Array]) -> di
             if node.op != "PlaceholderWithDefault" and flag == "--use_default":
                 raise UsageError(f"{flag} names '{name}', which has no default.", "Leave it out.")
             chosen[node.name] = flag == "--use_default"
-    pinned = {name: value for name, value in inference.items() if name not in chosen}
-    switches.pin(graph, pinned)
+    pins = Pins({name: value for name, value in inference.items() if name not in chosen}, {})
+    for name, value in pins.fixed.items():
+        graph.put(Node(name, "Const", attrs={"value": value}))
     for node in [node for node in graph if node.op == "PlaceholderWithDefault" and node.inputs]:
         default = Translator(graph).constant(node.inputs[0])
-        if chosen.get(node.name, default is not None and default.ndim == 0):
+        is_scalar = default is not None and default.ndim == 0 and node.name not in chosen
+        if chosen.get(node.name) or (is_scalar and not _can_be_optional(graph, node)):
             graph.put(Node(node.name, "Identity", node.inputs))
-            pinned |= (
-                {node.name: default} if default is not None and default.size <= 16 and default.dtype != object else {}
-            )
-        else:
-            shape = (
-                default.shape if default is not None and node.attrs.get("shape") is None else node.attrs.get("shape")
-            )
-            graph.put(Node(node.name, "Placeholder", attrs={"dtype": node.attrs.get("dtype"), "shape": shape}))
-    return pinned
+            if default is not None and default.size <= 16 and default.dtype != object:
+                pins.fixed[node.name] = default
+            continue
+        shape = node.attrs.get("shape")
+        if default is not None and shape is None:
+            shape = default.shape
+        if default is not None and is_scalar:
+            pins.optional[node.name] = default
+        graph.put(Node(node.name, "Placeholder", attrs={"dtype": node.attrs.get("dtype"), "shape": shape}))
+    return pins
+
+
+def _can_be_optional(graph: SourceGraph, node: Node) -> bool:
+    """A number that goes into a shape cannot, since the layers need their sizes."""
+    if not scalars.is_scalar(node):
+        return False
+    users = (user for name in scalars.steered_by(graph, node.name) for user in graph.users(name))
+    return node.attrs["dtype"].kind not in "iu" or not any(user.op in ("Pack", "ConcatV2") for user in users)
 
 
 def infer_shapes(graph: SourceGraph, roots: list[Port], inference: dict[str, Array]) -> set[str]:

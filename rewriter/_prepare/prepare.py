@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,10 +17,17 @@ from rewriter._load.graph import Port
 from rewriter._load.model import Model
 from rewriter._options import InputSpec, Options
 from rewriter._prepare import interface, placeholders, roles, switches
-from rewriter._prepare.lifting import Lifted, lift_state
+from rewriter._prepare.dead_branches import remove_dead_branches
+from rewriter._prepare.dropout import remove_dropout
+from rewriter._prepare.lifting import Lifted, LiftedState, lift_state
+from rewriter._prepare.literals import literals_equal_to
+from rewriter._prepare.regularisers import Operand, find_regularisers
 from rewriter._prepare.variables import find_variables
+from rewriter._prepare.writes import Reason, Writes
 from rewriter._program import NEXT, Program, State
 from rewriter._translate.translator import Translator
+from rewriter._verify.domains import Domain, domains
+from rewriter._verify.reference import Decisions
 
 
 @dataclass
@@ -29,8 +37,26 @@ class Prepared:
     tensors: dict[str, Port]  # the TensorFlow tensor behind each input and output
     pinned: dict[str, Array]
     switches: dict[str, Array]  # the inference value of each switch that was kept as an input
-    writes_left_out: list[str]
+    writes_left_out: dict[str, Reason]
+    dropout_operands: dict[Operand, int]  # what was changed to remove dropout
     shapeless: dict[str, str]  # the inputs whose shape only the user can tell, and what is known of it
+
+    @property
+    def decisions(self) -> Decisions:
+        """A write that is said to change nothing runs all the same, so that this claim is checked."""
+        skipped = [name for name, reason in self.writes_left_out.items() if reason is not Reason.UNREAD]
+        return Decisions(skipped, {(name, k): number for (name, k), number in self.dropout_operands.items()})
+
+    def domains(self) -> dict[str, Domain]:
+        kept = {name: self.switches[str(port)] for name, port in self.tensors.items() if str(port) in self.switches}
+        return domains(self.program, {name: value for name, value in kept.items() if name in self.program.inputs})
+
+    def mentions(self, lengths: Collection[int]) -> list[str]:
+        graph = self.translator.source
+        used = (
+            graph.upstream((name for name in self.translator.known if name in graph), controls=False) if lengths else ()
+        )
+        return literals_equal_to(lengths, graph, used)
 
     def pins(self) -> dict[str, Any]:
         return {name: {"dtype": value.dtype.name, "value": value.tolist()} for name, value in self.pinned.items()}
@@ -43,51 +69,72 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
     outputs = _outputs(model, options, named)
     taken = model.inputs | {spec.name: port for port, spec in named.items()}
     outputs = {f"{name}_out" if taken.get(name, port) != port else name: port for name, port in outputs.items()}
-    inference = switches.inference_values(graph)
-    kept = {port.node for port, spec in named.items() if options.inputs or port.node not in inference}
+    handed_on = [interface.resolve(after, graph, model.outputs, "--state")[1] for _, after in options.state]
+
+    regularisers, variables = find_regularisers(graph), find_variables(graph, library)
+    results = [*outputs.values(), *handed_on]
+    writes = Writes(model, variables, results, [port.node for port in named])
+    inference = switches.inference_values(graph, regularisers, results, writes.state)
+    kept = {port.node for port in named if options.inputs or port.node not in inference}
     named = {port: spec for port, spec in named.items() if port.node in kept}
     defaults = placeholders.defaults(graph, named)
     cuts = interface.cut(graph, named)
     wanted = {name: Port(cuts[port]) if port in cuts else port for name, port in outputs.items()}
-    pinned = placeholders.pin(graph, options, {name: value for name, value in inference.items() if name not in kept})
-    relevant = graph.upstream(port.node for port in wanted.values()) if pinned else set()
-    variables = find_variables(graph, library)
-    if switches.remove_dead_branches(graph, [node.name for variable in variables for node in variable.nodes]):
-        variables = find_variables(graph, library)
-    for name, port in wanted.items():
-        if port.node not in graph:
-            raise ConversionError(f"The output '{name}' is computed only in training.", "Name another with --outputs.")
-    lifted = lift_state(model, variables, wanted.values(), cuts.values(), library)
-    shapeless = placeholders.infer_shapes(
-        graph, [*wanted.values(), *(state.final for state in lifted.states)], inference
-    )
+    results = [*wanted.values(), *handed_on]
+    pins = placeholders.pin(graph, options, {name: value for name, value in inference.items() if name not in kept})
+    relevant = graph.upstream([*(port.node for port in results), *writes.state]) if pins.fixed else set()
 
-    translator = Translator(graph)
+    variables = find_variables(graph, library)
+    all_writes = [write.name for variable in variables for write in variable.writes]
+    if remove_dead_branches(graph, [node.name for variable in variables for node in variable.nodes]):
+        variables = find_variables(graph, library)
+    for port in (port for port in results if port.node not in graph):
+        raise ConversionError(f"The output '{port}' is computed only in training.", "Name another with --outputs.")
+    writes = Writes(model, variables, results, cuts.values())
+    left_out = {name: Reason.TRAINS for name in all_writes if name not in graph} | writes.left_out
+    lifted = lift_state(model, variables, results, writes, library)
+    results += [state.final for state in lifted.states]
+    removal = remove_dropout(graph, regularisers.dropouts, results, options.keep_dropout)
+    shapeless = placeholders.infer_shapes(graph, results, inference)
+
+    translator = Translator(graph, measures=options.frees_time)
     inputs = {spec.name: translator.value(Port(cuts[port])) for port, spec in named.items()}
     program = Program(translator.graph, inputs, {name: translator.value(port) for name, port in wanted.items()})
-    tensors = {spec.name: port for port, spec in named.items()} | outputs
+    program.notes += removal.notes
     program.defaults = {cuts.get(port, port.node): rows for port, rows in defaults.items()}
-    _add_lifted(program, lifted, translator)
+    tensors = {spec.name: port for port, spec in named.items()} | outputs
     declared = _declared_states(model, options, cuts, translator)
-    tensors |= _add_unlisted_inputs(program, model, [value for pair in declared.values() for value in pair])
+    pairs = [value for pair in declared.values() for value in pair]
+    for state in _unread(lifted.states, [*program.outputs.values(), *pairs], translator):
+        lifted.states.remove(state)
+        left_out |= dict.fromkeys(state.writes, Reason.UNREAD)
+    _add_lifted(program, lifted, translator)
+    tensors |= _add_unlisted_inputs(program, model, pairs)
     for (output, port), (before, after) in declared.items():
         name = next(name for name, value in program.inputs.items() if value is before)
         program.outputs.setdefault(output, after)
         tensors[output] = port
         program.states.append(State(name, output))
+    program.optional = {name: value for name, value in pins.optional.items() if Port(name) in tensors.values()}
     return Prepared(
         program,
         translator,
         tensors,
-        {str(Port(name)): value for name, value in pinned.items() if name in relevant},
+        {str(Port(name)): value for name, value in pins.fixed.items() if name in relevant},
         {str(Port(name)): value for name, value in inference.items() if name in kept},
-        lifted.left_out,
-        {
-            name: placeholders.sketch(value)
-            for name, value in program.inputs.items()
-            if value.attrs["name"] in shapeless
-        },
+        dict(sorted(left_out.items())),
+        removal.operands,
+        {name: placeholders.sketch(x) for name, x in program.inputs.items() if x.attrs["name"] in shapeless},
     )
+
+
+def _unread(states: list[LiftedState], results: list[Value], translator: Translator) -> list[LiftedState]:
+    """The states on which no result depends after all, such as the seed of a dropout that is off."""
+    finals = {translator.value(Port(state.placeholder)): state.final for state in states}
+    read = set(
+        walk.ordered(results if states else [], lambda v: [translator.value(finals[v])] if v in finals else v.inputs)
+    )
+    return [state for state in states if translator.value(Port(state.placeholder)) not in read]
 
 
 def _named_inputs(model: Model, options: Options) -> dict[Port, InputSpec]:

@@ -15,8 +15,8 @@ from rewriter._translate.translator import Translator
 
 
 class StoredValues:
-    def __init__(self, model: Model, live: Collection[str], notes: list[str]) -> None:
-        self._model, self._live, self._notes = model, live, notes
+    def __init__(self, model: Model, left_out: Collection[str], notes: list[str]) -> None:
+        self._model, self._left_out, self._notes = model, left_out, notes
         self._translator = Translator(model.graph)
         self._learned = model.graph.downstream(n.name for n in model.graph if roles.is_training_or_saving(n))
 
@@ -32,7 +32,7 @@ class StoredValues:
         is_stale = any(write.name in self._learned for write in variable.writes)
         if is_stale and (not is_state or self._model.kind != "GraphDef"):
             raise self._missing(variable)
-        assigns = [w for w in variable.writes if w.op in ("Assign", "AssignVariableOp") and w.name not in self._live]
+        assigns = [w for w in variable.writes if roles.overwrites(w) and w.name in self._left_out]
         values = {w.name: value for w in assigns if (value := self._constant(w)) is not None}
         if not values and not is_state:
             raise self._missing(variable)

@@ -1,171 +1,132 @@
-"""Training switches, found by what they control, and the branches that pinning them leaves dead."""
+"""Training switches: the scalars that turn off a regulariser on the way to the outputs."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from rewriter._ir import kinds
 from rewriter._ir.value import Array
-from rewriter._load.graph import Node, Port, SourceGraph, malformed, reach
-from rewriter._prepare import roles
-from rewriter._translate.guards import ENTERS, MERGES, SWITCHES, Branch, Guards
-from rewriter._translate.translator import Translator
+from rewriter._load.attributes import array_of
+from rewriter._load.graph import Node, Port, SourceGraph, reach
+from rewriter._prepare.regularisers import Regularisers, batch_statistics, nearby_after, sums_the_batch
+from rewriter._prepare.scalars import VIEWS, Trial, is_scalar, steered_by
+from rewriter._translate.guards import MERGES, SWITCHES, Guards
 
-_MASKS = ("Floor", "GreaterEqual", "Greater", "Less", "LessEqual")
-_SCALAR_OPS = frozenset({
-    *kinds.PREDICATES, *SWITCHES, *MERGES, *ENTERS, "Identity", "IdentityN", "Cast", "Squeeze", "Reshape", "Add",
-    "AddV2", "Sub", "Mul", "RealDiv", "Floor", "Select", "SelectV2", "Maximum", "Minimum", "StridedSlice",
-})  # fmt: skip
+_WITH_WEIGHTS = ("MatMul", "BatchMatMul", "Einsum", "LSTMBlock", "GRUBlock", "BlockLSTM", "Cudnn", *kinds.CONVOLUTIONS)
 
 
-def inference_values(graph: SourceGraph) -> dict[str, Array]:
-    """For each placeholder that switches training on, the value that switches it off."""
-    scalars = [
-        node
-        for node in graph
-        if node.op in roles.PLACEHOLDERS and node.attrs.get("shape") in (None, (), (1,)) and _is_number(node)
-    ]
+class _Setting(NamedTuple):
+    """What the outputs pass through when a scalar has one value."""
+
+    nodes: set[str]
+    random: set[str]
+    statistics: set[str]
+
+
+def inference_values(
+    graph: SourceGraph, found: Regularisers, outputs: Collection[Port], state_writes: Collection[str]
+) -> dict[str, Array]:
+    """For each training switch, the value that turns training off."""
+    scalars = [node for node in graph if is_scalar(node)]
     if not scalars:
         return {}
-    guards, masks = Guards(graph), _dropout_masks(graph)
-    found = {node.name: _inference_value(node, graph, guards, masks) for node in scalars}
-    return {name: value for name, value in found.items() if value is not None}
-
-
-def _is_number(node: Node) -> bool:
-    return isinstance(node.attrs.get("dtype"), np.dtype) and node.attrs["dtype"].kind in "bfiu"
-
-
-def _dropout_masks(graph: SourceGraph) -> list[Node]:
-    """The nodes that turn uniform noise into zeros and ones."""
-
-    def further(name: str) -> list[str]:
-        passes_on = graph[name].op in ("RandomUniform", "Add", "AddV2", "Sub", "Mul", *ENTERS, *SWITCHES)
-        return [user.name for user in graph.users(name)] if passes_on else []
-
-    noisy = reach((node.name for node in graph if node.op == "RandomUniform"), further)
-    return [graph[name] for name in sorted(noisy) if graph[name].op in _MASKS]
-
-
-def _inference_value(switch: Node, graph: SourceGraph, guards: Guards, masks: Collection[Node]) -> Array | None:
-    def further(name: str) -> list[str]:
-        return [user.name for user in graph.users(name) if user.op in _SCALAR_OPS]
-
-    steered = reach([switch.name], further)
-    own_masks = [mask for mask in masks if mask.name in steered][:4]  # every step has the same
-    training_only = _batch_statistics(graph, guards, steered) | {
-        branch
-        for node in graph
-        if _only_in_training(node)
-        for branch in guards.of_node(node.name)
-        if branch.predicate.node in steered
+    search = _Search(graph, found, outputs, state_writes)
+    numbers = {node.name: search.number_that_turns_off(node) for node in scalars}
+    return {
+        name: np.full(graph[name].attrs.get("shape") or (), number, graph[name].attrs["dtype"])
+        for name, number in numbers.items()
+        if number is not None
     }
-    is_ordered = any(
-        user.op.startswith(("Less", "Greater")) for name in steered for user in graph.users(name) if user not in masks
-    )
-    is_a_count = is_ordered and switch.attrs["dtype"].kind in "iu"  # such as a length that guards each step
-    if is_a_count or not (own_masks or training_only):
+
+
+class _Search:
+    def __init__(
+        self, graph: SourceGraph, found: Regularisers, outputs: Collection[Port], state_writes: Collection[str]
+    ) -> None:
+        self._graph, self._found, self._outputs, self._writes = graph, found, outputs, state_writes
+        self._guards = Guards(graph)
+        self._statistics = batch_statistics(graph) | {node.name for node in graph if _is_subtracted_mean(graph, node)}
+
+    def number_that_turns_off(self, scalar: Node) -> int | None:
+        if not (self._found.dropouts or self._found.noises or self._statistics) or not self._only_steers(scalar):
+            return None
+        settings = [self._setting(Trial(self._graph, {scalar.name: number})) for number in (0, 1)]
+        for number, (off, on) in enumerate((settings, settings[::-1])):
+            if off.random <= on.random and off.statistics <= on.statistics:
+                uses_stored = off.statistics < on.statistics and any(map(self._is_stored, off.nodes - on.nodes))
+                if off.random < on.random or uses_stored:
+                    return number
         return None
-    shape = switch.attrs.get("shape") or ()
-    fitting = []
-    for number in (0, 1):
-        trial = _Trial(graph, switch.name, np.full(shape, number, switch.attrs["dtype"]))
-        taken = [trial.takes(*branch) for branch in training_only]
-        open_masks = [m for m in own_masks if False not in [trial.takes(*b) for b in guards.of_node(m.name)]]
-        if all(is_taken is False for is_taken in taken) and all(map(trial.keeps_all, open_masks)):
-            fitting.append(trial.value)
-    return fitting[0] if len(fitting) == 1 or (fitting and training_only) else None
+
+    def _only_steers(self, scalar: Node) -> bool:
+        """A temperature or a length may guard a regulariser too, but it has another job."""
+        graph, steered = self._graph, steered_by(self._graph, scalar.name)
+        if any(dropout.threshold.port(graph).node in steered for dropout in self._found.dropouts):
+            return True
+        if scalar.attrs["dtype"].kind == "b":
+            return True
+        # Noise on a final result explores or samples. It regularises only where weights come after it.
+        amplitudes = {
+            factor
+            for noise in self._found.noises
+            for factor in noise.factors
+            if factor.port(graph).node in steered and self._precedes_weights(noise.node)
+        }
+        needed = graph.upstream(port.node for port in self._outputs)
+        for name in steered & needed:
+            if graph[name].op.startswith(("Less", "Greater")) and not amplitudes:
+                return False
+            for user in (user for user in graph.users(name) if user.name in needed and user.name not in steered):
+                for position in (k for k, port in enumerate(user.inputs) if port.node == name):
+                    if not _is_predicate(user, position) and (user.name, position) not in amplitudes:
+                        return False
+        return True
+
+    def _precedes_weights(self, name: str) -> bool:
+        return any(self._graph[later].op.startswith(_WITH_WEIGHTS) for later in self._graph.downstream([name]))
+
+    def _is_stored(self, name: str) -> bool:
+        node = self._graph[name]
+        if node.op == "Const":
+            array = array_of(node.attrs["value"], name)
+            return array.ndim > 0 and array.dtype.kind == "f"
+        return node.op.startswith("Var")
+
+    def _setting(self, trial: Trial) -> _Setting:
+        graph, direct = self._graph, self._needed(self._outputs, trial)
+        nodes = direct | self._needed(map(Port, self._writes), trial)
+        dropouts = [each.threshold.node for each in self._found.dropouts if each.kept(graph, trial) != 1]
+        noises = [
+            noise.node
+            for noise in self._found.noises
+            if all(trial.number(factor.port(graph)) != 0 for factor in noise.factors)
+        ]
+        return _Setting(direct, nodes.intersection([*dropouts, *noises]), direct & self._statistics)
+
+    def _needed(self, roots: Iterable[Port], trial: Trial) -> set[str]:
+        def runs(port: Port) -> bool:
+            return not any(map(trial.skips, self._guards.of_port(port)))
+
+        def operands(port: Port) -> list[Port]:
+            node = self._graph[port.node]
+            if node.op in MERGES:
+                return list(filter(runs, node.inputs))
+            if node.op in ("Select", "SelectV2") and (holds := trial.number(node.inputs[0])) is not None:
+                return [node.inputs[1 if holds else 2]]
+            return self._graph.operands(port)
+
+        return {port.node for port in reach(filter(runs, roots), operands)}
 
 
-def _only_in_training(node: Node) -> bool:
-    normalises_by_batch = node.op.startswith("FusedBatchNorm") and node.attrs.get("is_training", True)
-    updates_an_average = node.op.startswith("AssignSub")
-    return bool(node.op in kinds.RANDOM or normalises_by_batch or updates_an_average)
+def _is_predicate(node: Node, position: int) -> bool:
+    return (node.op in SWITCHES and position == 1) or (node.op in ("Select", "SelectV2") and position == 0)
 
 
-def _batch_statistics(graph: SourceGraph, guards: Guards, steered: Collection[str]) -> set[Branch]:
-    """The branches that pass on a mean where the other passes on a stored one, as batch normalisation has."""
-
-    def source(port: Port) -> str:
-        while (node := graph[graph.origin(port).node]).op in (*SWITCHES, "Squeeze"):
-            port = node.inputs[0]
-        return node.op
-
-    merges = [graph[name] for name in steered if graph[name].op in MERGES]
-    stored = [
-        merge for merge in merges if any(source(port).startswith(("Const", "Var", "Read")) for port in merge.inputs)
-    ]
-    means = [port for merge in stored for port in merge.inputs if source(port) == "Mean"]
-    return {branch for port in means for branch in guards.of_port(port)[-1:] if branch.predicate.node in steered}
-
-
-class _Trial:
-    """The graph's scalar logic, with one placeholder given a value."""
-
-    def __init__(self, graph: SourceGraph, name: str, value: Array) -> None:
-        self.value = value
-        self._translator = Translator(graph)
-        self._translator.known[name] = [self._translator.graph.const(value)]
-        for node in graph:  # only the numbers matter here, so nothing before a random op's shape is read
-            if node.op == "RandomUniform":
-                one = self._translator.graph.const([1], np.dtype("int32"))
-                self._translator.known[node.name] = [one.graph.op(node.op, one, dtype=node.attrs.get("dtype"))]
-
-    def takes(self, predicate: Port, side: int) -> bool | None:
-        value = self._translator.constant(predicate)
-        return None if value is None else bool(value.all()) == bool(side)
-
-    def keeps_all(self, mask: Node) -> bool:
-        value = self._translator.constant(Port(mask.name))
-        return value is not None and bool((value == 1).all())
-
-
-def pin(graph: SourceGraph, values: Mapping[str, Any]) -> None:
-    for name, value in values.items():
-        graph.put(Node(name, "Const", attrs={"value": value}))
-
-
-def remove_dead_branches(graph: SourceGraph, variables: Collection[str]) -> bool:
-    """Whether any was. It precedes state lifting, so that a write that never runs is not taken for state."""
-    switches = [node for node in graph if node.op in SWITCHES and len(node.inputs) == 2]
-    if not switches:
+def _is_subtracted_mean(graph: SourceGraph, node: Node) -> bool:
+    if node.op != "Mean" or not sums_the_batch(graph, node):
         return False
-    sources = [node.name for node in graph if node.op in (*roles.PLACEHOLDERS, "NextIteration")]
-    varying = graph.downstream([*sources, *variables], controls=False)
-    translator = Translator(graph)
-    tested = {node.name: translator.constant(node.inputs[1]) for node in switches if _is_settled(node, graph, varying)}
-    decided = {name: int(value.all()) for name, value in tested.items() if value is not None}
-    dead: set[str] = set()
-
-    def is_dead(port: Port) -> bool:
-        return port.node in dead or decided.get(port.node, port.number) != port.number
-
-    changed = []
-    for node in map(graph.__getitem__, graph.order()):
-        if node.op in MERGES:
-            alive = [port for port in node.inputs if not is_dead(port)]
-            if all(graph[port.node].op == "NextIteration" for port in alive):
-                dead.add(node.name)
-            elif len(alive) == 1 < len(node.inputs):
-                changed.append(Node(node.name, "Identity", alive, [c for c in node.controls if c not in dead]))
-        elif any(map(is_dead, node.inputs)) or not dead.isdisjoint(node.controls):
-            dead.add(node.name)
-        elif node.name in decided:
-            changed.append(Node(node.name, "IdentityN", node.inputs[:1] * 2, node.controls))
-    for name in set(graph.nodes) - dead - {node.name for node in changed}:
-        if not dead.isdisjoint(graph[name].sources):
-            raise malformed(f"the loop at '{name}' can never reach its next iteration")
-    for node in changed:
-        graph.put(node)
-    graph.remove(dead)
-    return bool(changed)
-
-
-def _is_settled(switch: Node, graph: SourceGraph, varying: Collection[str]) -> bool:
-    predicate = graph.origin(switch.inputs[1]).node
-    while graph[predicate].op in (*ENTERS, *SWITCHES):
-        predicate = graph.origin(graph[predicate].inputs[0]).node
-    return predicate not in varying and graph[predicate].op != "LoopCond"
+    copies = nearby_after(graph, node.name, VIEWS)
+    return any(user.op == "Sub" and user.inputs[1].node == name for name in copies for user in graph.users(name))

@@ -1,4 +1,4 @@
-"""Variables, the nodes that touch them, and which writes belong to inference."""
+"""Variables, and the nodes that touch them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from rewriter._load.graph import Node, Port, SourceGraph, reach
 from rewriter._prepare import roles
 from rewriter._translate.guards import ENTERS, EXITS, MERGES, SWITCHES
 
-_SHAPE_ONLY = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 _PLUMBING = (*ENTERS, *EXITS, *SWITCHES, *MERGES, "NextIteration")
 
 
@@ -86,59 +85,3 @@ def _accesses(
                 if is_handle or is_view:
                     pending += [(r, (*via, user.name) if is_view else via) for r in results if r not in seen]
                     seen.update(results)
-
-
-def writes_apart(
-    graph: SourceGraph, variables: Collection[Variable], outputs: Collection[Port], named: Collection[str]
-) -> set[str]:
-    """The writes that no output waits for, but that are state all the same.
-
-    `named` holds the inputs that the user or a signature gave, if any.
-    """
-    if not any(variable.writes for variable in variables):
-        return set()
-    needed = graph.upstream(port.node for port in outputs)
-    placeholders = {node.name for node in graph if node.op in roles.PLACEHOLDERS}
-    used = (placeholders & needed) | set(named)
-    others = {name for name in placeholders - used if graph[name].op != "PlaceholderWithDefault"}
-
-    def by_value(name: str) -> list[str]:
-        return [user.name for user in graph.users(name) if user.op not in _SHAPE_ONLY]
-
-    from_inputs, from_others = reach(used, by_value), graph.downstream(others)
-    # A weight's gradient is a product with a transposed activation, and needs labels.
-    gradients = [n.name for n in graph if n.name in from_others and n.attrs.get("transpose_a")]
-    averages = [w.name for v in variables for w in v.writes if w.name not in needed and _averages_batches(w, graph)]
-    training = graph.downstream(
-        [*gradients, *averages, *(node.name for node in graph if roles.is_training_or_saving(node))]
-    )
-    apart = set()
-    for variable in variables:
-        is_read = any(read.node in needed for read in variable.reads)
-        for write in variable.writes:
-            if write.name in needed or write.name in training:
-                continue
-            if write.name not in from_others:
-                is_state = write.name in from_inputs
-            else:  # it needs a placeholder that no output needs: a setter, a metric, or a delayed input
-                is_setter = graph.origin(write.inputs[-1]).node in others and bool(used)
-                is_state = is_read and not named and not is_setter and (write.name in from_inputs or not used)
-            if is_state:
-                apart.add(write.name)
-    return apart
-
-
-def _averages_batches(write: Node, graph: SourceGraph) -> bool:
-    """Batch normalisation's update in a training tower: variable -= (variable - batch statistic) * decay."""
-
-    def source(port: Port, *through: str) -> Node:
-        while (node := graph[graph.origin(port).node]).op in ("Squeeze", "Reshape", "Cast", *through) and node.inputs:
-            port = node.inputs[0]
-        return node
-
-    scaled = source(write.inputs[-1])
-    if not write.op.startswith("AssignSub") or scaled.op != "Mul":
-        return False
-    gaps = [node for node in map(source, scaled.inputs) if node.op == "Sub" and node.inputs]
-    statistics = [source(gap.inputs[-1], "Mul", "Maximum", "Sub") for gap in gaps]  # a variance may be corrected
-    return any(node.op.startswith(("Mean", "FusedBatchNorm")) for node in statistics)

@@ -21,6 +21,8 @@ def chunking_hazards(program: Program) -> list[str]:
     hazards = [(whole, _of_layer(Recurrence.of(whole), states)) for whole in recurrences(values)]
     others = (program.outputs[state.output] for state in program.states if state.row_axis is None)
     hazards += [(value, "is a state that advances with each call, not with each step") for value in others]
+    altered = (program.outputs[state.output] for state in program.states if not state.is_final)
+    hazards += [(value, "hands on another state than its layer's last") for value in altered]
     for value in values:
         if value.op != "Recurrence" and (what := _of_op(value, timed)):
             hazards.append((value, what))

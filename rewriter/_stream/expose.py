@@ -16,15 +16,9 @@ from rewriter._ir.build import constant_rows
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import FLOAT32, Value
 from rewriter._program import NEXT, Program, State
-from rewriter._report import Unfolded
 
 
-def expose_state(program: Program, unfolded: Sequence[Unfolded]) -> None:
-    if unfolded:
-        raise ConversionError(
-            f"--expose-state needs every layer folded whole, but at '{unfolded[0].node}' {unfolded[0].reason}.",
-            "Convert without it, or cut the states out with --inputs and --state.",
-        )
+def expose_state(program: Program) -> None:
     numbers = itertools.count(1)
     replacements: dict[Value, Value] = {}
     wholes = recurrences(program.values())

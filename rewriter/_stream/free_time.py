@@ -17,7 +17,7 @@ from rewriter._ir import build, kinds, walk
 from rewriter._ir.sizes import Free, Size, divide, fixed, fixed_part, product
 from rewriter._ir.value import Value
 from rewriter._program import Program
-from rewriter._stream.axes import time_symbols
+from rewriter._translate.measures import resolved
 
 _TRIALS = 512
 
@@ -40,14 +40,14 @@ def free_time(program: Program) -> dict[str, list[int]]:
     """Returns the time axis of each input that was freed, and the size that it had."""
     layers = [whole for whole in recurrences(program.values()) if fixed(whole.inputs[0].dims[0])]
     if not layers:
-        if recurrences(program.values()) or time_symbols(program.values()):
-            return {}
-        raise ConversionError("No layer was folded, so the step count cannot be changed.", "Keep it fixed.")
+        program.rewrite(make=resolved)
+        return {}
     failures: list[tuple[int, _BakedError]] = []
     for choice in itertools.islice(_choices(program, layers), _TRIALS):
         trial = _Trial(program, choice)
         try:
-            outputs = walk.rewrite(list(program.outputs.values()), make=trial.make)
+            roots = [*program.inputs.values(), *program.outputs.values()]
+            outputs = walk.rewrite(roots, make=trial.make)[len(program.inputs) :]
             trial.check(layers)
         except _BakedError as error:
             failures.append((len(trial.freed) * 1000 + len(trial.timed), error))
@@ -55,6 +55,7 @@ def free_time(program: Program) -> dict[str, list[int]]:
         sizes = {name: [timed.axis, timed.steps * timed.inner] for name, timed in choice.items()}
         program.outputs = dict(zip(program.outputs, outputs))
         program.inputs = {name: trial.new.get(value, value) for name, value in program.inputs.items()}
+        program.notes += trial.notes
         return sizes  # type: ignore[return-value]
     furthest = max(failures, key=lambda failure: failure[0])[1] if failures else _untraced(layers[0])
     raise ConversionError(
@@ -89,6 +90,8 @@ class _Trial:
         self.new: dict[Value, Value] = {}
         self.timed: dict[Value, Timed] = {}  # by the old value
         self.freed: set[Value] = set()
+        self.notes: list[str] = []
+        self._measuring: set[Value] = set()  # the old values that are computed from the length
 
     def check(self, layers: Sequence[Value]) -> None:
         for layer in layers:
@@ -104,6 +107,10 @@ class _Trial:
             timed = self.timed[old] = self._chosen[old]
             shape = [None if axis == timed.axis else size for axis, size in enumerate(fixed_part(old.dims))]
             new = old.graph.input(old.attrs["name"], old.attrs["dtype"], shape)
+        elif old.op == "Measure":
+            new = self._measure(old, inputs)
+        elif old.op == "Assume" and old.inputs[0] in self._measuring and old.inputs[0] not in self.timed:
+            new = self._sized_by_the_length(old, inputs[0])
         elif old.op == "Output" and old.inputs[0] in self.freed:
             new = walk.rebuilt(old, inputs)
             self.timed |= {old: self.timed[old.inputs[0].inputs[0]]} if old.rank == 3 else {}
@@ -111,9 +118,44 @@ class _Trial:
             new = self._on_sequences(old, inputs)
             self._track(old, new, sources[0])
         else:
-            new = walk.rebuilt(old, inputs)
+            new = resolved(old, inputs)
+        if not self._measuring.isdisjoint(old.inputs) and old not in self.timed:
+            self._measuring.add(old)
+        self._check_no_cap(old)
         self.new[old] = new
         return new
+
+    def _measure(self, old: Value, inputs: Sequence[Value]) -> Value:
+        axis, new = old.attrs["axis"], resolved(old, inputs)
+        for source, timed in self._chosen.items() if not inputs else ():
+            sizes, length = old.attrs["sizes"], source.dims[timed.axis]
+            has_one_place = sizes.count(length) == 1 or (axis == timed.axis and sizes[:2] == source.dims[:2])
+            if sizes[axis] == length and has_one_place and set(source.dims[:2]) <= set(sizes):
+                self.notes.append(
+                    f"Assumed that the constant {list(sizes)} at '{old.name}' is a shape that holds the length."
+                )
+                new = build.size_value(old.graph, self.new[source].dims[timed.axis])
+        if new.const is None:
+            self._measuring.add(old)
+        return new
+
+    def _sized_by_the_length(self, old: Value, x: Value) -> Value:
+        """Such as a range of step numbers, or a vector that is repeated for each step."""
+        for axis, size in enumerate(fixed_part(old.dims)):
+            if size is not None and fixed(x.size(axis)) is None:
+                self.timed[old] = Timed(axis, size)
+        return x
+
+    def _check_no_cap(self, old: Value) -> None:
+        if old.op == "Cap" and (timed := self.timed.get(old.inputs[0])):
+            caps = old.attrs["stops"][timed.axis : timed.axis + 1]
+        elif old.op == "Minimum" and any(map(_counts_steps, old.inputs)):
+            caps = tuple(x.fill for x in old.inputs)
+        else:
+            return
+        for length in {timed.steps for timed in (*self._chosen.values(), *self.timed.values())}.intersection(caps):
+            if length > 1:
+                raise _BakedError(old, f"sets a cap of {length}, which is the length")
 
     def _track(self, old: Value, new: Value, source: Timed) -> None:
         if old.op in ("Recurrence", "Reshape", "Dim"):
@@ -160,11 +202,17 @@ class _Trial:
             inputs = self._aligned(old, inputs)
         elif op == "ReverseSequence" and old.inputs[1].is_constant:
             raise _BakedError(old, "has constant sequence lengths")
+        elif op in kinds.POOLS and first and 1 < old.inputs[0].dims[first.axis] <= old.attrs["ksize"][first.axis]:  # type: ignore[operator]
+            raise _BakedError(old, "pools with a window as long as the sequence")
+        elif op in kinds.CONVOLUTIONS and first and 1 < first.steps == old.inputs[1].size(first.axis - 1):
+            raise _BakedError(old, "has weights for each step")
+        elif op == "Gather" and along and old.inputs[1] in self._measuring:
+            return walk.rebuilt(old, inputs)
         elif op in ("Loop", "Slice", "BroadcastTo", "SpaceToBatchND") or (op == "Gather" and along):
             raise _BakedError(old, f"is a {op} that is sized for this length")
         elif op in kinds.CONVOLUTIONS and first and first.axis == len(old.dims) - 1:
             raise _BakedError(old, "has weights for each step")
-        return walk.rebuilt(old, inputs)
+        return resolved(old, inputs)
 
     def _cut(self, old: Value, x: Value, timed: Timed) -> Value:
         length, attrs = old.inputs[0].dims[timed.axis], old.attrs
@@ -219,6 +267,16 @@ class _Trial:
                 sizes = [-1 if other == axis else self._moved(size) for other, size in enumerate(old.dims)]
                 return build.reshape(x, sizes)
         raise _BakedError(old, "reshapes the steps in a way that needs this length")
+
+
+def _counts_steps(value: Value) -> bool:
+    """Whether it holds whole numbers, as lengths do."""
+    while value.op in kinds.MOVEMENTS or value.op in ("Maximum", "Sum", "Sign", "Add", "Sub"):
+        if value.op == "Sum":
+            return True
+        value = value.inputs[0]
+    source = value.inputs[0] if value.op == "Cast" else value
+    return not source.is_constant and source.dtype is not None and source.dtype.kind in "biu"
 
 
 def _is_unchanged(old: Size, new: Size) -> bool:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rewriter._ir import build, loop, walk
+from rewriter._ir.infer import described
 from rewriter._ir.loop import UNBOUNDED, Loop
 from rewriter._ir.value import INT32, Value
 from rewriter._translate.lists import full_list, padded, written_so_far
+from rewriter._translate.measures import resolved
 
 
 def counted_results(key: object, condition: Value, current: Sequence[Value], following: Sequence[Value]) -> list[Value]:
@@ -28,17 +30,36 @@ def counted_results(key: object, condition: Value, current: Sequence[Value], fol
     bounds, tests = _bounds(condition, step)
     collected = [then.inputs[2] for then in lists.values()]
     changing = {now: then for now, then in states.items() if now not in replaced}
-    if len(bounds) > 1:
-        bounds = [bound for bound in bounds if not _idle_past(bound, step, changing, collected)] or bounds
-    count = functools.reduce(lambda a, b: build.apply("Minimum", a, b), bounds or [graph.const(UNBOUNDED, INT32)])
+    count = run = _least(bounds, step)
+    body = [*changing.values(), *collected]
+    if len(bounds) > 1 and not tests:
+        others = [bound for bound in bounds if not _idle_past(bound, step, changing, collected)]
+        if others and _covers_all(_least(others, step), step, body, lists):
+            run = _least(others, step)
     rest = functools.reduce(lambda a, b: build.apply("LogicalAnd", a, b), tests or [graph.const(True)])
-    whole = Loop(key, count, rest, tuple(states), tuple(states.values()), tuple(collected))
+    whole = Loop(key, run, rest, tuple(states), tuple(states.values()), tuple(collected))
     finals = dict(zip([*states, *lists], whole.results()))
-    if whole.steps is not None and (count.scalar or 0) >= 0:
-        finals |= dict(zip(replaced, walk.substitute(list(replaced.values()), {step: count})))
+    if not tests:
+        is_size = (described(count) or [None])[0] is not None and (count.scalar or 0) >= 0
+        steps = count if is_size else build.apply("Maximum", count, 0)
+        finals |= dict(zip(replaced, walk.substitute(list(replaced.values()), {step: steps})))
     for now, then in lists.items():
         finals[now] = _collected_list(then, step, finals[now])
     return [finals[now] for now in current]
+
+
+def _least(bounds: Sequence[Value], step: Value) -> Value:
+    return functools.reduce(lambda a, b: build.apply("Minimum", a, b), bounds or [step.graph.const(UNBOUNDED, INT32)])
+
+
+def _covers_all(count: Value, step: Value, body: Sequence[Value], lists: Iterable[Value]) -> bool:
+    """Whether every sequence that the loop reads or fills has this many steps, so that none shows an early end."""
+    inside = walk.ordered(body, lambda value: value.inputs if value.loops >= step.loops else ())
+    reads = [value for value in inside if value.op == "Gather" and value.inputs[1] is step]
+    lengths = [read.inputs[0].size(read.attrs["axis"]) for read in reads]
+    sizes = [None if length is None else build.size_value(step.graph, length) for length in lengths]
+    sizes += [(written_so_far(now.inputs[0]) or [None])[0] for now in lists]
+    return all(size is count for size in sizes)
 
 
 def _counter(now: Value, then: Value, step: Value) -> Value | None:
@@ -62,9 +83,17 @@ def _bounds(condition: Value, step: Value) -> tuple[list[Value], list[Value]]:
         if bound is None or bound.loops >= step.loops or bound.shape != ():
             tests += [test] * (not test.fill)
         else:
-            bounds += [part for part in _joined_by("Minimum", bound) if part.scalar != UNBOUNDED]
+            parts = map(_settled, _joined_by("Minimum", bound))
+            bounds += [part for part in parts if part.scalar != UNBOUNDED]
     looser = {bound for bound in bounds if bound.op == "Maximum" and not set(bounds).isdisjoint(bound.inputs)}
     return [bound for bound in dict.fromkeys(bounds) if bound not in looser], tests
+
+
+def _settled(bound: Value) -> Value:
+    """A loop's count is proved against the sizes that its sequences have now."""
+    parts = walk.ordered([bound], lambda value: () if value.op in ("Measure", "Dim") or value.shape else value.inputs)
+    measures = {part: resolved(part, part.inputs) for part in parts if part.op == "Measure"}
+    return walk.rewrite([bound], measures)[0] if measures else bound
 
 
 def _bound(test: Value, step: Value) -> Value | None:

@@ -112,7 +112,7 @@ def _ensure_shape(node: Node, x: Value) -> Value:
 
 
 @translates("Where", "Stack", "Input", "Output", "Choose", "Assume", "Dim", "Take", "Narrow")
-@translates("Carried", "Iteration")
+@translates("Carried", "Iteration", "Measure", "Cap")
 def _same_name_as_a_normal_form(node: Node, *inputs: Value) -> None:
     return None
 

@@ -12,17 +12,19 @@ from rewriter._ir.graph import Graph
 from rewriter._ir.value import BOOL, Array, Value
 from rewriter._load.graph import Node, Port, SourceGraph
 from rewriter._translate import fused, layout, lists  # noqa: F401  (they register rules)
-from rewriter._translate.frames import Frame, find_frames, raise_loop
+from rewriter._translate.frames import Frame, find_frames, is_invariant, raise_loop
 from rewriter._translate.guards import ENTERS, EXITS, MERGES, SWITCHES, Guards
+from rewriter._translate.measures import Measures
 from rewriter._translate.ops import translate_node
 
 _PASS_THROUGH = (*ENTERS, "NextIteration", "LoopCond")
 
 
 class Translator:
-    def __init__(self, source: SourceGraph, graph: Graph | None = None) -> None:
+    def __init__(self, source: SourceGraph, graph: Graph | None = None, measures: bool = False) -> None:
         self.source = source
         self.graph = graph or Graph()
+        self._measures = Measures(self.graph) if measures else None
         self.known: dict[str, Sequence[Value]] = {}  # the results of each node; may be given beforehand
         self._outer: Translator | None = None
         self._depth = 0
@@ -34,6 +36,12 @@ class Translator:
     @functools.cached_property
     def _frames(self) -> dict[str, Frame]:
         return self._outer._frames if self._outer else find_frames(self.source)
+
+    @functools.cached_property
+    def _invariants(self) -> dict[str, Port]:
+        """The first value of each loop variable that never changes, by its Merge."""
+        variables = (variable for frame in self._frames.values() for variable in frame.variables)
+        return {variable.head: variable.initial for variable in variables if is_invariant(variable, self.source)}
 
     def value(self, port: Port) -> Value:
         port = self.source.origin(port)
@@ -71,9 +79,11 @@ class Translator:
         if node.op in EXITS and node.name in self._frames:
             return [port for enter in self._frames[node.name].enters for port in enter.inputs]
         if node.op in MERGES:
+            if node.name in self._invariants:
+                return [self._invariants[node.name]]
             if any(self.source[port.node].op == "NextIteration" for port in node.inputs):
                 raise _invalid(node, "a tensor inside a loop cannot be an input or an output")
-            last = self.guards.of_port(node.inputs[0])[-1:] if node.inputs else ()
+            last = self.guards.of_port(node.inputs[0])[-1:] if len(node.inputs) > 1 else ()
             return [*node.inputs, *(branch.predicate for branch in last)]
         return node.inputs[:1] if node.op in SWITCHES else node.inputs
 
@@ -87,6 +97,8 @@ class Translator:
                 self.known[node.name] = [self._choice(node, inputs)]
             elif node.op in SWITCHES or node.op in _PASS_THROUGH:
                 self.known[node.name] = [inputs[0]] * 2
+            elif self._measures:
+                self.known[node.name] = self._measures.translate(node, inputs)
             else:
                 self.known[node.name] = translate_node(self.graph, node, inputs)
         except KeyError as error:
@@ -99,12 +111,12 @@ class Translator:
         if self._depth >= _limits.NESTING:
             raise ValueError(f"its loop needs its own result, or is nested more than {_limits.NESTING} deep")
         inner = Translator(self.source, self.graph)
-        inner._outer, inner._depth = self, self._depth + 1
+        inner._outer, inner._depth, inner._measures = self, self._depth + 1, self._measures
         inner.known = {enter.name: [self.value(enter.inputs[0])] for enter in frame.enters} | variables
         return inner
 
     def _choice(self, node: Node, inputs: Sequence[Value]) -> Value:
-        if len(node.inputs) == 1:
+        if len(inputs) == 1:
             return inputs[0]
         sides = [branch.side for port in node.inputs for branch in self.guards.of_port(port)[-1:]]
         if sorted(sides) != [0, 1] or len(node.inputs) != 2:

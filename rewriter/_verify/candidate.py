@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import onnx
-import onnxruntime
 from google.protobuf.message import DecodeError
 
-from rewriter import _metadata
-from rewriter._emit.subgraphs import all_nodes, reads
-from rewriter._errors import ConversionError, LoadError, MismatchError, first_line
+from rewriter import _limits, _metadata
+from rewriter._errors import ConversionError, LoadError, first_line
 from rewriter._ir.value import Array
 from rewriter._report import TensorInfo
+from rewriter._verify.runner import Runner, RuntimeFailure
+
+_keys = itertools.count()
 
 
 def described(info: onnx.ValueInfoProto) -> TensorInfo:
@@ -23,56 +26,97 @@ def described(info: onnx.ValueInfoProto) -> TensorInfo:
     return TensorInfo(info.name, dtype, shape if tensor.HasField("shape") else None)
 
 
+class Ranking(NamedTuple):
+    """An op that picks by order, which a rounding error can change where two scores nearly tie."""
+
+    scores: str
+    axis: int
+    largest: bool
+    result: str
+    decides: Collection[str]  # the tensors that depend on it
+
+
 class Candidate:
     def __init__(self, data: bytes, name: str) -> None:
         try:
             model = onnx.load_from_string(data)
         except (DecodeError, UnicodeDecodeError):
             model = onnx.ModelProto()
-        if not model.graph.output:
+        graph = model.graph
+        if not graph.output:
             raise LoadError(f"'{name}' is not an ONNX model.", "Give the TensorFlow model first, then the ONNX file.")
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         self.pairs, self.origin = _metadata.read_pairs(metadata), _metadata.read_origin(metadata)
         self.state_names = {name for pair in self.pairs for name in (pair.input, pair.output)}
-        weights = {tensor.name for tensor in model.graph.initializer}
-        self.inputs = {info.name: described(info) for info in model.graph.input if info.name not in weights}
-        self.outputs = {info.name: described(info) for info in model.graph.output}
+        weights, ours = (
+            {tensor.name: tensor for tensor in graph.initializer},
+            self.origin.tensors if self.origin else (),
+        )
+        self.inputs = {
+            info.name: described(info) for info in graph.input if info.name not in weights or info.name in ours
+        }
+        self.defaults = {name: onnx.numpy_helper.to_array(weights[name]) for name in self.inputs if name in weights}
+        self.outputs = {info.name: described(info) for info in graph.output}
         if not all(pair.input in self.inputs and pair.output in self.outputs for pair in self.pairs):
             raise LoadError(f"The state pairs of '{name}' do not fit its inputs and outputs.", "Convert it again.")
-        self.ops = [node.op_type for node in all_nodes(model.graph.node)]
-        self.random: set[str] = set()  # the tensors that depend on a random draw
-        for node in model.graph.node:
-            draws = any(n.op_type.startswith(("Random", "Multinomial", "Bernoulli")) for n in all_nodes([node]))
-            if draws or not self.random.isdisjoint(reads(node)):
-                self.random.update(node.output)
-        self._data = data
-        self._session: onnxruntime.InferenceSession | None = None
+        self.ops = [node.op_type for node in _all_nodes(graph.node)]
+        self._edges = [({x for n in _all_nodes([node]) for x in n.input if x}, [*node.output]) for node in graph.node]
+        self.tensors = {name for node in graph.node for name in node.output}
+        draws = ("Random", "Multinomial", "Bernoulli")
+        drawing = (node for node in graph.node if any(n.op_type.startswith(draws) for n in _all_nodes([node])))
+        self.random = self._downstream({name for node in drawing for name in node.output})
+        self.rankings = [self._ranking(node) for node in graph.node if node.op_type in ("ArgMax", "ArgMin", "TopK")]
+        self.data = data
 
-    def load(self) -> None:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        options.intra_op_num_threads = 1  # idle threads spin, and TensorFlow needs the cores
-        try:
-            self._session = onnxruntime.InferenceSession(self._data, options, providers=["CPUExecutionProvider"])
-        except Exception as error:  # onnxruntime's errors share no base
-            raise ConversionError(
-                f"onnxruntime cannot load the model: {first_line(error)}.", "Try another --opset, or --no-verify."
-            ) from error
+    def _downstream(self, names: set[str]) -> set[str]:
+        """The tensors that depend on these, in this call or through a state."""
+        count = 0
+        while count < len(names):
+            count = len(names)
+            for operands, results in self._edges:
+                if not names.isdisjoint(operands):
+                    names.update(results)
+            names.update([pair.input for pair in self.pairs if pair.output in names])
+        return names
+
+    def _ranking(self, node: onnx.NodeProto) -> Ranking:
+        attrs = {attribute.name: attribute.i for attribute in node.attribute}
+        axis = attrs.get("axis", -1 if node.op_type == "TopK" else 0)
+        largest = node.op_type != "ArgMin" and bool(attrs.get("largest", 1))
+        return Ranking(node.input[0], axis, largest, node.output[-1], self._downstream({node.output[-1]}))
 
     def start(self, batch: int) -> dict[str, Array]:
         infos = [self.inputs[pair.input] for pair in self.pairs]
         return {pair.input: pair.start(info.dtype, info.shape or (), batch) for pair, info in zip(self.pairs, infos)}
 
-    def call(self, feed: Mapping[str, Array]) -> dict[str, Array]:
-        assert self._session is not None
-        try:
-            results = self._session.run(None, {name: np.asarray(feed[name]) for name in self.inputs})
-        except Exception as error:
-            raise MismatchError(
-                f"onnxruntime fails on inputs that TensorFlow accepts: {first_line(error)}.",
-                "Give fixed shapes with --inputs, or try --no-fold.",
-            ) from error
-        return dict(zip(self.outputs, results))
-
     def next_state(self, results: Mapping[str, Array]) -> dict[str, Array]:
         return {pair.input: results[pair.output] for pair in self.pairs}
+
+
+class Session:
+    """The model in onnxruntime. With `inner` tensors it is a copy that yields those, and is optimised less."""
+
+    def __init__(self, runner: Runner, model: Candidate, inner: Sequence[str] = ()) -> None:
+        self._runner, self._key, self._model = runner, next(_keys), model
+        self._names = list(dict.fromkeys(inner or model.outputs))
+        more = [onnx.ValueInfoProto(name=name) for name in self._names if name not in model.outputs]
+        added = onnx.ModelProto(graph=onnx.GraphProto(output=more)).SerializeToString() if more else b""
+        try:
+            runner.ask("load", self._key, model.data, added)
+        except RuntimeFailure as error:
+            raise ConversionError(
+                f"onnxruntime cannot load the model: {first_line(error)}.",
+                "Another runtime may: --no-verify writes the file unchecked.",
+            ) from error
+
+    def call(self, feed: Mapping[str, Array]) -> dict[str, Array]:
+        given = {name: np.asarray(feed[name]) for name in self._model.inputs if name in feed}
+        return dict(zip(self._names, self._runner.ask("run", self._key, self._names, given, _limits.CALL_SECONDS)))
+
+
+def _all_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _all_nodes(attribute.g.node)

@@ -1,203 +1,240 @@
-"""Calling both models in the same way, several times in a row and at two batch sizes."""
+"""The check: ordinary runs at several sizes, then the edges, wherever the source accepts them."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
-from rewriter._errors import MismatchError
-from rewriter._ir.value import Array
-from rewriter._load.model import Model
-from rewriter._metadata import Origin
-from rewriter._report import TensorInfo, Verification
-from rewriter._tensorflow import quiet
-from rewriter._verify.candidate import Candidate
-from rewriter._verify.judge import Observation, judge
-from rewriter._verify.reference import Reference, UnavailableError
-from rewriter._verify.samples import Domain, draw, read_samples
-
-Feed: TypeAlias = dict[str, Array]
+from rewriter import _limits
+from rewriter._errors import MismatchError, first_line
+from rewriter._metadata import Origin, Probe
+from rewriter._report import Comparison, TensorInfo, Verification
+from rewriter._verify import search
+from rewriter._verify.candidate import Candidate, Session
+from rewriter._verify.domains import Domain
+from rewriter._verify.draws import Drawer, Feed, Sizes
+from rewriter._verify.interface import OpenReference, Reference, UnavailableError
+from rewriter._verify.judge import Finding, Observation, findings
+from rewriter._verify.rig import Call, Rig
+from rewriter._verify.runner import Runner, RuntimeFailure, running
+from rewriter._verify.samples import read_samples
+from rewriter._verify.verdict import Verdict, verdict
 
 CALLS = 3
-_SIZES = ((5, 7), (1, 4))  # the batch size, and the size of any other free axis
+CALLS_WITH_VARIABLES = 9  # so that a counter or a ring buffer comes round
+_REPORT = "Nothing was written. Report the model; --no-verify writes it unchecked."
 
 
 @dataclass
 class Check:
-    model: Model
-    candidate: Candidate
+    open_reference: OpenReference
+    model: Candidate
     origin: Origin
     domains: Mapping[str, Domain]
-    step_counts: Sequence[int] = ()  # an input may hold all steps along its first axis
+    step_counts: Sequence[int] = ()
+    landmarks: Sequence[Probe] = ()  # every tensor that both models have, in order: to find where they part
+
+    @property
+    def fed(self) -> list[TensorInfo]:
+        """The inputs that the source has too, at its sizes. The others are its variables, or its constant states."""
+        return [self.origin.in_source(info) for name, info in self.model.inputs.items() if name in self.origin.tensors]
 
     def run(self, samples_file: Path | None) -> Verification:
-        states = [pair.input for pair in self.candidate.pairs]
-        samples = read_samples(samples_file, [*map(self.origin.in_source, self._fed)], states) if samples_file else []
-        self.candidate.load()
-        try:
-            for info in self._fed:
-                sizes = zip(info.shape or (), self.origin.in_source(info).shape or ())
-                if any(isinstance(ours, int) and ours != theirs for ours, theirs in sizes):
-                    raise UnavailableError(
-                        f"--steps changed the length of '{info.name}', which only a conversion can check"
-                    )
-            with quiet:
-                with contextlib.closing(self._reference()) as reference:
-                    runs, observations = self._observe_all(reference, samples)
-                comparisons = judge(observations, lambda: self._observe_jittered(runs), self.candidate.random)
-        except UnavailableError as reason:
-            return Verification("unavailable", str(reason))
-        largest = max(comparison.error for comparison in comparisons)
-        return Verification("passed", "", sum(map(len, runs)), largest, tuple(comparisons))
+        may_lack = [*(pair.input for pair in self.model.pairs), *self.model.defaults]
+        samples = read_samples(samples_file, self.fed, may_lack) if samples_file else []
+        with running() as runner:
+            try:
+                self._check_lengths()
+                with Rig(self.open_reference, runner, self.model, self.origin, self.origin.probes) as rig:
+                    return _Runs(self, runner, rig).all(samples)
+            except UnavailableError as reason:
+                Session(runner, self.model)  # it must load, at the least
+                return Verification("unavailable", str(reason))
+
+    def _check_lengths(self) -> None:
+        for info in self.fed:
+            sizes = zip(self.model.inputs[info.name].shape or (), info.shape or ())
+            if any(isinstance(ours, int) and ours != theirs for ours, theirs in sizes):
+                raise UnavailableError(
+                    f"--steps changed the length of '{info.name}', which only a conversion can check"
+                )
 
     def same_as(self, fixed: Candidate) -> None:
         """Check a model of fixed sizes against this verified one, whose sizes are free."""
-        fixed.load()
-        origin = replace(self.origin, lengths={})
         domains = {name: replace(domain, longest=1) for name, domain in self.domains.items()}
-        feed = replace(self, candidate=fixed, origin=origin, domains=domains)._drawn(0, 5, 7, 1, False, {})
-        feed = fixed.start(self._rows(feed)) | feed
-        expected = self.candidate.call(feed)
-        seen = [Observation(name, got, expected[name]) for name, got in fixed.call(feed).items()]
-        judge([each for each in seen if each.label not in fixed.random], lambda: seen, ())
+        inputs = [info for name, info in fixed.inputs.items() if name in self.origin.tensors]
+        feed = Drawer(inputs, domains, fixed.state_names, fixed.defaults, None).ordinary(Sizes(5, 7, apart=False), 0)
+        with running() as runner:
+            try:
+                feed = fixed.start(5) | feed
+                expected, results = (Session(runner, model).call(feed) for model in (self.model, fixed))
+            except RuntimeFailure as error:
+                raise MismatchError(f"At this step count onnxruntime fails: {first_line(error)}.", _REPORT) from error
+        for name, finding in findings(Observation(name, got, expected[name]) for name, got in results.items()).items():
+            if finding.fails and name not in fixed.random:
+                raise MismatchError(f"At this step count, '{name}' {finding.text}.", _REPORT)
 
-    @property
-    def _fed(self) -> list[TensorInfo]:
-        """The inputs that TensorFlow has too. The others are its variables, or its constant states."""
-        return [info for info in self.candidate.inputs.values() if info.name in self.origin.tensors]
 
-    def _reference(self, jitter: bool = False) -> Reference:
-        tensors, candidate = self.origin.tensors, self.candidate
-        fed = {tensors[info.name]: np.dtype(info.dtype) for info in self._fed}
-        fed |= {tensor: np.dtype(pin["dtype"]) for tensor, pin in self.origin.pinned.items()}
-        outputs = [tensors[name] for name in candidate.outputs if name in tensors]
-        finals = [tensor for pairs in self.origin.finals.values() for pair in pairs for tensor in pair]
-        reference = Reference(self.model, fed, [*outputs, *finals], jitter)
-        for tensor in set(outputs) - set(reference.fetchable):
-            raise UnavailableError(f"TensorFlow cannot fetch '{tensor}', which lies inside a function")
-        return reference
+@dataclass
+class _Runs:
+    check: Check
+    runner: Runner
+    rig: Rig
+    calls: int = 0
+    seconds: float = _limits.CALL_SECONDS  # an edge may make a loop endless, so it gets less
+    agreed: dict[str, Finding] = field(default_factory=dict)  # on ordinary inputs
+    unstable: list[str] = field(default_factory=list)
+    random: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+    infinite: set[str] = field(default_factory=set)  # the results that hold an infinity on ordinary inputs
 
-    def _observe_all(self, reference: Reference, samples: Sequence[Feed]) -> tuple[list[list[Feed]], list[Observation]]:
-        """TensorFlow may reject some sizes, or give nothing but NaN for negative inputs. Then others are tried."""
-        runs, observations, reasons = [], [], []
-        for attempts in self._plans(samples):
-            for feeds in attempts:
-                try:
-                    observations += self._observe(reference, feeds)
-                except UnavailableError as reason:
-                    reasons.append(reason)
-                else:
-                    runs.append(feeds)
-                    break
-        if not runs:
-            raise UnavailableError(f"{reasons[0]}" + ("" if samples else "; real inputs from --samples may help"))
-        return runs, observations
+    def __post_init__(self) -> None:
+        model, lengths = self.check.model, [length for _, length in self.check.origin.lengths.values()]
+        states = {pair.input for pair in model.pairs}
+        self._drawer = Drawer(self.check.fed, self.check.domains, states, model.defaults, min(lengths, default=None))
 
-    def _observe_jittered(self, runs: Sequence[Sequence[Feed]]) -> list[Observation]:
-        with contextlib.closing(self._reference(jitter=True)) as reference:
-            return [seen for feeds in runs for seen in self._observe(reference, feeds)]
-
-    def _plans(self, samples: Sequence[Feed]) -> Iterator[Iterator[list[Feed]]]:
+    def all(self, samples: Sequence[Feed]) -> Verification:
         if samples:
-            calls = itertools.islice(itertools.cycle(samples), max(CALLS, len(samples)))
-            yield iter([[self._drawn(k, self._rows(feed), 1, 1, False, feed) for k, feed in enumerate(calls)]])
-            return
-        for plan, (batch, other) in enumerate(_SIZES):
-            numbers = range(plan * CALLS, (plan + 1) * CALLS)
-            choices = itertools.product((1, *self.step_counts), (False, True))
-            yield ([self._drawn(k, batch, other, *choice, {}) for k in numbers] for choice in choices)
+            given = itertools.islice(itertools.cycle(samples), max(CALLS, len(samples)))
+            feeds = [
+                self._drawer.ordinary(Sizes(self.rig.rows(feed), 1, apart=False), k, feed)
+                for k, feed in enumerate(given)
+            ]
+            with self._runtime_must_succeed("the samples"):
+                self._ordinary("the samples", feeds)
+        else:
+            self._drawn()
+        inner = {probe.label for probe in self.rig.probes}
+        for label in (label for label in self.random if label not in inner):
+            raise UnavailableError(f"'{label}' depends on random numbers; any other output agrees")
+        for label in (label for label in self.unstable if label not in inner and label not in self.agreed):
+            raise UnavailableError(f"on these inputs rounding alone changes '{label}'; give real ones with --samples")
+        compared = [Comparison(label, found.error, found.tolerance) for label, found in self.agreed.items()]
+        outputs = tuple(each for each in compared if each.output not in inner)
+        layers = tuple(each for each in compared if each.output in inner)
+        largest = max(each.error for each in outputs)
+        return Verification("passed", "", self.calls, largest, outputs, layers, tuple(dict.fromkeys(self.caveats)))
 
-    def _rows(self, feed: Feed) -> int:
-        sizes = [
-            (size, n) for name in feed for size, n in zip(self.candidate.inputs[name].shape or (), feed[name].shape)
-        ]
-        return next((n for size, n in sizes if size == "batch"), next((n for size, n in sizes if size != n), 1))
+    def _drawn(self) -> None:
+        drawer, failures = self._drawer, []
 
-    def _drawn(self, call: int, batch: int, other: int, stretch: int, positive: bool, given: Feed) -> Feed:
-        random, feed = np.random.default_rng(call), dict(given)
-        states = {pair.input for pair in self.candidate.pairs}
-        steps = min((length for _, length in self.origin.lengths.values()), default=other)
-        for info in (self.origin.in_source(info) for info in self._fed if info.name not in given):
-            if info.shape is None or info.dtype in (None, "object"):
-                raise UnavailableError(f"no input can be made up for '{info.name}'; give one with --samples")
-            free = [axis for axis, size in enumerate(info.shape) if not isinstance(size, int)]
-            rows = next((axis for axis in free if not str(info.shape[axis]).startswith("time")), None)
-            shape = [size if isinstance(size, int) else other for size in info.shape]
-            if rows is not None:
-                shape[rows] = batch * (1 if info.name in states else stretch)
-            feed[info.name] = draw(
-                random, info.dtype, shape, self.domains.get(info.name, Domain()), call, steps, positive
-            )
-        for name in (name for name, domain in self.domains.items() if domain.is_batch_size and name not in given):
-            widest = max(feed, key=lambda other: feed[other].ndim)
-            is_free = "batch" in (self.candidate.inputs[widest].shape or ())
-            feed[name] = np.array(batch if is_free else len(np.atleast_1d(feed[widest])), feed[name].dtype)
-        return feed
+        def attempt(sizes: Sizes) -> None:
+            try:
+                self._at(sizes, 0, CALLS)
+            except RuntimeFailure as error:
+                failures.append(error)
+                if not self._may_be_too_short(error):
+                    raise
+                raise UnavailableError("the input is too short") from error
 
-    def _observe(self, reference: Reference, feeds: Sequence[Feed]) -> list[Observation]:
-        origin, candidate = self.origin, self.candidate
-        pinned = {tensor: np.array(pin["value"], pin["dtype"]) for tensor, pin in origin.pinned.items()}
-        outputs = {name: origin.tensors[name] for name in candidate.outputs if name in origin.tensors}
-        finals = {
-            name: [pair for pair in pairs if set(pair) <= set(reference.fetchable)]
-            for name, pairs in origin.finals.items()
-        }
-        fetches = [*outputs.values(), *(final for pairs in finals.values() for _, final in pairs)]
-        reference.reset()
-        start = candidate.start(self._rows(feeds[0]))
-        state, seen = start, []
-        for feed in feeds:
-            given = {origin.tensors[name]: value for name, value in feed.items()} | pinned
-            expected = reference.call(fetches, given)
-            if any(np.isnan(array).any() for array in expected.values() if array.dtype.kind == "f"):
-                raise UnavailableError("TensorFlow's results hold NaN")
-            inputs = state | {name: start[name] for name in origin.exposed} | feed
-            results = candidate.call(inputs)
-            state = candidate.next_state(results)
-            seen += [Observation(name, results[name], np.asarray(expected[tensor])) for name, tensor in outputs.items()]
-            for pair in candidate.pairs:
-                got = state[pair.input]
-                if pair.input in origin.variables:
-                    if (stored := reference.variable(origin.variables[pair.input])) is None:
-                        raise MismatchError(f"TensorFlow has no state like '{pair.input}'.", "Check the source model.")
-                    seen.append(Observation(pair.output, got, np.asarray(stored)))
-                for initial, final in finals.get(pair.input, ()):  # fed back, it must unpack to the final state
-                    unpacked = reference.call([initial], given | {origin.tensors[pair.input]: got}, update=False)
-                    seen.append(Observation(pair.output, unpacked[initial], expected[final]))
-            if origin.streams:
-                seen += self._in_chunks(inputs, results | {name: expected[tensor] for name, tensor in outputs.items()})
-        return seen
+        with self._runtime_must_succeed("ordinary inputs"):
+            try:
+                first = search.accepted(Sizes(5, 7), drawer, self.check.step_counts, attempt)
+            except UnavailableError:
+                if failures:
+                    raise failures[0] from None
+                raise
+        started = time.monotonic()
+        for number, (sizes, count) in enumerate(self._further_sizes(first), start=1):
+            with contextlib.suppress(UnavailableError), self._runtime_must_succeed(self._text(sizes)):
+                try:
+                    self._at(sizes, number * CALLS, count)
+                except RuntimeFailure as error:
+                    if sizes.length >= first.length or not self._may_be_too_short(error):
+                        raise
+                    self.caveats.append("onnxruntime rejects a sequence that is shorter than a window of the model.")
+        self.seconds = 5 + 5 * (time.monotonic() - started)
+        base = drawer.ordinary(first, 0)
+        lead = [drawer.ordinary(first, 1)] if self.check.origin.variables else []  # so that the state is not zero
+        for edge in drawer.edges(first, base):
+            with contextlib.suppress(UnavailableError), self._runtime_must_succeed(edge.what):
+                self._edge(edge.what, [*lead, base | edge.feed], edge.scale)
 
-    def _in_chunks(self, inputs: Feed, whole: Feed) -> list[Observation]:
-        candidate = self.candidate
+    def _further_sizes(self, first: Sizes) -> Iterator[tuple[Sizes, int]]:
+        """Each with its number of calls. One size changes at a time, since the graph may fix another."""
+        drawer = self._drawer
+        yield first, CALLS_WITH_VARIABLES if self.check.origin.variables else 1
+        if drawer.has_free_batch:
+            yield replace(first, batch=1), CALLS if self.check.model.pairs else 1
+            yield replace(first, batch=2), 1
+        if drawer.has_free_length:
+            for length in dict.fromkeys((first.length + 1, first.length + 3, 2 * first.length, 4, 2, 1)):
+                yield replace(first, length=length), 1
 
-        def time_axis(info: TensorInfo) -> int | None:
-            return next((axis for axis, size in enumerate(info.shape or ()) if str(size).startswith("time")), None)
+    def _may_be_too_short(self, error: RuntimeFailure) -> bool:
+        """TensorFlow gives an empty result for an input just shorter than a window, and onnxruntime an error."""
+        is_window = any(f"running {op}" in str(error) for op in ("Conv", "FusedConv", "MaxPool", "AveragePool"))
+        return is_window and self._drawer.has_free_length
 
-        timed = {name: axis for name, info in candidate.inputs.items() if (axis := time_axis(info)) is not None}
-        steps = min((inputs[name].shape[axis] for name, axis in timed.items()), default=1)
-        steps = min([steps, *self.step_counts])
-        edges = sorted({0, 1, (steps + 1) // 2, steps})
-        state: Feed = {}
-        pieces = []
-        for first, last in itertools.pairwise(edges):
-            chunk = {}
-            for name, axis in timed.items():
-                length = inputs[name].shape[axis]
-                chunk[name] = inputs[name].take(range(first * length // steps, last * length // steps), axis)
-            pieces.append(candidate.call(inputs | state | chunk))
-            state = candidate.next_state(pieces[-1])
-        seen = []
-        for name, info in candidate.outputs.items():
-            parts = [piece[name] for piece in pieces]
-            if parts[-1].shape == whole[name].shape and time_axis(info) is None:
-                seen.append(Observation(f"{name} in chunks", parts[-1], whole[name]))
-            elif time_axis(info) is not None:
-                seen.append(Observation(f"{name} in chunks", np.concatenate(parts, time_axis(info)), whole[name]))
-        return seen
+    def _text(self, sizes: Sizes) -> str:
+        shapes = [f"{list(x.shape)}" for x in self._drawer.ordinary(sizes, 0).values() if x.ndim]
+        return f"ordinary inputs of shape {', '.join(shapes[:4])}" if shapes else "ordinary inputs"
+
+    def _at(self, sizes: Sizes, seed: int, count: int) -> None:
+        self._ordinary(self._text(sizes), [self._drawer.ordinary(sizes, seed + k) for k in range(count)])
+
+    def _ordinary(self, what: str, feeds: Sequence[Feed]) -> None:
+        chunks = [0, *self.check.step_counts] if self.check.origin.streams else []
+        calls = self.rig.observe(feeds, self.seconds, chunks=chunks)
+        self.infinite |= _infinite(calls)
+        result = self._judge(what, feeds, calls, chunks, 1)
+        self.random += result.random
+        self.unstable += result.unstable
+        for label, finding in result.agreed.items():
+            if label not in self.agreed or finding.error > self.agreed[label].error:
+                self.agreed[label] = finding
+
+    def _edge(self, what: str, feeds: Sequence[Feed], scale: float) -> None:
+        calls = self.rig.observe(feeds, self.seconds)
+        if _infinite(calls) <= self.infinite:  # what follows an overflow is anyone's guess
+            result = self._judge(what, feeds, calls, [], scale)
+            for label in (label for label in result.random if label in self.check.model.outputs):
+                self.caveats.append(f"On some inputs '{label}' is random, and there it was not compared.")
+
+    def _judge(self, what: str, feeds: Sequence[Feed], calls: list[Call], chunks: list[int], scale: float) -> Verdict:
+        def rerun(feeds: Sequence[Feed], reference: Reference) -> list[Call]:
+            return self.rig.observe(feeds, self.seconds, reference, chunks)
+
+        result = verdict(self.rig, feeds, calls, rerun, scale)
+        self.calls += len(calls)
+        if result.wrong:
+            inner = [probe.label for probe in self.rig.probes if probe.label in result.wrong]
+            label = next((label for label in result.wrong if label not in inner), next(iter(result.wrong)))
+            first = self._first_difference(feeds, scale) or next(iter(inner), None)
+            where = f" The first node that differs is '{first}'." if first else ""
+            raise MismatchError(f"'{label}' {result.wrong[label].text}, on {what}.{where}", _REPORT)
+        return result
+
+    def _first_difference(self, feeds: Sequence[Feed], scale: float) -> str | None:
+        check = self.check
+        if not check.landmarks:
+            return None
+        with (
+            contextlib.suppress(UnavailableError, RuntimeFailure),
+            Rig(check.open_reference, self.runner, check.model, check.origin, check.landmarks) as rig,
+        ):
+            labels = {probe.label for probe in rig.probes}
+            for call in rig.observe(feeds, self.seconds):
+                for label, finding in findings(call.seen, scale).items():
+                    if finding.fails and label in labels:
+                        return label
+        return None
+
+    @contextlib.contextmanager
+    def _runtime_must_succeed(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeFailure as error:
+            reason = first_line(error).removeprefix("[ONNXRuntimeError] : ")
+            raise MismatchError(f"onnxruntime fails on {what}, which TensorFlow accepts: {reason}.", _REPORT) from error
+
+
+def _infinite(calls: Sequence[Call]) -> set[str]:
+    floats = (each for call in calls for each in call.seen if each.expected.dtype.kind == "f")
+    return {each.label for each in floats if not np.isfinite(each.expected).all()}

@@ -1,96 +1,119 @@
 """How far apart two results may be.
 
-The allowance starts tight. Only if it is exceeded is TensorFlow asked how much a rounding error in the weights
-moves its own results, since a long trained chain can amplify rounding a thousandfold.
+The allowance starts tight. Only if it is exceeded is the source asked how much a rounding error moves its own
+results, since a long trained chain can amplify rounding a thousandfold.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from rewriter._errors import MismatchError
 from rewriter._ir.value import Array
-from rewriter._report import Comparison
-from rewriter._verify.reference import UnavailableError
 
 ABSOLUTE = 1e-6
-RELATIVE = {2: 1e-2, 4: 2e-5, 8: 2e-5}  # of an output's largest magnitude, by the bytes of its float type
+RELATIVE, RELATIVE_IN_16_BITS = 2e-5, 1e-2  # of a result's largest magnitude
 SENTINEL = 1e3
 DRIFT_FACTOR = 16
-MEANINGFUL = 1e-2  # an allowance above this share of the output proves nothing
-
-HINT = "Try --no-fold, and report the model."
+MEANINGFUL = 1e-2  # a drift above this share of the result proves nothing
 
 
 class Observation(NamedTuple):
     label: str
     got: Array
     expected: Array
+    is_narrow: bool = False  # 16-bit floats lie on the way to it
+
+
+@dataclass
+class Finding:
+    """All the observations of one result in one run."""
+
+    error: float = 0.0
+    magnitude: float = 0.0
+    allowed: float = 0.0
+    drift: float = 0.0
+    misfit: str = ""  # how its type or shape differs
+
+    @property
+    def tolerance(self) -> float:
+        return self.allowed + DRIFT_FACTOR * self.drift
+
+    @property
+    def fails(self) -> bool:
+        return bool(self.misfit) or self.error > self.tolerance
+
+    @property
+    def proves_nothing(self) -> bool:
+        return DRIFT_FACTOR * self.drift > MEANINGFUL * self.magnitude
+
+    @property
+    def text(self) -> str:
+        if self.misfit:
+            return self.misfit
+        return f"differs from TensorFlow's by {self.error:.2g}; rounding explains {self.tolerance:.2g}"
+
+
+def findings(observations: Iterable[Observation], scale: float = 1) -> dict[str, Finding]:
+    """`scale` says how much larger than usual the inputs are."""
+    found: dict[str, Finding] = {}
+    for label, got, expected, is_narrow in observations:
+        finding = found.setdefault(label, Finding())
+        if got.shape != expected.shape or (got.dtype != expected.dtype and expected.dtype.kind in "biuf"):
+            ours, theirs = (f"{array.dtype} {list(array.shape)}" for array in (got, expected))
+            finding.misfit = f"is {ours} in ONNX, but {theirs} in TensorFlow"
+            continue
+        finding.error = max(finding.error, _distance(got, expected))
+        if expected.dtype.kind in "fc":
+            relative = RELATIVE_IN_16_BITS if is_narrow or expected.dtype == np.float16 else RELATIVE * scale
+            finding.magnitude = max(finding.magnitude, _magnitude(expected))
+            finding.allowed = ABSOLUTE * scale + relative * finding.magnitude
+    return found
+
+
+def allow_drift(found: dict[str, Finding], before: Sequence[Observation], after: Sequence[Observation]) -> None:
+    """`after` holds the source's results once more, disturbed by a rounding error."""
+    moved = findings(Observation(old.label, new.expected, old.expected) for old, new in zip(before, after))
+    for label, finding in found.items():
+        if finding.fails and label in moved:
+            finding.drift = max(finding.drift, np.inf if moved[label].misfit else moved[label].error)
+            finding.misfit = "" if moved[label].misfit else finding.misfit
+
+
+def near_ties(scores: Array, axis: int, largest: bool, count: int, is_narrow: bool, scale: float) -> Array:
+    """For each row, whether rounding could change which `count` scores come first, or their order."""
+    ranked = np.sort(np.moveaxis(scores, axis, -1).astype(np.float64), -1)
+    gaps = np.abs(np.diff(ranked[..., ::-1] if largest else ranked, axis=-1))[..., :count]
+    allowed = findings([Observation("", scores, scores, is_narrow)], scale)[""].allowed
+    return np.asarray((gaps <= 2 * allowed).any(-1) & (scores.dtype.kind == "f"))
 
 
 def _distance(got: Array, expected: Array) -> float:
     if expected.dtype.kind not in "biufc":
-        return float((got.astype(bytes) != expected.astype(bytes)).any())
+        return float(any(_text(a) != _text(b) for a, b in zip(got.flat, expected.flat)))
     with np.errstate(all="ignore"):
         a, b = (x.astype(np.complex128 if x.dtype.kind == "c" else np.float64) for x in (got, expected))
-        same = (a == b) | (np.isnan(a) & np.isnan(b))
+        same = (got == expected) | (np.isnan(a) & np.isnan(b))
         gaps = np.nan_to_num(np.abs(a - b) / np.where(_sentinels(expected), np.abs(b), 1), nan=np.inf, posinf=np.inf)
-        return float(np.where(same, 0, gaps).max(initial=0))
+        least = 0 if expected.dtype.kind in "fc" else 1  # two large integers may be the same float
+        return float(np.where(same, 0, np.maximum(gaps, least)).max(initial=0))
+
+
+def _text(item: str | bytes) -> bytes:
+    return item.encode() if isinstance(item, str) else item
 
 
 def _sentinels(expected: Array) -> Array:
     """Huge values among ordinary ones, such as masked logits. They are compared relatively and set no scale."""
-    huge = np.abs(expected) >= SENTINEL if expected.dtype.kind == "f" else np.zeros(expected.shape, bool)
-    stands_apart = huge.any() and not huge.all() and np.abs(expected[huge]).min() > 100 * np.abs(expected[~huge]).max()
-    return huge & stands_apart
+    sizes = np.abs(expected.astype(np.float64)) if expected.dtype.kind == "f" else np.zeros(expected.shape)
+    huge = sizes >= SENTINEL
+    return huge & (huge.any() and not huge.all() and sizes[huge].min() > 100 * sizes[~huge].max())
 
 
-def _largest(observations: Sequence[Observation], measure: Callable[[Observation], float]) -> dict[str, float]:
-    largest: dict[str, float] = {}
-    for observation in observations:
-        largest[observation.label] = max(largest.get(observation.label, 0), measure(observation))
-    return largest
-
-
-def _magnitude(seen: Observation) -> float:
-    if seen.expected.dtype.kind not in "fc":
-        return 0
-    sentinels = _sentinels(seen.expected)
-    ordinary = seen.expected[np.isfinite(seen.expected) & ~sentinels]
-    return float(np.abs(ordinary).max(initial=np.isfinite(seen.expected[sentinels]).any()))
-
-
-def _allowance(seen: Observation) -> float:
-    dtype = seen.expected.dtype
-    return ABSOLUTE + RELATIVE[min(dtype.itemsize, 8)] * _magnitude(seen) if dtype.kind in "fc" else 0
-
-
-def judge(
-    observations: Sequence[Observation], jittered: Callable[[], Sequence[Observation]], random: Collection[str]
-) -> list[Comparison]:
-    for label, got, expected in observations:
-        if got.shape != expected.shape or (got.dtype != expected.dtype and expected.dtype.kind in "biuf"):
-            found, wanted = (f"{array.dtype} {list(array.shape)}" for array in (got, expected))
-            raise MismatchError(f"'{label}' is {found} in ONNX, but {wanted} in TensorFlow.", HINT)
-    errors = _largest(observations, lambda seen: _distance(seen.got, seen.expected))
-    allowed, scales = _largest(observations, _allowance), _largest(observations, _magnitude)
-    failing = [label for label in errors if errors[label] > allowed[label]]
-    if set(failing) - set(random):
-        again = [Observation(a.label, b.expected, a.expected) for a, b in zip(observations, jittered())]
-        for label, drift in _largest(again, lambda seen: _distance(seen.got, seen.expected)).items():
-            allowed[label] += DRIFT_FACTOR * drift * (label in failing)
-    for label in failing:
-        if label not in random and errors[label] > allowed[label]:
-            raise MismatchError(
-                f"'{label}' differs from TensorFlow's by {errors[label]:.2g}; rounding explains {allowed[label]:.2g}.",
-                HINT,
-            )
-    for label in failing:
-        if label in random:
-            raise UnavailableError(f"'{label}' depends on random numbers; any other output agrees")
-        if allowed[label] > MEANINGFUL * scales[label]:
-            raise UnavailableError(f"on these inputs rounding alone changes '{label}'; give real ones with --samples")
-    return [Comparison(label, errors[label], allowed[label]) for label in errors]
+def _magnitude(expected: Array) -> float:
+    sentinels = _sentinels(expected)
+    ordinary = expected[np.isfinite(expected) & ~sentinels]
+    return float(np.abs(ordinary).max(initial=np.isfinite(expected[sentinels]).any()))

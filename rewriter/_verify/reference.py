@@ -4,48 +4,67 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from rewriter import _limits, _safety
 from rewriter._errors import first_line
-from rewriter._ir.value import Array
-from rewriter._load.graph import reach
+from rewriter._ir.value import Array, DType
+from rewriter._load.graph import Port, reach
 from rewriter._load.model import Model
-from rewriter._tensorflow import tensorflow
-from rewriter._verify.repair import WRITES, node_of, repair
+from rewriter._tensorflow import quiet, tensorflow
+from rewriter._verify import edits
+from rewriter._verify.interface import UnavailableError
+from rewriter._verify.repair import node_of, repair
 
 _VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
-_LEARNING = re.compile(r"Grad(V\d)?$|Backprop|BroadcastGradientArgs|Apply|Restore")
-_MOVING_AVERAGE_OPS = ("AssignSub", "Mul", "Sub", "Identity", "Squeeze", "Reshape", "Cast", "Maximum")
+_WRITES = re.compile(r"Assign|(Resource)?(Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update)|StridedSliceAssign|CountUpTo)")
 _JITTER = 2.0**-22  # two units in the last place of a float32
 
 
-class UnavailableError(Exception):
-    """TensorFlow cannot say what the right results are. The argument says why."""
+@dataclass(frozen=True)
+class Decisions:
+    """All that the reference takes on trust, besides the pinned values. The summary shows each."""
+
+    skipped_writes: Collection[str] | None = None  # None: run only the writes that the outputs wait for
+    dropout_operands: Mapping[tuple[str, int], int] = field(default_factory=dict)
 
 
-class Reference:
-    """`jitter` moves every weight by a rounding error, to measure how much rounding matters to this model."""
-
-    def __init__(self, model: Model, fed: Mapping[str, Any], fetched: Collection[str], jitter: bool = False) -> None:
+class TensorFlowReference:
+    @quiet
+    def __init__(
+        self,
+        model: Model,
+        decisions: Decisions,
+        fed: Mapping[str, DType],
+        fetched: Collection[str],
+        jitter: bool = False,
+    ) -> None:
         tf = self._tf = tensorflow()
         self._model, self._random = model, np.random.default_rng(0) if jitter else None
         graph_def = tf.compat.v1.GraphDef.FromString(model.graph_def.SerializeToString())
-        self._feeds = _cut(graph_def, fed)
+        self._feeds = edits.cut(graph_def, fed)
         self._saved = repair(graph_def)
+        edits.fill_operands(
+            graph_def, {(model.site(name), k): n for (name, k), n in decisions.dropout_operands.items()}
+        )
+        inner = {tensor: Port.parse(tensor) for tensor in fetched if tensor not in self._feeds}
+        self._fetches = self._feeds | edits.expose(
+            graph_def, {t: (model.site(p.node), p.number) for t, p in inner.items()}
+        )
+        self.fetchable = [tensor for tensor in fetched if tensor in self._fetches]
         self._nodes = {node.name: node for node in graph_def.node}
         self._functions = {function.signature.name: function for function in graph_def.library.function}
-        self.fetchable = [tensor for tensor in fetched if node_of(tensor) in self._nodes]
-        roots = [node_of(self._feeds.get(tensor, tensor)) for tensor in self.fetchable]
-        self._updates = self._writes_apart(self._upstream(roots))
-        for name in self._updates:  # as Keras runs them: after the outputs
-            self._nodes[name].input.extend(f"^{root}" for root in roots)
+        roots = [node_of(self._fetches[tensor]) for tensor in self.fetchable]
+        self._updates = self._writes_apart(self._upstream(roots), decisions)
+        edits.run_last(graph_def, {name: self._upstream([name]) for name in self._updates}, roots)
+        self._nodes = {node.name: node for node in graph_def.node}
         running = self._upstream([*roots, *self._updates])
         for name in running - set(map(node_of, self._feeds.values())):
             if self._nodes[name].op == "Placeholder":
-                _fill_in(self._nodes[name])
+                edits.fill_in(self._nodes[name])
         self._variables = sorted(name for name in running if self._nodes[name].op in _VARIABLES)
         self._initialisers = self._constant_writes(running)
         self._restore = [model.checkpoint.restore_op] if model.checkpoint and self._variables else []
@@ -56,35 +75,38 @@ class Reference:
         self._check_safe(self._upstream(self._restore), ["RestoreV2"])
         self._session = self._open(graph_def, running | starting | self._upstream(self._restore))
         self._accessors = {name: self._accessor(name) for name in self._variables}
+        self._has_writes = any(self._writes(self._nodes[name]) for name in running)
+        self._is_fresh = False
+        halves = (
+            node.name
+            for node in model.graph
+            if node.op not in ("Const", "Identity") and _computes_in_16_bits(node.attrs)
+        )
+        self._narrow = model.graph.downstream(halves, controls=False)
 
     def _upstream(self, names: Iterable[str]) -> set[str]:
         return reach(names, lambda name: map(node_of, self._nodes[name].input))
 
-    def _writes_apart(self, running: Collection[str]) -> list[str]:
-        """The writes that no output waits for, and that the fed inputs alone determine, without gradients."""
+    def _writes(self, node: Any) -> bool:
+        called = (inner for function in self._called([node]) for inner in self._functions[function].node_def)
+        return any(_WRITES.match(each.op) for each in (node, *called))
+
+    def _writes_apart(self, running: Collection[str], decisions: Decisions) -> list[str]:
+        """Every other write that the fed inputs suffice for, unless the summary lists it as left out."""
+        if decisions.skipped_writes is None or not any(node.op in _VARIABLES for node in self._nodes.values()):
+            return []
         fed = set(map(node_of, self._feeds.values()))
-
-        def values_read(name: str) -> list[str]:
-            node = self._nodes[name]
-            only_shape = node.op in ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
-            return [] if only_shape else [node_of(tensor) for tensor in node.input if not tensor.startswith("^")]
-
+        skipped = {self._model.site(name).top for name in decisions.skipped_writes} - set(running)
         found = []
-        for name in (name for name, node in self._nodes.items() if node.op in WRITES and name not in running):
-            needs = [self._nodes[other] for other in self._upstream([name])]
-            unfed = any(node.op == "Placeholder" and node.name not in fed for node in needs)
-            learns = any(_LEARNING.search(node.op) or self._is_moving_average(node) for node in needs)
-            if not unfed and not learns and not fed.isdisjoint(reach([name], values_read)):
-                found.append(name)
+        for name, node in self._nodes.items():
+            if name not in running and name not in skipped and self._writes(node):
+                needs = self._upstream([name]).difference(running, fed)
+                if skipped.isdisjoint(needs) and all(self._nodes[other].op != "Placeholder" for other in needs):
+                    found.append(name)
         return found
 
-    def _is_moving_average(self, node: Any) -> bool:
-        paths = [[node]] * node.op.startswith("AssignSub")
-        for path in paths:
-            if len(path) < 10 and path[-1].op.startswith(_MOVING_AVERAGE_OPS):
-                paths += [[*path, self._nodes[node_of(tensor)]] for tensor in path[-1].input[:2]]
-        spelled = (" ".join(link.op for link in path if link.op not in _MOVING_AVERAGE_OPS[3:]) for path in paths)
-        return any(re.fullmatch(r"AssignSub\w* Mul Sub (Mul |Sub )*(Mean|FusedBatchNorm\w*)", text) for text in spelled)
+    def is_narrow(self, tensor: str) -> bool:
+        return Port.parse(tensor).node in self._narrow or bool(self._narrow and self._has_writes)
 
     def _constant_writes(self, running: Collection[str]) -> dict[str, str]:
         found: dict[str, str] = {}
@@ -132,7 +154,6 @@ class Reference:
                 node.attr["value"].tensor.tensor_content = weights.tobytes()
         # The optimisers would cost four times the run, and are not part of what the graph means.
         config = tf.compat.v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
-        config.operation_timeout_in_ms = 1000 * _limits.CALL_SECONDS
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
         try:
@@ -158,14 +179,14 @@ class Reference:
                 return read, value, tf.raw_ops.AssignVariableOp(resource=slot, value=value)
             return tf.identity(slot), value, tf.raw_ops.Assign(ref=slot, value=value, validate_shape=False).op
 
-    def _run(self, fetches: Any, feed: Mapping[Any, Any]) -> Any:
+    def _run(self, fetches: Any, feed: Mapping[Any, Any], seconds: float = _limits.CALL_SECONDS) -> Any:
+        options = self._tf.compat.v1.RunOptions(timeout_in_ms=int(1000 * seconds))
         try:
-            return self._session.run(fetches, feed)
+            with quiet:
+                return self._session.run(fetches, feed, options)
         except (ValueError, TypeError, KeyError, self._tf.errors.OpError) as error:
-            lines = str(getattr(error, "message", error)).strip().splitlines()
-            gist = next(
-                (line for line in reversed(lines) if line.strip() and not line.startswith(("\t", " ", "Original"))), ""
-            )
+            lines = str(getattr(error, "message", error)).partition("Original stack trace")[0].strip().splitlines()
+            gist = next((line for line in reversed(lines) if line.strip() and not line.startswith(("\t", " "))), "")
             raise UnavailableError(f"TensorFlow cannot run the graph: {gist[:300].rstrip('.')}") from error
 
     def _write(self, values: Mapping[str, Array]) -> None:
@@ -174,8 +195,9 @@ class Reference:
 
     def reset(self) -> None:
         """Put every variable back to what the file holds, or to zero if it holds nothing."""
-        if not self._variables:
+        if not self._variables or self._is_fresh:
             return
+        self._is_fresh = True
         attributes = {name: self._nodes[name].attr for name in self._variables}
         zeros = {
             name: np.zeros(
@@ -192,30 +214,24 @@ class Reference:
             self._write({name: self._jittered(np.asarray(self.variable(name))) for name in self._variables})
 
     def variable(self, name: str) -> Array | None:
-        return self._run(self._accessors[name][0], {}) if name in self._accessors else None
+        return np.asarray(self._run(self._accessors[name][0], {})) if name in self._accessors else None
 
-    def call(self, tensors: Sequence[str], inputs: Mapping[str, Array], update: bool = True) -> dict[str, Array]:
-        fetches = {tensor: self._feeds.get(tensor, tensor) for tensor in tensors}
+    def call(
+        self, tensors: Sequence[str], inputs: Mapping[str, Array], seconds: float, update: bool = True
+    ) -> dict[str, Array]:
+        self._is_fresh = self._is_fresh and not self._has_writes
         feed = {self._feeds[tensor]: value for tensor, value in inputs.items()}
-        return self._run([fetches, self._updates if update else []], feed)[0]
+        results = self._run([[self._fetches[t] for t in tensors], self._updates if update else []], feed, seconds)[0]
+        return dict(zip(tensors, map(np.asarray, results)))
 
     def close(self) -> None:
         self._session.close()
 
 
-def _fill_in(node: Any) -> None:
-    """Freezing leaves placeholders that a loop takes and never reads. If one does matter, the results will differ."""
-    tf = tensorflow()
-    dtype = tf.as_dtype(node.attr["dtype"].type)
-    shape = [max(dim.size, 1) for dim in node.attr["shape"].shape.dim]
-    _limits.check_constant(shape, 8, node.name)
-    if dtype == tf.resource:
-        node.op, node.attr["dtype"].type = "VarHandleOp", tf.float32.as_datatype_enum
-        node.attr["shared_name"].s = node.name.encode()
-    elif dtype.is_floating or dtype.is_integer:
-        node.op = "Const"
-        node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(3, dtype, shape))
-        del node.attr["shape"]
+def _computes_in_16_bits(attrs: Mapping[str, Any]) -> bool:
+    """Weights that are only stored in 16 bits are widened exactly."""
+    types = [attrs.get("DstT"), attrs.get("T")]
+    return any(isinstance(dtype, np.dtype) and dtype == np.float16 for dtype in types)
 
 
 def _localise(node: Any) -> None:
@@ -227,24 +243,3 @@ def _localise(node: Any) -> None:
         node.op, node.input[:] = "Identity", node.input[:1]
         for key in set(node.attr) - {"T"}:
             del node.attr[key]
-
-
-def _cut(graph_def: Any, fed: Mapping[str, Any]) -> dict[str, str]:
-    """Make a placeholder of any shape for each fed tensor, and return its name."""
-    tf, nodes = tensorflow(), {node.name: node for node in graph_def.node}
-    feeds = {}
-    for tensor, dtype in fed.items():
-        if node_of(tensor) not in nodes:
-            raise UnavailableError(f"TensorFlow cannot feed '{tensor}', which lies inside a function")
-        node = nodes[node_of(tensor)]
-        if not node.op.startswith(("Placeholder", "Const")):
-            spellings = (tensor, tensor.removesuffix(":0"))
-            node = graph_def.node.add(name=f"{tensor.replace(':', '_')}/fed")
-            for reader in graph_def.node:
-                reader.input[:] = [node.name if name in spellings else name for name in reader.input]
-        name = node.name
-        node.Clear()
-        node.name, node.op = name, "Placeholder"
-        node.attr["dtype"].type = tf.as_dtype(dtype).as_datatype_enum
-        feeds[tensor] = f"{name}:0"
-    return feeds

@@ -12,7 +12,6 @@ from rewriter._tensorflow import tensorflow
 _RESOURCE = 20
 _RESOURCE_OPS = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp", "ReadVariableOp", "ResourceGather")
 _REFERENCE_OPS = ("Assign", "AssignAdd", "AssignSub")
-WRITES = (*_RESOURCE_OPS[:3], *_REFERENCE_OPS)
 
 
 def node_of(tensor: str) -> str:

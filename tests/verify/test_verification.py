@@ -7,7 +7,8 @@ from onnx import numpy_helper
 
 import rewriter
 from rewriter._prepare import lifting
-from rewriter._verify.samples import Domain, draw
+from rewriter._verify.domains import Domain
+from rewriter._verify.draws import Style, draw
 from support import FIXTURES, Rnn, graph, normal, output, placeholder, save, simple_model, tf, unroll, v1, weights
 
 
@@ -136,8 +137,8 @@ def test_bad_samples(convert, tmp_path, arrays, message):
 
 def test_drawn_lengths_and_masks_cover_the_hard_cases():
     random = np.random.default_rng(0)
-    assert draw(random, "int32", [5], Domain(is_length=True, longest=9), 0, 1, False).tolist() == [9, 0, 5, 1, 8]
-    live = draw(random, "float32", [5, 3, 2], Domain(padding=0), 0, 1, False).any(2)
+    assert draw(random, "int32", [5], Domain(is_length=True, longest=9), 0, 1, Style.ANY).tolist() == [9, 0, 5, 1, 8]
+    live = draw(random, "float32", [5, 3, 2], Domain(padding=0), 0, 1, Style.ANY).any(2)
     assert live.astype(int).tolist() == [[1, 0, 1], [0, 1, 1], [1, 1, 0], [0, 0, 0], [1, 1, 1]]
 
 

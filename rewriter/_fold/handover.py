@@ -1,0 +1,91 @@
+"""Whether a value hands on one of a layer's states, and in what way."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from rewriter._fold.chains import VIEWS
+from rewriter._ir import kinds, walk
+from rewriter._ir.value import Value
+
+LAST, PICKED, EVERY = "last", "picked", "every"
+
+# Which state a value holds, and when: LAST, EVERY for a loop's whole sequence, or the h of an earlier step.
+Trail: TypeAlias = Mapping[Value, tuple[int, Hashable]]
+
+
+class Change(enum.IntEnum):
+    NONE = 0
+    KEEPS_A_STATE = 1  # clipped, masked, or blended with the state before: what is done to states
+    ANY = 2  # any other elementwise op, as a prediction may have
+
+
+class Way(NamedTuple):
+    when: Hashable  # as in a trail, or PICKED at run time
+    change: Change
+
+
+def way_of(value: Value, trail: Trail, position: int, initial: Value) -> Way | None:
+    """None unless `value` is made of nothing but the state at `position`, constants and masks."""
+
+    def operands(value: Value) -> Sequence[Value]:
+        return () if value in trail or value is initial or value.is_constant else _states_in(value)
+
+    values = [each for each in walk.ordered([value], operands) if not each.is_constant]
+    held = [trail[each] for each in values if each in trail]
+    between = [each for each in values if each not in trail and each is not initial]
+    if not held or any(k != position for k, _ in held) or not all(map(_states_in, between)):
+        return None
+    times, ops = {when for _, when in held}, {each.kind for each in between}
+    if len(times) > 1 or EVERY in times:
+        if ops & {"Gather", "GatherNd"} or ("Where" in ops and EVERY not in times):
+            return Way(PICKED, Change.NONE)
+        return Way(_index_taken(between), Change.NONE) if ops <= set(VIEWS) and "Take" in ops else None
+    arithmetic = [each for each in between if each.op in kinds.ELEMENTWISE]
+    if not arithmetic:
+        return Way(times.pop(), Change.NONE)
+    is_masked = any(each.op == "Where" or any(_is_mask(x, each) for x in each.inputs) for each in arithmetic)
+    is_linear = {each.op for each in arithmetic} <= {"Add", "Sub", "Mul", "Where", "Minimum", "Maximum"}
+    keeps = is_linear and (is_masked or initial in values or {"Minimum", "Maximum"} <= ops)
+    return Way(times.pop(), Change.KEEPS_A_STATE if keeps else Change.ANY)
+
+
+def _states_in(value: Value) -> Sequence[Value]:
+    """The operands through which a state may reach this value."""
+    if value.op in VIEWS or value.kind in ("Gather", "GatherNd", "Reverse"):
+        return value.inputs[:1]
+    if value.op in ("Stack", "Concat"):
+        return value.inputs
+    if value.op == "Where":
+        return value.inputs[1:]
+    if value.op in kinds.ELEMENTWISE:
+        return [operand for operand in value.inputs if not _is_mask(operand, value)]
+    return ()
+
+
+def _is_mask(operand: Value, user: Value) -> bool:
+    """One number for each row."""
+    return not operand.is_constant and operand.size(-1) in (None, 1) and user.size(-1) != 1
+
+
+def _index_taken(views: Sequence[Value]) -> Hashable:
+    index = next(view.attrs["index"] for view in views if view.op == "Take")
+    return LAST if index == -1 else index
+
+
+def cut_like(part: Value, placeholder: Value, output: Value) -> tuple[Value, Change]:
+    """The piece of `output` that lies where `part` lies in the placeholder, before any change to the whole."""
+    ops = set()
+    while part is not placeholder and output.op in kinds.ELEMENTWISE and len(inner := _varying(output)) == 1:
+        ops.add(output.op)
+        output = inner[0]
+    [piece] = walk.substitute([part], {placeholder: output})
+    if not ops:
+        return piece, Change.NONE
+    return piece, Change.KEEPS_A_STATE if ops == {"Minimum", "Maximum"} else Change.ANY
+
+
+def _varying(value: Value) -> list[Value]:
+    return [operand for operand in value.inputs if not operand.is_constant]

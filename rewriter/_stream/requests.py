@@ -1,0 +1,33 @@
+"""The deployment flags, applied in order. One that cannot take effect is an error."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rewriter._errors import ConversionError
+from rewriter._fold.recurrence import recurrences
+from rewriter._options import Options
+from rewriter._program import Program
+from rewriter._report import Unfolded
+from rewriter._stream.axes import TIME, axis_names
+from rewriter._stream.expose import expose_state
+from rewriter._stream.free_time import free_time
+
+
+def make_streamable(program: Program, options: Options, unfolded: Sequence[Unfolded]) -> dict[str, list[int]]:
+    """Returns the time axis of each input that was freed, and the size that it had."""
+    if options.expose_state and unfolded:
+        raise ConversionError(
+            f"--expose-state needs every layer folded whole, but at '{unfolded[0].node}' {unfolded[0].reason}.",
+            "Convert without it, or cut the states out with --inputs and --state.",
+        )
+    lengths = free_time(program) if options.frees_time else {}
+    if options.frees_time and not any(name.startswith(TIME) for name in axis_names(program).values()):
+        cause = f"at '{unfolded[0].node}' {unfolded[0].reason}" if unfolded else "no input holds a layer's steps"
+        raise ConversionError(f"The step count cannot be changed: {cause}.", "Leave the flag out.")
+    if options.expose_state:
+        expose_state(program)
+        if not program.states:
+            cause = "no layer starts from a constant" if recurrences(program.values()) else "no layer was found"
+            raise ConversionError(f"--expose-state is set, but {cause}.", "Leave the flag out.")
+    return lengths

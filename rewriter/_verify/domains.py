@@ -1,0 +1,87 @@
+"""What each input means to the graph, which tells where its ordinary values and its edges lie."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rewriter._ir import kinds, walk
+from rewriter._ir.loop import Loop
+from rewriter._ir.sizes import fixed
+from rewriter._ir.value import Array, Value
+from rewriter._program import Program
+
+_CARRIERS = kinds.MOVEMENTS | {"Cast", "Stack", "Concat", "Minimum", "Maximum"}
+_HARMLESS_WHEN_LARGE = kinds.ELEMENTWISE | kinds.REDUCTIONS | {"Stack", "Concat", "Gather", "MatMul", "Dim", "ArgMax"}
+
+
+@dataclass
+class Domain:
+    ids: int | None = None  # they index a table of this many rows
+    is_batch_size: bool = False  # a scalar that sizes a zero state
+    is_length: bool = False
+    longest: int | None = None  # None: as long as the free time axis
+    padding: Any = None  # a step that holds only this is masked
+    always: Array | None = None  # a training switch's inference value
+    thresholds: list[float] = field(default_factory=list)  # the numbers that it is compared with
+    may_be_large: bool = False  # it sizes no tensor and counts no loop
+
+
+def domains(program: Program, switches: Mapping[str, Array]) -> dict[str, Domain]:
+    values = program.values()
+    users = walk.users_of(values)
+    loops = {value.attrs["loop"]: Loop.of(value) for value in values if value.op == "Loop"}
+    found = {name: _domain(value, users, loops) for name, value in program.inputs.items()}
+    for name, value in switches.items():
+        found[name].always = value
+    return found
+
+
+def _domain(source: Value, users: walk.Users, loops: Mapping[object, Loop]) -> Domain:
+    rows: list[int | None] = []
+    limits: list[int | None] = []
+    counts: list[int] = []
+    domain = Domain(may_be_large=_is_integer(source) and not _sizes_something(source, users))
+    for value in walk.ordered([source], lambda v: [u for u in users[v] if u.op in _CARRIERS and u.sizes is None]):
+        for user in users[value]:
+            first, last = user.inputs[0], user.inputs[-1]
+            if user.op in kinds.PREDICATES or user.op in ("Minimum", "Maximum"):
+                domain.thresholds += [x.scalar for x in user.inputs if x.scalar not in (None, *domain.thresholds)]
+            if user.op == "Gather" and last is value:
+                rows.append(fixed(first.size(user.attrs["axis"])))
+            elif user.op == "OneHot" and first is value:
+                rows.append(user.inputs[1].scalar)
+            elif user.op == "Fill" and first is value and source.rank == 0 and user.rank == 2:
+                domain.is_batch_size = True
+            elif user.op == "NotEqual" and last.scalar is not None:
+                domain.padding = last.scalar
+            elif user.op == "ReverseSequence" and last is value:
+                limits.append(fixed(first.size(user.attrs["seq_dim"])))
+            elif user.op == "Less" and _is_integer(value) and last is value and source.rank == 1:
+                if first.op == "Iteration":
+                    limits.append(fixed(loops[first.attrs["loop"]].steps))
+                else:
+                    counts.append(0 if first.const is None else int(first.const.max(initial=0)) + 1)
+    domain.ids = min(filter(None, rows), default=None)
+    domain.is_length = bool(limits or counts)
+    domain.longest = min(filter(None, [*limits, max(counts, default=0)]), default=None)
+    return domain
+
+
+def _is_integer(value: Value) -> bool:
+    return value.dtype is not None and value.dtype.kind in "iu"
+
+
+def _sizes_something(source: Value, users: walk.Users) -> bool:
+    """A large number there could take all the memory, or all day."""
+
+    def further(value: Value) -> list[Value]:
+        return [user for user in users[value] if user.op != "Dim" and (_is_integer(user) or user.op == "Cast")]
+
+    for value in filter(_is_integer, walk.ordered([source], further)):
+        for user in users[value]:
+            only_moves = (user.op in kinds.MOVEMENTS or user.op == "OneHot") and value not in user.inputs[1:]
+            if user.op not in _HARMLESS_WHEN_LARGE and not only_moves:
+                return True
+    return False

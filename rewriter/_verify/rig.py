@@ -1,0 +1,149 @@
+"""Both models side by side, called in the same way."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rewriter._errors import MismatchError
+from rewriter._ir.value import Array
+from rewriter._metadata import Origin, Probe
+from rewriter._report import TensorInfo
+from rewriter._verify.candidate import Candidate, Session
+from rewriter._verify.draws import Feed
+from rewriter._verify.interface import OpenReference, Reference, UnavailableError
+from rewriter._verify.judge import Observation
+from rewriter._verify.runner import Runner
+
+
+class Call(NamedTuple):
+    inputs: Feed  # as the ONNX model got them, with its state
+    seen: list[Observation]
+
+
+class Rig(contextlib.ExitStack):
+    def __init__(
+        self, open_reference: OpenReference, runner: Runner, model: Candidate, origin: Origin, probes: Sequence[Probe]
+    ) -> None:
+        super().__init__()
+        self.model, self._origin, self._runner = model, origin, runner
+        self._outputs = {name: origin.tensors[name] for name in model.outputs if name in origin.tensors}
+        self._pinned = {tensor: np.array(pin["value"], pin["dtype"]) for tensor, pin in origin.pinned.items()}
+        fed = {
+            origin.tensors[name]: np.dtype(info.dtype) for name, info in model.inputs.items() if name in origin.tensors
+        }
+        fed |= {tensor: value.dtype for tensor, value in self._pinned.items()}
+        inner = [tensor for pairs in origin.finals.values() for pair in pairs for tensor in pair]
+        inner += [tensor for probe in probes for tensor in (probe.tensor, probe.initial) if tensor]
+        self._open = functools.partial(open_reference, fed, [*self._outputs.values(), *inner])
+        self.reference = self.enter_context(contextlib.closing(self._open()))
+        fetchable = set(self.reference.fetchable)
+        for tensor in sorted(set(self._outputs.values()) - fetchable):
+            self.close()
+            raise UnavailableError(f"TensorFlow cannot fetch '{tensor}', which lies inside a loop or a branch")
+        self._finals = {name: [p for p in pairs if fetchable >= set(p)] for name, pairs in origin.finals.items()}
+        probes = [probe for probe in probes if probe.onnx in model.tensors]
+        self.probes = [probe for probe in probes if fetchable >= {probe.tensor, probe.initial or probe.tensor}]
+        self._fetches = [tensor for tensor in dict.fromkeys([*self._outputs.values(), *inner]) if tensor in fetchable]
+
+    @functools.cached_property
+    def jittered(self) -> Reference:
+        return self.enter_context(contextlib.closing(self._open(jitter=True)))
+
+    @functools.cached_property
+    def session(self) -> Session:
+        return Session(self._runner, self.model)
+
+    @functools.cached_property
+    def inside(self) -> Session:
+        ranked = (name for ranking in self.model.rankings for name in (ranking.scores, ranking.result))
+        return Session(self._runner, self.model, [*(probe.onnx for probe in self.probes), *ranked])
+
+    def rows(self, feed: Feed) -> int:
+        """The batch size."""
+        sizes = [(size, n) for name in feed for size, n in zip(self.model.inputs[name].shape or (), feed[name].shape)]
+        return next((n for size, n in sizes if size == "batch"), next((n for size, n in sizes if size != n), 1))
+
+    def observe(
+        self, feeds: Sequence[Feed], seconds: float, reference: Reference | None = None, chunks: Sequence[int] = ()
+    ) -> list[Call]:
+        """Call both from their initial state. `chunks` holds the layers' step counts, if it is also to stream."""
+        reference, origin, model = reference or self.reference, self._origin, self.model
+        reference.reset()
+        start = model.start(self.rows(feeds[0]))
+        state, calls = start, []
+        for feed in feeds:
+            given = {origin.tensors[name]: value for name, value in (model.defaults | feed).items()} | self._pinned
+            expected = reference.call(self._fetches, given, seconds)
+            for array in (expected[tensor] for tensor in self._outputs.values()):
+                if array.dtype.kind == "f" and np.isnan(array).any():
+                    raise UnavailableError("TensorFlow's results hold NaN")
+            inputs = state | {name: start[name] for name in origin.exposed} | feed
+            results = self.session.call(inputs)
+            state = model.next_state(results)
+            seen = self._probed(inputs, expected)
+            seen += [self._seen(name, results[name], expected, tensor) for name, tensor in self._outputs.items()]
+            for pair in model.pairs:
+                got = state[pair.input]
+                if variable := origin.variables.get(pair.input):
+                    if (stored := reference.variable(variable)) is None:
+                        raise MismatchError(f"TensorFlow has no state like '{pair.input}'.", "Check the source model.")
+                    seen.append(Observation(pair.output, got, stored, reference.is_narrow(variable)))
+                for initial, final in self._finals.get(pair.input, ()):  # fed back, it must unpack to the final state
+                    again = reference.call([initial], given | {origin.tensors[pair.input]: got}, seconds, update=False)
+                    seen.append(self._seen(pair.output, again[initial], expected, final))
+            if chunks:
+                whole = results | {name: expected[tensor] for name, tensor in self._outputs.items()}
+                seen += self._in_chunks(inputs, whole, chunks)
+            calls.append(Call(inputs, seen))
+        return calls
+
+    def _seen(self, label: str, got: Array, expected: Feed, tensor: str) -> Observation:
+        return Observation(label, got, expected[tensor], self.reference.is_narrow(tensor))
+
+    def _probed(self, inputs: Feed, expected: Feed) -> list[Observation]:
+        results, seen = self.inside.call(inputs) if self.probes else {}, []
+        for probe in self.probes:
+            got, wanted = results[probe.onnx], expected[probe.tensor]
+            if probe.side is not None:
+                got = got[probe.side]
+            if probe.initial is not None and got.shape == wanted.shape:
+                start = expected[probe.initial] if probe.initial else 0
+                got = np.where((wanted == start).all(-1, keepdims=True), wanted, got)  # such a row took no step
+            if got.shape != wanted.shape and probe.side is not None and len(wanted) == 1:
+                continue  # the source broadcasts one row
+            if wanted.dtype.kind != "f" or np.isfinite(wanted).all():
+                seen.append(self._seen(probe.label, got, expected, probe.tensor))
+        return seen
+
+    def _in_chunks(self, inputs: Feed, whole: Feed, step_counts: Sequence[int]) -> list[Observation]:
+        model = self.model
+        timed = {name: axis for name, info in model.inputs.items() if (axis := _time_axis(info)) is not None}
+        steps = min((inputs[name].shape[axis] for name, axis in timed.items()), default=1)
+        steps = min([steps, *filter(None, step_counts)])
+        state: Feed = {}
+        pieces = []
+        for first, last in itertools.pairwise(sorted({0, 1, (steps + 1) // 2, steps})):
+            chunk = {}
+            for name, axis in timed.items():
+                length = inputs[name].shape[axis]
+                chunk[name] = inputs[name].take(range(first * length // steps, last * length // steps), axis)
+            pieces.append(self.session.call(inputs | state | chunk))
+            state = model.next_state(pieces[-1])
+        seen = []
+        for name, info in model.outputs.items():
+            parts, axis = [piece[name] for piece in pieces], _time_axis(info)
+            if axis is not None or parts[-1].shape == whole[name].shape:
+                got = parts[-1] if axis is None else np.concatenate(parts, axis)
+                is_narrow = name in self._outputs and self.reference.is_narrow(self._outputs[name])
+                seen.append(Observation(f"{name} in chunks", got, whole[name], is_narrow))
+        return seen
+
+
+def _time_axis(info: TensorInfo) -> int | None:
+    return next((axis for axis, size in enumerate(info.shape or ()) if str(size).startswith("time")), None)

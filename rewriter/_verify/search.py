@@ -1,0 +1,54 @@
+"""Looking for sizes and values that the source accepts."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from rewriter._verify.draws import Drawer, Sizes, Style
+from rewriter._verify.interface import UnavailableError
+
+_ATTEMPTS = 200
+_SECONDS = 60
+_LONGEST = 1 << 16
+_ABOUT_VALUES = re.compile(r"NaN|[Aa]ssert|indices|[Ii]ndex|by zero|seq_len|not in |non-negative|range|valid value")
+
+
+def accepted(first: Sizes, drawer: Drawer, step_counts: Sequence[int], attempt: Callable[[Sizes], object]) -> Sizes:
+    """The first sizes for which `attempt` does not raise. The numbers in each refusal suggest what to try next."""
+    queue, reasons, deadline = [first], [], time.monotonic() + _SECONDS
+    for sizes in queue:
+        for style in Style:
+            try:
+                attempt(replace(sizes, style=style))
+            except UnavailableError as error:
+                reasons.append(str(error))
+            else:
+                return replace(sizes, style=style)
+            if not _ABOUT_VALUES.search(reasons[-1]):
+                break
+        if len(reasons) > _ATTEMPTS or time.monotonic() > deadline:
+            break
+        for other in _alternatives(sizes, reasons[-1], drawer, step_counts):
+            if other not in queue and other.batch * other.length <= 4 * _LONGEST:
+                queue.append(other)
+    raise UnavailableError(f"{reasons[0]}; real inputs from --samples may help")
+
+
+def _alternatives(sizes: Sizes, reason: str, drawer: Drawer, step_counts: Sequence[int]) -> Iterator[Sizes]:
+    if not drawer.has_free_batch and not drawer.has_free_length:
+        return
+    sizes = replace(sizes, apart=False)
+    yield sizes
+    named = [int(digits) for digits in re.findall(r"(?<![\w/.])\d{1,5}(?![\w/.]\w)", reason)]
+    numbers = [number for number in dict.fromkeys(named) if number > 0][:6]
+    if drawer.has_free_length:
+        yield from (replace(sizes, length=number) for number in numbers)
+        yield replace(sizes, length=min(4 << (sizes.length - 1).bit_length(), _LONGEST))
+    if drawer.has_free_batch:
+        yield from (replace(sizes, stretch=count) for count in step_counts)
+        yield from (replace(sizes, batch=number) for number in (*numbers, 1))
+    if drawer.has_free_batch and drawer.has_free_length:
+        yield replace(sizes, batch=sizes.length)

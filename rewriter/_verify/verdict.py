@@ -1,0 +1,108 @@
+"""Whether a difference is a fault, or something that rounding or chance explains."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rewriter._verify.draws import Feed
+from rewriter._verify.interface import Reference, UnavailableError
+from rewriter._verify.judge import Finding, Observation, allow_drift, findings, near_ties
+from rewriter._verify.rig import Call, Rig
+
+Rerun = Callable[[Sequence[Feed], Reference], list[Call]]
+
+
+@dataclass
+class Verdict:
+    """On one run. Each result is in one of these."""
+
+    agreed: dict[str, Finding] = field(default_factory=dict)
+    wrong: dict[str, Finding] = field(default_factory=dict)
+    random: list[str] = field(default_factory=list)
+    unstable: list[str] = field(default_factory=list)  # rounding alone changes these
+
+
+def verdict(rig: Rig, feeds: Sequence[Feed], calls: Sequence[Call], rerun: Rerun, scale: float) -> Verdict:
+    """The cheap excuses are tried first: a second reference takes as long to open as the first."""
+    result, seen = Verdict(), _all(calls)
+    found = findings(seen, scale)
+    tensors = {label: label.removesuffix(" in chunks") for label in found} | {p.label: p.onnx for p in rig.probes}
+    result.random = [label for label in found if found[label].fails and tensors[label] in rig.model.random]
+
+    def failing() -> list[str]:
+        return [label for label in found if found[label].fails and label not in (*result.random, *result.unstable)]
+
+    if any(tensors[label] in ranking.decides for label in failing() for ranking in rig.model.rankings):
+        excused = _without_ties(rig, calls, tensors, scale)
+        for label in failing():
+            again = findings((each for each in excused if each.label == label), scale)
+            found |= again
+            if not again:
+                result.unstable.append(label)
+    if failing():
+        repeated = findings(
+            Observation(a.label, a.expected, b.expected) for a, b in zip(seen, _all(rerun(feeds, rig.reference)))
+        )
+        for label in (label for label in failing() if repeated[label].fails):
+            found[label].misfit = "is random in TensorFlow, but not in ONNX"
+        excusable = {label: found[label] for label in failing() if not repeated[label].fails}
+        for is_weights in (False, True):
+            if any(finding.fails for finding in excusable.values()):
+                try:
+                    after = rerun(feeds, rig.jittered) if is_weights else rerun(_jittered(feeds), rig.reference)
+                except UnavailableError:  # the input was on the very edge of what the source takes
+                    continue
+                allow_drift(excusable, seen, _all(after))
+    result.wrong = {label: found[label] for label in failing()}
+    result.unstable += [label for label in found if found[label].proves_nothing and label not in result.wrong]
+    others = {*result.wrong, *result.random, *result.unstable}
+    result.agreed = {label: finding for label, finding in found.items() if label not in others}
+    return result
+
+
+def _all(calls: Sequence[Call]) -> list[Observation]:
+    return [each for call in calls for each in call.seen]
+
+
+def _jittered(feeds: Sequence[Feed]) -> list[Feed]:
+    random = np.random.default_rng(0)
+
+    def moved(x: np.ndarray) -> np.ndarray:
+        if x.dtype.kind != "f" or np.array_equal(x, np.round(x)):  # whole numbers may be ids
+            return x
+        return np.asarray(x * (1 + 2 * np.finfo(x.dtype).eps * random.choice([-1, 1], x.shape)), x.dtype)
+
+    return [{name: moved(x) for name, x in feed.items()} for feed in feeds]
+
+
+def _without_ties(rig: Rig, calls: Sequence[Call], tensors: dict[str, str], scale: float) -> list[Observation]:
+    """The observations, less what a near-tie decided: single rows where those can be told, else all of it."""
+    kept: list[Observation] = []
+    spoilt: set[str] = set()
+    for call in calls:
+        inner = rig.inside.call(call.inputs)
+        is_narrow = any(each.is_narrow for each in call.seen)
+        if not rig.model.pairs:
+            spoilt.clear()
+        for each in call.seen:
+            got = each.got
+            for ranking in (ranking for ranking in rig.model.rankings if tensors[each.label] in ranking.decides):
+                scores, picked = inner[ranking.scores], inner[ranking.result]
+                count = picked.shape[ranking.axis] if picked.ndim == scores.ndim else 1
+                ties = near_ties(scores, ranking.axis, ranking.largest, count, is_narrow, scale)
+                if (
+                    ties.any()
+                    and got.shape == each.expected.shape
+                    and got.size == picked.size
+                    and got.dtype.kind == "i"
+                ):
+                    rows = np.expand_dims(ties, ranking.axis) if picked.ndim == scores.ndim else ties
+                    got = np.where(np.broadcast_to(rows, picked.shape).reshape(got.shape), each.expected, got)
+                elif ties.any():
+                    spoilt.add(each.label)
+            if each.label not in spoilt:
+                kept.append(each._replace(got=got))
+    return kept

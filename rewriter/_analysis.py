@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rewriter import _garbage
 from rewriter._emit.rules import apply_rules
-from rewriter._errors import UsageError
+from rewriter._errors import RewriterError, UsageError
 from rewriter._fold.fold import Folding
 from rewriter._fold.recurrence import Recurrence, recurrences
 from rewriter._ir.build import constant_rows
@@ -38,6 +39,19 @@ class Analysis:
         self.folding.pair_states(self.prepared.translator.tensor_names)
         self.before = Program(self.program.graph, dict(self.program.inputs), dict(self.program.outputs))
         self.rules_applied: dict[str, int] = {}
+
+    def unchosen_next_states(self) -> tuple[str, ...]:
+        """The graph's own outputs that hand on a state in some special way, but that --outputs leaves out."""
+        options, tensors = self.options, self.prepared.tensors
+        if not options.outputs or all(s.variable or s.output in tensors for s in self.program.states):
+            return ()
+        try:
+            whole = Analysis(self.source, replace(options, outputs=(), rename_inputs=(), rename_outputs=()))
+        except RewriterError:  # the other outputs need not be convertible
+            return ()
+        ours, theirs = {tensors.get(state.input) for state in self.program.states}, whole.prepared.tensors
+        special = (state for state in whole.program.states if not state.is_final and theirs[state.input] in ours)
+        return tuple(s.output for s in special if s.output in theirs and theirs[s.output] not in tensors.values())
 
     def _rename(self) -> None:
         """As in tf2onnx, the new names follow the order of --inputs and --outputs."""
@@ -96,6 +110,14 @@ class Analysis:
             optional=tuple(optional),
             why_left_out={name: str(reason) for name, reason in self.prepared.writes_left_out.items()},
         )
+
+
+def analyse(source: Path, options: Options) -> Analysis:
+    analysis = Analysis(source, options)
+    if added := analysis.unchosen_next_states():
+        renamed = (*options.rename_outputs, *added) if options.rename_outputs else ()
+        return Analysis(source, replace(options, outputs=(*options.outputs, *added), rename_outputs=renamed))
+    return analysis
 
 
 def describe_interface(program: Program) -> dict[str, TensorInfo]:

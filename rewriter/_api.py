@@ -68,9 +68,9 @@ def inspect(
     """What `convert` would find and fold, without converting."""
     given = {key: value for key, value in locals().items() if key != "source"}
     with quiet:
-        from rewriter._analysis import Analysis
+        from rewriter._analysis import analyse
 
-    analysis = Analysis(Path(source), _options.parse(given))
+    analysis = analyse(Path(source), _options.parse(given))
     analysis.fold()
     return analysis.inspection()
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rewriter import _files, _metadata
-from rewriter._analysis import Analysis, describe_interface
+from rewriter._analysis import Analysis, analyse, describe_interface
 from rewriter._emit.model import emit
 from rewriter._errors import ConversionError, UsageError
 from rewriter._load.paths import files_of
@@ -39,7 +39,7 @@ class Conversion:
         self._target, self._options, self._triton, self._progress = target, options, triton, progress
         _files.check_target(target, [*files_of(source), *options.patterns, *filter(None, [options.samples])])
         progress("Reading and matching")
-        self.analysis = Analysis(source, options)
+        self.analysis = analyse(source, options)
 
     def run(self) -> Report:
         analysis, options, program = self.analysis, self._options, self.analysis.program

@@ -9,6 +9,7 @@ import numpy as np
 import onnxruntime
 
 from rewriter._tensorflow import tensorflow
+from rewriter.runtime import Stream
 
 tf = tensorflow()
 v1 = tf.compat.v1
@@ -148,6 +149,23 @@ def run_onnx(path, feed):
 def assert_close(got, expected):
     assert np.shape(got) == np.shape(expected)
     np.testing.assert_allclose(got, expected, rtol=1e-5, atol=2e-6)
+
+
+def assert_agrees(report, made, *feeds):
+    """TensorFlow itself judges the written file, call after call, on inputs that the verifier did not draw."""
+    stream = Stream(report.target)
+    with made.as_default(), v1.Session() as session:
+        session.run([each.initializer for each in v1.global_variables()])
+        for feed in feeds:
+            feed = {name: np.asarray(x, made.get_tensor_by_name(name).dtype.as_numpy_dtype) for name, x in feed.items()}
+            results = stream(feed)
+            assert results
+            for name, expected in session.run({name: name for name in results}, feed).items():
+                assert results[name].dtype == expected.dtype
+                if expected.dtype.kind == "f":
+                    assert_close(results[name], expected)
+                else:
+                    assert results[name].tolist() == expected.tolist()
 
 
 def python(*arguments, **options):

@@ -78,11 +78,11 @@ def verify(args: Namespace) -> int:
 
 
 def _analysis(args: Namespace) -> Analysis:
-    from rewriter._analysis import Analysis
+    from rewriter._analysis import analyse
 
     with terminal.spinner(not args.quiet) as progress:
         progress("Reading and matching")
-        return Analysis(args.model, _options.parse(vars(args)))
+        return analyse(args.model, _options.parse(vars(args)))
 
 
 def inspect(args: Namespace) -> int:

@@ -67,6 +67,8 @@ def _states_in(value: Value) -> Sequence[Value]:
 
 def _is_mask(operand: Value, user: Value) -> bool:
     """One number for each row."""
+    if operand.op in ("Tile", "BroadcastTo"):
+        operand = operand.inputs[0]
     return not operand.is_constant and operand.size(-1) in (None, 1) and user.size(-1) != 1
 
 

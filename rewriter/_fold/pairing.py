@@ -129,9 +129,7 @@ class _Pairing:
         if packed is None or not may_equal(packed.dims, placeholder.dims):
             raise _UnpairedError("the final states do not fill its shape")
         if any(part.span.guessed and part.position == 0 for part in parts.values()):
-            self._assume(
-                f"'{name}' is the state h and not the input, as the libraries order them: one step of equal sizes cannot tell"
-            )
+            self._assume(f"'{name}' is the state h and not the input, as the libraries order equal sizes")
         output, ways = self._chosen(name, parts, packed)
         for value, part in parts.items():
             if part.position == 1:
@@ -203,7 +201,8 @@ class _Pairing:
 
     def _ways(self, name: str, parts: Mapping[Value, _Part], output: Value) -> dict[Value, Way]:
         placeholder, ways = self._program.inputs[name], {}
-        if output.shape is None or output.dtype != placeholder.dtype or not may_equal(output.shape, placeholder.dims):
+        fits = placeholder in parts if output.shape is None else may_equal(output.shape, placeholder.dims)
+        if not fits or output.dtype != placeholder.dtype:
             return {}
         for value, part in parts.items():
             piece, change = cut_like(value, placeholder, output)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 
 from rewriter._errors import ConversionError, UsageError
 from rewriter._ir.sizes import fixed_part
@@ -54,6 +55,22 @@ def find_outputs(
     if not sinks:
         raise ConversionError("No result of the graph depends on an input.", "Name them with --inputs and --outputs.")
     return [Port(node.name, n) for node in sorted(sinks, key=lambda node: node.name) for n in range(result_count(node))]
+
+
+def leftover_stacks(graph: SourceGraph, sinks: Sequence[Port]) -> list[Port]:
+    """A layer stacks its steps whether or not its caller wants them, and an unpruned graph keeps that stack.
+
+    The evidence: it has TensorFlow's default name, every other result was marked with an Identity, and those
+    results are computed from all of its parts.
+    """
+    stacks = [port for port in sinks if graph[port.node].op == "Pack" and re.fullmatch(r"stack(_\d+)?", port.node)]
+    marked = [port.node for port in sinks if port not in stacks]
+    if not stacks or any(graph[name].op != "Identity" for name in marked):
+        return []
+    needed = graph.upstream(marked, controls=False)
+    return [
+        port for port in stacks if len(parts := graph[port.node].inputs) > 2 and all(p.node in needed for p in parts)
+    ]
 
 
 def _is_chore(node: Node) -> bool:

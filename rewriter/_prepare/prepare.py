@@ -66,7 +66,8 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
     graph = model.graph
     placeholders.normalise(model)
     named = _named_inputs(model, options)
-    outputs = _outputs(model, options, named)
+    notes: list[str] = []
+    outputs = _outputs(model, options, named, notes)
     taken = model.inputs | {spec.name: port for port, spec in named.items()}
     outputs = {f"{name}_out" if taken.get(name, port) != port else name: port for name, port in outputs.items()}
     handed_on = [interface.resolve(after, graph, model.outputs, "--state")[1] for _, after in options.state]
@@ -100,7 +101,7 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
     translator = Translator(graph, measures=options.frees_time)
     inputs = {spec.name: translator.value(Port(cuts[port])) for port, spec in named.items()}
     program = Program(translator.graph, inputs, {name: translator.value(port) for name, port in wanted.items()})
-    program.notes += removal.notes
+    program.notes += notes + removal.notes
     program.defaults = {cuts.get(port, port.node): rows for port, rows in defaults.items()}
     tensors = {spec.name: port for port, spec in named.items()} | outputs
     declared = _declared_states(model, options, cuts, translator)
@@ -152,15 +153,18 @@ def _named_inputs(model: Model, options: Options) -> dict[Port, InputSpec]:
     return named
 
 
-def _outputs(model: Model, options: Options, named: dict[Port, InputSpec]) -> dict[str, Port]:
+def _outputs(model: Model, options: Options, named: Collection[Port], notes: list[str]) -> dict[str, Port]:
     graph = model.graph
     if options.outputs:
         return dict(interface.resolve(name, graph, model.outputs, "--outputs") for name in options.outputs)
     if model.outputs:
         return dict(model.outputs)
     saved = {node.name for node in model.graph_def.node}
-    writes = [node.name for node in graph if roles.mutates(node)]
-    return {str(port): port for port in interface.find_outputs(graph, saved, named, writes)}
+    sinks = interface.find_outputs(graph, saved, named, [node.name for node in graph if roles.mutates(node)])
+    leftovers = interface.leftover_stacks(graph, sinks)
+    for port in leftovers:
+        notes.append(f"Assumed that '{port}', an unnamed stack of inner steps, is no output. --outputs can name it.")
+    return {str(port): port for port in sinks if port not in leftovers}
 
 
 def _add_lifted(program: Program, lifted: Lifted, translator: Translator) -> None:

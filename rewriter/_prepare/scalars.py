@@ -55,7 +55,8 @@ def steered_by(graph: SourceGraph, name: str) -> set[str]:
     """The scalar logic that reads a placeholder."""
 
     def further(name: str) -> list[str]:
-        return [user.name for user in graph.users(name) if leaves(graph, Port(user.name)) is not None]
+        users = (user for user in graph.users(name) if user.op not in SWITCHES or user.inputs[0].node == name)
+        return [user.name for user in users if leaves(graph, Port(user.name)) is not None]
 
     return reach([name], further)
 

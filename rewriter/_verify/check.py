@@ -162,7 +162,7 @@ class _Runs:
         yield first, CALLS_WITH_VARIABLES if self.check.origin.variables else 1
         if drawer.has_free_batch:
             yield replace(first, batch=1), CALLS if self.check.model.pairs else 1
-            yield replace(first, batch=2), 1
+            yield from ((replace(first, batch=rows), 1) for rows in (2, 11))
         if drawer.has_free_length:
             for length in dict.fromkeys((first.length + 1, first.length + 3, 2 * first.length, 4, 2, 1)):
                 yield replace(first, length=length), 1

@@ -8,6 +8,7 @@ from support import (
     Gru,
     Lstm,
     Rnn,
+    assert_agrees,
     assert_close,
     graph,
     loop,
@@ -260,3 +261,41 @@ def test_a_python_for_loop_that_autograph_converted():
 
         output(run(placeholder("x", None, None, 3)))
     assert assert_no_loop(made, "LSTM").onnx_nodes <= 4
+
+
+@BOTH_FORMS
+@pytest.mark.parametrize("grows", [False, True])
+def test_a_loop_that_ends_with_the_longest_row_shows_that(convert, functional, grows):
+    with graph(functional) as made:
+        x, lengths, cell = placeholder("x", 3, 6, 3), placeholder("n", 3, dtype="int32"), Gru()
+
+        def body(t, h, written):
+            live, [new] = (t < lengths)[:, None], cell(x[:, t], [h])
+            return t + 1, tf.where(live, new, h), written.write(t, tf.where(live, new, 0.0))
+
+        start = (
+            0,
+            zeros(x, 4),
+            tf.TensorArray(tf.float32, 0 if grows else 6, dynamic_size=grows, element_shape=[3, 4]),
+        )
+        count, h, written = tf.while_loop(lambda t, *_: t < tf.minimum(6, tf.reduce_max(lengths)), body, start)
+        output(written.stack()), output(count, "count"), output(h, "h")
+    report = convert(made, outputs="y,count,h")
+    assert len(report.layers) == 1 and "Loop" not in report.onnx_ops
+    assert_agrees(report, made, *({"x:0": normal(3, 6, 3), "n:0": n} for n in ([2, 1, 2], [6, 0, 3], [0, 0, 0])))
+
+
+@pytest.mark.parametrize("cell", [Lstm, Gru])
+@pytest.mark.parametrize("by_count", [False, True])
+def test_a_loop_that_may_run_no_step(convert, cell, by_count):
+    with graph() as made:
+        x, count, step = placeholder("x", 2, None, 3), placeholder("n", dtype="int32"), cell()
+        start = [weights(2, 4)] * cell.states
+        if by_count:
+            body = lambda t, states: (t + 1, step(x[:, t], states))  # noqa: E731
+            output(tf.while_loop(lambda t, _: t < count, body, (0, start))[1][0])
+        else:
+            output(loop(step, x[:, 1:], start)[1][0] + tf.cast(count, tf.float32))
+    report = convert(made, outputs="y")
+    assert len(report.layers) == 1
+    assert_agrees(report, made, *({"x:0": normal(2, steps, 3), "n:0": n} for steps, n in ((4, 3), (1, 0), (2, -1))))

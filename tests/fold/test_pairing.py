@@ -7,8 +7,10 @@ import pytest
 import rewriter
 from rewriter.runtime import Stream
 from support import (
+    Gru,
     Lstm,
     Rnn,
+    assert_agrees,
     assert_close,
     graph,
     normal,
@@ -111,15 +113,71 @@ def test_a_placeholder_that_starts_two_states_is_left_to_the_user(convert):
     assert "starts more than one state" in report.notes[0]
 
 
-def test_a_state_that_is_blended_after_its_only_step_is_left_to_the_user(convert):
+def test_a_state_that_is_blended_or_clipped_after_its_only_step(convert):
     with graph() as made:
         old = [placeholder(name, None, 4) for name in "hc"]
         h, c = Lstm()(placeholder("x", None, 3), old)
         output(0.9 * h + 0.1 * old[0]), output(tf.clip_by_value(c, -1, 1), "clipped")
+    assert pairs(convert(made)) == {"h:0": ("y:0", "lstm1 h"), "c:0": ("clipped:0", "lstm1 c")}
+
+
+def by_length(steps, lengths):
+    return tf.gather_nd(tf.stack(steps), tf.stack([lengths - 1, tf.range(2)], 1))
+
+
+HANDED_ON = {
+    "earlier": lambda steps, lengths: steps[5],
+    "clipped": lambda steps, lengths: tf.clip_by_value(steps[-1], -0.1, 0.1),
+    "reset": lambda steps, lengths: steps[-1] * tf.cast(lengths > 2, tf.float32)[:, None],
+    "by_length": by_length,
+    "by_flat_index": lambda steps, lengths: tf.gather(tf.concat(steps, 0), (lengths - 1) * 2 + tf.range(2)),
+}
+
+
+@pytest.mark.parametrize("chosen", [(), "y"])
+@pytest.mark.parametrize(("cell", "packed"), [(Gru, False), (Lstm, False), (Lstm, True)])
+@pytest.mark.parametrize("name", HANDED_ON)
+def test_the_graphs_own_output_for_the_next_state_is_the_pair(convert, name, cell, packed, chosen):
+    with graph() as made:
+        step, lengths, trail = cell(), placeholder("n", 2, dtype="int32"), []
+        starts = [placeholder("s", 2, 8)] if packed else [placeholder(key, 2, 4) for key in "hc"[: cell.states]]
+        states = tf.split(starts[0], 2, 1) if packed else starts
+        for x in tf.unstack(placeholder("x", 2, 8, 3), axis=1):
+            trail.append(states := step(x, states))
+        output(tf.stack([each[0] for each in trail]))
+        ends = [HANDED_ON[name](steps, lengths) for steps in map(list, zip(*trail))]
+        ends = [output(end, "end") for end in ([tf.concat(ends, 1)] if packed else ends)]
+    report = convert(made, outputs=chosen)
+    assert {pair.input: pair.output for pair in report.states} == {a.name: b.name for a, b in zip(starts, ends)}
+    stream, state = Stream(report.target), {start: np.zeros(start.shape, "f") for start in starts}
+    for _ in range(2):
+        feed = {"x:0": normal(2, 8, 3)} | ({} if name in ("earlier", "clipped") else {"n:0": np.int32([2, 7])})
+        expected, *following = run_tensorflow(made, ["y:0", *ends], feed | state)
+        assert_close(stream(feed)["y:0"], expected)
+        state = dict(zip(starts, following))
+
+
+@pytest.mark.parametrize("head", [lambda steps: tf.nn.relu(steps[-1]), lambda steps: tf.add_n(steps) / 5])
+def test_a_prediction_of_the_states_shape_is_not_the_pair(convert, head):
+    with graph() as made:
+        output(head(unroll(Gru(), placeholder("x", None, 5, 3), [placeholder("h", None, 4)])[0]))
+    assert pairs(convert(made))["h:0"][0] == "next_h:0"
+
+
+def test_an_h_that_is_picked_for_a_prediction_is_not_the_pair_of_an_lstm(convert):
+    with graph() as made:
+        steps = unroll(Lstm(), placeholder("x", 2, 5, 3), [placeholder(name, 2, 4) for name in "hc"])[0]
+        output(by_length(steps, placeholder("n", 2, dtype="int32")))
+    assert pairs(convert(made))["h:0"][0] == "next_h:0"
+
+
+def test_data_that_takes_the_place_of_h_is_no_state(convert):
+    with graph() as made:
+        cell, slices = Gru(4), (tf.unstack(placeholder(name, None, 3, 4), axis=1) for name in "ab")
+        output(tf.stack([cell(a, [b])[0] for a, b in zip(*slices)], 1))
     report = convert(made)
-    assert list(pairs(report)) == ["c:0"]
-    assert "not 'clipped:0'" in report.notes[0]
-    assert "'y:0' blends it" in report.notes[1]
+    assert not report.states
+    assert_agrees(report, made, *({"a:0": normal(2, 3, 4), "b:0": normal(2, 3, 4)} for _ in range(2)))
 
 
 def test_a_placeholders_default_is_the_initial_state(convert):

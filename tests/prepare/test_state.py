@@ -82,13 +82,63 @@ def test_a_references_snapshot_sees_a_write_that_its_reader_waits_for(convert):
     assert calls(convert(made), 0, 0, 0) == [1, 2, 3]
 
 
-def test_a_write_that_only_a_fed_placeholder_waits_for_never_runs(convert):
+@BOTH_KINDS
+@pytest.mark.parametrize(
+    ("update", "expected"),
+    [
+        (lambda slot, x: slot.assign_add(1.0), [1, 2, 3]),
+        (lambda slot, x: slot.assign_sub((slot - tf.reduce_mean(x, 0)) * 0.5), [1, 3, 4]),
+        (lambda slot, x: slot.assign(slot * 3.0), [1, 3, 9]),
+    ],
+    ids=["counter", "online_mean", "feeds_itself"],
+)
+def test_an_update_that_stands_apart_is_state(convert, resource, update, expected):
     with graph() as made:
-        count = variable(0.0, "count", resource=False)
-        with tf.control_dependencies([count.assign_add(1.0)]):
-            x = placeholder("x")
-        output(x + count)
-    assert calls(convert(made), 0, 0, 0) == [0, 0, 0]
+        x, slot = placeholder("x", None), variable(1.0, "slot", resource)
+        update(slot, x)
+        output(tf.reduce_min(x * 0) + slot)
+    assert calls(convert(made, outputs="y"), *[[4, 6]] * 3) == expected
+
+
+@BOTH_KINDS
+def test_a_generator_without_inputs_and_a_delay_line(convert, resource):
+    with graph() as made:
+        a, b = (variable([1.0], name, resource) for name in "ab")
+        a.assign(b), b.assign(a + b), output(a * 2)
+    stream = Stream(convert(made, outputs="y").target)
+    assert [stream()["y:0"].item() for _ in range(6)] == [2, 2, 4, 6, 10, 16]
+
+
+def test_a_variable_on_which_no_output_depends_is_no_state(convert):
+    with graph() as made:
+        x, seed, seen = placeholder("x", None, 9), variable([1, 2], "seed"), variable(0.0, "seen")
+        with tf.control_dependencies([seen.assign_add(tf.reduce_sum(x))]):
+            output(tf.nn.experimental.stateless_dropout(x, 0.5, seed.assign_add([0, 1])))
+    report = convert(made, outputs="y")
+    assert (report.states, report.why_left_out["AssignAddVariableOp"]) == ((), "changes nothing that the outputs read")
+
+
+def test_weights_and_what_follows_them_are_no_state(convert, tmp_path):
+    with graph():
+        x, online, target = placeholder("x", None, 2), *(variable(normal(2, 2), name) for name in ("online", "target"))
+        v1.train.GradientDescentOptimizer(0.1).minimize(tf.reduce_sum(tf.tanh(x @ online)), var_list=[online])
+        online.assign(tf.clip_by_value(online, -0.1, 0.1), name="clip", read_value=False)
+        target.assign(0.9 * target + 0.1 * online, name="follow", read_value=False)
+        output(x @ target + x @ online)
+        with v1.Session() as session:
+            session.run(v1.global_variables_initializer())
+            v1.train.Saver().save(session, str(tmp_path / "trained"))
+    report = convert(tmp_path / "trained.meta", outputs="y")
+    assert (report.states, report.why_left_out["clip"], report.why_left_out["follow"]) == ((), "trains", "trains")
+
+
+def test_a_counter_that_another_signature_advances_is_no_state(convert, tmp_path):
+    module = tf.Module()
+    module.count = tf.Variable(2.0)
+    serve = tf.function(lambda x: {"y:0": x * module.count}, input_signature=[tf.TensorSpec([])])
+    tick = tf.function(lambda: {"count": module.count.assign_add(1.0)}, input_signature=[])
+    tf.saved_model.save(module, tmp_path / "saved", signatures={"serving_default": serve, "tick": tick})
+    assert calls(convert(tmp_path / "saved"), 1, 1) == [2, 2]
 
 
 def test_a_write_inside_nested_functions(convert):
@@ -130,7 +180,7 @@ def test_a_write_in_a_training_branch_is_not_state(convert, functional):
 
         def train():
             with tf.control_dependencies([average.assign_sub(0.1 * (average - x))]):
-                return tf.identity(x)
+                return tf.nn.dropout(x, 0.5)
 
         output(tf.cond(placeholder("training", dtype="bool"), train, lambda: x - average))
     report = convert(made, outputs="y")
@@ -169,9 +219,10 @@ def scattered_write(x, slot):
 )
 def test_a_write_that_cannot_be_expressed_is_refused_by_name(convert, build, reason):
     with graph() as made:
-        writes, result = build(placeholder("x", 2), variable([0.0, 0.0], "slot"))
+        slot = variable([0.0, 0.0], "slot")
+        writes, result = build(placeholder("x", 2), slot)
         with tf.control_dependencies(writes):
-            output(result)
+            output(result + slot)
     with pytest.raises(rewriter.ConversionError, match=f"variable 'slot'.*{reason}"):
         convert(made, outputs="y")
 
@@ -219,7 +270,7 @@ def test_a_stateful_keras_model_saved_mid_stream(convert, tmp_path, unrolled):
     module.kept = list(module.serve.get_concrete_function().variables)
     tf.saved_model.save(module, tmp_path / "saved", signatures=module.serve)
     report, inputs = convert(tmp_path / "saved"), [normal(2, 4, 3) for _ in range(3)]
-    assert {"audio", "lstm1_h", "lstm1_c", "gru2_h"} <= {info.name for info in report.inputs}
+    assert {"audio", "lstm1_h", "lstm1_c", "gru2_h"} == {info.name for info in report.inputs}
     assert not any(pair.starts_at_zero for pair in report.states if pair.input.endswith(("_h", "_c")))
     assert_close(calls(report, *inputs), [module.serve(x)["y:0"].numpy() for x in inputs])
 
@@ -227,9 +278,10 @@ def test_a_stateful_keras_model_saved_mid_stream(convert, tmp_path, unrolled):
 def test_batch_statistics_of_a_training_tower_are_not_state(convert):
     with graph() as made:
         x, mean = placeholder("x", None, 3), variable([1.0, 2, 3], "mean")
-        biased, variance = variable([0.0, 0, 0], "biased"), tf.nn.moments(x, [0])[1]
-        with tf.control_dependencies([biased.assign_sub((biased - variance * 1.1) * 0.01, read_value=False)]):
-            mean.assign(biased + x[0], name="update", read_value=False)
+        biased, moments = variable([0.0, 0, 0], "biased"), tf.nn.moments(x, [0])
+        tf.nn.batch_normalization(x, *moments, None, None, 1e-3)
+        with tf.control_dependencies([biased.assign_sub((biased - moments[0]) * 0.01, read_value=False)]):
+            mean.assign(biased * 1.1, name="update", read_value=False)
         output(x - mean)
     report = convert(made, outputs="y")
     assert (report.states, "update" in report.writes_left_out) == ((), True)

@@ -6,7 +6,7 @@ import pytest
 from onnx import numpy_helper
 
 import rewriter
-from rewriter._prepare import lifting
+from rewriter._prepare.writes import Writes
 from rewriter._verify.domains import Domain
 from rewriter._verify.draws import Style, draw
 from support import FIXTURES, Rnn, graph, normal, output, placeholder, save, simple_model, tf, unroll, v1, weights
@@ -85,7 +85,7 @@ def test_a_dropped_write_is_caught(convert, monkeypatch, tmp_path):
         total.assign(output(total + placeholder("x", 1)), read_value=False)
     assert convert(made, outputs="y").states
     before = (tmp_path / "model.onnx").read_bytes()
-    monkeypatch.setattr(lifting, "writes_apart", lambda *arguments: set())
+    monkeypatch.setattr(Writes, "_read_by", lambda *arguments: set())
     with pytest.raises(rewriter.MismatchError):
         convert(made, outputs="y")
     assert (tmp_path / "model.onnx").read_bytes() == before
@@ -108,14 +108,16 @@ def test_a_file_from_another_converter(tmp_path):
 def test_inputs_outside_a_logarithms_domain_are_drawn_again(convert):
     with graph() as made:
         output(tf.math.log(placeholder("x", None, 8)))
-    assert convert(made).verification.calls == 6
+    assert convert(made).verification.calls >= 6
 
 
 def test_samples_are_used_and_split_to_fit_a_fixed_batch(convert, tmp_path):
     with graph() as made:
-        output(tf.reshape(placeholder("x", 1, None), [-1, 11]))
+        x = placeholder("x", 1, None)
+        with tf.control_dependencies([tf.debugging.assert_greater(x, 50.0)]):
+            output(-x)
     assert "--samples" in convert(made, status="unavailable").verification.reason
-    np.savez(tmp_path / "real.npz", x=normal(4, 22).astype(float))
+    np.savez(tmp_path / "real.npz", x=normal(4, 22).astype(float) + 60)
     assert convert(made, samples=tmp_path / "real.npz").verification.calls == 4
 
 

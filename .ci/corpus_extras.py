@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 import rewriter
-from rewriter._cli import arguments
-from rewriter._conversion import Conversion
-from rewriter._options import parse
+from rewriter._app.cli import arguments
+from rewriter._app.conversion import Conversion
+from rewriter._base.options import parse_options
 from rewriter._verify.candidate import Candidate
 from rewriter.runtime import Stream
 
@@ -42,7 +42,7 @@ def in_openvino(folder, target):
 
     case, (inputs, outputs) = json.loads((folder / "case.json").read_text()), first_call(folder)
     flags = [flag.replace("{case}", str(folder)) for flag in case.get("args", [])]
-    options = parse(
+    options = parse_options(
         vars(arguments.parse(["model", "out", *flags])) | {"runtime": "openvino", "verify": False, "samples": None}
     )
     Conversion(folder / case["model"], target, options).run()

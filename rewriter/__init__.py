@@ -1,9 +1,9 @@
 """Turns recurrent TensorFlow graphs into clean ONNX. docs/library.md describes these names."""
 
-from rewriter._api import convert, inspect, verify
-from rewriter._errors import ConversionError, LoadError, MismatchError, RewriterError, UsageError
-from rewriter._report import Inspection, Report, Verification
-from rewriter._version import VERSION as _VERSION
+from rewriter._app.api import convert, inspect, verify
+from rewriter._base.errors import ConversionError, LoadError, MismatchError, RewriterError, UsageError
+from rewriter._base.report import Inspection, Report, Verification
+from rewriter._base.version import VERSION as _VERSION
 
 __version__ = _VERSION
 __all__ = [

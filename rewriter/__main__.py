@@ -1,6 +1,6 @@
 import sys
 
-from rewriter._cli.main import main
+from rewriter._app.cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -10,8 +10,8 @@ import numpy as np
 import onnxruntime
 from numpy.typing import ArrayLike, NDArray
 
-from rewriter import _metadata
-from rewriter._errors import LoadError, UsageError, first_line
+from rewriter._base import metadata
+from rewriter._base.errors import LoadError, UsageError, first_line
 
 __all__ = ["Stream"]
 
@@ -30,9 +30,9 @@ class Stream:
             self._session = onnxruntime.InferenceSession(os.fspath(path), **arguments)
         except Exception as error:  # onnxruntime's errors share no base
             raise LoadError(f"Cannot load '{path}': {first_line(error)}.", "Give a converted model.") from error
-        metadata = self._session.get_modelmeta().custom_metadata_map
-        origin = _metadata.read_origin(metadata) or _metadata.Origin()
-        self._pairs = _metadata.read_pairs(metadata)
+        stored = self._session.get_modelmeta().custom_metadata_map
+        origin = metadata.read_origin(stored) or metadata.Origin()
+        self._pairs = metadata.read_pairs(stored)
         required = self._session.get_inputs()
         self._inputs = {info.name: info for info in (*required, *self._session.get_overridable_initializers())}
         self._outputs = [info.name for info in self._session.get_outputs()]

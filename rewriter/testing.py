@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rewriter import Report, RewriterError, _summary, convert
+from rewriter import Report, RewriterError, convert
+from rewriter._app import summary
 
 __all__ = ["assert_does_not_fold", "assert_folds"]
 
@@ -54,4 +55,4 @@ def _verified(graph: Any, options: Mapping[str, Any]) -> Report:
 
 
 def _text(report: Report) -> str:
-    return "\n".join(f"{label}: {text}" for label, text in _summary.report_rows(report, verbose=True))
+    return "\n".join(f"{label}: {text}" for label, text in summary.report_rows(report, verbose=True))

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 import rewriter
-from rewriter._cli.main import run as run_command
+from rewriter._app.cli.main import run as run_command
 from support import save
 
 settings.register_profile(

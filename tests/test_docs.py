@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from rewriter._cli import arguments
+from rewriter._app.cli import arguments
 from support import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]

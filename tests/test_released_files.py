@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rewriter
-from rewriter._batch.records import Journal
+from rewriter._app.batch.records import Journal
 from rewriter.runtime import Stream
 from support import (
     FIXTURES,

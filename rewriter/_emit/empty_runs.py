@@ -8,8 +8,8 @@ from dataclasses import replace
 from rewriter._fold.recurrence import Recurrence, Result
 from rewriter._ir import build, walk
 from rewriter._ir.emptiness import may_be_zero
+from rewriter._ir.program import Program
 from rewriter._ir.value import Value
-from rewriter._program import Program
 
 
 def guard_empty_runs(program: Program) -> None:

@@ -12,10 +12,10 @@ from rewriter._emit import native
 from rewriter._emit.packing import Packing
 from rewriter._fold.recurrence import Direction, Recurrence, Result
 from rewriter._ir import build, walk
+from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import FLOAT32, Array, Value
 from rewriter._match.weights import Cell
-from rewriter._program import Program
 
 _DEFAULT_ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 

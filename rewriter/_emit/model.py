@@ -8,17 +8,17 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from rewriter import _limits
+from rewriter._base import limits
+from rewriter._base.errors import ConversionError, first_line
+from rewriter._base.noise import quiet
+from rewriter._base.report import TensorInfo
+from rewriter._base.version import VERSION
 from rewriter._emit.empty_runs import guard_empty_runs
 from rewriter._emit.lowering import lower
 from rewriter._emit.splice import Splice, name_of
 from rewriter._emit.subgraphs import all_nodes
 from rewriter._emit.tidy import tidy
-from rewriter._errors import ConversionError, first_line
-from rewriter._program import Program
-from rewriter._report import TensorInfo
-from rewriter._tensorflow import quiet
-from rewriter._version import VERSION
+from rewriter._ir.program import Program
 
 _IR_VERSION = 8  # the oldest that has opset 18
 
@@ -67,7 +67,7 @@ def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int, meta
 def _check_size(program: Program) -> None:
     constants = {x for value in program.values() if value.const is None for x in value.inputs if x.const is not None}
     total = sum(value.array.nbytes for value in constants)
-    if total > _limits.CONSTANT_BYTES - 2**24:
+    if total > limits.CONSTANT_BYTES - 2**24:
         raise ConversionError(
             f"The weights take {total / 2**30:.1f} GiB, and one ONNX file holds at most 2 GiB.",
             "Convert the model in parts, with --inputs and --outputs.",

@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx
 
-from rewriter._errors import ConversionError, first_line
+from rewriter._base.errors import ConversionError, first_line
 
 
 def convert_graph(

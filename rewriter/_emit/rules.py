@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from rewriter._base.errors import LoadError, first_line
 from rewriter._emit import native
-from rewriter._errors import LoadError, first_line
 from rewriter._ir import walk
+from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import Value
 from rewriter._language.declarations import Rule, Tensor
 from rewriter._language.expressions import Expr, Number, Op, Variable
 from rewriter._match.trees import Bindings, match_tree, resolved
-from rewriter._program import Program
 
 
 def apply_rules(program: Program, rules: Sequence[Rule], opset: int) -> dict[str, int]:

@@ -13,14 +13,14 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from rewriter import _limits
+from rewriter._base import limits
 from rewriter._emit import ordinary, subgraphs
 from rewriter._emit.native import RECURRENT_OPS
-from rewriter._emit.tensorflow_graph import emit_op, placeholder, unsupported
+from rewriter._front.tensorflow.export import emit_op, placeholder, unsupported
+from rewriter._front.tensorflow.library import tensorflow
 from rewriter._ir import build, walk
 from rewriter._ir.loop import Loop
 from rewriter._ir.value import FLOAT32, INT32, INT64, Value
-from rewriter._tensorflow import tensorflow
 
 _CUT_OUT = ("Onnx", "Loop", "Choose", "Input", "Carried", "Iteration", "Absent")
 
@@ -91,7 +91,7 @@ class Splice:
                     if all(x.const is not None or x in constant for x in value.inputs):
                         constant.add(value)  # tf2onnx is going to compute it
                         for tensor in tf.nest.flatten(self._tensors[value]):
-                            _limits.check_constant(
+                            limits.check_constant(
                                 list(tensor.shape) if tensor.shape else (), tensor.dtype.size, value.name
                             )
             for value in wanted:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from rewriter._load.graph import reach
+from rewriter._front.tensorflow.load.graph import reach
 
 
 def bodies(node: NodeProto) -> list[GraphProto]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
+from rewriter._base.report import Unfolded
 from rewriter._ir import walk
 from rewriter._ir.value import Value
 from rewriter._match.steps import Step, StepFinder
-from rewriter._report import Unfolded
 
 VIEWS = ("Take", "Narrow", "Squeeze", "ExpandDims", "Reshape", "Transpose", "Assume")
 

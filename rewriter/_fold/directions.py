@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from rewriter._base.options import Options
 from rewriter._fold.recurrence import Recurrence, Result, recurrences
 from rewriter._fold.targets import takes_both_directions
 from rewriter._ir import build, walk
+from rewriter._ir.program import Program
 from rewriter._ir.value import INT32, Value
-from rewriter._options import Options
-from rewriter._program import Program
 
 _WITHIN_LENGTHS = {"seq_dim": 0, "batch_dim": 1}
 

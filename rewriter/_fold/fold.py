@@ -6,6 +6,8 @@ import functools
 import itertools
 from collections.abc import Callable, Hashable, Mapping
 
+from rewriter._base.options import Options
+from rewriter._base.report import Unfolded
 from rewriter._fold import targets
 from rewriter._fold.chains import Chain, changes_of_weights, find_chains, interrupted
 from rewriter._fold.directions import orient
@@ -16,16 +18,14 @@ from rewriter._fold.pairing import Span, pair_states
 from rewriter._fold.scheduling import schedule
 from rewriter._fold.time_axis import TimeAxis
 from rewriter._fold.unrolled import fold_chain
+from rewriter._front.tensorflow.load.graph import Port
 from rewriter._ir import build, walk
 from rewriter._ir.loop import Loop
+from rewriter._ir.program import Program
 from rewriter._ir.value import Value
 from rewriter._language.library import Library
-from rewriter._load.graph import Port
 from rewriter._match.near_misses import near_misses
 from rewriter._match.steps import Step, StepFinder
-from rewriter._options import Options
-from rewriter._program import Program
-from rewriter._report import Unfolded
 
 _BY_RUNTIME = "Ordinary ops compute it correctly. docs/folding.md lists what each target takes."
 _AS_A_LOOP = "It stays an ONNX Loop. If that value is not needed, leave it out with --outputs."

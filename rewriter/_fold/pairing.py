@@ -14,12 +14,12 @@ import numpy as np
 from rewriter._fold.chains import viewed
 from rewriter._fold.handover import LAST, PICKED, Change, Trail, Way, cut_like, way_of
 from rewriter._fold.packed_states import packed_like, row_axis
+from rewriter._front.tensorflow.load.graph import Port
 from rewriter._ir import walk
+from rewriter._ir.program import NEXT, Program, State
 from rewriter._ir.sizes import fixed, may_equal
 from rewriter._ir.value import Array, Value
-from rewriter._load.graph import Port
 from rewriter._match.weights import Cell
-from rewriter._program import NEXT, Program, State
 
 STATE_NAMES = ("h", "c")
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import networkx as nx
 
+from rewriter._base.report import Unfolded
 from rewriter._fold.chains import Chain
 from rewriter._ir import walk
 from rewriter._ir.value import Value
-from rewriter._report import Unfolded
 
 _FEEDS_ITSELF = (
     "a step's input is computed from an earlier step's result",

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from rewriter._base.options import Options
 from rewriter._fold.overflow import may_overflow
 from rewriter._ir.sizes import Size, fixed
 from rewriter._ir.value import FLOAT32
 from rewriter._match.steps import Step
 from rewriter._match.weights import Cell
-from rewriter._options import Options
 
 
 def objection(options: Options, steps: list[Step], count: Size | None) -> str | None:

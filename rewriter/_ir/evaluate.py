@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rewriter import _limits
-from rewriter._errors import LoadError
+from rewriter._base import limits
+from rewriter._base.errors import LoadError
 from rewriter._ir.sizes import Free
 from rewriter._ir.value import Array, Value
 
@@ -107,12 +107,12 @@ def _fold(value: Value) -> None:
     shape = [size for size in value.shape or () if isinstance(size, int)]
     if value.dtype is None or value.shape is None or len(shape) < len(value.shape):
         return
-    _limits.check_constant(shape, value.dtype.itemsize, value.name)
+    limits.check_constant(shape, value.dtype.itemsize, value.name)
     with np.errstate(all="ignore"):
         result = _FUNCTIONS[value.op](*(operand.const for operand in value.inputs), **value.attrs)
         array = np.asarray(result, value.dtype)
     value.graph.constant_bytes += array.nbytes if array.flags.owndata else 0
-    if value.graph.constant_bytes > 4 * _limits.CONSTANT_BYTES:
+    if value.graph.constant_bytes > 4 * limits.CONSTANT_BYTES:
         raise LoadError(
             f"At '{value.name}', the constants that the graph computes pass the limit of 8 GiB.",
             "Convert the model in parts, with --inputs and --outputs.",

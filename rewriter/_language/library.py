@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rewriter._errors import LoadError, first_line
+from rewriter._base.errors import LoadError, first_line
 from rewriter._language.cells import CellPattern
 from rewriter._language.declarations import Declaration, Rule, Spelling, VariableOp
 from rewriter._language.expressions import SourceLine

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
+from rewriter._base.report import Unfolded
 from rewriter._ir import kinds, walk
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
@@ -13,7 +14,6 @@ from rewriter._language.cells import Variant
 from rewriter._language.library import Library
 from rewriter._match.obstacles import Attempt, Search
 from rewriter._match.steps import StepFinder
-from rewriter._report import Unfolded
 
 MISS_HINT = "If an ONNX cell can express this, add a cell or a spelling (docs/patterns.md). If not, leave it."
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from rewriter._fold.recurrence import recurrences
+from rewriter._ir.program import Program
 from rewriter._ir.sizes import Free, Size, Symbol
 from rewriter._ir.value import Value
-from rewriter._program import Program
 
 BATCH, TIME = "batch", "time"
 

@@ -8,9 +8,9 @@ from rewriter._fold.chains import viewed
 from rewriter._fold.directions import lengths_of
 from rewriter._fold.recurrence import Recurrence, recurrences
 from rewriter._ir import kinds
+from rewriter._ir.program import Program
 from rewriter._ir.sizes import Symbol
 from rewriter._ir.value import Value
-from rewriter._program import Program
 from rewriter._stream.axes import is_among, symbols_of, time_symbols
 
 

@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from rewriter._errors import ConversionError
+from rewriter._base.errors import ConversionError
 from rewriter._fold.pairing import STATE_NAMES
 from rewriter._fold.recurrence import Recurrence, recurrences
 from rewriter._ir import walk
 from rewriter._ir.build import constant_rows
+from rewriter._ir.program import NEXT, Program, State
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import FLOAT32, Value
-from rewriter._program import NEXT, Program, State
 
 
 def expose_state(program: Program) -> None:

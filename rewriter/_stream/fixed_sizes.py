@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from rewriter._errors import UsageError
+from rewriter._base.errors import UsageError
 from rewriter._fold.recurrence import Recurrence, recurrences
+from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed
-from rewriter._program import Program
 from rewriter._stream.axes import BATCH, TIME, axis_names, name_of
 
 

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rewriter._errors import ConversionError
+from rewriter._base.errors import ConversionError
 from rewriter._fold.recurrence import recurrences
+from rewriter._front.tensorflow.translate.measures import resolved
 from rewriter._ir import build, kinds, walk
+from rewriter._ir.program import Program
 from rewriter._ir.sizes import Free, Size, divide, fixed, fixed_part, product
 from rewriter._ir.value import Value
-from rewriter._program import Program
-from rewriter._translate.measures import resolved
 
 _TRIALS = 512
 

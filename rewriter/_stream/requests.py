@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rewriter._errors import ConversionError
+from rewriter._base.errors import ConversionError
+from rewriter._base.options import Options
+from rewriter._base.report import Unfolded
 from rewriter._fold.recurrence import recurrences
-from rewriter._options import Options
-from rewriter._program import Program
-from rewriter._report import Unfolded
+from rewriter._ir.program import Program
 from rewriter._stream.axes import TIME, axis_names
 from rewriter._stream.expose import expose_state
 from rewriter._stream.free_time import free_time

@@ -1,1 +1,1 @@
-"""TensorFlow runs the source and onnxruntime the result. No logic is shared with lifting, folding or emit."""
+"""The front end's reference runs the source, and onnxruntime the result."""

@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from rewriter import _limits, _metadata
-from rewriter._errors import ConversionError, LoadError, first_line
+from rewriter._base import limits, metadata
+from rewriter._base.errors import ConversionError, LoadError, first_line
+from rewriter._base.report import TensorInfo
 from rewriter._ir.value import Array
-from rewriter._report import TensorInfo
 from rewriter._verify.runner import Runner, RuntimeFailure
 
 _keys = itertools.count()
@@ -45,8 +45,8 @@ class Candidate:
         graph = model.graph
         if not graph.output:
             raise LoadError(f"'{name}' is not an ONNX model.", "Give the TensorFlow model first, then the ONNX file.")
-        metadata = {entry.key: entry.value for entry in model.metadata_props}
-        self.pairs, self.origin = _metadata.read_pairs(metadata), _metadata.read_origin(metadata)
+        stored = {entry.key: entry.value for entry in model.metadata_props}
+        self.pairs, self.origin = metadata.read_pairs(stored), metadata.read_origin(stored)
         self.state_names = {name for pair in self.pairs for name in (pair.input, pair.output)}
         weights, ours = (
             {tensor.name: tensor for tensor in graph.initializer},
@@ -111,7 +111,7 @@ class Session:
 
     def call(self, feed: Mapping[str, Array]) -> dict[str, Array]:
         given = {name: np.asarray(feed[name]) for name in self._model.inputs if name in feed}
-        return dict(zip(self._names, self._runner.ask("run", self._key, self._names, given, _limits.CALL_SECONDS)))
+        return dict(zip(self._names, self._runner.ask("run", self._key, self._names, given, limits.CALL_SECONDS)))
 
 
 def _all_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:

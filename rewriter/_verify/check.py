@@ -11,15 +11,15 @@ from pathlib import Path
 
 import numpy as np
 
-from rewriter import _limits
-from rewriter._errors import MismatchError, first_line
-from rewriter._metadata import Origin, Probe
-from rewriter._report import Comparison, TensorInfo, Verification
+from rewriter._base import limits
+from rewriter._base.errors import MismatchError, first_line
+from rewriter._base.metadata import Origin, Probe
+from rewriter._base.report import Comparison, TensorInfo, Verification
+from rewriter._front.interface import OpenReference, Reference, UnavailableError
 from rewriter._verify import search
 from rewriter._verify.candidate import Candidate, Session
 from rewriter._verify.domains import Domain
 from rewriter._verify.draws import Drawer, Feed, Sizes
-from rewriter._verify.interface import OpenReference, Reference, UnavailableError
 from rewriter._verify.judge import Finding, Observation, findings
 from rewriter._verify.rig import Call, Rig
 from rewriter._verify.runner import Runner, RuntimeFailure, running
@@ -87,7 +87,7 @@ class _Runs:
     runner: Runner
     rig: Rig
     calls: int = 0
-    seconds: float = _limits.CALL_SECONDS  # an edge may make a loop endless, so it gets less
+    seconds: float = limits.CALL_SECONDS  # an edge may make a loop endless, so it gets less
     agreed: dict[str, Finding] = field(default_factory=dict)  # on ordinary inputs
     unstable: list[str] = field(default_factory=list)
     random: list[str] = field(default_factory=list)

@@ -8,9 +8,9 @@ from typing import Any
 
 from rewriter._ir import kinds, walk
 from rewriter._ir.loop import Loop
+from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Array, Value
-from rewriter._program import Program
 
 _CARRIERS = kinds.MOVEMENTS | {"Cast", "Stack", "Concat", "Minimum", "Maximum"}
 _HARMLESS_WHEN_LARGE = kinds.ELEMENTWISE | kinds.REDUCTIONS | {"Stack", "Concat", "Gather", "MatMul", "Dim", "ArgMax"}

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from rewriter import _limits
+from rewriter._base import limits
+from rewriter._base.report import TensorInfo
+from rewriter._front.interface import UnavailableError
 from rewriter._ir.value import Array
-from rewriter._report import TensorInfo
 from rewriter._verify.domains import Domain
-from rewriter._verify.interface import UnavailableError
 
 Feed: TypeAlias = dict[str, Array]
 
@@ -179,7 +179,7 @@ def _row_axis(info: TensorInfo) -> int | None:
 def draw(
     random: np.random.Generator, dtype: Any, shape: Sequence[int], domain: Domain, call: int, steps: int, style: Style
 ) -> Array:
-    _limits.check_constant(shape, 8, "a verification input")
+    limits.check_constant(shape, 8, "a verification input")
     dtype = np.dtype(dtype)
     rows = np.arange(shape[0] if shape else 1) + call
     if domain.always is not None:

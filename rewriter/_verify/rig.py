@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rewriter._errors import MismatchError
+from rewriter._base.errors import MismatchError
+from rewriter._base.metadata import Origin, Probe
+from rewriter._base.report import TensorInfo
+from rewriter._front.interface import OpenReference, Reference, UnavailableError
 from rewriter._ir.value import Array
-from rewriter._metadata import Origin, Probe
-from rewriter._report import TensorInfo
 from rewriter._verify.candidate import Candidate, Session
 from rewriter._verify.draws import Feed
-from rewriter._verify.interface import OpenReference, Reference, UnavailableError
 from rewriter._verify.judge import Observation
 from rewriter._verify.runner import Runner
 

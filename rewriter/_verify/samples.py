@@ -9,17 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
-from rewriter import _limits
-from rewriter._errors import LoadError, UsageError, first_line
+from rewriter._base import limits
+from rewriter._base.errors import LoadError, UsageError, first_line
+from rewriter._base.report import TensorInfo
 from rewriter._ir.value import Array
-from rewriter._report import TensorInfo
 
 
 def read_samples(path: Path, inputs: Sequence[TensorInfo], optional: Sequence[str]) -> list[dict[str, Array]]:
     """One feed, or several where the file holds more rows than a fixed batch takes."""
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > _limits.FILE_BYTES:
+            if sum(member.file_size for member in archive.infolist()) > limits.FILE_BYTES:
                 raise LoadError(f"'{path}' holds more than 2 GiB, which is the limit.", "Give fewer samples.")
         with np.load(path, allow_pickle=False) as archive:
             stored = {key: np.asarray(archive[key]) for key in archive.files}

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from rewriter._front.interface import UnavailableError
 from rewriter._verify.draws import Drawer, Sizes, Style
-from rewriter._verify.interface import UnavailableError
 
 _ATTEMPTS = 200
 _SECONDS = 60

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from rewriter._front.interface import Reference, UnavailableError
 from rewriter._verify.draws import Feed
-from rewriter._verify.interface import Reference, UnavailableError
 from rewriter._verify.judge import Finding, Observation, allow_drift, findings, near_ties
 from rewriter._verify.rig import Call, Rig
 

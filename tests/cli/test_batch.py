@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 import rewriter
-from rewriter._batch.discovery import discover
-from rewriter._batch.manifest import read_manifest
-from rewriter._batch.records import Outcome, exclusive, write_reports
+from rewriter._app.batch.discovery import discover
+from rewriter._app.batch.manifest import read_manifest
+from rewriter._app.batch.records import Outcome, exclusive, write_reports
 from support import FIXTURES, ROOT, graph, output, placeholder, python, save, tf
 
 

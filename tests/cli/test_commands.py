@@ -25,7 +25,7 @@ def test_a_real_run_prints_a_summary_and_no_log_noise(tmp_path, monkeypatch):
 @pytest.mark.parametrize("arguments", ["--help", "--version", "README.md out.onnx", "inspect fixtures/stateful.pb"])
 def test_tensorflow_is_not_imported_where_it_is_not_needed(arguments):
     imports = python("-X", "importtime", "-m", "rewriter", *arguments.split()).stderr
-    assert "rewriter._cli.main" in imports
+    assert "rewriter._app.cli.main" in imports
     assert "tensorflow.python" not in imports
 
 

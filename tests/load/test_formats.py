@@ -9,8 +9,8 @@ import pytest
 from google.protobuf import text_format
 
 import rewriter
-from rewriter import _limits
-from rewriter._load.attributes import array_of
+from rewriter._base import limits
+from rewriter._front.tensorflow.load.attributes import array_of
 from support import FIXTURES, Lstm, graph, normal, output, placeholder, save, simple_model, tf, unroll, v1
 
 MUTATIONS = int(os.environ.get("REWRITER_EXAMPLES", "60"))
@@ -203,7 +203,7 @@ def test_a_huge_constant_that_only_tf2onnx_would_compute_is_refused(convert):
 
 def test_a_file_past_the_limit_is_not_read(tmp_path):
     with (path := tmp_path / "huge.pb").open("wb") as file:
-        file.truncate(_limits.FILE_BYTES + 1)
+        file.truncate(limits.FILE_BYTES + 1)
     with pytest.raises(rewriter.LoadError, match="larger than 2 GiB"):
         rewriter.inspect(path)
 

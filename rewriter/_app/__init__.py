@@ -1,0 +1,1 @@
+"""The stages put together: the library's functions, the commands, batches and the page."""

@@ -1,0 +1,160 @@
+"""Everything up to emit. None of it imports TensorFlow, unless weights must be read from a checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rewriter._base import garbage
+from rewriter._base.errors import RewriterError, UsageError
+from rewriter._base.options import Options
+from rewriter._base.report import Inspection, Layer, StatePair, TensorInfo
+from rewriter._emit.rules import apply_rules
+from rewriter._fold.fold import Folding
+from rewriter._fold.recurrence import Recurrence, recurrences
+from rewriter._front.tensorflow.load.model import load
+from rewriter._front.tensorflow.prepare.prepare import prepare
+from rewriter._ir.build import constant_rows
+from rewriter._ir.program import Program
+from rewriter._ir.sizes import fixed
+from rewriter._ir.value import Value
+from rewriter._language.library import load_library
+from rewriter._stream import axes
+from rewriter._stream.fixed_sizes import follow_fixed_states
+
+
+class Analysis:
+    @garbage.paused()
+    def __init__(self, source: Path, options: Options) -> None:
+        self.source, self.options = source, options
+        self.library = load_library(options.patterns)
+        self.model = load(source, options.tag, options.signature_def)
+        self.source_nodes = len(self.model.graph)
+        self.prepared = prepare(self.model, options, self.library)
+        self.program = self.prepared.program
+        self._rename()
+        self.domains = self.prepared.domains()
+        self.folding = Folding(self.program, self.library)
+        self.folding.pair_states(self.prepared.translator.tensor_names)
+        self.before = Program(self.program.graph, dict(self.program.inputs), dict(self.program.outputs))
+        self.rules_applied: dict[str, int] = {}
+
+    def unchosen_next_states(self) -> tuple[str, ...]:
+        """The graph's own outputs that hand on a state in some special way, but that --outputs leaves out."""
+        options, tensors = self.options, self.prepared.tensors
+        if not options.outputs or all(s.variable or s.output in tensors for s in self.program.states):
+            return ()
+        try:
+            whole = Analysis(self.source, replace(options, outputs=(), rename_inputs=(), rename_outputs=()))
+        except RewriterError:  # the other outputs need not be convertible
+            return ()
+        ours, theirs = {tensors.get(state.input) for state in self.program.states}, whole.prepared.tensors
+        special = (state for state in whole.program.states if not state.is_final and theirs[state.input] in ours)
+        return tuple(s.output for s in special if s.output in theirs and theirs[s.output] not in tensors.values())
+
+    def _rename(self) -> None:
+        """As in tf2onnx, the new names follow the order of --inputs and --outputs."""
+        program, options = self.program, self.options
+        lifted = {name for state in program.states if state.variable for name in (state.input, state.output)}
+        renamed: dict[str, str] = {}
+        for flag, side, new in (
+            ("--rename-inputs", program.inputs, options.rename_inputs),
+            ("--rename-outputs", program.outputs, options.rename_outputs),
+        ):
+            old = [name for name in side if name not in lifted and name not in program.optional_inputs()]
+            if new and len(new) not in (len(old), len(options.inputs if side is program.inputs else options.outputs)):
+                raise UsageError(
+                    f"{flag} gives {len(new)} names for {len(old)} tensors.", f"They are: {', '.join(old)}."
+                )
+            renamed |= dict(zip(old, new))
+        names = {*program.inputs, *program.outputs}
+        if len({renamed.get(name, name) for name in names}) < len(names):
+            raise UsageError("Renaming would give two tensors one name.", "Choose distinct names.")
+        program.inputs, program.outputs = (
+            {renamed.get(k, k): v for k, v in s.items()} for s in (program.inputs, program.outputs)
+        )
+        self.prepared.tensors = {renamed.get(name, name): port for name, port in self.prepared.tensors.items()}
+        for state in program.states:
+            state.input, state.output = (renamed.get(name, name) for name in (state.input, state.output))
+
+    def fold(self) -> None:
+        if self.options.fold:
+            self.folding.fold(self.options)
+        follow_fixed_states(self.program)
+
+    def apply_rules(self, program: Program) -> None:
+        if self.options.fold:
+            self.rules_applied = apply_rules(program, self.library.rules, self.options.opset)
+
+    def inspection(self) -> Inspection:
+        program = self.program
+        layers = recurrences(program.values())
+        interface, optional = describe_interface(program), program.optional_inputs()
+        return Inspection(
+            source=str(self.source),
+            kind=self.model.kind,
+            source_nodes=self.source_nodes,
+            inputs=tuple(interface[name] for name in program.inputs if name not in optional),
+            outputs=tuple(interface[name] for name in program.outputs),
+            pinned={name: value.tolist() for name, value in (self.prepared.pinned | optional).items()},
+            states=tuple(
+                StatePair(state.input, state.output, state.holds, state.initial is None or not state.initial.any())
+                for state in program.states
+            ),
+            layers=tuple(map(_layer, layers)),
+            unfolded=tuple(self.folding.unfolded),
+            writes_left_out=tuple(self.prepared.writes_left_out),
+            rules_applied=self.rules_applied,
+            notes=(*program.notes, *_constant_starts(layers)),
+            optional=tuple(optional),
+            why_left_out={name: str(reason) for name, reason in self.prepared.writes_left_out.items()},
+        )
+
+
+def analyse(source: Path, options: Options) -> Analysis:
+    analysis = Analysis(source, options)
+    if added := analysis.unchosen_next_states():
+        renamed = (*options.rename_outputs, *added) if options.rename_outputs else ()
+        return Analysis(source, replace(options, outputs=(*options.outputs, *added), rename_outputs=renamed))
+    return analysis
+
+
+def describe_interface(program: Program) -> dict[str, TensorInfo]:
+    names = axes.axis_names(program)
+    paired = {state.output: program.inputs[state.input] for state in program.states}
+    infos = {}
+    for name, value in (program.inputs | program.outputs).items():
+        shape = None if value.shape is None else tuple(axes.name_of(size, names) for size in value.shape)
+        if name in paired and paired[name].shape is not None:
+            declared = [axes.name_of(size, names) for size in paired[name].dims]
+            shape = tuple(own or other for own, other in zip(shape or declared, declared))
+        infos[name] = TensorInfo(name, None if value.dtype is None else value.dtype.name, shape)
+    return infos
+
+
+def _layer(whole: Value) -> Layer:
+    recurrence = Recurrence.of(whole)
+    cell, directions = recurrence.cell, recurrence.directions
+    return Layer(
+        kind=cell.kind,
+        steps=fixed(recurrence.sequence.dims[0]),
+        input_size=cell.input_size,
+        hidden_size=cell.units,
+        direction="bidirectional" if len(directions) == 2 else "reverse" if directions[0].backwards else "forward",
+        masked=recurrence.live is not None,
+        pattern=cell.pattern,
+        node=whole.name,
+    )
+
+
+def _constant_starts(layers: Sequence[Value]) -> list[str]:
+    """Freezing can erase a stateful model's writes without a trace, so a constant start is worth a word."""
+    starts = [[constant_rows(state) for state in Recurrence.of(whole).directions[0].initial] for whole in layers]
+    constant = [[rows for rows in start if rows is not None] for start in starts]
+    count = sum(map(bool, constant))
+    if not count:
+        return []
+    what = "a stored, non-zero" if any(rows.any() for start in constant for rows in start) else "a zero"
+    who = "The layer starts" if len(layers) == 1 else "Each layer starts" if count == len(layers) else "A layer starts"
+    return [f"{who} from {what} constant on every call. If you expected state, add --expose-state."]

@@ -1,0 +1,92 @@
+"""The library's functions. They import the stages late, so that `import rewriter` stays light.
+
+Those imports are `quiet`, because some of them would add warning filters for good.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from rewriter._base import garbage
+from rewriter._base.noise import quiet
+from rewriter._base.options import DEFAULT_OPSET, Names, PathLike, parse_options
+from rewriter._base.report import Inspection, Report, Verification
+
+
+@garbage.paused()
+def convert(
+    source: PathLike,
+    target: PathLike,
+    *,
+    inputs: Names = (),
+    outputs: Names = (),
+    state: Mapping[str, str] | Names = (),
+    tag: str | None = None,
+    signature_def: str | None = None,
+    use_default: Names = (),
+    ignore_default: Names = (),
+    rename_inputs: Names = (),
+    rename_outputs: Names = (),
+    patterns: PathLike | Iterable[PathLike] = (),
+    opset: int = DEFAULT_OPSET,
+    fold: bool = True,
+    require_fold: bool = False,
+    verify: bool = True,
+    samples: PathLike | None = None,
+    expose_state: bool = False,
+    dynamic_time: bool = False,
+    batch_size: int | None = None,
+    steps: int | None = None,
+    runtime: str = "onnxruntime",
+    triton: PathLike | None = None,
+    keep_dropout: bool = False,
+) -> Report:
+    """Convert a TensorFlow model, check the result against TensorFlow, and write it to `target`.
+
+    The keywords are the command's flags; `runtime` is --target. Raises a `RewriterError` and leaves `target`
+    untouched on any failure. If the check could not run, the file is written and `report.verification` says why.
+    """
+    given = {key: value for key, value in locals().items() if key not in ("source", "target")}
+    with quiet:
+        from rewriter._app.conversion import Conversion
+
+    return Conversion(Path(source), Path(target), parse_options(given), Path(triton) if triton else None).run()
+
+
+def inspect(
+    source: PathLike,
+    *,
+    inputs: Names = (),
+    outputs: Names = (),
+    state: Mapping[str, str] | Names = (),
+    tag: str | None = None,
+    signature_def: str | None = None,
+    patterns: PathLike | Iterable[PathLike] = (),
+    runtime: str = "onnxruntime",
+) -> Inspection:
+    """What `convert` would find and fold, without converting."""
+    given = {key: value for key, value in locals().items() if key != "source"}
+    with quiet:
+        from rewriter._app.analysis import analyse
+
+    analysis = analyse(Path(source), parse_options(given))
+    analysis.fold()
+    return analysis.inspection()
+
+
+def verify(
+    source: PathLike,
+    converted: PathLike,
+    *,
+    samples: PathLike | None = None,
+    tag: str | None = None,
+    signature_def: str | None = None,
+    patterns: PathLike | Iterable[PathLike] = (),
+) -> Verification:
+    """Check an existing ONNX file against its source. Raises `MismatchError` if they disagree."""
+    options = parse_options({"samples": samples, "tag": tag, "signature_def": signature_def, "patterns": patterns})
+    with quiet:
+        from rewriter._app.reverification import verify_file
+
+    return verify_file(Path(source), Path(converted), options)

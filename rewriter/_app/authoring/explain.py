@@ -1,0 +1,110 @@
+"""`rewriter explain`: the closest failed matches, and the chains that matched but were not folded."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rewriter._app import summary
+from rewriter._app.analysis import Analysis
+from rewriter._app.authoring.nodes import values_at
+from rewriter._base.errors import UsageError
+from rewriter._base.report import Layer, Unfolded
+from rewriter._ir import kinds
+from rewriter._ir.value import Value
+from rewriter._language.library import short_place
+from rewriter._match.near_misses import MISS_HINT, NearMiss, candidates, closest, may_end_a_step
+from rewriter._match.steps import StepFinder
+
+_REACH = 12  # how many ops after --at a step may end
+
+
+@dataclass(frozen=True)
+class Stop:
+    node: str
+    found: str
+    expected: str
+    equation: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Miss:
+    pattern: str
+    matched: int
+    terms: int
+    steps: int
+    stops: list[Stop]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    misses: list[Miss]
+    unfolded: list[Unfolded]
+    layers: list[Layer]
+    notes: list[str]
+
+    def rows(self, verbose: bool) -> summary.Rows:
+        for miss in self.misses:
+            extent = summary.counted(miss.steps, "step")
+            yield "Near miss", f"{miss.pattern}: {miss.matched} of {miss.terms} terms matched, on {extent}"
+            for stop in miss.stops[: None if verbose else 2]:
+                yield "Equation", f"{stop.equation}   ({stop.source})"
+                yield "Stopped at", f"'{stop.node}', which is {stop.found}"
+                yield "Expected", stop.expected
+            yield "Next", MISS_HINT
+        for left in self.unfolded:
+            yield "Not folded", summary.unfolded_text(left)
+            yield "Next", left.hint
+        yield from (("Folded", f"{summary.layer_text(layer)}, at '{layer.node}'") for layer in self.layers)
+        yield from (("Note", note) for note in self.notes)
+
+
+def explanation(analysis: Analysis, pattern: str | None, at: str | None) -> Explanation:
+    folding, finder = analysis.folding, analysis.folding.finder
+    chosen = [cell for cell in analysis.library.cells if pattern in (None, cell.name)]
+    if not chosen:
+        names = ", ".join(cell.name for cell in analysis.library.cells)
+        raise UsageError(f"No cell pattern is named '{pattern}'.", f"The loaded ones are: {names}.")
+    variants = [variant for cell in chosen for variant in cell.layouts]
+    notes = []
+    if at is None:
+        roots = candidates(finder) + (
+            [step.hidden for chain in folding.chains for step in chain.steps] if pattern else []
+        )
+    else:
+        named = values_at(analysis, at)
+        roots = _ending_after(named, finder)
+        if not pattern and not finder.explained.isdisjoint(named):
+            roots = []
+            notes.append(f"'{at}' is part of a step that a pattern matches.")
+    misses = closest(finder, variants, roots)
+    analysis.fold()
+    found = analysis.inspection()
+    is_folded = any(layer.pattern == pattern for layer in found.layers)
+    is_asked = bool(at or (pattern and not is_folded)) or not (found.layers or found.unfolded)
+    misses = [miss for miss in misses if miss.is_cell_like][: 1 if at else None] or misses[:is_asked]
+    unfolded = [left for left in found.unfolded if left.hint != MISS_HINT]
+    notes += folding.joints
+    if not misses and not unfolded and not notes:
+        nothing = f"Nothing {f'just after {at!r}' if at else 'in the graph'} looks like a cell."
+        notes.append("Everything recurrent folds." if found.layers and not at else nothing)
+    return Explanation([*map(_described, misses)], unfolded, list(found.layers), notes)
+
+
+def _ending_after(named: Sequence[Value], finder: StepFinder) -> list[Value]:
+    """The values at which a step that holds these could end."""
+    reached, layer = dict.fromkeys(named), list(named)
+    for _ in range(_REACH):
+        inside = (user for value in layer for user in finder.users[value] if user not in reached)
+        layer = [user for user in inside if user.op in kinds.ELEMENTWISE or user.op in ("Narrow", "Concat", "MatMul")]
+        reached |= dict.fromkeys(layer)
+    return [value for value in reached if may_end_a_step(value, finder)]
+
+
+def _described(miss: NearMiss) -> Miss:
+    stops = [
+        Stop(each.value.name, each.found, each.expected, each.term.line.text, short_place(each.term.line))
+        for each in miss.attempt.obstacles
+    ]
+    return Miss(miss.variant.pattern.name, miss.attempt.matched, miss.terms, len(miss.roots), stops)

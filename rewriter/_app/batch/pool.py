@@ -1,0 +1,62 @@
+"""Warm workers, each of which imports TensorFlow once."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Generator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pebble
+
+from rewriter._app.batch import worker
+from rewriter._app.batch.records import Outcome
+from rewriter._base.options import Options
+
+
+class Job(NamedTuple):
+    source: Path
+    target: Path
+    options: Options
+
+
+def run_jobs(
+    jobs: Sequence[Job], workers: int, timeout: float, memory_mib: int | None
+) -> Generator[tuple[Job, Outcome], None, None]:
+    """Yields each job as it ends. Closing the iterator stops the workers."""
+    if not jobs:
+        return
+    context: Any = multiprocessing.get_context("spawn")
+    pool: Any = pebble.ProcessPool(min(workers, len(jobs)), 0, worker.start, [memory_mib, os.getpid()], context)
+
+    def submit(job: Job) -> Future[Outcome]:
+        return pool.schedule(worker.convert, list(job), timeout=timeout)
+
+    try:
+        running = {submit(job): job for job in jobs}
+        while running:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                job, error = running.pop(future), future.exception()
+                if getattr(error, "exitcode", None) == worker.OUT_OF_MEMORY_AFTER_OTHERS:
+                    running[submit(job)] = job  # what earlier files left behind is not this one's fault
+                elif error:
+                    seconds = timeout if isinstance(error, TimeoutError) else 0.0
+                    yield job, Outcome(str(job.source), "failed", _cause(error, timeout, memory_mib), seconds=seconds)
+                else:
+                    yield job, future.result()
+    finally:
+        pool.stop()
+        pool.join()
+
+
+def _cause(error: BaseException, timeout: float, memory_mib: int | None) -> str:
+    if isinstance(error, TimeoutError):
+        return f"It took longer than the timeout of {timeout:g} s. Raise --timeout."
+    status = getattr(error, "exitcode", None)
+    if status == worker.OUT_OF_MEMORY:
+        return f"It needed more than the memory cap of {memory_mib} MiB. Raise --memory."
+    how = error if status is None else signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    return f"The worker crashed ({how}). Convert this file alone to see more."

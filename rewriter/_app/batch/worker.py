@@ -1,0 +1,76 @@
+"""What runs inside a worker process."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+from rewriter._app.batch.records import Outcome
+from rewriter._base import garbage
+from rewriter._base.errors import RewriterError, first_line
+from rewriter._base.options import Options
+
+OUT_OF_MEMORY = 86  # exit statuses
+OUT_OF_MEMORY_AFTER_OTHERS = 87
+
+_busy = threading.Event()
+_has_served = threading.Event()
+
+
+def start(memory_mib: int | None, parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
+    with open(os.devnull, "wb") as nowhere:  # an abort's last words would garble the progress bar
+        os.dup2(nowhere.fileno(), 2)
+    threading.Thread(target=_watch, args=(memory_mib, parent), daemon=True).start()
+    from rewriter._front.tensorflow.library import tensorflow
+
+    tensorflow()
+    gc.freeze()  # so that collecting after each file walks only that file's objects
+
+
+def _watch(memory_mib: int | None, parent: int) -> None:
+    """Resident memory is what is capped: TensorFlow reserves far more address space than it uses."""
+    me = psutil.Process()
+    while me.ppid() == parent:
+        if memory_mib and _busy.is_set() and me.memory_info().rss > memory_mib << 20:
+            os._exit(OUT_OF_MEMORY_AFTER_OTHERS if _has_served.is_set() else OUT_OF_MEMORY)
+        time.sleep(0.02 if memory_mib else 0.2)
+    os._exit(1)
+
+
+@garbage.paused()
+def convert(source: Path, target: Path, options: Options) -> Outcome:
+    from rewriter._app.conversion import Conversion
+
+    started = time.perf_counter()
+    _busy.set()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        report = Conversion(source, target, options).run()
+    except Exception as error:
+        reason = str(error) if isinstance(error, RewriterError) else f"{type(error).__name__}: {first_line(error)}."
+        return Outcome(str(source), "failed", reason, seconds=round(time.perf_counter() - started, 3))
+    finally:
+        _busy.clear()
+        _has_served.set()
+    check = report.verification
+    reasons = [check.reason or "verification was turned off"] * (check.status != "passed")
+    reasons += [f"not folded at '{left.node}': {left.reason}" for left in report.unfolded[:1]]
+    return Outcome(
+        source=str(source),
+        status="unverified" if check.status == "unavailable" else "converted",
+        reason="; ".join(reasons),
+        output=str(target),
+        layers_folded=len(report.layers),
+        left_unfolded=len(report.unfolded),
+        source_nodes=report.source_nodes,
+        onnx_nodes=report.onnx_nodes,
+        max_error=check.max_error,
+        seconds=report.seconds,
+    )

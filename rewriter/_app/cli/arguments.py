@@ -1,0 +1,176 @@
+"""The commands and their flags."""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from rewriter._base.errors import UsageError
+from rewriter._base.options import DEFAULT_OPSET, OPSETS, RUNTIMES
+from rewriter._base.version import VERSION
+
+COMMANDS = {
+    "convert": "convert a model (the default)",
+    "inspect": "show a model's interface and layers, without converting",
+    "verify": "check an existing ONNX file against its source",
+    "batch": "convert many models",
+    "explain": "show why something did not fold",
+    "extract": "cut a few steps out of a model, with random weights",
+    "patterns": "list the loaded patterns",
+}
+_TF2ONNX_ONLY = [
+    "--keras",
+    "--tflite",
+    "--tfjs",
+    "--concrete_function",
+    "--large_model",
+    "--use-graph-names",
+    "--custom-ops",
+    "--extra_opset",
+    "--load_op_libraries",
+    "--continue_on_error",
+    "--debug",
+    "--output_frozen_graph",
+    "--inputs-as-nchw",
+    "--outputs-as-nchw",
+    "--dequantize",
+]
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[0].upper()}{message[1:]}.", f"See '{self.prog} --help'.")
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    command = arguments[0] if arguments and arguments[0] in COMMANDS else "convert"
+    rest = arguments[1:] if arguments and arguments[0] == command else arguments
+    for flag in (argument.partition("=")[0] for argument in rest):
+        if flag in _TF2ONNX_ONLY:
+            raise UsageError(f"tf2onnx's {flag} is not supported.", "Leave it out, or use tf2onnx for this model.")
+    parser = _parser(command)
+    parsed, unknown = parser.parse_known_intermixed_args(rest)
+    if unknown:
+        flags = re.findall(r"--[\w-]+", parser.format_help())
+        close = difflib.get_close_matches(unknown[0].partition("=")[0], flags, 1, 0.8)
+        parser.error(f"unrecognised arguments: {' '.join(unknown)}" + (f". Try {close[0]}" if close else ""))
+    parsed.command = command
+    if command == "convert":
+        _settle_paths(parsed, parser)
+    return parsed
+
+
+def _settle_paths(parsed: argparse.Namespace, parser: Parser) -> None:
+    sources, targets, loose = parsed.sources or [], parsed.targets or [], parsed.paths
+    sources = sources or [loose.pop(0) for _ in loose[:1]]
+    if len(sources) != 1 or len(targets + loose) != 1:
+        parser.error("give one model and one file to write")
+    close = difflib.get_close_matches(str(sources[0]), COMMANDS, 1, 0.75)
+    if close and not sources[0].exists():
+        raise UsageError(f"'{sources[0]}' is neither a command nor a file.", f"Did you mean '{close[0]}'?")
+    parsed.model, parsed.output = sources[0], (targets + loose)[0]
+
+
+def _parser(command: str) -> Parser:
+    parser = Parser(prog=f"rewriter {command}", description=COMMANDS[command].capitalize() + ".", allow_abbrev=False)
+    add = parser.add_argument
+    if command == "convert":
+        parser.prog, parser.usage = (
+            "rewriter",
+            "rewriter MODEL OUT.onnx [flags]\n       rewriter COMMAND ... [--help]",
+        )
+        parser.description = "Convert a recurrent TensorFlow model to ONNX, and check it against TensorFlow."
+        parser.epilog = "commands:\n" + "".join(f"  {name:10}{text}\n" for name, text in COMMANDS.items())
+        parser.formatter_class = argparse.RawDescriptionHelpFormatter
+        add("paths", nargs="*", type=Path, help=argparse.SUPPRESS)
+        _tf2onnx_flags(parser)
+        add("--triton", type=Path, metavar="DIR", help="also write a Triton model folder")
+    elif command == "batch":
+        add("paths", nargs="+", type=Path, metavar="PATH", help="models, and folders to search")
+        add("--out-dir", required=True, type=Path, metavar="DIR", help="where the models and the reports go")
+        add("--include", action="append", default=[], metavar="GLOB", help="more file names that are models")
+        add("--manifest", type=Path, metavar="FILE", help="flags for single files, as JSON")
+        add("-j", "--jobs", type=int, metavar="N", help="workers (default: the cores, at most 4)")
+        add("--timeout", type=float, default=1800, metavar="SECONDS", help="for each file (default: 1800)")
+        add("--memory", type=int, metavar="MIB", help="the most memory that one worker may use")
+    elif command != "patterns":
+        add("model", type=Path, metavar="MODEL")
+    if command == "verify":
+        add("output", type=Path, metavar="OUT.onnx")
+        add("--samples", metavar="FILE.npz", help="real inputs, keyed by input name")
+    if command in ("explain", "extract"):
+        add("--at", required=command == "extract", metavar="NODE", help="a node in or near the step")
+    if command == "explain":
+        add("--pattern", metavar="NAME", help="try only this pattern")
+    if command == "extract":
+        add("-o", "--output", type=Path, default=Path("extract.pb"), metavar="FILE", help="default: extract.pb")
+        add("--steps", dest="count", type=int, default=3, metavar="N", help="how many steps (default: 3)")
+    if command in ("convert", "inspect"):
+        add("--html", type=Path, metavar="FILE", help="write a page with pictures of the graph")
+    if command != "patterns":
+        _model_flags(parser, cuts=command != "verify")
+    if command in ("convert", "batch"):
+        _conversion_flags(parser)
+    if command in ("convert", "batch", "inspect", "explain"):
+        add("--target", dest="runtime", choices=RUNTIMES, help="fold only what this runtime computes correctly")
+    add("--patterns", action="append", metavar="FILE_OR_FOLDER", help="load more patterns")
+    add("--json", action="store_true", help="print the result as JSON")
+    add("-v", "--verbose", action="store_true", help="print every detail")
+    add("-q", "--quiet", action="store_true", help="print only errors")
+    add("--version", action="version", version=f"rewriter {VERSION}")
+    return parser
+
+
+def file_parser() -> Parser:
+    """The flags that a manifest may give for one file."""
+    parser = Parser(prog="rewriter batch", allow_abbrev=False, add_help=False)
+    _model_flags(parser, cuts=True)
+    _conversion_flags(parser)
+    parser.add_argument("--target", dest="runtime", choices=RUNTIMES)
+    return parser
+
+
+def _tf2onnx_flags(parser: Parser) -> None:
+    add = parser.add_argument_group("as in tf2onnx").add_argument
+    spellings = ("--input", "--graphdef", "--saved-model", "--checkpoint")
+    add(*spellings, dest="sources", action="append", type=Path, metavar="MODEL", help="the model, of any kind")
+    add("--output", dest="targets", action="append", type=Path, metavar="OUT.onnx", help="the file to write")
+    add("--fold_const", action="store_true", help="accepted and ignored")
+
+
+def _model_flags(parser: Parser, cuts: bool) -> None:
+    add = parser.add_argument_group("the model").add_argument
+    add("--tag", help="the SavedModel's tags, as a comma list")
+    add("--signature_def", metavar="NAME", help="the SavedModel's signature")
+    if cuts:
+        add("--inputs", action="append", metavar="LIST", help="tensors to feed: x, x:0, x[-1,128,9] or x[]")
+        add("--outputs", action="append", metavar="LIST", help="tensors to compute")
+        add("--state", action="append", metavar="IN=OUT", help="pair a state input with its next value")
+        add("--use_default", action="append", metavar="LIST", help="placeholders to replace by their default")
+        add("--ignore_default", action="append", metavar="LIST", help="placeholders with a default to keep as inputs")
+
+
+def _conversion_flags(parser: Parser) -> None:
+    add = parser.add_argument_group("the result").add_argument
+    add("--opset", type=int, metavar="N", help=f"{OPSETS[0]} to {OPSETS[-1]} (default: {DEFAULT_OPSET})")
+    add("--rename-inputs", action="append", metavar="LIST", help="new names, in the order of the inputs")
+    add("--rename-outputs", action="append", metavar="LIST", help="new names, in the order of the outputs")
+    for flag, dest, text in (
+        ("--no-fold", "fold", "leave every cell as ordinary ops"),
+        ("--no-verify", "verify", "skip the check against TensorFlow"),
+    ):
+        add(flag, dest=dest, action="store_false", default=None, help=text)
+    for flag, text in (
+        ("--require-fold", "fail unless everything recurrent folds"),
+        ("--expose-state", "turn constant initial states into state pairs"),
+        ("--dynamic-time", "free the step count"),
+        ("--keep-dropout", "keep dropout whose rate is constant or stored"),
+    ):
+        add(flag, action="store_true", default=None, help=text)
+    add("--samples", metavar="FILE.npz", help="real inputs to verify with, keyed by input name")
+    add("--batch-size", type=int, metavar="N", help="fix the batch size")
+    add("--steps", type=int, metavar="N", help="fix the step count")

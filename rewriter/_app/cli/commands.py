@@ -1,0 +1,149 @@
+"""The commands that work on one model. Each returns its exit status."""
+
+from __future__ import annotations
+
+import shlex
+from argparse import Namespace
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from rewriter._app import summary
+from rewriter._app.cli import terminal
+from rewriter._app.cli.arguments import COMMANDS
+from rewriter._base import files
+from rewriter._base.errors import UsageError
+from rewriter._base.options import parse_options, paths
+from rewriter._base.report import Inspection, Verification
+
+if TYPE_CHECKING:  # the stages take a while to import, and --help should not wait for them
+    from rewriter._app.analysis import Analysis
+
+_UNVERIFIED = 3
+
+
+def _print(args: Namespace, data: Any, rows: Iterable[tuple[str, str]]) -> None:
+    if args.json:
+        terminal.show_json(data)
+    elif not args.quiet:
+        terminal.show(rows)
+
+
+def _status(verification: Verification) -> int:
+    if verification.status != "unavailable":
+        return 0
+    terminal.complain(
+        "warning",
+        f"Verification could not run: {verification.reason}.",
+        "Check the model by other means before you use it.",
+    )
+    return _UNVERIFIED
+
+
+def _check_page(args: Namespace) -> None:
+    if args.html:
+        from rewriter._front.tensorflow.load.paths import files_of
+
+        if args.html.resolve() == getattr(args, "output", args.model).resolve():
+            raise UsageError(f"--html would overwrite '{args.html}'.", "Choose another name.")
+        files.check_target(args.html, files_of(args.model))
+
+
+def _write_page(args: Namespace, analysis: Analysis, found: Inspection) -> None:
+    from rewriter._app.page.page import render
+
+    files.write_atomically(args.html, render(analysis, found).encode())
+
+
+def convert(args: Namespace) -> int:
+    options = parse_options(vars(args))
+    _check_page(args)
+    with terminal.spinner(not args.quiet) as progress:
+        from rewriter._app.conversion import Conversion
+
+        conversion = Conversion(args.model, args.output, options, args.triton, progress)
+        report = conversion.run()
+    if args.html:
+        _write_page(args, conversion.analysis, report)
+    _print(args, report.to_dict(), summary.report_rows(report, args.verbose))
+    return _status(report.verification)
+
+
+def verify(args: Namespace) -> int:
+    from rewriter._app.reverification import verify_file
+
+    with terminal.spinner(not args.quiet) as progress:
+        progress("Verifying")
+        verification = verify_file(args.model, args.output, parse_options(vars(args)))
+    _print(args, verification.to_dict(), summary.verification_rows(verification, args.verbose))
+    return _status(verification)
+
+
+def _analysis(args: Namespace) -> Analysis:
+    from rewriter._app.analysis import analyse
+
+    with terminal.spinner(not args.quiet) as progress:
+        progress("Reading and matching")
+        return analyse(args.model, parse_options(vars(args)))
+
+
+def inspect(args: Namespace) -> int:
+    _check_page(args)
+    analysis = _analysis(args)
+    analysis.fold()
+    found = analysis.inspection()
+    command = shlex.join(_conversion_command(args, analysis))
+    if args.html:
+        _write_page(args, analysis, found)
+    title = f"{found.source} ({found.kind}, {summary.counted(found.source_nodes, 'node')})"
+    rows = [("Model", title), *summary.findings(found, args.verbose), ("Convert", command)]
+    _print(args, found.to_dict() | {"command": command}, rows)
+    return 0
+
+
+def _conversion_command(args: Namespace, analysis: Analysis) -> list[str]:
+    model = str(args.model)
+    words = ["rewriter", f"./{model}" if model.startswith("-") or model in COMMANDS else model]
+    words.append(f"{args.model.resolve().stem.lstrip('-')}.onnx")
+    given = {
+        key: vars(args)[key] for key in ("inputs", "outputs", "state", "use_default", "ignore_default", "patterns")
+    }
+    given |= {"tag": [args.tag], "signature_def": [args.signature_def], "target": [args.runtime]}
+    missing = [f"{name}[{sketch}]" for name, sketch in analysis.prepared.shapeless.items()]
+    given["inputs"] = [*(given["inputs"] or ()), *missing]
+    return words + [word for key, items in given.items() for item in items or () if item for word in (f"--{key}", item)]
+
+
+def explain(args: Namespace) -> int:
+    from rewriter._app.authoring.explain import explanation
+
+    found = explanation(_analysis(args), args.pattern, args.at)
+    _print(args, asdict(found), found.rows(args.verbose))
+    return 0
+
+
+def extract(args: Namespace) -> int:
+    from rewriter._app.authoring.extract import extract_steps
+    from rewriter._front.tensorflow.load.paths import files_of
+
+    if args.count < 1:
+        raise UsageError(f"--steps is {args.count}.", "Give a positive count.")
+    if args.output.exists():
+        raise UsageError(f"'{args.output}' exists.", "Remove it, or choose another name with -o.")
+    files.check_target(args.output, files_of(args.model))
+    data, steps = extract_steps(_analysis(args), args.at, args.count)
+    files.write_atomically(args.output, data)
+    text = f"{args.output} ({summary.counted(steps, 'step')}, random weights, none of the model's names)"
+    _print(args, {"output": str(args.output), "steps": steps}, [("Wrote", text)])
+    return 0
+
+
+def patterns(args: Namespace) -> int:
+    from rewriter._language.library import load_library
+
+    listed = load_library(paths(args.patterns or ())).listing()
+    rows = [
+        (entry["kind"].capitalize(), f"{entry['name']} -> {entry['result']} ({entry['source']})") for entry in listed
+    ]
+    _print(args, listed, rows)
+    return 0

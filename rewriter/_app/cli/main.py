@@ -1,0 +1,54 @@
+"""Dispatch, and the one place where errors become messages and exit statuses."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from rewriter._app.cli import arguments
+from rewriter._base.errors import RewriterError, first_line
+
+_INTERRUPTED = 130
+
+
+def main() -> int:
+    gc.disable()  # one short run frees too little to pay for walking TensorFlow's objects, here or at exit
+    status = run(sys.argv[1:])
+    gc.freeze()
+    return status
+
+
+def run(given: Sequence[str]) -> int:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        parsed = arguments.parse(given)
+        module = "batch" if parsed.command == "batch" else "commands"
+        return getattr(importlib.import_module(f"rewriter._app.cli.{module}"), parsed.command)(parsed)
+    except RewriterError as error:
+        return _fail(error, "--json" in given)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        return 1
+    except Exception as error:
+        if os.environ.get("REWRITER_DEBUG"):
+            raise
+        message = f"An internal fault stopped the run: {type(error).__name__}: {first_line(error)}."
+        hint = "Set REWRITER_DEBUG=1 for the details, and report them."
+        return _fail(RewriterError(message, hint), "--json" in given)
+
+
+def _fail(error: RewriterError, as_json: bool) -> int:
+    from rewriter._app.cli import terminal
+
+    terminal.complain("error", error.message, error.hint)
+    if as_json:
+        terminal.show_json({"error": type(error).__name__, "message": error.message, "hint": error.hint})
+    return error.exit_status

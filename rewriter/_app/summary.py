@@ -1,0 +1,97 @@
+"""A report in words, as labelled rows for the terminal and the page."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+from rewriter._base.report import Inspection, Layer, Report, TensorInfo, Unfolded, Verification
+
+Rows: TypeAlias = Iterator[tuple[str, str]]
+
+_BRIEF = 8  # rows of one kind that are shown without -v
+
+
+def printable(text: object) -> str:
+    """Names come from customers' files, so control characters are shown and never obeyed."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tensor_text(info: TensorInfo) -> str:
+    shape = (
+        "of unknown shape" if info.shape is None else f"[{', '.join('?' if n is None else str(n) for n in info.shape)}]"
+    )
+    return " ".join(filter(None, (info.name, info.dtype, shape)))
+
+
+def layer_text(layer: Layer) -> str:
+    steps = "any number of steps" if layer.steps is None else counted(layer.steps, "step")
+    traits = [layer.direction, *["masked"] * layer.masked]
+    return f"{layer.kind}, {steps}, input {layer.input_size}, hidden {layer.hidden_size}, {', '.join(traits)}"
+
+
+def unfolded_text(left: Unfolded) -> str:
+    extent = "a loop " if left.steps is None else f"{counted(left.steps, 'step')} " if left.steps else ""
+    return f"{extent}at '{left.node}': {left.reason}"
+
+
+def _rows(label: str, texts: Sequence[str], verbose: bool) -> Rows:
+    shown = texts if verbose or len(texts) <= _BRIEF + 1 else [*texts[:_BRIEF], f"and {len(texts) - _BRIEF} more (-v)"]
+    return ((label, text) for text in shown)
+
+
+def findings(found: Inspection, verbose: bool) -> Rows:
+    states = {name for pair in found.states for name in (pair.input, pair.output)}
+    infos = {info.name: info for info in found.inputs}
+    inputs = [tensor_text(info) for info in found.inputs if info.name not in states]
+    outputs = [
+        tensor_text(info) for info in found.outputs if info.name not in states or not info.name.startswith("next_")
+    ]
+    pairs = [
+        f"{tensor_text(infos[pair.input])} <- {pair.output}"
+        + (f" ({pair.holds}{'' if pair.starts_at_zero else ', stored value'})" if pair.holds else "")
+        for pair in found.states
+    ]
+    layers = [
+        layer_text(layer) + (f" (pattern {layer.pattern} at '{layer.node}')" if verbose else "")
+        for layer in found.layers
+    ]
+    layers += [f"{name}, {counted(count, 'time')}" for name, count in found.rules_applied.items()]
+    yield from _rows("Inputs", inputs, verbose)
+    yield from _rows("Outputs", outputs, verbose)
+    yield from _rows("State", pairs, True)
+    yield from (("Optional", f"{name} = {found.pinned[name]} unless it is fed") for name in found.optional)
+    yield from (("Pinned", f"{name} = {value}") for name, value in found.pinned.items() if name not in found.optional)
+    yield from _rows("Folded" if isinstance(found, Report) else "Layers", layers or ["none"], verbose)
+    yield from _rows("Not folded", [unfolded_text(left) for left in found.unfolded], verbose)
+    if found.unfolded:
+        yield "Not folded", "'rewriter explain' tells more"
+    for reason, count in Counter(found.why_left_out.values()).items():
+        yield "Left out", f"{counted(count, 'write')}, {'each of which' if count > 1 else 'which'} {reason}"
+        yield from (("Left out", f"  {name}") for name, why in found.why_left_out.items() if verbose and why == reason)
+    yield from _rows("Note", found.notes, True)
+
+
+def verification_rows(verification: Verification, verbose: bool) -> Rows:
+    if verification.status == "passed":
+        calls = counted(verification.calls, "call")
+        yield "Verified", f"against TensorFlow in {calls}, largest error {verification.max_error:.1e}"
+        yield from (("Caveat", caveat) for caveat in verification.caveats)
+        for each in verification.comparisons if verbose else ():
+            yield "Verified", f"{each.output}: error {each.error:.1e}, allowed {each.tolerance:.1e}"
+    else:
+        yield "Unverified", verification.reason or "--no-verify was given"
+
+
+def report_rows(report: Report, verbose: bool) -> Rows:
+    nodes = f"{counted(report.source_nodes, 'TensorFlow node')} -> {counted(report.onnx_nodes, 'ONNX node')}"
+    yield "Wrote", f"{report.target} ({nodes}, opset {report.opset})"
+    yield from findings(report, verbose)
+    if verbose:
+        yield "ONNX ops", ", ".join(f"{op} {count}" for op, count in report.onnx_ops.items())
+    yield from verification_rows(report.verification, verbose)

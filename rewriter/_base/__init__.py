@@ -1,0 +1,1 @@
+"""What every stage shares: errors, limits, options, reports and stored formats."""

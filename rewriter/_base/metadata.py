@@ -1,0 +1,122 @@
+"""The entries that a converted model carries. Users store these, so a format only ever gains optional keys.
+
+This module imports numpy alone, because `rewriter.runtime` uses it.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rewriter._base.errors import LoadError
+from rewriter._base.report import TensorInfo
+
+STATE_KEY = "rewriter.state"
+ORIGIN_KEY = "rewriter.origin"
+
+
+@dataclass(frozen=True)
+class Pair:
+    input: str
+    output: str
+    initial: bytes | None = None
+
+    def start(self, dtype: Any, shape: Sequence[object], batch: int) -> NDArray[Any]:
+        """The value for a first call. A size that is not a number is the batch size."""
+        stored, full = ([size if isinstance(size, int) else free for size in shape] for free in (1, batch))
+        if self.initial is None:
+            return np.zeros(full, dtype)
+        try:
+            rows = np.frombuffer(self.initial, np.dtype(dtype).newbyteorder("<")).reshape(stored)
+        except ValueError as error:
+            raise _damaged(STATE_KEY) from error
+        return np.broadcast_to(rows, full).astype(dtype)
+
+
+class Probe(NamedTuple):
+    """A tensor inside the ONNX model, and the source's tensor that it must equal."""
+
+    onnx: str
+    tensor: str
+    side: int | None = None  # the direction, for a recurrent node's final state
+    initial: str | None = None  # for a layer that skips steps: the tensor that it starts from, or "" for zero
+
+    @property
+    def label(self) -> str:
+        return self.tensor.removesuffix(":0")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How the model relates to its source, so that it can be verified later with no flags."""
+
+    version: int = 1
+    tag: str | None = None
+    signature_def: str | None = None
+    tensors: dict[str, str] = field(default_factory=dict)  # ONNX input or output -> TensorFlow tensor
+    pinned: dict[str, Any] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)  # state input -> TensorFlow variable
+    finals: dict[str, list[list[str]]] = field(default_factory=dict)  # state input -> [initial, final] tensors
+    exposed: list[str] = field(default_factory=list)  # state inputs that are constants in TensorFlow
+    lengths: dict[str, list[int]] = field(default_factory=dict)  # input -> [time axis, its size in TensorFlow]
+    rows: dict[str, int] = field(default_factory=dict)  # state input -> its batch axis, if it has one
+    streams: bool = False  # chunks of a sequence give the results of the whole
+    keeps_dropout: bool = False
+    probes: list[Probe] = field(default_factory=list)
+
+    def in_source(self, info: TensorInfo) -> TensorInfo:
+        """An input, at the length that it has in TensorFlow."""
+        if info.name not in self.lengths:
+            return info
+        axis, length = self.lengths[info.name]
+        return replace(info, shape=tuple(length if k == axis else size for k, size in enumerate(info.shape or ())))
+
+
+def raw_bytes(initial: NDArray[Any] | None) -> bytes | None:
+    if initial is None or not initial.any():
+        return None
+    return initial.astype(initial.dtype.newbyteorder("<")).tobytes()
+
+
+def encode_pairs(pairs: Sequence[Pair]) -> str:
+    entries = [
+        {"input": pair.input, "output": pair.output}
+        | ({} if pair.initial is None else {"initial": base64.b64encode(pair.initial).decode()})
+        for pair in pairs
+    ]
+    return json.dumps(entries)
+
+
+def encode(pairs: Sequence[Pair], origin: Origin) -> dict[str, str]:
+    return {STATE_KEY: encode_pairs(pairs), ORIGIN_KEY: json.dumps(asdict(origin), sort_keys=True)}
+
+
+def read_pairs(metadata: Mapping[str, str]) -> list[Pair]:
+    try:
+        return [
+            Pair(entry["input"], entry["output"], base64.b64decode(entry["initial"]) if "initial" in entry else None)
+            for entry in json.loads(metadata.get(STATE_KEY, "[]"))
+        ]
+    except (ValueError, TypeError, KeyError) as error:
+        raise _damaged(STATE_KEY) from error
+
+
+def read_origin(metadata: Mapping[str, str]) -> Origin | None:
+    if ORIGIN_KEY not in metadata:
+        return None
+    try:
+        stored = json.loads(metadata[ORIGIN_KEY])
+        origin = Origin(**{key.name: stored[key.name] for key in fields(Origin) if key.name in stored})
+        return replace(origin, probes=[Probe(*probe) for probe in origin.probes])
+    except (ValueError, TypeError) as error:
+        raise _damaged(ORIGIN_KEY) from error
+
+
+def _damaged(key: str) -> LoadError:
+    return LoadError(f"The model's '{key}' metadata is damaged.", "Convert the model again.")

@@ -1,0 +1,123 @@
+"""A conversion's options, checked once and in one form, whichever way they were given."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from rewriter._base.errors import UsageError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Names: TypeAlias = str | Iterable[str]
+
+OPSETS = range(13, 19)
+DEFAULT_OPSET = 15
+RUNTIMES = ("onnxruntime", "openvino", "tensorrt")
+
+
+class InputSpec(NamedTuple):
+    name: str
+    shape: tuple[int | None, ...] | None
+
+
+@dataclass(frozen=True)
+class Options:
+    inputs: tuple[InputSpec, ...] = ()
+    outputs: tuple[str, ...] = ()
+    state: tuple[tuple[str, str], ...] = ()
+    tag: str | None = None
+    signature_def: str | None = None
+    use_default: tuple[str, ...] = ()
+    ignore_default: tuple[str, ...] = ()
+    rename_inputs: tuple[str, ...] = ()
+    rename_outputs: tuple[str, ...] = ()
+    patterns: tuple[Path, ...] = ()
+    opset: int = DEFAULT_OPSET
+    fold: bool = True
+    require_fold: bool = False
+    verify: bool = True
+    samples: Path | None = None
+    expose_state: bool = False
+    dynamic_time: bool = False
+    batch_size: int | None = None
+    steps: int | None = None
+    runtime: str = RUNTIMES[0]
+    keep_dropout: bool = False
+
+    @property
+    def frees_time(self) -> bool:
+        return self.dynamic_time or self.steps is not None
+
+    def __post_init__(self) -> None:
+        if self.opset not in OPSETS:
+            raise UsageError(f"Opset {self.opset} is not supported.", f"Choose {OPSETS[0]} to {OPSETS[-1]}.")
+        if self.runtime not in RUNTIMES:
+            raise UsageError(f"The target '{self.runtime}' is unknown.", f"Choose from {', '.join(RUNTIMES)}.")
+        for flag, size in (("--batch-size", self.batch_size), ("--steps", self.steps)):
+            if size is not None and not 1 <= size < 2**31:
+                raise UsageError(f"{flag} is {size}.", "Give a positive size.")
+        for flags, clash in (
+            ("--no-fold and --require-fold", not self.fold and self.require_fold),
+            ("--no-fold and --dynamic-time", not self.fold and self.dynamic_time),
+            ("--no-fold and --steps", not self.fold and self.steps),
+            ("--no-fold and --expose-state", not self.fold and self.expose_state),
+            ("--dynamic-time and --steps", self.dynamic_time and self.steps),
+            ("--no-verify and --samples", not self.verify and self.samples),
+        ):
+            if clash:
+                raise UsageError(f"{flags} contradict each other.", "Leave one out.")
+
+
+def names(given: Names) -> tuple[str, ...]:
+    """Comma lists, split except inside a shape's brackets."""
+    lists = [given] if isinstance(given, str) else list(given)
+    items = (item.strip() for text in lists for item in re.split(r",(?![^\[]*\])", text))
+    return tuple(item for item in items if item)
+
+
+def input_specs(given: Names) -> tuple[InputSpec, ...]:
+    return tuple(map(_input_spec, names(given)))
+
+
+def _input_spec(text: str) -> InputSpec:
+    found = re.fullmatch(r"([^\[\]]+?)\s*(?:\[([^\[\]]*)\])?", text)
+    sizes = [size.strip() for size in found[2].split(",")] if found and (found[2] or "").strip() else []
+    if not found or not all(re.fullmatch(r"-1|\?|None|[0-9]{1,9}", size) for size in sizes):
+        raise UsageError(f"Cannot read the input '{text}'.", "Write it as name, name[-1,128,9] or name[].")
+    shape = tuple(int(size) if size.isdigit() else None for size in sizes)
+    return InputSpec(found[1], None if found[2] is None else shape)
+
+
+def state_pairs(given: Mapping[str, str] | Names) -> tuple[tuple[str, str], ...]:
+    if isinstance(given, Mapping):
+        return tuple(given.items())
+    pairs = []
+    for text in names(given):
+        before, _, after = (part.strip() for part in text.partition("="))
+        if not before or not after:
+            raise UsageError(f"Cannot read the state pair '{text}'.", "Write it as --state IN=OUT.")
+        pairs.append((before, after))
+    return tuple(pairs)
+
+
+def paths(given: PathLike | Iterable[PathLike]) -> tuple[Path, ...]:
+    return (Path(given),) if isinstance(given, str | os.PathLike) else tuple(map(Path, given))
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("outputs", "use_default", "ignore_default", "rename_inputs", "rename_outputs"), names),
+    "inputs": input_specs,
+    "state": state_pairs,
+    "patterns": paths,
+    "samples": Path,
+}
+
+
+def parse_options(given: Mapping[str, Any]) -> Options:
+    """Options from the library's keywords or the command's flags. Other keys, and None, are passed over."""
+    known = {field.name: given[field.name] for field in fields(Options) if given.get(field.name) is not None}
+    return Options(**{key: _PARSERS[key](value) if key in _PARSERS else value for key, value in known.items()})

@@ -1,0 +1,51 @@
+"""TensorFlow, imported late and without its log noise."""
+
+import contextlib
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from rewriter._base import garbage
+from rewriter._base.noise import quiet
+
+_importing = threading.Lock()
+
+
+def tensorflow() -> Any:
+    with _importing:
+        if "tensorflow" not in sys.modules:
+            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+            with _stderr_closed(), quiet, garbage.paused():
+                importlib.import_module("tensorflow").get_logger()  # whose first call sets a level and a handler
+    return importlib.import_module("tensorflow")
+
+
+@contextlib.contextmanager
+def _stderr_closed() -> Iterator[None]:
+    """TensorFlow's native libraries write to the descriptor before they read any log setting."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def op_definition(op: str) -> Any:
+    tensorflow()
+    from tensorflow.python.framework import op_def_registry
+
+    return op_def_registry.get(op)
+
+
+def apply_op(op: str, arguments: dict[str, Any]) -> Any:
+    """Like `tf.raw_ops`, but the arguments are named exactly as in the op's definition."""
+    from tensorflow.python.framework import op_def_library
+
+    return op_def_library.apply_op(op, **arguments)

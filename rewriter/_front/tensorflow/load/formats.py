@@ -1,0 +1,149 @@
+"""What kind of file this is, decided by its content."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import text_format, unknown_fields
+from google.protobuf.message import DecodeError
+
+from rewriter._base import limits
+from rewriter._base.errors import LoadError, first_line
+from rewriter._front.tensorflow.load import schema
+
+_KINDS = ("GraphDef", "MetaGraphDef", "SavedModel")
+_EXPORT = "Load it in Keras, call model.export('folder'), and convert that folder."
+_UNPACK = "Unpack it, and convert what is inside."
+
+# A pattern for a file's first bytes, what the file then is, and what to do about it.
+_OTHER_FILES = [
+    (rb"version https://git-lfs", "a Git LFS pointer, not the model", "Run 'git lfs pull' to download it."),
+    (rb"(?i)\s*<(!doctype|html|head|body|\?xml|!--)", "a saved web page", "Download the raw file."),
+    (rb"(?s).{4}TFL3", "a TFLite model", "Ask for the TensorFlow model that it was made from."),
+    (rb"\x89HDF\r\n", "an HDF5 file", _EXPORT),
+    (rb"(?s)PK\x03\x04.{26}(metadata\.json|config\.json|model\.weights)", "a .keras archive", _EXPORT),
+    (rb"PK\x03\x04", "a zip archive", _UNPACK),
+    (rb"\x1f\x8b", "a gzip archive", _UNPACK),
+]
+_BYTE_ORDER_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+_FIRST_FIELD = re.compile(r"(?:\s|#[^\r\n]*)*+(\w+)\s*[:{<]")
+_TEXT_KINDS = {
+    **dict.fromkeys(("node", "versions", "library", "version"), "GraphDef"),
+    **dict.fromkeys(("meta_info_def", "graph_def"), "MetaGraphDef"),
+    **dict.fromkeys(("saved_model_schema_version", "meta_graphs"), "SavedModel"),
+}
+_OP_NAME = re.compile(r"[A-Za-z_][\w>.-]*")
+_HEAD = 4096
+
+
+def read_message(path: Path) -> Any:
+    """The GraphDef, MetaGraphDef or SavedModel in a binary or text file."""
+    data = read_bytes(path)
+    head = decode_text(data[:_HEAD], "ignore")
+    if len(data) < _HEAD and not head.strip():
+        raise LoadError(f"'{path}' is empty.", "Copy or download the model again.")
+    for signature, what, hint in _OTHER_FILES:
+        if re.match(signature, data[:_HEAD]) or re.match(signature, head.encode()):
+            raise LoadError(f"'{path}' is {what}.", hint)
+    for kind in _KINDS:
+        if (message := _parse_binary(kind, data)) is not None:
+            return message
+    first = _FIRST_FIELD.match(decode_text(data[: 256 * _HEAD], "ignore"))
+    if first and first[1] in _TEXT_KINDS:
+        return _parse_text(_TEXT_KINDS[first[1]], data, path)
+    raise _unknown(path, data)
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.exists() and not path.is_file():
+            raise LoadError(f"'{path}' is not a regular file.", "Give the path of a file.")
+        if path.stat().st_size > limits.FILE_BYTES:
+            raise LoadError(
+                f"'{path}' is larger than 2 GiB, which is the limit.", "TensorFlow cannot read such a graph."
+            )
+        return path.read_bytes()
+    except OSError as error:
+        raise LoadError(f"Cannot read '{path}': {error.strerror}.", "Check the path.") from error
+
+
+def decode_text(data: bytes, errors: str = "strict") -> str:
+    """Text as any editor or shell saves it."""
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if data.startswith(mark):
+            return data.decode(encoding, errors)
+    for zeros, encoding in ((data[1:16:2], "utf-16-le"), (data[0:16:2], "utf-16-be")):
+        if zeros == bytes(8):
+            return data.decode(encoding, errors)
+    try:
+        text = data.decode("utf-8-sig", errors)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    return text
+
+
+def _graphs(message: Any) -> list[Any]:
+    if message.DESCRIPTOR.name == "SavedModel":
+        return [meta.graph_def for meta in message.meta_graphs]
+    return [message.graph_def if message.DESCRIPTOR.name == "MetaGraphDef" else message]
+
+
+def _parse_binary(kind: str, data: bytes) -> Any:
+    """Protobuf parses many wrong things happily, so the result must also look like a graph."""
+    message = schema.message(kind)
+    try:
+        message.ParseFromString(data)
+    except (DecodeError, UnicodeDecodeError):
+        return None
+    known = message.DESCRIPTOR.fields_by_number
+    misread: Any = unknown_fields.UnknownFieldSet(message)
+    if any(field.field_number in known for field in misread):
+        return None
+    nodes = [graph.node[0] for graph in _graphs(message) if graph.node]
+    return message if nodes and all(node.name and _OP_NAME.fullmatch(node.op) for node in nodes) else None
+
+
+def _parse_text(kind: str, data: bytes, path: Path) -> Any:
+    try:
+        text = decode_text(data).replace("\r\n", "\n").replace("\r", "\n").rstrip("\0\x1a")
+        message = text_format.Parse(text, schema.message(kind), descriptor_pool=None)
+    except (text_format.ParseError, UnicodeError, RecursionError) as error:
+        raise LoadError(
+            f"'{path}' is a text {kind} that is truncated or damaged: {first_line(error)}.",
+            "Mend that line, or get a fresh copy.",
+        ) from error
+    if not any(graph.node for graph in _graphs(message)):
+        raise LoadError(f"'{path}' holds a graph without nodes.", "Export the model again.")
+    return message
+
+
+def _unknown(path: Path, data: bytes) -> LoadError:
+    if _is_onnx(data):
+        return LoadError(f"'{path}' is already an ONNX model.", "Give the TensorFlow model that it came from.")
+    if data.startswith((b"\n", b"\x08\x01\x12")):  # the first field of each of the three kinds
+        return LoadError(
+            f"'{path}' starts like a TensorFlow graph, but is truncated or damaged.",
+            "Copy or download it again, in binary mode.",
+        )
+    return LoadError(
+        f"'{path}' is not a TensorFlow model.",
+        "Give a GraphDef, a MetaGraphDef, a checkpoint's .meta file or a SavedModel.",
+    )
+
+
+def _is_onnx(data: bytes) -> bool:
+    import onnx
+
+    try:
+        model = onnx.load_from_string(data)
+    except (DecodeError, UnicodeDecodeError):
+        return False
+    return model.ir_version > 0 and model.HasField("graph")

@@ -1,0 +1,181 @@
+"""Function calls are inlined, and If and While lowered, so that later stages meet one form of each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from rewriter._base import limits
+from rewriter._base.errors import LoadError
+from rewriter._front.tensorflow.load import schema
+from rewriter._front.tensorflow.load.graph import Node, Port, malformed
+
+_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+_IFS = ("If", "StatelessIf")
+_WHILES = ("While", "StatelessWhile")
+_FUNCTION_ATTRIBUTES = {
+    **dict.fromkeys(_CALLS, ("f",)),
+    **dict.fromkeys(_IFS, ("else_branch", "then_branch")),
+    **dict.fromkeys(_WHILES, ("cond", "body")),
+}
+
+
+class Site(NamedTuple):
+    """Where the file holds a node."""
+
+    name: str
+    function: str = ""  # empty at the top level
+    callers: tuple[str, ...] = ()  # the nodes through which the top level reaches that function
+
+    @property
+    def top(self) -> str:
+        return self.callers[0] if self.callers else self.name
+
+
+def flatten(graph_def: Any) -> tuple[list[Node], dict[str, Site]]:
+    """The nodes, and the site of each that came out of a function."""
+    limits.check_nodes(len(graph_def.node))
+    nodes = [Node.read(proto) for proto in graph_def.node]
+    inliner = _Inliner(graph_def.library.function, nodes)
+    limits.check_nodes(inliner.expanded_size(nodes, ()))
+    for node in nodes:
+        inliner.add(node)
+    return inliner.nodes, inliner.sites
+
+
+class _Function:
+    def __init__(self, proto: Any) -> None:
+        self.parameters = [argument.name for argument in proto.signature.input_arg]
+        self._ops = {node.name: node.op for node in proto.node_def}
+        self.body = [Node.read(node, self._port) for node in proto.node_def]
+        self.results = [self._port(proto.ret.get(out.name, "")) for out in proto.signature.output_arg]
+        self.effects = sorted(proto.control_ret.values())
+
+    def _port(self, text: str) -> Port:
+        """Inside a function, a tensor is written node:result:index."""
+        name, *place = text.split(":")
+        if len(place) != 2 or not place[1].isdecimal():
+            return Port(name)
+        names = schema.result_names().get(self._ops.get(name, ""), [])
+        return Port(name, (names.index(place[0]) if place[0] in names else 0) + int(place[1]))
+
+
+class _Inliner:
+    def __init__(self, library: Iterable[Any], top_level: Sequence[Node]) -> None:
+        self.nodes: list[Node] = []
+        self.sites: dict[str, Site] = {}
+        self._protos = {function.signature.name: function for function in library}
+        self._functions: dict[str, _Function] = {}
+        self._sizes: dict[str, int] = {}
+        self._taken = {node.name for node in top_level}
+
+    def _function(self, name: str) -> _Function:
+        if name not in self._protos:
+            raise malformed(f"the function '{name}' is called but not defined")
+        if name not in self._functions:
+            self._functions[name] = _Function(self._protos[name])
+        return self._functions[name]
+
+    def _callees(self, node: Node) -> list[str]:
+        if node.op in self._protos:
+            return [node.op]
+        return [getattr(node.attrs.get(key), "name", "") for key in _FUNCTION_ATTRIBUTES.get(node.op, ())]
+
+    def expanded_size(self, nodes: Sequence[Node], callers: tuple[str, ...]) -> int:
+        """Counted before anything is copied: a few nested calls can stand for billions of nodes."""
+        size = len(nodes)
+        for name in (name for node in nodes for name in self._callees(node)):
+            if len(callers) >= limits.NESTING:
+                raise LoadError(
+                    f"The function '{name}' is recursive or nested more than {limits.NESTING} deep, "
+                    "which is the limit.",
+                    "Export the model with fewer nested functions.",
+                )
+            if name not in self._sizes:
+                self._sizes[name] = self.expanded_size(self._function(name).body, (*callers, name))
+            size += self._sizes[name]
+        return size
+
+    def add(self, node: Node) -> None:
+        callees = self._callees(node)
+        if not callees:
+            self.nodes.append(node)
+            return
+        if node.op in _IFS:
+            results, effects = self._lower_if(node, callees)
+        elif node.op in _WHILES:
+            results, effects = self._lower_while(node, *callees)
+        else:
+            start = self._new(node, "start", "NoOp", [], node.controls)
+            results, effects = self._inline(callees[0], node, "", node.inputs, start.node)
+        self.nodes.append(Node(node.name, "IdentityN", results, effects + node.controls))
+
+    def _unique(self, name: str) -> str:
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
+
+    def _new(
+        self, owner: Node, role: str, op: str, inputs: list[Port], controls: Sequence[str] = (), **attrs: Any
+    ) -> Port:
+        self.nodes.append(Node(self._unique(f"{owner.name}/{role}"), op, inputs, list(controls), attrs))
+        return Port(self.nodes[-1].name)
+
+    def _inline(
+        self, name: str, caller: Node, role: str, arguments: Sequence[Port], start: str
+    ) -> tuple[list[Port], list[str]]:
+        function, scope = self._function(name), caller.name + role
+        if len(arguments) != len(function.parameters):
+            raise malformed(f"'{scope}' passes the wrong number of arguments to '{name}'")
+        passed = dict(zip(function.parameters, arguments))
+        names = {node.name: self._unique(f"{scope}/{node.name}") for node in function.body}
+        site = self.sites.get(caller.name, Site(caller.name))
+        self.sites |= {new: Site(old, name, (*site.callers, site.name)) for old, new in names.items()}
+
+        def outside(port: Port) -> Port:
+            if port.node in names:
+                return Port(names[port.node], port.number)
+            if port.node not in passed:
+                raise malformed(f"the function '{name}' reads '{port.node}', which does not exist")
+            return passed[port.node]
+
+        for node in function.body:
+            controls = [outside(Port(control)).node for control in node.controls]
+            controls += [start] * all(source not in names for source in node.sources)
+            self.add(Node(names[node.name], node.op, [*map(outside, node.inputs)], controls, node.attrs))
+        return [*map(outside, function.results)], [outside(Port(effect)).node for effect in function.effects]
+
+    def _lower_if(self, node: Node, branches: Sequence[str]) -> tuple[list[Port], list[str]]:
+        if not node.inputs:
+            raise malformed(f"'{node.name}' has no condition")
+        condition = node.inputs[0]
+        switches = [self._new(node, "switch", "Switch", [x, condition], node.controls) for x in node.inputs]
+        sides = []
+        for side, name in enumerate(branches):
+            pivot, *arguments = (Port(switch.node, side) for switch in switches)
+            start = self._new(node, "pivot", "Identity", [pivot])
+            results, effects = self._inline(name, node, "/then" if side else "/else", arguments, start.node)
+            sides.append([*results, self._new(node, "done", "Identity", [start], effects)])
+        *results, done = (self._new(node, "merge", "Merge", list(pair)) for pair in zip(*sides))
+        return results, [done.node]
+
+    def _lower_while(self, node: Node, condition: str, body: str) -> tuple[list[Port], list[str]]:
+        frame = node.name.encode()
+        heads = []
+        for initial in node.inputs:
+            enter = self._new(node, "enter", "Enter", [initial], node.controls, frame_name=frame)
+            self._new(node, "merge", "Merge", [enter])
+            heads.append(self.nodes[-1])
+        if not heads:
+            raise malformed(f"the loop '{node.name}' has no variables")
+        current = [Port(head.name) for head in heads]
+        test, _ = self._inline(condition, node, "/cond", current, heads[0].name)
+        going = self._new(node, "going", "LoopCond", test)
+        switches = [self._new(node, "switch", "Switch", [value, going]) for value in current]
+        inside = [self._new(node, "inside", "Identity", [Port(switch.node, 1)]) for switch in switches]
+        results, effects = self._inline(body, node, "/body", inside, inside[0].node)
+        for head, result in zip(heads, results):
+            head.inputs.append(self._new(node, "next", "NextIteration", [result], effects))
+        exits = [self._new(node, "exit", "Exit", [switch]) for switch in switches]
+        return exits, []

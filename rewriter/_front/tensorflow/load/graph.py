@@ -1,0 +1,177 @@
+"""The source graph: TensorFlow's nodes as they were saved, with names, control edges and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import networkx as nx
+
+from rewriter._base.errors import LoadError
+from rewriter._front.tensorflow.load.attributes import decode
+
+Item = TypeVar("Item")
+
+
+class Port(NamedTuple):
+    node: str
+    number: int = 0
+
+    @classmethod
+    def parse(cls, text: str) -> Port:
+        if ":" not in text:
+            return cls(text)
+        name, _, number = text.rpartition(":")
+        return cls(name, int(number)) if number.isascii() and number.isdigit() else cls(text)
+
+    def __str__(self) -> str:
+        return f"{self.node}:{self.number}"
+
+
+@dataclass(slots=True)
+class Node:
+    name: str
+    op: str
+    inputs: list[Port] = field(default_factory=list)
+    controls: list[str] = field(default_factory=list)
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, proto: Any, port: Callable[[str], Port] = Port.parse) -> Node:
+        node = cls(proto.name, proto.op)
+        for text in proto.input:
+            if text.startswith("^"):
+                node.controls.append(text[1:])
+            else:
+                node.inputs.append(port(text))
+        attributes = proto.attr
+        for key in attributes:
+            if not key.startswith("_") or key == "_output_shapes":
+                node.attrs[key] = decode(attributes[key])
+        return node
+
+    @property
+    def sources(self) -> list[str]:
+        return [port.node for port in self.inputs] + self.controls
+
+
+class SourceGraph:
+    """The edges that close TensorFlow 1 loops are left out of `dag`, so that it has an order."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self.nodes: dict[str, Node] = {}
+        for node in nodes:
+            if self.nodes.setdefault(node.name, node) is not node:
+                raise malformed(f"two nodes are named '{node.name}'")
+        self.dag: nx.DiGraph[str] = nx.DiGraph()
+        self.dag.add_nodes_from(self.nodes)
+        self.dag.add_edges_from(edge for node in self for edge in self._edges(node))
+        self._loop_heads = {
+            port.node: node.name
+            for node in self
+            if node.op == "Merge"
+            for port in node.inputs
+            if self[port.node].op == "NextIteration"
+        }
+
+    def _edges(self, node: Node) -> Iterator[tuple[str, str]]:
+        for source in node.sources:
+            if source not in self.nodes:
+                raise malformed(f"the node '{node.name}' reads '{source}', which does not exist")
+            if node.op != "Merge" or self.nodes[source].op != "NextIteration":
+                yield source, node.name
+
+    def __getitem__(self, name: str) -> Node:
+        return self.nodes[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.nodes
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self.nodes.values())
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def put(self, node: Node) -> Port:
+        """Add a node, or replace the one of its name."""
+        if node.name in self.nodes:
+            self.dag.remove_edges_from(list(self.dag.in_edges(node.name)))
+        self.nodes[node.name] = node
+        self.dag.add_node(node.name)
+        self.dag.add_edges_from(self._edges(node))
+        return Port(node.name)
+
+    def remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            del self.nodes[name]
+            self.dag.remove_node(name)
+
+    def fresh_name(self, wish: str) -> str:
+        while wish in self.nodes:
+            wish += "_"
+        return wish
+
+    def users(self, name: str) -> list[Node]:
+        """The nodes that read a result of this one. Control edges do not count."""
+        after = map(self.nodes.__getitem__, self._after(name))
+        return [node for node in after if not node.controls or any(port.node == name for port in node.inputs)]
+
+    def _after(self, name: str) -> list[str]:
+        head = self._loop_heads.get(name)
+        after = list(self.dag.successors(name))
+        return [*after, head] if head is not None and head in self.nodes else after
+
+    def upstream(self, names: Iterable[str], *, controls: bool = True) -> set[str]:
+        """These nodes and all that they wait for, around loops too."""
+        if controls:
+            return reach(names, lambda name: self[name].sources)
+        return reach(names, lambda name: [port.node for port in self[name].inputs])
+
+    def operands(self, port: Port) -> list[Port]:
+        """What one result is computed from. The results of an inlined call are told apart."""
+        node = self[port.node]
+        return node.inputs[port.number : port.number + 1] if node.op == "IdentityN" else node.inputs
+
+    def rewire(self, name: str, position: int, source: Port) -> None:
+        """The old edge stays as a control edge, because it may be what puts the node in a branch."""
+        node = self[name]
+        inputs = [source if k == position else port for k, port in enumerate(node.inputs)]
+        self.put(Node(name, node.op, inputs, [*node.controls, node.inputs[position].node], node.attrs))
+
+    def downstream(self, names: Iterable[str], *, controls: bool = True) -> set[str]:
+        return reach(names, self._after if controls else lambda name: [n.name for n in self.users(name)])
+
+    def order(self) -> list[str]:
+        try:
+            return list(nx.topological_sort(self.dag))
+        except nx.NetworkXUnfeasible:
+            cycle = next(part for part in nx.strongly_connected_components(self.dag) if self._loops(part))
+            raise malformed(f"the node '{min(cycle)}' lies on a cycle that is not a loop") from None
+
+    def _loops(self, component: set[str]) -> bool:
+        name = next(iter(component))
+        return len(component) > 1 or self.dag.has_edge(name, name)
+
+    def origin(self, port: Port) -> Port:
+        """The tensor that `port` is a plain copy of."""
+        while (node := self.nodes[port.node]).op in ("Identity", "IdentityN") and port.number < len(node.inputs):
+            port = node.inputs[port.number]
+        return port
+
+
+def reach(starts: Iterable[Item], neighbours: Callable[[Item], Iterable[Item]]) -> set[Item]:
+    """networkx searches from one source at a time, which would be quadratic here."""
+    seen = set(starts)
+    pending = list(seen)
+    while pending:
+        for other in neighbours(pending.pop()):
+            if other not in seen:
+                seen.add(other)
+                pending.append(other)
+    return seen
+
+
+def malformed(reason: str) -> LoadError:
+    return LoadError(f"The graph is malformed: {reason}.", "Export the model again, or get a fresh copy.")

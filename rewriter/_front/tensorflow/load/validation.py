@@ -1,0 +1,51 @@
+"""What the later stages take for granted about a node, checked once."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rewriter._base import limits
+from rewriter._base.errors import LoadError
+from rewriter._front.tensorflow.load.attributes import ForeignType
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph, malformed
+
+_INPUTS = {
+    **dict.fromkeys(("Const", "Placeholder", "PlaceholderV2", "VarHandleOp", "VariableV2", "Variable"), 0),
+    **dict.fromkeys(("Identity", "Enter", "Exit", "NextIteration", "LoopCond", "PlaceholderWithDefault"), 1),
+    **dict.fromkeys(("RefIdentity", "RefEnter", "RefExit", "ReadVariableOp", "RandomUniform", "Unpack"), 1),
+    **dict.fromkeys(("Switch", "RefSwitch", "Assign", "AssignVariableOp", "MatMul", "Transpose"), 2),
+    "RestoreV2": 3,
+}
+_TYPED = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "VarHandleOp", "VariableV2", "Variable")
+_COUNTS = ("num", "num_split", "num_partitions")
+
+
+def validate(graph: SourceGraph) -> None:
+    for node in graph:
+        if problem := _problem(node):
+            raise malformed(f"the node '{node.name}' ({node.op}) {problem}")
+        if node.op == "Const":
+            limits.check_constant([dim.size for dim in node.attrs["value"].tensor_shape.dim], 1, node.name)
+        elif node.op.startswith("Var") and node.op in _TYPED:
+            limits.check_constant(node.attrs.get("shape") or (), 4, node.name)
+        for count in (node.attrs[key] for key in _COUNTS if key in node.attrs):
+            if isinstance(count, int) and count > limits.RESULTS:
+                raise LoadError(
+                    f"The node '{node.name}' has {count:,} results; the limit is {limits.RESULTS:,}.",
+                    "Export the model with fewer steps, or with a loop.",
+                )
+    graph.order()  # refuses cycles
+
+
+def _problem(node: Node) -> str | None:
+    if len(node.inputs) != _INPUTS.get(node.op, len(node.inputs)) or (node.op.endswith("Merge") and not node.inputs):
+        return f"has {len(node.inputs)} inputs"
+    if node.op == "Const" and not hasattr(node.attrs.get("value"), "tensor_content"):
+        return "has no value"
+    if node.op in _TYPED and not isinstance(node.attrs.get("dtype"), np.dtype | ForeignType):
+        return "has no type"
+    if node.op in _TYPED and not isinstance(node.attrs.get("shape"), tuple | None):
+        return "has no valid shape"
+    if node.op == "Unpack" and not all(isinstance(node.attrs.get(key, 0), int) for key in ("num", "axis")):
+        return "has no valid count"
+    return None

@@ -1,0 +1,45 @@
+"""Dropout that no switch turns off is removed, unless the user keeps it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from rewriter._base.errors import UsageError
+from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.prepare.regularisers import Dropout, Operand
+from rewriter._front.tensorflow.prepare.scalars import Trial
+
+
+class Removal(NamedTuple):
+    operands: dict[Operand, int]  # each now holds this number
+    notes: list[str]
+
+
+def remove_dropout(graph: SourceGraph, dropouts: Sequence[Dropout], roots: Collection[Port], keep: bool) -> Removal:
+    """It follows pinning and lifting, which make a switch's rate and a stored one constants."""
+    needed = graph.upstream((port.node for port in roots), controls=False) if dropouts else set()
+    trial = Trial(graph, {})
+    shares = {each: each.kept(graph, trial) for each in dropouts if each.threshold.node in needed}
+    rates = {each: f"{1 - kept:.3g}" for each, kept in shares.items() if kept is not None and kept != 1}
+    if keep and not rates:
+        raise UsageError(
+            "--keep-dropout is set, but the outputs pass through no dropout at a constant or stored rate.",
+            "Leave it out. To keep dropout that a switch controls, name the switch in --inputs.",
+        )
+    notes = []
+    for rate, count in Counter(rates.values()).items():
+        first = next(each.threshold.node for each in rates if rates[each] == rate)
+        place = f"'{first}'" + (f" and {count - 1} more" if count > 1 else "")
+        if keep:
+            notes.append(f"Kept the dropout of rate {rate} at {place}, so the results are random.")
+        else:
+            notes.append(f"Removed the dropout of rate {rate} at {place}, as for inference. --keep-dropout keeps it.")
+    if keep:
+        return Removal({}, notes)
+    operands = {key: number for each in rates for key, number in each.off().items() if key.node in needed}
+    for operand, number in operands.items():
+        name = graph.fresh_name(f"{operand.node}/off")
+        graph.rewire(*operand, graph.put(Node(name, "OnesLike" if number else "ZerosLike", [operand.port(graph)])))
+    return Removal(operands, notes)

@@ -1,0 +1,147 @@
+"""Finding the inputs and outputs, and cutting the graph where the user says."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+from rewriter._base.errors import ConversionError, UsageError
+from rewriter._base.options import InputSpec
+from rewriter._front.tensorflow.load.attributes import ForeignType
+from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.prepare import roles
+from rewriter._front.tensorflow.translate.guards import EXITS, MERGES, SWITCHES
+from rewriter._front.tensorflow.translate.ops import result_count
+from rewriter._front.tensorflow.translate.translator import Translator
+from rewriter._ir.sizes import fixed_part
+
+
+def resolve(name: str, graph: SourceGraph, signature: Mapping[str, Port], flag: str) -> tuple[str, Port]:
+    """The name that a tensor gets in the ONNX model, and the tensor."""
+    if name in signature:
+        return name, signature[name]
+    port = Port.parse(name)
+    if port.node not in graph:
+        close = difflib.get_close_matches(port.node, [*signature, *list(graph.nodes)[:20_000]], 3)
+        hint = (
+            f"Did you mean {' or '.join(map(repr, close))}?" if close else "'rewriter inspect' lists the likely ones."
+        )
+        raise UsageError(f"{flag} names '{name}', which is not in the graph.", hint)
+    if port.number and port.number >= result_count(graph[port.node]):
+        raise UsageError(f"{flag} names '{name}', but that node has no result {port.number}.", "Check the port.")
+    return next((key for key, known in signature.items() if known == port), str(port)), port
+
+
+def find_outputs(
+    graph: SourceGraph, saved: Collection[str], cuts: Collection[Port], writes: Collection[str]
+) -> list[Port]:
+    """The results that depend on an input or a state, and that nothing reads.
+
+    `saved` holds the nodes of the file itself: what an inlined function leaves unused is no output.
+    """
+    written = [graph.origin(graph[name].inputs[0]).node for name in writes if graph[name].inputs]
+    sources = [*(node.name for node in graph if node.op in roles.PLACEHOLDERS), *(port.node for port in cuts)]
+    training = graph.downstream(node.name for node in graph if roles.is_training_or_saving(node))
+    dependent = graph.downstream([*sources, *written], controls=False) - training - {*sources, *writes}
+    candidates = [node for node in graph if node.name in dependent and node.name in saved and not _is_chore(node)]
+    read = {port.node for node in graph for port in node.inputs}
+    sinks = [node for node in candidates if node.name not in read and not _is_plumbing(node, graph)]
+    if not sinks:  # perhaps a summary, a loss or a write reads the result, or it is a loop's exit itself
+        read = {port.node for node in candidates for port in node.inputs}
+        sinks = [node for node in candidates if node.name not in read and not _is_pivot(node, graph)]
+    waiting = graph.downstream(writes)
+    sinks = [node for node in sinks if node.name in waiting] or sinks
+    if not sinks:
+        raise ConversionError("No result of the graph depends on an input.", "Name them with --inputs and --outputs.")
+    return [Port(node.name, n) for node in sorted(sinks, key=lambda node: node.name) for n in range(result_count(node))]
+
+
+def leftover_stacks(graph: SourceGraph, sinks: Sequence[Port]) -> list[Port]:
+    """A layer stacks its steps whether or not its caller wants them, and an unpruned graph keeps that stack.
+
+    The evidence: it has TensorFlow's default name, every other result was marked with an Identity, and those
+    results are computed from all of its parts.
+    """
+    stacks = [port for port in sinks if graph[port.node].op == "Pack" and re.fullmatch(r"stack(_\d+)?", port.node)]
+    marked = [port.node for port in sinks if port not in stacks]
+    if not stacks or any(graph[name].op != "Identity" for name in marked):
+        return []
+    needed = graph.upstream(marked, controls=False)
+    return [
+        port for port in stacks if len(parts := graph[port.node].inputs) > 2 and all(p.node in needed for p in parts)
+    ]
+
+
+def _is_chore(node: Node) -> bool:
+    chores = ("Assert", "NoOp", "VarIsInitializedOp", "IsVariableInitialized", "PrintV2", "NextIteration", "LoopCond")
+    return node.op in chores or "Summary" in node.op
+
+
+def _is_pivot(node: Node, graph: SourceGraph) -> bool:
+    """A copy of a branch's start, or of the predicate as it comes out of both branches."""
+    origin = graph[graph.origin(Port(node.name)).node]
+    if origin.op not in MERGES:
+        return origin.op in SWITCHES
+    sides = [graph[graph.origin(port).node] for port in origin.inputs]
+    return all(side.op in SWITCHES and len(set(map(graph.origin, side.inputs))) == 1 for side in sides)
+
+
+def _is_plumbing(node: Node, graph: SourceGraph) -> bool:
+    origin = graph[graph.origin(Port(node.name)).node]
+    is_list = origin.op.startswith(("TensorList", "TensorArray")) and not any(
+        word in origin.op for word in ("Stack", "Gather", "Concat", "GetItem", "Read")
+    )
+    only_orders = bool(graph.dag.succ[node.name]) and (
+        origin.op in (*MERGES, *EXITS, "Const", "ReadVariableOp", "VarHandleOp", "VariableV2")
+    )
+    is_loop = node.op in EXITS or (node.op == "IdentityN" and origin.op in EXITS and len(node.inputs) > 2)
+    is_snapshot = node.op == "Identity" and not node.controls and graph[node.inputs[0].node].op.startswith("Var")
+    if is_snapshot or node.op == "ReadVariableOp":  # TensorFlow makes one with each variable and each assignment
+        return True
+    is_handle = node.op == "Identity" and isinstance(node.attrs.get("T"), ForeignType)
+    return _is_pivot(node, graph) or is_list or only_orders or is_loop or is_handle or _wraps_an_exit(node, graph)
+
+
+def _wraps_an_exit(node: Node, graph: SourceGraph) -> bool:
+    """Outside functions, TensorFlow copies every result of a While, even its iteration limit."""
+    if node.op != "Identity" or not node.inputs or graph[graph.origin(node.inputs[0]).node].op not in EXITS:
+        return False
+    loop = node.inputs[0].node
+    return graph[loop].op == "IdentityN" and any(user.inputs == [Port(loop, 1)] for user in graph.users(loop))
+
+
+def cut(graph: SourceGraph, specs: Mapping[Port, InputSpec]) -> dict[Port, str]:
+    """Make a plain placeholder of each tensor, and return the placeholders' names."""
+    upstream = Translator(graph)
+    made = {port: _placeholder(graph, port, spec, upstream) for port, spec in specs.items()}
+    for port, node in made.items():
+        readers = graph.users(port.node) if node.name != port.node else []
+        graph.put(node)
+        for reader in readers:
+            inputs = [Port(node.name) if source == port else source for source in reader.inputs]
+            graph.put(Node(reader.name, reader.op, inputs, reader.controls, reader.attrs))
+    return {port: node.name for port, node in made.items()}
+
+
+def _placeholder(graph: SourceGraph, port: Port, spec: InputSpec, upstream: Translator) -> Node:
+    node = graph[port.node]
+    if node.op in roles.PLACEHOLDERS:
+        dtype, shape = node.attrs.get("dtype"), node.attrs.get("shape")
+        if spec.shape is not None and shape is not None and len(shape) != len(spec.shape):
+            raise UsageError(
+                f"--inputs gives '{spec.name}' {len(spec.shape)} axes, but the graph declares {len(shape)}.",
+                "'rewriter inspect' shows its shape.",
+            )
+    else:
+        try:
+            value = upstream.value(port)
+            dtype, shape = value.dtype, None if value.shape is None else fixed_part(value.shape)
+        except ConversionError:  # what lies before a cut need not be convertible
+            dtype, shape = None, None
+        if dtype is None:
+            dtype = next((reader.attrs["T"] for reader in graph.users(port.node) if "T" in reader.attrs), None)
+    if dtype is None:
+        raise UsageError(f"The type of '{spec.name}' is unknown.", "Cut the graph one op earlier or later.")
+    name = node.name if result_count(node) == 1 else graph.fresh_name(f"{node.name}_{port.number}")
+    return Node(name, "Placeholder", attrs={"dtype": dtype, "shape": shape if spec.shape is None else spec.shape})

@@ -1,0 +1,216 @@
+"""From a loaded model to a program of values."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rewriter._base.errors import ConversionError, UsageError
+from rewriter._base.options import InputSpec, Options
+from rewriter._front.tensorflow.load.graph import Port
+from rewriter._front.tensorflow.load.model import Model
+from rewriter._front.tensorflow.prepare import interface, placeholders, roles, switches
+from rewriter._front.tensorflow.prepare.dead_branches import remove_dead_branches
+from rewriter._front.tensorflow.prepare.dropout import remove_dropout
+from rewriter._front.tensorflow.prepare.lifting import Lifted, LiftedState, lift_state
+from rewriter._front.tensorflow.prepare.literals import literals_equal_to
+from rewriter._front.tensorflow.prepare.regularisers import Operand, find_regularisers
+from rewriter._front.tensorflow.prepare.variables import find_variables
+from rewriter._front.tensorflow.prepare.writes import Reason, Writes
+from rewriter._front.tensorflow.reference.session import Decisions
+from rewriter._front.tensorflow.translate.translator import Translator
+from rewriter._ir import walk
+from rewriter._ir.program import NEXT, Program, State
+from rewriter._ir.sizes import may_equal
+from rewriter._ir.value import Array, Value
+from rewriter._language.library import Library
+from rewriter._verify.domains import Domain, domains
+
+
+@dataclass
+class Prepared:
+    program: Program
+    translator: Translator
+    tensors: dict[str, Port]  # the TensorFlow tensor behind each input and output
+    pinned: dict[str, Array]
+    switches: dict[str, Array]  # the inference value of each switch that was kept as an input
+    writes_left_out: dict[str, Reason]
+    dropout_operands: dict[Operand, int]  # what was changed to remove dropout
+    shapeless: dict[str, str]  # the inputs whose shape only the user can tell, and what is known of it
+
+    @property
+    def decisions(self) -> Decisions:
+        """A write that is said to change nothing runs all the same, so that this claim is checked."""
+        skipped = [name for name, reason in self.writes_left_out.items() if reason is not Reason.UNREAD]
+        return Decisions(skipped, {(name, k): number for (name, k), number in self.dropout_operands.items()})
+
+    def domains(self) -> dict[str, Domain]:
+        kept = {name: self.switches[str(port)] for name, port in self.tensors.items() if str(port) in self.switches}
+        return domains(self.program, {name: value for name, value in kept.items() if name in self.program.inputs})
+
+    def mentions(self, lengths: Collection[int]) -> list[str]:
+        graph = self.translator.source
+        used = (
+            graph.upstream((name for name in self.translator.known if name in graph), controls=False) if lengths else ()
+        )
+        return literals_equal_to(lengths, graph, used)
+
+    def pins(self) -> dict[str, Any]:
+        return {name: {"dtype": value.dtype.name, "value": value.tolist()} for name, value in self.pinned.items()}
+
+
+def prepare(model: Model, options: Options, library: Library) -> Prepared:
+    graph = model.graph
+    placeholders.normalise(model)
+    named = _named_inputs(model, options)
+    notes: list[str] = []
+    outputs = _outputs(model, options, named, notes)
+    taken = model.inputs | {spec.name: port for port, spec in named.items()}
+    outputs = {f"{name}_out" if taken.get(name, port) != port else name: port for name, port in outputs.items()}
+    handed_on = [interface.resolve(after, graph, model.outputs, "--state")[1] for _, after in options.state]
+
+    regularisers, variables = find_regularisers(graph), find_variables(graph, library)
+    results = [*outputs.values(), *handed_on]
+    writes = Writes(model, variables, results, [port.node for port in named])
+    inference = switches.inference_values(graph, regularisers, results, writes.state)
+    kept = {port.node for port in named if options.inputs or port.node not in inference}
+    named = {port: spec for port, spec in named.items() if port.node in kept}
+    defaults = placeholders.defaults(graph, named)
+    cuts = interface.cut(graph, named)
+    wanted = {name: Port(cuts[port]) if port in cuts else port for name, port in outputs.items()}
+    results = [*wanted.values(), *handed_on]
+    pins = placeholders.pin(graph, options, {name: value for name, value in inference.items() if name not in kept})
+    relevant = graph.upstream([*(port.node for port in results), *writes.state]) if pins.fixed else set()
+
+    variables = find_variables(graph, library)
+    all_writes = [write.name for variable in variables for write in variable.writes]
+    if remove_dead_branches(graph, [node.name for variable in variables for node in variable.nodes]):
+        variables = find_variables(graph, library)
+    for port in (port for port in results if port.node not in graph):
+        raise ConversionError(f"The output '{port}' is computed only in training.", "Name another with --outputs.")
+    writes = Writes(model, variables, results, cuts.values())
+    left_out = {name: Reason.TRAINS for name in all_writes if name not in graph} | writes.left_out
+    lifted = lift_state(model, variables, results, writes, library)
+    results += [state.final for state in lifted.states]
+    removal = remove_dropout(graph, regularisers.dropouts, results, options.keep_dropout)
+    shapeless = placeholders.infer_shapes(graph, results, inference)
+
+    translator = Translator(graph, measures=options.frees_time)
+    inputs = {spec.name: translator.value(Port(cuts[port])) for port, spec in named.items()}
+    program = Program(translator.graph, inputs, {name: translator.value(port) for name, port in wanted.items()})
+    program.notes += notes + removal.notes
+    program.defaults = {cuts.get(port, port.node): rows for port, rows in defaults.items()}
+    tensors = {spec.name: port for port, spec in named.items()} | outputs
+    declared = _declared_states(model, options, cuts, translator)
+    pairs = [value for pair in declared.values() for value in pair]
+    for state in _unread(lifted.states, [*program.outputs.values(), *pairs], translator):
+        lifted.states.remove(state)
+        left_out |= dict.fromkeys(state.writes, Reason.UNREAD)
+    _add_lifted(program, lifted, translator)
+    tensors |= _add_unlisted_inputs(program, model, pairs)
+    for (output, port), (before, after) in declared.items():
+        name = next(name for name, value in program.inputs.items() if value is before)
+        program.outputs.setdefault(output, after)
+        tensors[output] = port
+        program.states.append(State(name, output))
+    program.optional = {name: value for name, value in pins.optional.items() if Port(name) in tensors.values()}
+    return Prepared(
+        program,
+        translator,
+        tensors,
+        {str(Port(name)): value for name, value in pins.fixed.items() if name in relevant},
+        {str(Port(name)): value for name, value in inference.items() if name in kept},
+        dict(sorted(left_out.items())),
+        removal.operands,
+        {name: placeholders.sketch(x) for name, x in program.inputs.items() if x.attrs["name"] in shapeless},
+    )
+
+
+def _unread(states: list[LiftedState], results: list[Value], translator: Translator) -> list[LiftedState]:
+    """The states on which no result depends after all, such as the seed of a dropout that is off."""
+    finals = {translator.value(Port(state.placeholder)): state.final for state in states}
+    read = set(
+        walk.ordered(results if states else [], lambda v: [translator.value(finals[v])] if v in finals else v.inputs)
+    )
+    return [state for state in states if translator.value(Port(state.placeholder)) not in read]
+
+
+def _named_inputs(model: Model, options: Options) -> dict[Port, InputSpec]:
+    named: dict[Port, InputSpec] = {}
+    for spec in options.inputs or [InputSpec(name, None) for name in model.inputs]:
+        name, port = interface.resolve(spec.name, model.graph, model.inputs, "--inputs")
+        earlier = named[port].shape if port in named else None
+        if None not in (earlier, spec.shape) and earlier != spec.shape:
+            raise UsageError(f"--inputs gives '{name}' two shapes.", "Name it once.")
+        named[port] = InputSpec(name, earlier if spec.shape is None else spec.shape)
+    for before, _ in options.state:
+        name, port = interface.resolve(before, model.graph, model.inputs, "--state")
+        if model.graph[port.node].op != "Placeholder":
+            named.setdefault(port, InputSpec(name, None))
+    return named
+
+
+def _outputs(model: Model, options: Options, named: Collection[Port], notes: list[str]) -> dict[str, Port]:
+    graph = model.graph
+    if options.outputs:
+        return dict(interface.resolve(name, graph, model.outputs, "--outputs") for name in options.outputs)
+    if model.outputs:
+        return dict(model.outputs)
+    saved = {node.name for node in model.graph_def.node}
+    sinks = interface.find_outputs(graph, saved, named, [node.name for node in graph if roles.mutates(node)])
+    leftovers = interface.leftover_stacks(graph, sinks)
+    for port in leftovers:
+        notes.append(f"Assumed that '{port}', an unnamed stack of inner steps, is no output. --outputs can name it.")
+    return {str(port): port for port in sinks if port not in leftovers}
+
+
+def _add_lifted(program: Program, lifted: Lifted, translator: Translator) -> None:
+    """The names given here are provisional: the good ones need to know the layers."""
+    program.notes += lifted.notes
+    for state in lifted.states:
+        name = program.fresh_name(f"variable {state.placeholder}")
+        before, after = translator.value(Port(state.placeholder)), translator.value(state.final)
+        if None not in (before.shape, after.shape) and not may_equal(before.dims, after.dims):
+            raise ConversionError(
+                f"The variable '{state.placeholder}' cannot become a state: a write changes its shape.",
+                "Check the shapes given with --inputs.",
+            )
+        program.inputs[name], program.outputs[NEXT + name] = before, after
+        program.states.append(State(name, NEXT + name, initial=state.initial, variable=state.placeholder))
+
+
+def _declared_states(
+    model: Model, options: Options, cuts: dict[Port, str], translator: Translator
+) -> dict[tuple[str, Port], tuple[Value, Value]]:
+    declared: dict[tuple[str, Port], tuple[Value, Value]] = {}
+    for before, after in options.state:
+        port = interface.resolve(before, model.graph, model.inputs, "--state")[1]
+        output = interface.resolve(after, model.graph, model.outputs, "--state")
+        first, last = translator.value(Port(cuts.get(port, port.node))), translator.value(output[1])
+        fits = first.shape is None or last.shape is None or may_equal(first.shape, last.shape)
+        if first.op != "Input" or not fits or last.dtype not in (None, first.dtype):
+            raise UsageError(
+                f"--state pairs '{before}' with '{after}', which differ in shape or type.", "Check the pair."
+            )
+        if output in declared or any(first is other for other, _ in declared.values()):
+            raise UsageError(f"--state uses '{before}' or '{after}' in two pairs.", "Use each once.")
+        declared[output] = first, last
+    return declared
+
+
+def _add_unlisted_inputs(program: Program, model: Model, extra: list[Value]) -> dict[str, Port]:
+    found = {value for value in walk.ordered([*program.outputs.values(), *extra]) if value.op == "Input"}
+    tensors = {}
+    for value in sorted(found - set(program.inputs.values()), key=lambda value: value.attrs["name"]):
+        port = Port(value.attrs["name"])
+        name = next((key for key, known in model.inputs.items() if known == port), str(port))
+        program.inputs[name], tensors[name] = value, port
+    for name, value in program.inputs.items():
+        if not isinstance(value.dtype, np.dtype):
+            raise ConversionError(
+                f"The input '{name}' has a type that is not supported.", "Cut after it with --inputs."
+            )
+    return tensors

@@ -1,0 +1,223 @@
+"""What a model does only to train well: dropout, added noise, and normalising by the statistics of a batch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rewriter._front.tensorflow.load.attributes import array_of
+from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph, reach
+from rewriter._front.tensorflow.prepare.scalars import ARITHMETIC, COPIES, VIEWS, Trial, leaves, passed_on
+from rewriter._ir import kinds
+
+_SUMS = ("Add", "AddV2", "Sub")
+_QUOTIENTS = ("RealDiv", "Div")
+_SELECTIONS = ("Select", "SelectV2")
+_NORMAL = ("RandomStandardNormal", "TruncatedNormal", "StatelessRandomNormal", "StatelessRandomNormalV2")
+_NEARBY = 400  # nodes that are searched around one mask or statistic
+
+
+class Operand(NamedTuple):
+    node: str
+    position: int
+
+    def port(self, graph: SourceGraph) -> Port:
+        return graph[self.node].inputs[self.position]
+
+
+@dataclass(frozen=True)
+class Dropout:
+    """A random mask, and the scaling that keeps the mean."""
+
+    threshold: Operand  # of the mask
+    is_rate: bool  # the threshold is the share that is dropped, not the share that is kept
+    scales: tuple[Operand, ...]
+
+    def kept(self, graph: SourceGraph, trial: Trial) -> float | None:
+        number = trial.number(self.threshold.port(graph))
+        return 1 - number if self.is_rate and number is not None else number
+
+    def off(self) -> dict[Operand, int]:
+        """The numbers with which it does nothing."""
+        return {self.threshold: 0 if self.is_rate else 1, **dict.fromkeys(self.scales, 1)}
+
+
+@dataclass(frozen=True)
+class Noise:
+    node: str  # where it meets the data
+    factors: tuple[Operand, ...]  # the scalars that scale it
+
+
+@dataclass(frozen=True)
+class Regularisers:
+    dropouts: list[Dropout]
+    noises: list[Noise]
+
+
+class _Draw(NamedTuple):
+    """A random tensor, after any scaling and shifting by scalars."""
+
+    node: str
+    factors: tuple[Operand, ...]
+    shift: Operand | None  # the scalar that was added last
+
+
+def find_regularisers(graph: SourceGraph) -> Regularisers:
+    found, probes = Regularisers([], []), _Probes(graph)
+    for source in (node for node in graph if node.op in kinds.UNIFORM or node.op in _NORMAL):
+        for draw, user, position in _uses_of_a_draw(graph, source):
+            threshold = _threshold(draw, user, position) if source.op in kinds.UNIFORM else None
+            if threshold is None:
+                if user.op in (*_SUMS, "Mul") and not _is_scalar_logic(graph, user.inputs[1 - position]):
+                    found.noises.append(Noise(user.name, draw.factors))
+            elif dropout := probes.confirmed(Dropout(*threshold, tuple(_factors_around(graph, user)))):
+                found.dropouts.append(dropout)
+            elif _fills_with_a_constant(graph, user):
+                found.noises.append(Noise(user.name, ()))
+    return found
+
+
+def _is_scalar_logic(graph: SourceGraph, port: Port) -> bool:
+    found = leaves(graph, port)
+    return found is not None and all(node.attrs.get("shape") in (None, (), (1,)) for node in found)
+
+
+def _uses_of_a_draw(graph: SourceGraph, source: Node) -> Iterator[tuple[_Draw, Node, int]]:
+    draws, seen = [_Draw(source.name, (), None)], {source.name}
+    for draw in draws:
+        for user in (user for user in graph.users(draw.node) if user.name not in seen):
+            position = next(k for k, port in enumerate(user.inputs) if port.node == draw.node)
+            other = Operand(user.name, 1 - position)
+            if user.op in COPIES or user.op == "Cast":
+                draws.append(draw._replace(node=user.name))
+            elif user.op in (*_SUMS, "Mul") and _is_scalar_logic(graph, other.port(graph)):
+                factors = (*draw.factors, other) if user.op == "Mul" else draw.factors
+                draws.append(_Draw(user.name, factors, other if user.op.startswith("Add") else None))
+            else:
+                yield draw, user, position
+                continue
+            seen.add(user.name)
+
+
+def _threshold(draw: _Draw, mask: Node, position: int) -> tuple[Operand, bool] | None:
+    """floor(keep + noise), noise < keep, or noise >= rate."""
+    if mask.op == "Floor" and draw.shift:
+        return draw.shift, False
+    if mask.op in ("Less", "LessEqual", "Greater", "GreaterEqual"):
+        noise_is_larger = mask.op.startswith("Greater") == (position == 0)
+        return Operand(mask.name, 1 - position), noise_is_larger
+    return None
+
+
+def _factors_around(graph: SourceGraph, mask: Node) -> Iterator[Operand]:
+    """The operands of the products that a mask is part of. Its scale is among them, if it has one."""
+
+    def takes_part(node: Node) -> bool:
+        if node.op in _SELECTIONS:  # only where what is dropped becomes zero
+            return Trial(graph, {}).number(node.inputs[2]) == 0
+        return node.op in (*VIEWS, "Mul", *_QUOTIENTS)
+
+    products = [mask]
+    for node in products:
+        products += [user for user in graph.users(node.name) if takes_part(user) and user not in products]
+        if len(products) > _NEARBY:
+            break
+    for node in products[1:]:
+        products += [graph[port.node] for port in node.inputs if graph[port.node].op in ("Mul", *_QUOTIENTS)]
+    for node in {node.name: node for node in products}.values():
+        if node.op == "Mul":
+            yield Operand(node.name, 0)
+        if node.op in ("Mul", *_QUOTIENTS, *_SELECTIONS):
+            yield Operand(node.name, 1)
+
+
+def _fills_with_a_constant(graph: SourceGraph, mask: Node) -> bool:
+    """Alpha dropout: x * mask + constant * (1 - mask), scaled and shifted."""
+    copies = reach([mask.name], lambda name: [user.name for user in graph.users(name) if user.op in VIEWS])
+    rest = [user for name in copies for user in graph.users(name) if user.op == "Sub"]
+    products = [user for node in rest for user in graph.users(node.name) if user.op == "Mul"]
+    return any(leaves(graph, port) == [] for node in products for port in node.inputs)
+
+
+class _Probes:
+    """Two trials, one on each side of every flag, in which every rate is some ordinary number."""
+
+    def __init__(self, graph: SourceGraph) -> None:
+        self._graph = graph
+        self._trials: dict[tuple[frozenset[str], bool], Trial] = {}
+
+    def confirmed(self, candidate: Dropout) -> Dropout | None:
+        """The dropout, with just the factors that are one over the share that it keeps."""
+        graph = self._graph
+        steering = leaves(graph, candidate.threshold.port(graph))
+        for flag in (True, False) if steering is not None else ():
+            key = frozenset(node.name for node in steering or ()), flag
+            if key not in self._trials:
+                numbers = {node.name: 0.25 if node.attrs["dtype"].kind == "f" else flag for node in steering or ()}
+                self._trials[key] = Trial(graph, numbers)
+            trial = self._trials[key]
+            kept = candidate.kept(graph, trial)
+            if kept is not None and 0 < kept < 1:
+                scales = [operand for operand in candidate.scales if self._undoes(kept, operand, trial)]
+                if scales:
+                    return Dropout(candidate.threshold, candidate.is_rate, self._first_on_each_path(scales))
+        return None
+
+    def _undoes(self, kept: float, operand: Operand, trial: Trial) -> bool:
+        number = trial.number(operand.port(self._graph))
+        wanted = kept if self._graph[operand.node].op in _QUOTIENTS else 1 / kept
+        return number is not None and math.isclose(number, wanted, rel_tol=2e-3)  # float16 rounds that much
+
+    def _first_on_each_path(self, scales: list[Operand]) -> tuple[Operand, ...]:
+        """A second such factor in one product belongs to the model, or to another dropout."""
+        graph = self._graph
+
+        def before(name: str) -> list[str]:
+            is_product = graph[name].op in (*VIEWS, "Mul", *_QUOTIENTS, *_SELECTIONS)
+            return [port.node for port in passed_on(graph, Port(name))] if is_product else []
+
+        nodes = {operand.node for operand in scales}
+        return tuple(operand for operand in scales if nodes.isdisjoint(reach(before(operand.node), before)))
+
+
+def batch_statistics(graph: SourceGraph) -> set[str]:
+    """The nodes that compute a batch's variance in order to divide by it, and the means that those rest on."""
+    fused = {
+        node.name for node in graph if node.op.startswith("FusedBatchNorm") and node.attrs.get("is_training", True)
+    }
+    totals = {node.name for node in graph if sums_the_batch(graph, node)}
+    variances = {name for name in totals if _divides(graph, name)}
+
+    def before(name: str) -> list[str]:
+        is_near = graph[name].op in VIEWS | ARITHMETIC or name in variances
+        return [port.node for port in graph[name].inputs] if is_near else []
+
+    return fused | (reach(variances, before) & totals)
+
+
+def sums_the_batch(graph: SourceGraph, node: Node) -> bool:
+    if node.op not in ("Mean", "Sum") or len(node.inputs) != 2:
+        return False
+    axes = graph[graph.origin(node.inputs[1]).node]
+    return axes.op == "Const" and bool(np.any(array_of(axes.attrs["value"], axes.name) == 0))
+
+
+def _divides(graph: SourceGraph, name: str) -> bool:
+    later = nearby_after(graph, name, VIEWS | {*_SUMS, "Mul", "Maximum", "Sqrt"})
+    return any(
+        user.op == "Rsqrt" or (user.op in _QUOTIENTS and user.inputs[1].node == name and graph[name].op == "Sqrt")
+        for name in later
+        for user in graph.users(name)
+    )
+
+
+def nearby_after(graph: SourceGraph, name: str, through: Collection[str]) -> list[str]:
+    later = [name]
+    for current in later:
+        if len(later) < _NEARBY // 10:
+            later += [user.name for user in graph.users(current) if user.op in through and user.name not in later]
+    return later

@@ -1,0 +1,72 @@
+"""The value that a variable had when the model was saved."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from rewriter._base.errors import LoadError
+from rewriter._front.tensorflow.load.attributes import array_of
+from rewriter._front.tensorflow.load.graph import Node
+from rewriter._front.tensorflow.load.model import Model
+from rewriter._front.tensorflow.prepare import roles
+from rewriter._front.tensorflow.prepare.variables import Variable
+from rewriter._front.tensorflow.translate.translator import Translator
+from rewriter._ir.value import Array
+
+
+class StoredValues:
+    def __init__(self, model: Model, left_out: Collection[str], notes: list[str]) -> None:
+        self._model, self._left_out, self._notes = model, left_out, notes
+        self._translator = Translator(model.graph)
+        self._learned = model.graph.downstream(n.name for n in model.graph if roles.is_training_or_saving(n))
+
+    def of(self, variable: Variable, is_state: bool) -> Array | None:
+        """None only for a state whose start the file does not tell."""
+        first, checkpoint = variable.nodes[0], self._model.checkpoint
+        if first.op == "Const":
+            return array_of(first.attrs["value"], first.name)
+        for node in variable.nodes:
+            if checkpoint and (value := checkpoint.value(node.name)) is not None:
+                return value
+        # An initialiser is not the value of a variable that was trained or saved since.
+        is_stale = any(write.name in self._learned for write in variable.writes)
+        if is_stale and (not is_state or self._model.kind != "GraphDef"):
+            raise self._missing(variable)
+        assigns = [w for w in variable.writes if roles.overwrites(w) and w.name in self._left_out]
+        values = {w.name: value for w in assigns if (value := self._constant(w)) is not None}
+        if not values and not is_state:
+            raise self._missing(variable)
+        if not values:
+            self._notes.append(f"The file holds no value for the state '{variable.name}'; it starts at zero.")
+            return None
+        if len({value.tobytes() for value in values.values()}) == 1:
+            return next(iter(values.values()))
+        # An initialiser and a reset look alike. TensorFlow itself tells them apart by this name.
+        chosen = next((name for name in values if name.startswith(f"{variable.name}/Assign")), None)
+        if chosen is None:
+            raise LoadError(
+                f"The variable '{variable.name}' has several initial values: {', '.join(sorted(values))}.",
+                "Convert the checkpoint or the SavedModel instead.",
+            )
+        self._notes.append(
+            f"Assumed that '{chosen}' initialises '{variable.name}'; other constants are written to it too."
+        )
+        return values[chosen]
+
+    def _constant(self, assign: Node) -> Array | None:
+        return None if assign.name in self._learned else self._translator.constant(assign.inputs[-1])
+
+    def _missing(self, variable: Variable) -> LoadError:
+        model = self._model
+        if model.checkpoint:
+            cause, hint = "its checkpoint does not hold it", "Save the model again, with all its variables."
+        elif model.kind == "SavedModel":
+            cause, hint = "the SavedModel lacks its variables folder", f"Put 'variables' beside '{model.path.name}'."
+        elif model.kind == "MetaGraphDef":
+            cause, hint = (
+                "the checkpoint's data is missing",
+                f"Put its .index and .data files beside '{model.path.name}'.",
+            )
+        else:
+            cause, hint = "the graph is not frozen", "Convert the checkpoint's .meta file or the SavedModel instead."
+        return LoadError(f"The variable '{variable.name}' has no value: {cause}.", hint)

@@ -1,0 +1,133 @@
+"""Changes to a copy of the saved graph, so that TensorFlow can feed, fetch and run what the check needs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from rewriter._base import limits
+from rewriter._front.interface import UnavailableError
+from rewriter._front.tensorflow.library import op_definition, tensorflow
+from rewriter._front.tensorflow.load.functions import Site
+from rewriter._front.tensorflow.reference.repair import node_of
+
+_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+
+
+def cut(graph_def: Any, fed: Mapping[str, Any]) -> dict[str, str]:
+    """Make a placeholder of any shape for each fed tensor, and return its name."""
+    tf, nodes = tensorflow(), {node.name: node for node in graph_def.node}
+    feeds = {}
+    for tensor, dtype in fed.items():
+        if node_of(tensor) not in nodes:
+            raise UnavailableError(f"TensorFlow cannot feed '{tensor}', which lies inside a function")
+        node = nodes[node_of(tensor)]
+        if not node.op.startswith(("Placeholder", "Const")):
+            spellings = (tensor, tensor.removesuffix(":0"))
+            node = graph_def.node.add(name=f"{tensor.replace(':', '_')}/fed")
+            for reader in graph_def.node:
+                reader.input[:] = [node.name if name in spellings else name for name in reader.input]
+        name = node.name
+        node.Clear()
+        node.name, node.op = name, "Placeholder"
+        node.attr["dtype"].type = tf.as_dtype(dtype).as_datatype_enum
+        feeds[tensor] = f"{name}:0"
+    return feeds
+
+
+def fill_in(node: Any) -> None:
+    """Freezing leaves placeholders that a loop takes and never reads. If one does matter, the results will differ."""
+    tf = tensorflow()
+    dtype = tf.as_dtype(node.attr["dtype"].type)
+    shape = [max(dim.size, 1) for dim in node.attr["shape"].shape.dim]
+    limits.check_constant(shape, 8, node.name)
+    if dtype == tf.resource:
+        node.op, node.attr["dtype"].type = "VarHandleOp", tf.float32.as_datatype_enum
+        node.attr["shared_name"].s = node.name.encode()
+    elif dtype.is_floating or dtype.is_integer or dtype.is_bool:
+        node.op = "Const"
+        node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(True if dtype.is_bool else 3, dtype, shape))
+        del node.attr["shape"]
+
+
+def fill_operands(graph_def: Any, numbers: Mapping[tuple[Site, int], int]) -> None:
+    """Put zeros or ones in the place of some operands."""
+    bodies = {function.signature.name: function.node_def for function in graph_def.library.function}
+    bodies[""] = graph_def.node
+    unique = {(site.function, site.name, position): number for (site, position), number in numbers.items()}
+    nodes = {(owner, node.name): node for owner in {key[0] for key in unique} for node in bodies[owner]}
+    for (owner, name, position), number in unique.items():
+        node = nodes[owner, name]
+        filler = bodies[owner].add(name=f"{name}/filled_{position}", op="OnesLike" if number else "ZerosLike")
+        filler.input.append(node.input[position])
+        filler.attr["T"].CopyFrom(node.attr["T"])
+        node.input[position] = f"{filler.name}:y:0" if owner else filler.name
+
+
+def run_last(graph_def: Any, writes: Mapping[str, Collection[str]], outputs: Sequence[str]) -> None:
+    """As Keras runs its updates: after the outputs, and on values that were all read before any is written.
+
+    `writes` holds what each of them waits for.
+    """
+    nodes = {node.name: node for node in graph_def.node}
+    first = list(outputs)
+    for name in (name for name, needs in writes.items() if len(writes.keys() & needs) == 1):
+        node = nodes[name]
+        is_plain = node.op.startswith("Assign") and not any(
+            nodes[other].op.endswith("Switch") for other in writes[name]
+        )
+        if is_plain and len(writes) > 1:
+            copy = graph_def.node.add(name=f"{name}/copy", op="DeepCopy", input=[node.input[1]])
+            copy.attr["T"].CopyFrom(node.attr["dtype" if "dtype" in node.attr else "T"])
+            node.input[1] = copy.name
+            first.append(copy.name)
+    for name in writes:
+        nodes[name].input.extend(f"^{other}" for other in first)
+
+
+def expose(graph_def: Any, wanted: Mapping[str, tuple[Site, int]]) -> dict[str, str]:
+    """The name by which each tensor can be fetched. One inside called functions becomes a further result of them."""
+    functions = {function.signature.name: function for function in graph_def.library.function}
+    top = {node.name: node for node in graph_def.node}
+    copies: dict[tuple[str, ...], Any] = {}  # a function may have several callers, so each gets its own
+
+    def called(path: tuple[str, ...], call: Any) -> Any:
+        if path not in copies:
+            copies[path] = graph_def.library.function.add()
+            copies[path].CopyFrom(functions[call.attr["f"].func.name])
+            call.attr["f"].func.name = copies[path].signature.name = f"{call.attr['f'].func.name}_shown_{len(copies)}"
+        return copies[path]
+
+    found = {}
+    for tensor, (site, number) in wanted.items():
+        node, chain = top.get(site.top), []
+        for depth, name in enumerate((*site.callers, site.name)[1:], start=1):
+            if node is None or node.op not in _CALLS:
+                break
+            chain.append((node, called(site.callers[:depth], node)))
+            node = next((inner for inner in chain[-1][1].node_def if inner.name == name), None)
+        if node is None or len(chain) < len(site.callers) or (chain and node.op in functions):
+            continue
+        for call, function in reversed(chain):
+            spelled, dtype = _result(node, number)
+            result = function.signature.output_arg.add(name=f"shown_{len(function.ret)}", type=dtype)
+            function.ret[result.name] = spelled
+            call.attr["Tout"].list.type.append(dtype)
+            node, number = call, len(function.signature.output_arg) - 1
+        found[tensor] = f"{node.name}:{number}"
+    return found
+
+
+def _result(node: Any, number: int) -> tuple[str, int]:
+    """How a function spells a node's result, and its type."""
+    definition = op_definition(node.op)
+    attrs = {attr.name: attr.default_value for attr in definition.attr} | dict(node.attr)
+    results = []
+    for argument in definition.output_arg:
+        types = [attrs[argument.type_attr].type if argument.type_attr else argument.type]
+        if argument.type_list_attr:
+            types = list(attrs[argument.type_list_attr].list.type)
+        elif argument.number_attr:
+            types *= attrs[argument.number_attr].i
+        results += [(f"{node.name}:{argument.name}:{index}", dtype) for index, dtype in enumerate(types)]
+    return results[number]

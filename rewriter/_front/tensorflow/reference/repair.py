@@ -1,0 +1,68 @@
+"""Making a half-frozen graph importable again, for the reference run alone.
+
+This works on the saved protobuf and on purpose shares nothing with state lifting, whose faults it must expose.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rewriter._front.tensorflow.library import tensorflow
+
+_RESOURCE = 20
+_RESOURCE_OPS = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp", "ReadVariableOp", "ResourceGather")
+_REFERENCE_OPS = ("Assign", "AssignAdd", "AssignSub")
+
+
+def node_of(tensor: str) -> str:
+    return tensor.lstrip("^").partition(":")[0]
+
+
+def _resource_inputs(node: Any) -> list[int]:
+    if node.op in _RESOURCE_OPS:
+        return [0]
+    if not node.op.endswith(("Call", "While", "If", "IdentityN")):
+        return []
+    listed: Any = next((node.attr[key].list.type for key in ("Tin", "T") if key in node.attr), [])
+    offset = node.op in ("If", "StatelessIf")
+    return [position + offset for position, dtype in enumerate(listed) if dtype == _RESOURCE]
+
+
+def repair(graph_def: Any) -> dict[str, Any]:
+    """Returns the saved value of each constant that became a variable again."""
+    tf = tensorflow()
+    nodes = {node.name: node for node in graph_def.node}
+    handles = {name for name, node in nodes.items() if node.op == "VarHandleOp"}
+    saved, types = {}, {name: nodes[name].attr["dtype"].type for name in handles}
+    for node in graph_def.node:
+        by_reference = node.op in _REFERENCE_OPS
+        for position in [0] if by_reference else _resource_inputs(node):
+            path = [nodes[node_of(node.input[position])]]
+            while path[-1].op == "Identity":
+                path.append(nodes[node_of(path[-1].input[0])])
+            slot = path[-1]
+            if slot.op == "Const":
+                saved[slot.name] = tf.make_ndarray(slot.attr["value"].tensor)
+                slot.op = "VariableV2" if by_reference else "VarHandleOp"
+                slot.attr["shape"].shape.CopyFrom(slot.attr["value"].tensor.tensor_shape)
+                slot.attr["shared_name"].s = slot.name.encode()
+                del slot.attr["value"]
+            if slot.op == "VarHandleOp":
+                for link in path:
+                    handles.add(link.name)
+                    types[link.name] = slot.attr["dtype"].type
+                for copy in path[:-1]:
+                    copy.attr["T"].type = _RESOURCE
+    for node in list(graph_def.node) if handles else ():
+        takes_handles = "T" in node.attr and node.attr["T"].type == _RESOURCE
+        if takes_handles or node.op.startswith(("Resource", "VarIs", "VariableShape", "DisableCopy")):
+            continue
+        for position, tensor in enumerate(node.input):
+            if not tensor.startswith("^") and node_of(tensor) in handles and position not in _resource_inputs(node):
+                controls = [name for name in node.input if name.startswith("^")]
+                read = graph_def.node.add(
+                    name=f"{node.name}/repaired_{position}", op="ReadVariableOp", input=[tensor, *controls]
+                )
+                read.attr["dtype"].type = types[node_of(tensor)]
+                node.input[position] = read.name
+    return saved

@@ -1,0 +1,247 @@
+"""The source graph, run by TensorFlow itself with real variables."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rewriter._base import limits
+from rewriter._base.errors import first_line
+from rewriter._base.noise import quiet
+from rewriter._front.interface import UnavailableError
+from rewriter._front.tensorflow import safety
+from rewriter._front.tensorflow.library import tensorflow
+from rewriter._front.tensorflow.load.graph import Port, reach
+from rewriter._front.tensorflow.load.model import Model
+from rewriter._front.tensorflow.reference import edits
+from rewriter._front.tensorflow.reference.repair import node_of, repair
+from rewriter._ir.value import Array, DType
+
+_VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
+_WRITES = re.compile(r"Assign|(Resource)?(Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update)|StridedSliceAssign|CountUpTo)")
+_JITTER = 2.0**-22  # two units in the last place of a float32
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """All that the reference takes on trust, besides the pinned values. The summary shows each."""
+
+    skipped_writes: Collection[str] | None = None  # None: run only the writes that the outputs wait for
+    dropout_operands: Mapping[tuple[str, int], int] = field(default_factory=dict)
+
+
+class TensorFlowReference:
+    @quiet
+    def __init__(
+        self,
+        model: Model,
+        decisions: Decisions,
+        fed: Mapping[str, DType],
+        fetched: Collection[str],
+        jitter: bool = False,
+    ) -> None:
+        tf = self._tf = tensorflow()
+        self._model, self._random = model, np.random.default_rng(0) if jitter else None
+        graph_def = tf.compat.v1.GraphDef.FromString(model.graph_def.SerializeToString())
+        self._feeds = edits.cut(graph_def, fed)
+        self._saved = repair(graph_def)
+        edits.fill_operands(
+            graph_def, {(model.site(name), k): n for (name, k), n in decisions.dropout_operands.items()}
+        )
+        inner = {tensor: Port.parse(tensor) for tensor in fetched if tensor not in self._feeds}
+        self._fetches = self._feeds | edits.expose(
+            graph_def, {t: (model.site(p.node), p.number) for t, p in inner.items()}
+        )
+        self.fetchable = [tensor for tensor in fetched if tensor in self._fetches]
+        self._nodes = {node.name: node for node in graph_def.node}
+        self._functions = {function.signature.name: function for function in graph_def.library.function}
+        roots = [node_of(self._fetches[tensor]) for tensor in self.fetchable]
+        self._updates = self._writes_apart(self._upstream(roots), decisions)
+        edits.run_last(graph_def, {name: self._upstream([name]) for name in self._updates}, roots)
+        self._nodes = {node.name: node for node in graph_def.node}
+        running = self._upstream([*roots, *self._updates])
+        for name in running - set(map(node_of, self._feeds.values())):
+            if self._nodes[name].op == "Placeholder":
+                edits.fill_in(self._nodes[name])
+        self._variables = sorted(name for name in running if self._nodes[name].op in _VARIABLES)
+        self._initialisers = self._constant_writes(running)
+        self._restore = [model.checkpoint.restore_op] if model.checkpoint and self._variables else []
+        if self._restore and not (model.checkpoint and model.checkpoint.reads_only_itself):
+            raise UnavailableError("the model has no restore op that reads its own checkpoint and nothing else")
+        starting = self._upstream([*self._initialisers.values(), *map(node_of, self._feeds.values())])
+        self._check_safe(running | starting, ())
+        self._check_safe(self._upstream(self._restore), ["RestoreV2"])
+        self._session = self._open(graph_def, running | starting | self._upstream(self._restore))
+        self._accessors = {name: self._accessor(name) for name in self._variables}
+        self._has_writes = any(self._writes(self._nodes[name]) for name in running)
+        self._is_fresh = False
+        halves = (
+            node.name
+            for node in model.graph
+            if node.op not in ("Const", "Identity") and _computes_in_16_bits(node.attrs)
+        )
+        self._narrow = model.graph.downstream(halves, controls=False)
+
+    def _upstream(self, names: Iterable[str]) -> set[str]:
+        return reach(names, lambda name: map(node_of, self._nodes[name].input))
+
+    def _writes(self, node: Any) -> bool:
+        called = (inner for function in self._called([node]) for inner in self._functions[function].node_def)
+        return any(_WRITES.match(each.op) for each in (node, *called))
+
+    def _writes_apart(self, running: Collection[str], decisions: Decisions) -> list[str]:
+        """Every other write that the fed inputs suffice for, unless the summary lists it as left out."""
+        if decisions.skipped_writes is None or not any(node.op in _VARIABLES for node in self._nodes.values()):
+            return []
+        fed = set(map(node_of, self._feeds.values()))
+        skipped = {self._model.site(name).top for name in decisions.skipped_writes} - set(running)
+        found = []
+        for name, node in self._nodes.items():
+            if name not in running and name not in skipped and self._writes(node):
+                needs = self._upstream([name]).difference(running, fed)
+                if skipped.isdisjoint(needs) and all(self._nodes[other].op != "Placeholder" for other in needs):
+                    found.append(name)
+        return found
+
+    def is_narrow(self, tensor: str) -> bool:
+        return Port.parse(tensor).node in self._narrow or bool(self._narrow and self._has_writes)
+
+    def _constant_writes(self, running: Collection[str]) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for name, node in self._nodes.items():
+            variable = node_of(node.input[0]) if node.op in ("Assign", "AssignVariableOp") else None
+            if variable not in self._variables or name in running or variable in self._saved:
+                continue
+            ops = {self._nodes[other].op for other in self._upstream([node_of(node.input[1])])}
+            is_constant = not any(re.match(r"Placeholder|Var|Restore|Random|Truncated", op) for op in ops)
+            if is_constant and (variable not in found or name.startswith(f"{variable}/Assign")):
+                found[variable] = name
+        return found
+
+    def _called(self, nodes: Iterable[Any]) -> list[str]:
+        def callees(node: Any) -> list[str]:
+            named = [f.name for attribute in node.attr.values() for f in (attribute.func, *attribute.list.func)]
+            return [name for name in (node.op, *named) if name in self._functions]
+
+        if not self._functions:
+            return []
+        first = [name for node in nodes for name in callees(node)]
+        return sorted(reach(first, lambda f: [name for node in self._functions[f].node_def for name in callees(node)]))
+
+    def _check_safe(self, names: Collection[str], allowed: Collection[str]) -> None:
+        nodes = [self._nodes[name] for name in sorted(names)]
+        nodes += [node for function in self._called(nodes) for node in self._functions[function].node_def]
+        for op, name in {node.op: node.name for node in nodes}.items():
+            if op.startswith("CudnnRNN"):
+                raise UnavailableError(f"TensorFlow cannot run '{name}' ({op}) on a CPU")
+            if op not in self._functions and op not in allowed and op != "Print" and (reason := safety.objection(op)):
+                raise UnavailableError(f"the node '{name}' ({op}) {reason}")
+
+    def _open(self, graph_def: Any, names: Collection[str]) -> Any:
+        tf = self._tf
+        needed = tf.compat.v1.GraphDef(versions=graph_def.versions)
+        needed.node.extend(node for node in graph_def.node if node.name in names)
+        needed.library.function.extend(self._functions[name] for name in self._called(needed.node))
+        for function in needed.library.function:
+            for key in ("backward_function_name", "forward_function_name", "api_implements", "_XlaMustCompile"):
+                function.attr.pop(key, None)
+        for node in (*needed.node, *(node for function in needed.library.function for node in function.node_def)):
+            _localise(node)
+            if self._random and node.op == "Const" and node.attr["value"].tensor.tensor_content:
+                weights = self._jittered(tf.make_ndarray(node.attr["value"].tensor))
+                node.attr["value"].tensor.tensor_content = weights.tobytes()
+        # The optimisers would cost four times the run, and are not part of what the graph means.
+        config = tf.compat.v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+        try:
+            with tf.Graph().as_default() as graph:
+                tf.import_graph_def(needed, name="")
+        except (ValueError, TypeError, tf.errors.OpError) as error:
+            raise UnavailableError(f"TensorFlow cannot import the graph: {first_line(error)}") from error
+        return tf.compat.v1.Session(graph=graph, config=config)
+
+    def _jittered(self, weights: Array) -> Array:
+        if self._random is None or weights.dtype != np.float32:
+            return weights
+        return (weights * (1 + _JITTER * self._random.choice([-1, 1], weights.shape))).astype(np.float32)
+
+    def _accessor(self, name: str) -> tuple[Any, Any, Any]:
+        """A tensor that reads the variable, a placeholder, and an op that writes that to it."""
+        tf = self._tf
+        with self._session.graph.as_default() as graph:
+            slot = graph.get_tensor_by_name(f"{name}:0")
+            value = tf.compat.v1.placeholder(slot.op.get_attr("dtype"))
+            if slot.op.type == "VarHandleOp":
+                read = tf.raw_ops.ReadVariableOp(resource=slot, dtype=value.dtype)
+                return read, value, tf.raw_ops.AssignVariableOp(resource=slot, value=value)
+            return tf.identity(slot), value, tf.raw_ops.Assign(ref=slot, value=value, validate_shape=False).op
+
+    def _run(self, fetches: Any, feed: Mapping[Any, Any], seconds: float = limits.CALL_SECONDS) -> Any:
+        options = self._tf.compat.v1.RunOptions(timeout_in_ms=int(1000 * seconds))
+        try:
+            with quiet:
+                return self._session.run(fetches, feed, options)
+        except (ValueError, TypeError, KeyError, self._tf.errors.OpError) as error:
+            lines = str(getattr(error, "message", error)).partition("Original stack trace")[0].strip().splitlines()
+            gist = next((line for line in reversed(lines) if line.strip() and not line.startswith(("\t", " "))), "")
+            raise UnavailableError(f"TensorFlow cannot run the graph: {gist[:300].rstrip('.')}") from error
+
+    def _write(self, values: Mapping[str, Array]) -> None:
+        writers = [self._accessors[name] for name in values]
+        self._run([op for _, _, op in writers], {slot: value for (_, slot, _), value in zip(writers, values.values())})
+
+    def reset(self) -> None:
+        """Put every variable back to what the file holds, or to zero if it holds nothing."""
+        if not self._variables or self._is_fresh:
+            return
+        self._is_fresh = True
+        attributes = {name: self._nodes[name].attr for name in self._variables}
+        zeros = {
+            name: np.zeros(
+                [max(dim.size, 0) for dim in attrs["shape"].shape.dim],
+                self._tf.as_dtype(attrs["dtype"].type).as_numpy_dtype,
+            )
+            for name, attrs in attributes.items()
+        }
+        self._write({name: self._saved.get(name, zero) for name, zero in zeros.items()})
+        self._run(list(self._initialisers.values()), {})
+        if self._model.checkpoint:
+            self._run(self._restore, {self._model.checkpoint.path_tensor: str(self._model.checkpoint.prefix)})
+        if self._random:
+            self._write({name: self._jittered(np.asarray(self.variable(name))) for name in self._variables})
+
+    def variable(self, name: str) -> Array | None:
+        return np.asarray(self._run(self._accessors[name][0], {})) if name in self._accessors else None
+
+    def call(
+        self, tensors: Sequence[str], inputs: Mapping[str, Array], seconds: float, update: bool = True
+    ) -> dict[str, Array]:
+        self._is_fresh = self._is_fresh and not self._has_writes
+        feed = {self._feeds[tensor]: value for tensor, value in inputs.items()}
+        results = self._run([[self._fetches[t] for t in tensors], self._updates if update else []], feed, seconds)[0]
+        return dict(zip(tensors, map(np.asarray, results)))
+
+    def close(self) -> None:
+        self._session.close()
+
+
+def _computes_in_16_bits(attrs: Mapping[str, Any]) -> bool:
+    """Weights that are only stored in 16 bits are widened exactly."""
+    types = [attrs.get("DstT"), attrs.get("T")]
+    return any(isinstance(dtype, np.dtype) and dtype == np.float16 for dtype in types)
+
+
+def _localise(node: Any) -> None:
+    node.device = ""
+    for key in ("_class", "_output_shapes", "_XlaMustCompile", "_kernel"):
+        if key in node.attr:
+            del node.attr[key]
+    if node.op == "Print":  # it would write a customer's text to the terminal
+        node.op, node.input[:] = "Identity", node.input[:1]
+        for key in set(node.attr) - {"T"}:
+            del node.attr[key]

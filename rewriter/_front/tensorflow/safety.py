@@ -1,0 +1,31 @@
+"""Customers' files are not trusted: an op that could reach outside the process is never handed to TensorFlow."""
+
+import re
+from typing import Any
+
+from rewriter._front.tensorflow.library import op_definition
+from rewriter._ir import kinds
+
+# TensorFlow marks most ops with outside effects as stateful. These stateful ones stay inside the process.
+_CONTAINED = re.compile(
+    r"Assert|If|While|Case|StatefulPartitionedCall|Variable(V2|Shape)?|VarHandleOp|VarIsInitializedOp"
+    r"|IsVariableInitialized|ReadVariableOp|DisableCopyOnRead|Assign(Add|Sub)?VariableOp|ResourceGather(Nd)?"
+    r"|ResourceScatter\w+|ResourceStridedSliceAssign|TensorArray\w*|Stack(Push|Pop)?V2|CheckNumerics(V2)?"
+    r"|CudnnRNN(V2|V3)?|DeepCopy"
+)
+# These reach outside although they are not marked.
+_REACHING_OUT = re.compile(
+    r"File|PyFunc|Dataset|Iterator|Reader|Debug|Print|ImmutableConst|Proto|Rpc|Remote|Send|Recv|Collective|Nccl"
+    r"|Save|Restore|Checkpoint|Vocab|LoadAnd|Summary|Abort|Xla|TPU|SessionHandle|SessionTensor"
+)
+
+
+def objection(op: str) -> str | None:
+    """Why this op must not or cannot be run."""
+    definition: Any = op_definition(op)
+    if definition is None:
+        return "is not an op of the installed TensorFlow"
+    is_contained = not definition.is_stateful or op in kinds.RANDOM or _CONTAINED.fullmatch(op)
+    if not is_contained or _REACHING_OUT.search(op):
+        return "could reach files, the network or Python, so it is never run"
+    return None

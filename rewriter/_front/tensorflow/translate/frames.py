@@ -1,0 +1,94 @@
+"""An Enter, Merge, Switch, NextIteration, Exit frame becomes one Loop value."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.translate.counting import counted_results
+from rewriter._front.tensorflow.translate.guards import ENTERS, EXITS, MERGES, SWITCHES
+from rewriter._ir import loop
+from rewriter._ir.value import Value
+
+
+class LoopVariable(NamedTuple):
+    head: str  # its Merge
+    initial: Port
+    following: Port
+    switches: list[str]
+    exits: list[str]
+
+
+@dataclass
+class Frame:
+    enters: list[Node] = field(default_factory=list)
+    variables: list[LoopVariable] = field(default_factory=list)
+    condition: Port | None = None
+
+
+class Scope(Protocol):
+    def value(self, port: Port) -> Value: ...
+
+
+def find_frames(source: SourceGraph) -> dict[str, Frame]:
+    """The frame that each Exit leaves."""
+    frames: dict[bytes, Frame] = defaultdict(Frame)
+    for enter in (node for node in source if node.op in ENTERS):
+        frame = frames[enter.attrs.get("frame_name", b"")]
+        frame.enters.append(enter)
+        for head in (node for node in source.users(enter.name) if node.op in MERGES):
+            back = [port for port in head.inputs if source[port.node].op == "NextIteration"]
+            switches = [node for node in source.users(head.name) if _tests_a_loop(source, node)]
+            exits = [n.name for switch in switches for n in source.users(switch.name) if n.op in EXITS]
+            if back and enter.inputs:
+                names = [switch.name for switch in switches]
+                frame.variables.append(LoopVariable(head.name, enter.inputs[0], back[0], names, exits))
+            if switches:
+                frame.condition = switches[0].inputs[1]
+    return {name: frame for frame in frames.values() for variable in frame.variables for name in variable.exits}
+
+
+def _tests_a_loop(source: SourceGraph, node: Node) -> bool:
+    return node.op in SWITCHES and source[source.origin(node.inputs[-1]).node].op == "LoopCond"
+
+
+def is_invariant(variable: LoopVariable, source: SourceGraph) -> bool:
+    passed_on = source[variable.following.node].inputs
+    return bool(passed_on) and source.origin(passed_on[0]).node in variable.switches
+
+
+def raise_loop(
+    frame: Frame,
+    source: SourceGraph,
+    outside: Callable[[Port], Value],
+    inside: Callable[[Frame, dict[str, Sequence[Value]]], Scope],
+) -> dict[str, Sequence[Value]]:
+    """The value of each of the frame's exits."""
+    assert frame.condition is not None
+    key = object()
+    invariant = [variable for variable in frame.variables if is_invariant(variable, source)]
+    varying = [variable for variable in frame.variables if variable not in invariant]
+    changing: list[frozenset[int] | None] = [frozenset()] * len(varying)
+    while True:  # assume that no shape changes, and give up each size for which the body says otherwise
+        current = [
+            loop.carried(outside(variable.initial), key, slot, changing[slot]) for slot, variable in enumerate(varying)
+        ]
+        heads: dict[str, Sequence[Value]] = {v.head: [outside(v.initial)] for v in invariant}
+        body = inside(frame, heads | {variable.head: [value] for variable, value in zip(varying, current)})
+        following = [body.value(variable.following) for variable in varying]
+        assumed, changing = changing, [*map(_changing_axes, current, following)]
+        if changing == assumed:
+            break
+    finals = counted_results(key, body.value(frame.condition), current, following)
+    finals += [outside(variable.initial) for variable in invariant]
+    return {name: [final] for variable, final in zip(varying + invariant, finals) for name in variable.exits}
+
+
+def _changing_axes(current: Value, following: Value) -> frozenset[int] | None:
+    if current.shape is None or following.shape is None or current.rank != following.rank:
+        return None
+    differing = {axis for axis, (a, b) in enumerate(zip(current.shape, following.shape)) if a != b}
+    return current.attrs["changing"] | differing

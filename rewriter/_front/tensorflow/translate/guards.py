@@ -1,0 +1,50 @@
+"""Under which conditions each node runs."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+from rewriter._front.tensorflow.load.graph import Port, SourceGraph
+
+SWITCHES = ("Switch", "RefSwitch")
+MERGES = ("Merge", "RefMerge")
+ENTERS = ("Enter", "RefEnter")
+EXITS = ("Exit", "RefExit")
+
+
+class Branch(NamedTuple):
+    predicate: Port  # a LoopCond, for a loop's body
+    side: int  # 1 where the predicate holds
+
+
+Guard: TypeAlias = tuple[Branch, ...]  # outermost first
+
+
+class Guards:
+    def __init__(self, graph: SourceGraph) -> None:
+        self._graph = graph
+        self._of_node: dict[str, Guard] = {}
+        if not any(node.op in SWITCHES for node in graph):
+            return
+        for name in graph.order():
+            node = graph[name]
+            guards = [self.of_port(port) for port in node.inputs]
+            if node.op in MERGES:
+                guard = min(guards, key=len, default=())
+                is_loop_head = any(graph[port.node].op == "NextIteration" for port in node.inputs)
+                if is_loop_head:
+                    guard = next((self.of_port(p) for p in node.inputs if graph[p.node].op in ENTERS), ())
+                elif len(set(guards)) > 1:
+                    guard = guard[:-1]
+            else:
+                guard = max([*guards, *map(self.of_node, node.controls)], key=len, default=())
+            self._of_node[name] = guard[:-1] if node.op in EXITS else guard
+
+    def of_node(self, name: str) -> Guard:
+        return self._of_node.get(name, ())
+
+    def of_port(self, port: Port) -> Guard:
+        node, guard = self._graph[port.node], self.of_node(port.node)
+        if node.op not in SWITCHES or len(node.inputs) != 2:
+            return guard
+        return (*guard, Branch(node.inputs[1], port.number))

@@ -1,0 +1,94 @@
+"""For --dynamic-time: a fixed size that tf.shape reads stays a Measure, since it may be about to change.
+
+Where such a number is only part of a shape or a slice, it is the constant that it always was.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rewriter._front.tensorflow.load.graph import Node
+from rewriter._front.tensorflow.translate.ops import translate_node
+from rewriter._ir import build, kinds, walk
+from rewriter._ir.graph import Graph
+from rewriter._ir.sizes import fixed, fixed_part
+from rewriter._ir.value import INT32, Value
+
+# The operands that are data, by op. All those of an elementwise op are.
+_DATA = {
+    **dict.fromkeys(("StridedSlice", "Slice", "Unpack", "ExpandDims", "Squeeze", "Reshape", *kinds.REDUCTIONS), (0,)),
+    **dict.fromkeys(("Tile", "BroadcastTo", "Transpose"), (0,)),
+    **dict.fromkeys(("Gather", "GatherV2", "GatherNd", "ReverseSequence", "MatMul", "BatchMatMulV2"), (0, 1)),
+    "Fill": (1,),
+}
+_ALL_DATA = kinds.ELEMENTWISE | {"AddV2", "RealDiv", "Select", "SelectV2", "ClipByValue", "Pack", "ConcatV2", "Range"}
+_SLICES = ("StridedSlice", "Slice")
+
+
+class Measures:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._settled: dict[Value, Value] = {}  # the constant or the sizes that a measured value stands for
+
+    def settled(self, value: Value) -> Value:
+        return self._settled.get(value, value)
+
+    def translate(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+        plain = translate_node(self._graph, node, [*map(self.settled, inputs)])
+        if node.op in _SLICES and plain[0] is self.settled(inputs[0]) and inputs[2].const is not None:
+            return [self._graph.op("Cap", inputs[0], stops=tuple(inputs[2].const.tolist()))]
+        measured = self._measured(node, inputs, plain[0])
+        if measured is None:
+            return plain
+        results = []
+        for value, settled in zip(measured, plain):
+            if settled.shape is not None and value.shape != settled.shape:
+                value = build.assume(value, fixed_part(settled.shape))
+            if (
+                value is not settled
+                and not value.is_constant
+                and (settled.const is not None or settled.sizes is not None)
+            ):
+                self._settled[value] = settled
+            results.append(value)
+        return results
+
+    def _measured(self, node: Node, inputs: Sequence[Value], plain: Value) -> Sequence[Value] | None:
+        if node.op in ("Shape", "ShapeN", "Size") and all(x.rank for x in inputs):
+            shapes = [build.stack([self._size(x, axis) for axis in range(len(x.dims))]) for x in inputs]
+            shapes = [build.reduce("Prod", shape, [0]) for shape in shapes] if node.op == "Size" else shapes
+            return [build.cast(shape, plain.dtype) for shape in shapes]
+        if node.op in _SLICES and _may_be_a_shape(inputs[0]):
+            sizes = tuple(inputs[0].array.tolist())
+            shape = build.stack(
+                [self._graph.op("Measure", sizes=sizes, axis=k, dtype=INT32) for k in range(len(sizes))]
+            )
+            return translate_node(self._graph, node, [shape, *map(self.settled, inputs[1:])])
+        counts_steps = plain.loops and plain.shape == () and plain.dtype is not None and plain.dtype.kind != "f"
+        repeats = node.op in ("Tile", "BroadcastTo") and (plain.rank or 0) > 2
+        positions = range(len(inputs)) if node.op in _ALL_DATA or repeats else _DATA.get(node.op, ())
+        if counts_steps or not any(inputs[k] in self._settled for k in positions):
+            return None
+        return translate_node(
+            self._graph, node, [x if k in positions else self.settled(x) for k, x in enumerate(inputs)]
+        )
+
+    def _size(self, x: Value, axis: int) -> Value:
+        if fixed(x.dims[axis]) is None or x.const is not None:
+            return build.size_value(self._graph, x.dims[axis])
+        return self._graph.op("Measure", x, axis=axis, dtype=INT32)
+
+
+def _may_be_a_shape(value: Value) -> bool:
+    """TensorFlow writes tf.shape of a tensor whose sizes are all fixed as a plain constant."""
+    return value.const is not None and value.dtype == INT32 and value.rank == 1 and 1 < value.const.size <= 5
+
+
+def resolved(value: Value, inputs: Sequence[Value]) -> Value:
+    """For `rewrite`: a Measure becomes the size that its operand has now."""
+    if value.op == "Cap":
+        return inputs[0]
+    if value.op != "Measure":
+        return walk.rebuilt(value, inputs)
+    axis = value.attrs["axis"]
+    return build.size_value(value.graph, inputs[0].dims[axis] if inputs else value.attrs["sizes"][axis])

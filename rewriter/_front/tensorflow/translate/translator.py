@@ -1,0 +1,141 @@
+"""Translation on demand: only what a requested tensor reads is looked at."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from rewriter._base import limits
+from rewriter._base.errors import ConversionError, first_line
+from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.translate import fused, layout, lists  # noqa: F401  (they register rules)
+from rewriter._front.tensorflow.translate.frames import Frame, find_frames, is_invariant, raise_loop
+from rewriter._front.tensorflow.translate.guards import ENTERS, EXITS, MERGES, SWITCHES, Guards
+from rewriter._front.tensorflow.translate.measures import Measures
+from rewriter._front.tensorflow.translate.ops import translate_node
+from rewriter._ir import build
+from rewriter._ir.graph import Graph
+from rewriter._ir.value import BOOL, Array, Value
+
+_PASS_THROUGH = (*ENTERS, "NextIteration", "LoopCond")
+
+
+class Translator:
+    def __init__(self, source: SourceGraph, graph: Graph | None = None, measures: bool = False) -> None:
+        self.source = source
+        self.graph = graph or Graph()
+        self._measures = Measures(self.graph) if measures else None
+        self.known: dict[str, Sequence[Value]] = {}  # the results of each node; may be given beforehand
+        self._outer: Translator | None = None
+        self._depth = 0
+
+    @functools.cached_property
+    def guards(self) -> Guards:
+        return self._outer.guards if self._outer else Guards(self.source)
+
+    @functools.cached_property
+    def _frames(self) -> dict[str, Frame]:
+        return self._outer._frames if self._outer else find_frames(self.source)
+
+    @functools.cached_property
+    def _invariants(self) -> dict[str, Port]:
+        """The first value of each loop variable that never changes, by its Merge."""
+        variables = (variable for frame in self._frames.values() for variable in frame.variables)
+        return {variable.head: variable.initial for variable in variables if is_invariant(variable, self.source)}
+
+    def value(self, port: Port) -> Value:
+        port = self.source.origin(port)
+        pending = [port.node]
+        waiting: dict[str, list[Port]] = {}
+        while pending:
+            if pending[-1] in self.known:
+                pending.pop()
+                continue
+            node = self.source[pending[-1]]
+            operands = waiting.get(node.name) or [*map(self.source.origin, self._operands(node))]
+            missing = [operand.node for operand in operands if operand.node not in self.known]
+            if missing and node.name in waiting:
+                raise _invalid(node, "it lies on a cycle that is not a well-formed loop")
+            if missing:
+                waiting[node.name] = operands
+                pending += reversed(missing)
+            else:
+                self._translate(node, [*map(self._result, operands)])
+        return self._result(port)
+
+    def constant(self, port: Port) -> Array | None:
+        try:
+            return self.value(port).const
+        except ConversionError:
+            return None
+
+    def _result(self, port: Port) -> Value:
+        results = self.known[port.node]
+        if port.number >= len(results):
+            raise _invalid(self.source[port.node], f"its result {port.number} is used, but is not available")
+        return results[port.number]
+
+    def _operands(self, node: Node) -> Sequence[Port]:
+        if node.op in EXITS and node.name in self._frames:
+            return [port for enter in self._frames[node.name].enters for port in enter.inputs]
+        if node.op in MERGES:
+            if node.name in self._invariants:
+                return [self._invariants[node.name]]
+            if any(self.source[port.node].op == "NextIteration" for port in node.inputs):
+                raise _invalid(node, "a tensor inside a loop cannot be an input or an output")
+            last = self.guards.of_port(node.inputs[0])[-1:] if len(node.inputs) > 1 else ()
+            return [*node.inputs, *(branch.predicate for branch in last)]
+        return node.inputs[:1] if node.op in SWITCHES else node.inputs
+
+    def _translate(self, node: Node, inputs: Sequence[Value]) -> None:
+        self.graph.source_name = node.name
+        try:
+            if node.op in EXITS:
+                frame = self._frames[node.name]
+                self.known.update(raise_loop(frame, self.source, self.value, self._inside))
+            elif node.op in MERGES:
+                self.known[node.name] = [self._choice(node, inputs)]
+            elif node.op in SWITCHES or node.op in _PASS_THROUGH:
+                self.known[node.name] = [inputs[0]] * 2
+            elif self._measures:
+                self.known[node.name] = self._measures.translate(node, inputs)
+            else:
+                self.known[node.name] = translate_node(self.graph, node, inputs)
+        except KeyError as error:
+            raise _invalid(node, f"it lacks {error}") from error
+        except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+            # Wrong counts, types and shapes in a damaged file surface in all these forms.
+            raise _invalid(node, first_line(error)) from error
+
+    def _inside(self, frame: Frame, variables: dict[str, Sequence[Value]]) -> Translator:
+        if self._depth >= limits.NESTING:
+            raise ValueError(f"its loop needs its own result, or is nested more than {limits.NESTING} deep")
+        inner = Translator(self.source, self.graph)
+        inner._outer, inner._depth, inner._measures = self, self._depth + 1, self._measures
+        inner.known = {enter.name: [self.value(enter.inputs[0])] for enter in frame.enters} | variables
+        return inner
+
+    def _choice(self, node: Node, inputs: Sequence[Value]) -> Value:
+        if len(inputs) == 1:
+            return inputs[0]
+        sides = [branch.side for port in node.inputs for branch in self.guards.of_port(port)[-1:]]
+        if sorted(sides) != [0, 1] or len(node.inputs) != 2:
+            raise ValueError("it does not join the two branches of one conditional")
+        condition = build.cast(inputs[2], BOOL)
+        return build.apply("Choose", condition, inputs[sides.index(1)], inputs[sides.index(0)])
+
+    def tensor_names(self) -> dict[Value, Port]:
+        """For each value, a tensor that holds it whichever branches are taken."""
+        return {
+            value: Port(name, number)
+            for name, results in reversed(self.known.items())
+            if not self.guards.of_node(name) and self.source[name].op not in (*SWITCHES, *_PASS_THROUGH)
+            for number, value in enumerate(results)
+        }
+
+
+def _invalid(node: Node, reason: str) -> ConversionError:
+    return ConversionError(
+        f"The node '{node.name}' ({node.op}) cannot be converted: {reason}.",
+        "Check the shapes given with --inputs, or cut the node off with --inputs or --outputs.",
+    )

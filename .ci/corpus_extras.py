@@ -46,7 +46,7 @@ def in_openvino(folder, target):
         vars(arguments.parse(["model", "out", *flags])) | {"runtime": "openvino", "verify": False, "samples": None}
     )
     Conversion(folder / case["model"], target, options).run()
-    state = Candidate(target.read_bytes(), str(target)).start(len(np.atleast_1d(next(iter(inputs.values())))))
+    state = Candidate(target).start(len(np.atleast_1d(next(iter(inputs.values())))))
     settings = {"INFERENCE_PRECISION_HINT": "f32"}
     try:
         model = openvino.Core().compile_model(target, "CPU", settings)

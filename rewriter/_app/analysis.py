@@ -13,8 +13,7 @@ from rewriter._base.report import Inspection, Layer, StatePair, TensorInfo
 from rewriter._emit.rules import apply_rules
 from rewriter._fold.fold import Folding
 from rewriter._fold.recurrence import Recurrence, recurrences
-from rewriter._front.tensorflow.load.model import load
-from rewriter._front.tensorflow.prepare.prepare import prepare
+from rewriter._front.opening import open_model
 from rewriter._ir.build import constant_rows
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed
@@ -22,6 +21,7 @@ from rewriter._ir.value import Value
 from rewriter._language.library import load_library
 from rewriter._stream import axes
 from rewriter._stream.fixed_sizes import follow_fixed_states
+from rewriter._verify.domains import domains
 
 
 class Analysis:
@@ -29,14 +29,13 @@ class Analysis:
     def __init__(self, source: Path, options: Options) -> None:
         self.source, self.options = source, options
         self.library = load_library(options.patterns)
-        self.model = load(source, options.tag, options.signature_def)
-        self.source_nodes = len(self.model.graph)
-        self.prepared = prepare(self.model, options, self.library)
+        self.model = open_model(source, options.tag, options.signature_def)
+        self.prepared = self.model.prepare(options, self.library)
         self.program = self.prepared.program
         self._rename()
-        self.domains = self.prepared.domains()
+        self.domains = domains(self.prepared)
         self.folding = Folding(self.program, self.library)
-        self.folding.pair_states(self.prepared.translator.tensor_names)
+        self.folding.pair_states()
         self.before = Program(self.program.graph, dict(self.program.inputs), dict(self.program.outputs))
         self.rules_applied: dict[str, int] = {}
 
@@ -74,7 +73,7 @@ class Analysis:
         program.inputs, program.outputs = (
             {renamed.get(k, k): v for k, v in s.items()} for s in (program.inputs, program.outputs)
         )
-        self.prepared.tensors = {renamed.get(name, name): port for name, port in self.prepared.tensors.items()}
+        self.prepared.tensors = {renamed.get(name, name): tensor for name, tensor in self.prepared.tensors.items()}
         for state in program.states:
             state.input, state.output = (renamed.get(name, name) for name in (state.input, state.output))
 
@@ -83,9 +82,9 @@ class Analysis:
             self.folding.fold(self.options)
         follow_fixed_states(self.program)
 
-    def apply_rules(self, program: Program) -> None:
+    def apply_rules(self, program: Program, opset: int) -> None:
         if self.options.fold:
-            self.rules_applied = apply_rules(program, self.library.rules, self.options.opset)
+            self.rules_applied = apply_rules(program, self.library.rules, opset)
 
     def inspection(self) -> Inspection:
         program = self.program
@@ -94,7 +93,7 @@ class Analysis:
         return Inspection(
             source=str(self.source),
             kind=self.model.kind,
-            source_nodes=self.source_nodes,
+            source_nodes=self.model.node_count,
             inputs=tuple(interface[name] for name in program.inputs if name not in optional),
             outputs=tuple(interface[name] for name in program.outputs),
             pinned={name: value.tolist() for name, value in (self.prepared.pinned | optional).items()},
@@ -108,7 +107,7 @@ class Analysis:
             rules_applied=self.rules_applied,
             notes=(*program.notes, *_constant_starts(layers)),
             optional=tuple(optional),
-            why_left_out={name: str(reason) for name, reason in self.prepared.writes_left_out.items()},
+            why_left_out=self.prepared.writes_left_out,
         )
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rewriter._base import garbage
 from rewriter._base.noise import quiet
-from rewriter._base.options import DEFAULT_OPSET, Names, PathLike, parse_options
+from rewriter._base.options import Names, PathLike, parse_options
 from rewriter._base.report import Inspection, Report, Verification
 
 
@@ -29,7 +29,7 @@ def convert(
     rename_inputs: Names = (),
     rename_outputs: Names = (),
     patterns: PathLike | Iterable[PathLike] = (),
-    opset: int = DEFAULT_OPSET,
+    opset: int | None = None,
     fold: bool = True,
     require_fold: bool = False,
     verify: bool = True,
@@ -41,6 +41,7 @@ def convert(
     runtime: str = "onnxruntime",
     triton: PathLike | None = None,
     keep_dropout: bool = False,
+    large_model: bool = False,
 ) -> Report:
     """Convert a TensorFlow model, check the result against TensorFlow, and write it to `target`.
 

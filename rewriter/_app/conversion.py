@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -13,11 +12,12 @@ from rewriter._app.analysis import Analysis, analyse, describe_interface
 from rewriter._app.triton import write_model_folder
 from rewriter._base import files, metadata
 from rewriter._base.errors import ConversionError, UsageError
-from rewriter._base.options import Options
+from rewriter._base.options import DEFAULT_OPSET, Options
 from rewriter._base.report import Report, Verification
-from rewriter._emit.model import emit
+from rewriter._emit.model import Emitted, emit
+from rewriter._emit.nodes import NeedsOpsetError
+from rewriter._emit.storage import save
 from rewriter._front.tensorflow.load.paths import files_of
-from rewriter._front.tensorflow.reference.session import TensorFlowReference
 from rewriter._stream.axes import batch_axes
 from rewriter._stream.chunks import chunking_hazards
 from rewriter._stream.fixed_sizes import fix_sizes
@@ -60,19 +60,30 @@ class Conversion:
             fix_sizes(program, options.batch_size, None)
         self._progress("Converting")
         step_counts = sorted({layer.steps for layer in found.layers if layer.steps})
-        data, candidate = self._emit(origin)
-        reference = functools.partial(TensorFlowReference, analysis.model, analysis.prepared.decisions)
-        check = Check(reference, candidate, origin, analysis.domains, step_counts)
-        verification = self._verify(check)
-        if options.steps:  # TensorFlow runs only the old length, so the free model is the link between the two
-            fix_sizes(program, None, options.steps)
-            data, candidate = self._emit(dataclasses.replace(origin, streams=False))
-            if verification.status == "passed":
-                check.same_as(candidate)
+        with files.staged(self._target) as path:
+            emitted, candidate = self._emit(origin, path.with_name(f"free {path.name}"[:64]) if options.steps else path)
+            check = Check(
+                analysis.prepared.open_reference,
+                candidate,
+                candidate.origin or origin,
+                analysis.domains,
+                step_counts,
+                emitted.landmarks,
+            )
+            verification = self._verify(check)
+            if options.steps:  # the source runs only the old length, so the free model is the link between the two
+                fix_sizes(program, None, options.steps)
+                emitted, candidate = self._emit(dataclasses.replace(origin, streams=False), path)
+                if verification.status == "passed":
+                    check.same_as(candidate)
+            if self._triton:
+                write_model_folder(self._triton, candidate)
+            program.notes += emitted.notes
+            program.notes += [
+                f"The weights are in '{each.name}', which must stay beside the model."
+                for each in files.data_files(path)
+            ]
         summary = analysis.inspection()
-        if self._triton:
-            write_model_folder(self._triton, data, candidate)
-        files.write_atomically(self._target, data)
         ops = Counter(op for op in candidate.ops if op != "Constant")
         return Report(
             **{
@@ -81,7 +92,7 @@ class Conversion:
                 "outputs": tuple(candidate.outputs.values()),
             },
             target=str(self._target),
-            opset=options.opset,
+            opset=emitted.model.opset_imports[""],
             onnx_ops=dict(sorted(ops.items())),
             onnx_nodes=ops.total(),
             verification=verification,
@@ -93,8 +104,8 @@ class Conversion:
         return metadata.Origin(
             tag=self._options.tag,
             signature_def=self._options.signature_def,
-            tensors={name: str(port) for name, port in prepared.tensors.items()},
-            pinned=prepared.pins(),
+            tensors=prepared.tensors,
+            pinned=metadata.pins(prepared.pinned),
             variables={state.input: state.variable for state in states if state.variable},
             finals={state.input: [list(pair) for pair in state.tensors] for state in states if state.tensors},
             exposed=[state.input for state in states if state.exposed],
@@ -104,13 +115,25 @@ class Conversion:
             keeps_dropout=self._options.keep_dropout,
         )
 
-    def _emit(self, origin: metadata.Origin) -> tuple[bytes, Candidate]:
+    def _emit(self, origin: metadata.Origin, path: Path) -> tuple[Emitted, Candidate]:
+        program = self.analysis.program
+        emitted = self._at_the_lowest_opset(self._options.opset or DEFAULT_OPSET)
+        pairs = [metadata.Pair(s.input, s.output, metadata.raw_bytes(s.initial)) for s in program.states]
+        emitted.model.metadata_props.update(metadata.encode(pairs, dataclasses.replace(origin, probes=emitted.probes)))
+        return emitted, Candidate(path, save(emitted.model, path, self._options.large_model))
+
+    def _at_the_lowest_opset(self, opset: int) -> Emitted:
         program = dataclasses.replace(self.analysis.program)
         interface = describe_interface(program)
-        self.analysis.apply_rules(program)
-        pairs = [metadata.Pair(s.input, s.output, metadata.raw_bytes(s.initial)) for s in program.states]
-        data = emit(program, interface, self._options.opset, metadata.encode(pairs, origin))
-        return data, Candidate(data, str(self._target))
+        self.analysis.apply_rules(program, opset)
+        try:
+            return emit(program, interface, opset)
+        except NeedsOpsetError as error:
+            if self._options.opset:
+                raise
+            emitted = self._at_the_lowest_opset(error.opset)
+            emitted.notes.insert(0, f"{error.message} The opset was raised from {opset}.")
+            return emitted
 
     def _verify(self, check: Check) -> Verification:
         if not self._options.verify:

@@ -21,9 +21,12 @@ IDLE_MINUTES = 10  # Triton's own default forgets a sequence after one second
 _TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "object": "STRING"}
 
 
-def write_model_folder(folder: Path, data: bytes, model: Candidate) -> None:
-    served = _Served(onnx.load_from_string(data), model)
-    contents = {Path("1", "model.onnx"): served.proto.SerializeToString(deterministic=True)}
+def write_model_folder(folder: Path, model: Candidate) -> None:
+    served = _Served(onnx.load(model.path, format="protobuf", load_external_data=False), model)
+    contents: dict[Path, bytes | Path] = {Path("1", path.name): path for path in files.data_files(model.path)}
+    contents[Path("1", "model.onnx")] = (
+        served.proto.SerializeToString(deterministic=True) if served.differs else model.path
+    )
     for number, (pair, start) in enumerate(zip(model.pairs, model.start(1).values())):
         if pair.initial is not None:
             contents[Path("initial_state", f"state{number}")] = start.astype(start.dtype.newbyteorder("<")).tobytes()
@@ -41,7 +44,7 @@ class _Served:
 
     def __init__(self, proto: onnx.ModelProto, model: Candidate) -> None:
         self.proto, self._model, self._pairs = proto, model, list(model.pairs)
-        graph = proto.graph
+        graph, len_before = proto.graph, len(proto.graph.node)
         self._names = {*model.inputs, *(name for node in graph.node for name in node.output)}
         if not _sort_alike(self._pairs):
             self._add_outputs_that_sort_alike()
@@ -51,6 +54,7 @@ class _Served:
         for info in graph.output:
             if described(info).shape == ():
                 self._widen_output(info)
+        self.differs = len(graph.node) > len_before
         self._infos = {info.name: described(info) for info in (*graph.input, *graph.output)}
 
     def _add_outputs_that_sort_alike(self) -> None:

@@ -8,7 +8,8 @@ from rewriter._base.errors import LoadError
 FILE_BYTES = 2**31 - 1  # the most that protobuf, and so TensorFlow, reads or writes
 NODES = 2_000_000
 NESTING = 64
-CONSTANT_BYTES = 2**31 - 1  # for one constant, and for all of them together
+CONSTANT_BYTES = 2**31 - 1  # of one constant that the file does not hold byte for byte
+COMPUTED_BYTES = 2**33  # of all computed constants together
 CALL_SECONDS = 600  # of TensorFlow, whose loops need not end
 RESULTS = 200_000  # of one node
 

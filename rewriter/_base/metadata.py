@@ -78,6 +78,10 @@ class Origin:
         return replace(info, shape=tuple(length if k == axis else size for k, size in enumerate(info.shape or ())))
 
 
+def pins(values: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
+    return {name: {"dtype": value.dtype.name, "value": value.tolist()} for name, value in values.items()}
+
+
 def raw_bytes(initial: NDArray[Any] | None) -> bytes | None:
     if initial is None or not initial.any():
         return None

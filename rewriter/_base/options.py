@@ -14,7 +14,7 @@ from rewriter._base.errors import UsageError
 PathLike: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Iterable[str]
 
-OPSETS = range(13, 19)
+OPSETS = range(13, 29)  # onnxruntime loads no later one
 DEFAULT_OPSET = 15
 RUNTIMES = ("onnxruntime", "openvino", "tensorrt")
 
@@ -36,7 +36,7 @@ class Options:
     rename_inputs: tuple[str, ...] = ()
     rename_outputs: tuple[str, ...] = ()
     patterns: tuple[Path, ...] = ()
-    opset: int = DEFAULT_OPSET
+    opset: int | None = None  # the default, or as much more as an op needs
     fold: bool = True
     require_fold: bool = False
     verify: bool = True
@@ -47,13 +47,14 @@ class Options:
     steps: int | None = None
     runtime: str = RUNTIMES[0]
     keep_dropout: bool = False
+    large_model: bool = False
 
     @property
     def frees_time(self) -> bool:
         return self.dynamic_time or self.steps is not None
 
     def __post_init__(self) -> None:
-        if self.opset not in OPSETS:
+        if self.opset is not None and self.opset not in OPSETS:
             raise UsageError(f"Opset {self.opset} is not supported.", f"Choose {OPSETS[0]} to {OPSETS[-1]}.")
         if self.runtime not in RUNTIMES:
             raise UsageError(f"The target '{self.runtime}' is unknown.", f"Choose from {', '.join(RUNTIMES)}.")

@@ -1,1 +1,1 @@
-"""Recurrences, loops and rules become ONNX nodes here; tf2onnx converts the rest."""
+"""Values become an ONNX model: recurrences and rules are lowered, and then each op writes itself."""

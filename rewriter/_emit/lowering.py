@@ -10,8 +10,8 @@ import numpy as np
 
 from rewriter._emit import native
 from rewriter._emit.packing import Packing
-from rewriter._fold.recurrence import Direction, Recurrence, Result
-from rewriter._ir import build, walk
+from rewriter._fold.recurrence import Direction, End, Recurrence, Recurrent, Result
+from rewriter._ir import build, ops, walk
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import FLOAT32, Array, Value
@@ -20,14 +20,15 @@ from rewriter._match.weights import Cell
 _DEFAULT_ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 
 
-def lower(program: Program) -> None:
+def lower(program: Program) -> list[tuple[Value, int, End]]:
+    """Returns each final state that the source has too: the node's result, its direction, and the tensor."""
     nodes: dict[Value, _Node] = {}
     origins: dict[Value, tuple[_Node, int]] = {}
     packing = functools.cache(Packing)
 
     def make(value: Value, inputs: Sequence[Value]) -> Value:
-        if value.op == "Output" and inputs[0].op == "Recurrence":
-            program.graph.source_name = inputs[0].name
+        if value.op is ops.Output and inputs[0].op is Recurrent:
+            program.graph.source = inputs[0].source
             if inputs[0] not in nodes:
                 recurrence = Recurrence.of(inputs[0])
                 nodes[inputs[0]] = _Node(recurrence, packing(recurrence.live) if recurrence.live else None)
@@ -35,13 +36,14 @@ def lower(program: Program) -> None:
             new = nodes[inputs[0]].result(Result(which), side)
             origins.update({new: (nodes[inputs[0]], side)} if which == Result.OUTPUTS else {})
             return new
-        if value.op in ("Take", "Squeeze") and value.attrs["axis"] == 0 and inputs[0] in origins:
+        if value.op in (ops.Take, ops.Squeeze) and value.attrs["axis"] == 0 and inputs[0] in origins:
             node, side = origins[inputs[0]]
             if node.ends_at(value.attrs.get("index", 0), side):  # so that Y need not be computed at all
                 return node.last(1, side)
         return walk.rebuilt(value, inputs)
 
     program.rewrite(make=make)
+    return [end for node in nodes.values() for end in node.ends]
 
 
 class _Node:
@@ -62,14 +64,19 @@ class _Node:
         biases = [d.cell.bias.array for d in directions]
         inputs = [
             x,
-            graph.const(np.stack(input_weights)),
-            graph.const(np.stack([_recurrent_weights(d.cell) for d in directions])),
+            graph.const(_stacked(input_weights)),
+            graph.const(_stacked([_recurrent_weights(d.cell) for d in directions])),
             graph.const(np.stack(biases)) if np.any(biases) else None,
             self._packing.sequence_lens if self._packing else None,
             *(self._initial(position) for position in range(len(cell.state_widths))),
             *([graph.const(np.stack(peepholes))] if np.any(peepholes) else []),
         ]
-        self._whole = native.onnx_op(graph, cell.kind, inputs, **_attributes(directions))
+        state = (len(directions), self._batch, cell.units)
+        results = [(FLOAT32, (self._time, *state)), *[(FLOAT32, state)] * len(cell.state_widths)]
+        self._results = native.onnx_op(graph, cell.kind, inputs, results, **_attributes(directions))
+        self.ends = [
+            (self._results[1 + end.position], side, end) for side, d in enumerate(directions) for end in d.ends
+        ]
 
     def _initial(self, position: int) -> Value | None:
         states = [
@@ -84,19 +91,15 @@ class _Node:
         state = direction.initial[0]
         graph, times = state.graph, build.expand_dims(build.arange(state.graph, self._time), 1)
         lengths = self._packing.sequence_lens if self._packing else build.size_value(graph, self._time)
-        first = build.apply("Sub", lengths, 1) if direction.backwards else graph.const(0, lengths.dtype)
-        return build.apply("Where", build.expand_dims(build.apply("Equal", times, first), 2), state, 0)
+        first = build.apply(ops.Sub, lengths, 1) if direction.backwards else graph.const(0, lengths.dtype)
+        return build.apply(ops.Where, build.expand_dims(build.apply(ops.Equal, times, first), 2), state, 0)
 
     def ends_at(self, index: int, side: int) -> bool:
         last = (-1, (fixed(self._time) or 0) - 1)
         return self._packing is None and (index == 0 if self._directions[side].backwards else index in last)
 
-    @functools.cached_property
-    def _sizes(self) -> tuple[Any, ...]:
-        return len(self._directions), self._batch, self._directions[0].cell.units
-
     def last(self, output: int, side: int) -> Value:
-        return build.take(native.result(self._whole, output, FLOAT32, self._sizes), 0, side)
+        return build.take(self._results[output], 0, side)
 
     def result(self, which: Result, side: int) -> Value:
         direction = self._directions[side]
@@ -106,14 +109,18 @@ class _Node:
             final = final if position else _projected(final, direction.cell)
             # For a row without live steps TensorFlow keeps the initial state, and onnxruntime would zero it.
             return self._packing.if_any_live(final, direction.initial[position]) if self._packing else final
-        outputs = build.take(native.result(self._whole, 0, FLOAT32, (self._time, *self._sizes)), 1, side)
+        outputs = build.take(self._results[0], 1, side)
         if self._packing and (which == Result.HELD or not self._packing.is_packed):
             outputs = self._packing.spread(outputs, direction.backwards)
         return _projected(outputs, direction.cell) if which == Result.HELD else outputs
 
 
+def _stacked(arrays: Sequence[Array]) -> Array:
+    return arrays[0][None] if len(arrays) == 1 else np.stack(arrays)  # weights are not copied without need
+
+
 def _projected(h: Value, cell: Cell) -> Value:
-    return h if cell.projection is None else build.apply("MatMul", h, cell.projection)
+    return h if cell.projection is None else build.apply(ops.MatMul, h, cell.projection)
 
 
 def _recurrent_weights(cell: Cell) -> Array:

@@ -3,72 +3,119 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
-import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
 
-from rewriter._base import limits
-from rewriter._base.errors import ConversionError, first_line
-from rewriter._base.noise import quiet
+from rewriter._base.errors import ConversionError, UsageError, first_line
+from rewriter._base.metadata import Probe
 from rewriter._base.report import TensorInfo
 from rewriter._base.version import VERSION
 from rewriter._emit.empty_runs import guard_empty_runs
+from rewriter._emit.layouts import lower_layouts
 from rewriter._emit.lowering import lower
-from rewriter._emit.splice import Splice, name_of
-from rewriter._emit.subgraphs import all_nodes
-from rewriter._emit.tidy import tidy
+from rewriter._emit.naming import name_everything
+from rewriter._emit.nodes import Walk
+from rewriter._emit.probes import choose_probes
+from rewriter._emit.writer import GraphWriter, data_type
 from rewriter._ir.program import Program
 
-_IR_VERSION = 8  # the oldest that has opset 18
+
+@dataclass
+class Emitted:
+    model: ir.Model
+    probes: list[Probe]  # those that every check compares
+    landmarks: list[Probe]  # every tensor that the source has too, in order
+    notes: list[str]
 
 
-def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int, metadata: Mapping[str, str]) -> bytes:
-    optional = program.optional_inputs()
-    program = Program(program.graph, program.inputs, program.outputs)
+def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int) -> Emitted:
+    if opset > onnx.defs.onnx_opset_version():
+        raise UsageError(f"The installed onnx does not know opset {opset}.", "Upgrade it, or choose a lower one.")
+    program = replace(program, traced=dict(program.traced))
+    chosen = choose_probes(program)
     guard_empty_runs(program)
-    lower(program)
-    _check_size(program)
-    with quiet:
-        splice = Splice([*program.outputs.values(), *program.inputs.values()], opset)
-    inputs, outputs = (
-        {name: name_of(value) for name, value in side.items()} for side in (program.inputs, program.outputs)
-    )
-    nodes, initializers = tidy(splice.nodes, splice.initializers, inputs, outputs)
-    initializers += [numpy_helper.from_array(value, name) for name, value in optional.items()]
+    lower_layouts(program)
+    ends = lower(program)
 
-    def described(name: str) -> onnx.ValueInfoProto:
-        value = program.outputs.get(name) or program.inputs[name]
-        shape, known = interface[name].shape, splice.shape(value)
-        if shape is None and known is None:
-            raise ConversionError(f"The shape of '{name}' is unknown.", "Give the inputs' shapes with --inputs.")
-        sizes = [ours or theirs for ours, theirs in zip(shape or known or (), known or shape or ())]
-        return helper.make_tensor_value_info(
-            name, helper.np_dtype_to_tensor_dtype(np.dtype(splice.dtype(value))), sizes
-        )
+    graph = ir.Graph([], [], nodes=[], name="main", opset_imports={"": opset})
+    b = GraphWriter(graph, opset)
+    names = _add_inputs(b, program, interface)
+    Walk(b, list(program.outputs.values())).write()
+    _add_outputs(b, program, interface, names)
+    ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+    model = ir.Model(graph, ir_version=ir_version, producer_name="rewriter", producer_version=VERSION)
+    passes.LiftSubgraphInitializersToMainGraphPass()(model)
+    finals = {
+        (b.tensors[value].producer(), b.tensors[value].index(), side, end)
+        for value, side, end in ends
+        if value in b.tensors
+    }
+    passes.RemoveUnusedNodesPass()(model)
+    for node, index, _, _ in finals:  # naming a final state costs nothing, and lets the check see it
+        node.resize_outputs(max(len(node.outputs), index + 1))
+        node.outputs[index].name = node.outputs[index].name or None
+    name_everything(graph, names)
+    _check(model, interface)
 
-    domains = {"", *(node.domain for node in all_nodes(nodes))}
-    model = helper.make_model(
-        helper.make_graph(nodes, "main", [*map(described, inputs)], [*map(described, outputs)], initializers),
-        opset_imports=[entry for entry in splice.opsets if entry.domain in domains],
-        ir_version=_IR_VERSION,
-        producer_name="rewriter",
-        producer_version=VERSION,
-    )
-    helper.set_model_props(model, dict(metadata))
-    data = model.SerializeToString(deterministic=True)
+    order = {node: position for position, node in enumerate(graph)}
+    found = [
+        (node, Probe(node.outputs[index].name, end.tensor, side, end.initial)) for node, index, side, end in finals
+    ]
+    chosen |= {end.tensor for _, _, end in ends}
+    traced = {b.tensors[value]: tensor for value, tensor in program.traced.items() if value in b.tensors}
+    found += [(x.producer(), Probe(x.name, tensor)) for x, tensor in traced.items() if x.name]
+    placed = sorted((order[node], probe.tensor, probe.side is None, probe) for node, probe in found if node in order)
+    landmarks = list({tensor: probe for _, tensor, _, probe in placed}.values())
+    probes = [probe for probe in landmarks if probe.tensor in chosen and probe.onnx not in program.outputs]
+    notes = [f"onnxruntime has no {op} for float64, so that is computed in float32." for op in sorted(b.narrowed)]
+    return Emitted(model, probes, landmarks, notes)
+
+
+def _add_inputs(b: GraphWriter, program: Program, interface: Mapping[str, TensorInfo]) -> dict[ir.Value, str]:
+    optional, names = program.optional_inputs(), {}
+    for name, value in program.inputs.items():
+        assert value.dtype is not None
+        tensor = b.tensors[value] = ir.val(f"input {name}", data_type(value.dtype), interface[name].shape)
+        b.graph.inputs.append(tensor)
+        names[tensor] = name
+        if name in optional:
+            tensor.const_value = ir.tensor(optional[name])
+            b.graph.register_initializer(tensor)
+    return names
+
+
+def _add_outputs(
+    b: GraphWriter, program: Program, interface: Mapping[str, TensorInfo], names: dict[ir.Value, str]
+) -> None:
+    for name, value in program.outputs.items():
+        if value.dtype is None or (value.const is None and value not in b.tensors):
+            raise ConversionError(
+                f"The output '{name}' ({value.kind}) has no ONNX form.", "Name others with --outputs."
+            )
+        tensor = b.of(value)
+        if names.get(tensor) != name and (tensor in names or tensor.producer() is None):
+            tensor = b.op("Identity", tensor)
+        shape = interface[name].shape
+        tensor.dtype, tensor.shape = data_type(value.dtype), None if shape is None else ir.Shape(shape)
+        b.graph.outputs.append(tensor)
+        names[tensor] = name
+
+
+def _check(model: ir.Model, interface: Mapping[str, TensorInfo]) -> None:
+    graph = model.graph
+    if any(tensor.shape is None for tensor in graph.outputs):
+        passes.ShapeInferencePass(strict_mode=False)(model)
+    for tensor in (*graph.inputs, *graph.outputs):
+        if tensor.shape is None:
+            raise ConversionError(f"The shape of '{tensor.name}' is unknown.", "Give the inputs' shapes with --inputs.")
+        if interface[tensor.name or ""].shape is None:
+            tensor.shape = ir.Shape([size if isinstance(size, int) else None for size in tensor.shape])
+    for result in (result for node in graph.all_nodes() for result in node.outputs if not result.is_graph_output()):
+        result.type = result.shape = None  # a runtime infers these
     try:
-        onnx.checker.check_model(data, full_check=True)
+        passes.CheckerPass(full_check=True)(model)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        raise ConversionError(f"The result is not valid ONNX: {first_line(error)}.", "Try another --opset.") from error
-    return data
-
-
-def _check_size(program: Program) -> None:
-    constants = {x for value in program.values() if value.const is None for x in value.inputs if x.const is not None}
-    total = sum(value.array.nbytes for value in constants)
-    if total > limits.CONSTANT_BYTES - 2**24:
-        raise ConversionError(
-            f"The weights take {total / 2**30:.1f} GiB, and one ONNX file holds at most 2 GiB.",
-            "Convert the model in parts, with --inputs and --outputs.",
-        )
+        raise ConversionError(f"The result is not valid ONNX: {first_line(error)}.", "Report the model.") from error

@@ -7,7 +7,7 @@ import functools
 from rewriter._emit import native
 from rewriter._fold.directions import lengths_of
 from rewriter._fold.recurrence import live_so_far
-from rewriter._ir import build
+from rewriter._ir import build, ops
 from rewriter._ir.build import apply
 from rewriter._ir.value import FLOAT32, INT32, INT64, Value
 
@@ -19,8 +19,8 @@ class Packing:
         lengths = lengths_of(live)
         self.is_packed = lengths is not None
         self._lengths = build.take(live_so_far(live), 0, -1) if lengths is None else lengths
-        at_least_one = apply("Maximum", self._lengths, 1)  # runtimes disagree about empty rows
-        self.sequence_lens = apply("Minimum", at_least_one, self._steps) if self.is_packed else at_least_one
+        at_least_one = apply(ops.Maximum, self._lengths, 1)  # runtimes disagree about empty rows
+        self.sequence_lens = apply(ops.Minimum, at_least_one, self._steps) if self.is_packed else at_least_one
 
     def pack(self, sequence: Value) -> Value:
         return sequence if self.is_packed else self._rows(sequence, self._live_first)
@@ -28,25 +28,27 @@ class Packing:
     @functools.cached_property
     def _live_first(self) -> Value:
         times = build.expand_dims(build.arange(self._graph, self._live.dims[0]), 1)
-        keys = build.cast(apply("Where", self._live, times, apply("Add", times, self._steps)), FLOAT32)
+        keys = build.cast(apply(ops.Where, self._live, times, apply(ops.Add, times, self._steps)), FLOAT32)
         count = build.cast(build.shape_value(self._graph, self._live.dims[:1]), INT64)
-        ranking = native.onnx_op(self._graph, "TopK", [keys, count], axis=0, largest=0)
-        return build.cast(native.result(ranking, 1, INT64, self._live.dims), INT32)
+        results = [(dtype, self._live.dims) for dtype in (FLOAT32, INT64)]
+        return build.cast(native.onnx_op(self._graph, "TopK", [keys, count], results, axis=0, largest=0)[1], INT32)
 
     def spread(self, packed: Value, backwards: bool) -> Value:
         """A skipped step gets the result of the last live step that ran before it."""
         so_far = live_so_far(self._live)
         if not backwards:
-            return self._rows(packed, apply("Maximum", apply("Sub", so_far, 1), 0))
-        before = apply("Sub", so_far, build.cast(self._live, INT32))
-        return self._rows(packed, apply("Minimum", before, apply("Sub", self._steps, 1)))
+            return self._rows(packed, apply(ops.Maximum, apply(ops.Sub, so_far, 1), 0))
+        before = apply(ops.Sub, so_far, build.cast(self._live, INT32))
+        return self._rows(packed, apply(ops.Minimum, before, apply(ops.Sub, self._steps, 1)))
 
     def if_any_live(self, final: Value, initial: Value) -> Value:
-        has_steps = apply("Less", self._graph.const(0, INT32), self._lengths)
-        return apply("Where", build.expand_dims(has_steps, 1), final, initial)
+        has_steps = apply(ops.Less, self._graph.const(0, INT32), self._lengths)
+        return apply(ops.Where, build.expand_dims(has_steps, 1), final, initial)
 
     def _rows(self, sequence: Value, times: Value) -> Value:
         """result[t, n] = sequence[times[t, n], n]"""
         _, batch, width = sequence.dims
-        first = apply("Mul", times, build.size_value(self._graph, batch))
-        return build.gather(build.reshape(sequence, (-1, width)), apply("Add", first, build.arange(self._graph, batch)))
+        first = apply(ops.Mul, times, build.size_value(self._graph, batch))
+        return build.gather(
+            build.reshape(sequence, (-1, width)), apply(ops.Add, first, build.arange(self._graph, batch))
+        )

@@ -64,11 +64,11 @@ def _attributes_are_known(expr: Expr, bound: Bindings) -> bool:
 def _build(expr: Expr, bound: Bindings, replaced: Value, is_root: bool = False) -> Value:
     graph = replaced.graph
     if isinstance(expr, Op):
-        graph.source_name = replaced.name
+        graph.source = replaced.source
         inputs = [_build(operand, bound, replaced) for operand in expr.inputs]
-        whole = native.onnx_op(graph, expr.op, inputs, **{k: resolved(v, bound) for k, v in expr.attrs.items()})
         shape = fixed_part(replaced.shape) if is_root and replaced.shape is not None else None
-        return native.result(whole, 0, replaced.dtype, shape)
+        attrs = {key: resolved(wanted, bound) for key, wanted in expr.attrs.items()}
+        return native.onnx_op(graph, expr.op, inputs, [(replaced.dtype if is_root else None, shape)], **attrs)[0]
     if isinstance(expr, Number):
         return graph.const(expr.value, replaced.dtype)
     assert isinstance(expr, Variable)

@@ -6,11 +6,11 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rewriter._base.report import Unfolded
-from rewriter._ir import walk
+from rewriter._ir import ops, walk
 from rewriter._ir.value import Value
 from rewriter._match.steps import Step, StepFinder
 
-VIEWS = ("Take", "Narrow", "Squeeze", "ExpandDims", "Reshape", "Transpose", "Assume")
+VIEWS = (ops.Take, ops.Narrow, ops.Squeeze, ops.ExpandDims, ops.Reshape, ops.Transpose, ops.Assume)
 
 
 @dataclass(eq=False)
@@ -93,10 +93,10 @@ def _evidence(step: Step, declared: Mapping[Value, Value], outputs: Mapping[Valu
         return 3
     if _keeping(h) == _keeping(c):
         return 2
-    return int(viewed(h).op == "Input")
+    return int(viewed(h).op is ops.Input)
 
 
-def _keeping(state: Value) -> Hashable:
+def _keeping(state: Value) -> object:
     if state.is_constant:
         return "constant"
     return tuple(v.op for v in walk.ordered([state], lambda v: v.inputs[:1] if v.op in VIEWS else ()))
@@ -121,7 +121,7 @@ def interrupted(chains: Collection[Chain]) -> tuple[list[Chain], list[Unfolded]]
                     culprits.setdefault(step.cell, state)
     hint = "ONNX's cells pass their state on as it is. If this op serves only training, export without it."
     left = [
-        Unfolded(culprits[cell].name, len(group), f"the state is changed between steps, by {culprits[cell].op}", hint)
+        Unfolded(culprits[cell].name, len(group), f"the state is changed between steps, by {culprits[cell].kind}", hint)
         for cell, group in groups.items()
     ]
     return [chain for group in groups.values() for chain in group], left

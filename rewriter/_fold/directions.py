@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from rewriter._base.options import Options
-from rewriter._fold.recurrence import Recurrence, Result, recurrences
+from rewriter._fold.recurrence import Recurrence, Recurrent, Result, recurrences
 from rewriter._fold.targets import takes_both_directions
-from rewriter._ir import build, walk
+from rewriter._ir import build, ops, walk
 from rewriter._ir.program import Program
 from rewriter._ir.value import INT32, Value
 
@@ -19,7 +19,7 @@ _WITHIN_LENGTHS = {"seq_dim": 0, "batch_dim": 1}
 
 def lengths_of(live: Value) -> Value | None:
     """The lengths, if a mask says that step t is live where t < length."""
-    if live.op != "Less" or live.inputs[1].rank != 1 or live.inputs[0].size(1) != 1:
+    if live.op is not ops.Less or live.inputs[1].rank != 1 or live.inputs[0].size(1) != 1:
         return None
     times, lengths = live.inputs
     if lengths.dtype is None or lengths.dtype.kind != "i" or lengths.size(0) != live.size(1):
@@ -38,14 +38,14 @@ def orient(program: Program, options: Options) -> None:
     holding = {whole for whole in recurrences(values) if any(u.attrs["index"] == Result.HELD for u in users[whole])}
 
     def make(value: Value, inputs: Sequence[Value]) -> Value:
-        if value.op == "Output" and inputs[0].op == "Recurrence":
-            value.graph.source_name = value.inputs[0].name
+        if value.op is ops.Output and inputs[0].op is Recurrent:
+            value.graph.source = value.inputs[0].source
             backwards = _backwards(Recurrence.of(inputs[0]), value.attrs["index"], value.inputs[0] in holding)
             if backwards is not None:
                 return backwards
         return _masked_before_reversal(walk.rebuilt(value, inputs))
 
-    if any(whole.inputs[0].op in ("Reverse", "ReverseSequence") for whole in recurrences(values)):
+    if any(whole.inputs[0].op in (ops.Reverse, ops.ReverseSequence) for whole in recurrences(values)):
         program.rewrite(make=make)
     while merged := _merge_a_pair(program.values(), options):
         program.rewrite(merged)
@@ -53,7 +53,7 @@ def orient(program: Program, options: Options) -> None:
 
 def _masked_before_reversal(value: Value) -> Value:
     """ReverseSequence moves no step across its row's length, so zeroing the padding can go first."""
-    if value.op != "Where" or value.inputs[1].op != "ReverseSequence" or value.inputs[2].shape != ():
+    if value.op is not ops.Where or value.inputs[1].op is not ops.ReverseSequence or value.inputs[2].shape != ():
         return value
     mask, flipped, padding = value.inputs
     if flipped.attrs != _WITHIN_LENGTHS or mask.rank != 3 or mask.size(2) != 1 or flipped.rank != 3:
@@ -61,7 +61,7 @@ def _masked_before_reversal(value: Value) -> Value:
     if lengths_of(build.squeeze(mask, 2)) is not flipped.inputs[1]:
         return value
     return build.apply(
-        flipped.op, build.apply("Where", mask, flipped.inputs[0], padding), flipped.inputs[1], **flipped.attrs
+        flipped.op, build.apply(ops.Where, mask, flipped.inputs[0], padding), flipped.inputs[1], **flipped.attrs
     )
 
 
@@ -71,10 +71,10 @@ def _turned(run: Recurrence) -> Recurrence:
 
 def _backwards(recurrence: Recurrence, which: int, holds: bool) -> Value | None:
     x, live = recurrence.sequence, recurrence.live
-    if x.op == "Reverse" and x.attrs["axis"] == 0:
+    if x.op is ops.Reverse and x.attrs["axis"] == 0:
         live = live and build.reverse(live, 0)
     elif (
-        x.op != "ReverseSequence"
+        x.op is not ops.ReverseSequence
         or x.attrs != _WITHIN_LENGTHS
         or live is None
         or holds
@@ -93,9 +93,9 @@ def _merge_a_pair(values: Sequence[Value], options: Options) -> dict[Value, Valu
             if not options.frees_time and backward.sequence.dims[0] == 1 and second.index > first.index:
                 backward = _turned(backward)  # one step has no direction
             if _fit(forward, backward) and takes_both_directions(options, forward.cell) and _independent(first, second):
-                first.graph.source_name = first.name
+                first.graph.source = first.source
                 both = replace(forward, directions=(*forward.directions, *backward.directions))
-                picks = [value for value in values if value.op == "Output" and value.inputs[0] in (first, second)]
+                picks = [value for value in values if value.op is ops.Output and value.inputs[0] in (first, second)]
                 return {pick: both.result(pick.attrs["index"], pick.inputs[0] is second) for pick in picks}
     return {}
 

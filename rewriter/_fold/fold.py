@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable
 
 from rewriter._base.options import Options
 from rewriter._base.report import Unfolded
@@ -18,8 +18,7 @@ from rewriter._fold.pairing import Span, pair_states
 from rewriter._fold.scheduling import schedule
 from rewriter._fold.time_axis import TimeAxis
 from rewriter._fold.unrolled import fold_chain
-from rewriter._front.tensorflow.load.graph import Port
-from rewriter._ir import build, walk
+from rewriter._ir import build, ops, walk
 from rewriter._ir.loop import Loop
 from rewriter._ir.program import Program
 from rewriter._ir.value import Value
@@ -36,11 +35,13 @@ class Folding:
 
     def __init__(self, program: Program, library: Library) -> None:
         self.program, self.library = program, library
-        program.outputs = dict(zip(program.outputs, tidy_loops(list(program.outputs.values()))))
+        tidy_loops(program)
         self.finder = StepFinder(program.outputs.values(), library)
         readings = self.finder.find()
         declared = {program.inputs[state.input]: program.outputs[state.output] for state in program.states}
-        self.loops = {whole: loop_steps(Loop.of(whole), readings) for whole in self.finder.values if whole.op == "Loop"}
+        self.loops = {
+            whole: loop_steps(Loop.of(whole), readings) for whole in self.finder.values if whole.op is ops.Loop
+        }
         chains = find_chains(readings, self.finder, declared)
         broken, self.unfolded = interrupted(chains)
         self.chains = [chain for chain in chains if chain not in broken]
@@ -49,13 +50,11 @@ class Folding:
             self.finder.explained |= step.insides
         self.finder.explained |= {state for chain in broken for state in chain.steps[0].before if state}
 
-    def pair_states(self, names: Callable[[], Mapping[Value, Port]]) -> None:
+    def pair_states(self) -> None:
         order = {value: position for position, value in enumerate(self.finder.values)}
         spans = {chain.steps[0].hidden: self._chain_span(chain) for chain in self.chains}
         spans |= {step.hidden: _loop_span(whole, step) for whole, steps in self.loops.items() for step in steps}
-        pair_states(
-            self.program, [spans[start] for start in sorted(spans, key=order.__getitem__)], functools.cache(names)
-        )
+        pair_states(self.program, [spans[start] for start in sorted(spans, key=order.__getitem__)])
 
     def _chain_span(self, chain: Chain) -> Span:
         first, last = chain.steps[0], chain.steps[-1]
@@ -71,8 +70,8 @@ class Folding:
     def _goes_on(self, last: Step) -> bool:
         """Whether further steps with these weights follow, which do not take over the state as it is."""
         later = set(walk.ordered(last.after, self.finder.users.__getitem__))
-        weights = {value.inputs[1] for value in last.insides if value.op == "MatMul"}
-        unmatched = (value for value in later - self.finder.explained if value.op == "MatMul")
+        weights = {value.inputs[1] for value in last.insides if value.op is ops.MatMul}
+        unmatched = (value for value in later - self.finder.explained if value.op is ops.MatMul)
         restarts = (chain.steps[0].before for chain in self.chains if chain.steps[0].cell == last.cell)
         return any(value.inputs[1] in weights for value in unmatched) or not all(map(later.isdisjoint, restarts))
 
@@ -92,7 +91,7 @@ class Folding:
         self.unfolded += left
         replacements: dict[Value, Value] = {}
         for chain in chains:
-            replacements |= fold_chain(chain, users, needed)
+            replacements |= fold_chain(chain, users, needed, program.traced)
         for whole, steps in self.loops.items():
             loop = Loop.of(whole)
             try:

@@ -6,24 +6,25 @@ import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 
-from rewriter._ir import build, walk
+from rewriter._ir import build, ops, walk
 from rewriter._ir.loop import Loop, carried
+from rewriter._ir.program import Program
 from rewriter._ir.value import Value
 
 
-def tidy_loops(roots: Sequence[Value]) -> list[Value]:
+def tidy_loops(program: Program) -> None:
     while True:
-        values = walk.ordered(roots)
-        loops = [value for value in values if value.op == "Loop"]
+        values = program.values()
+        loops = [value for value in values if value.op is ops.Loop]
         users = walk.users_of(values if loops else ())
         replacements: dict[Value, Value] = {}
         for whole in loops:
             loop, used = Loop.of(whole), {user.attrs["index"]: user for user in users[whole]}
-            whole.graph.source_name = whole.name
+            whole.graph.source = whole.source
             replacements |= _trimmed(loop, used) or _unpacked(loop, used) or _last_steps(loop, used, users)
         if not replacements:
-            return list(roots)
-        roots = walk.rewrite(roots, replacements)
+            return
+        program.rewrite(replacements)
 
 
 def _trimmed(loop: Loop, used: Mapping[int, Value]) -> dict[Value, Value]:
@@ -47,9 +48,9 @@ def _trimmed(loop: Loop, used: Mapping[int, Value]) -> dict[Value, Value]:
 def _cutters(packed: Value) -> list[Callable[[Value], Value]]:
     """For each operand of a Stack or a Concat, a function that cuts the like part out of another value."""
     axis = packed.attrs.get("axis", 0)
-    if packed.op == "Stack" and packed.rank == 3:
+    if packed.op is ops.Stack and packed.rank == 3:
         return [functools.partial(build.take, axis=axis, index=index) for index in range(len(packed.inputs))]
-    spans = build.spans(packed) if packed.op == "Concat" and packed.rank == 2 and axis == 1 else []
+    spans = build.spans(packed) if packed.op is ops.Concat and packed.rank == 2 and axis == 1 else []
     return [functools.partial(build.narrow, axis=axis, start=start, stop=stop) for start, stop in spans]
 
 
@@ -61,7 +62,7 @@ def _unpacked(loop: Loop, used: Mapping[int, Value]) -> dict[Value, Value]:
             break
     else:
         return {}
-    changing = frozenset(k - (then.op == "Stack" and k > axis) for k in now.attrs["changing"])
+    changing = frozenset(k - (then.op is ops.Stack and k > axis) for k in now.attrs["changing"])
     slots = itertools.count(1 + max(variable.attrs["slot"] for variable in loop.carried))
     parts = [carried(cut(now.inputs[0]), loop.key, next(slots), changing) for cut in cutters]
 
@@ -92,6 +93,6 @@ def _last_steps(loop: Loop, used: Mapping[int, Value], users: walk.Users) -> dic
     for index, value in enumerate(loop.collected, start=len(loop.carried)):
         for user in users[used[index]] if value in loop.following else ():
             last = (-1, loop.steps - 1) if isinstance(loop.steps, int) else (-1,)
-            if user.op == "Take" and user.attrs["axis"] == 0 and user.attrs["index"] in last:
+            if user.op is ops.Take and user.attrs["axis"] == 0 and user.attrs["index"] in last:
                 replacements[user] = results[loop.following.index(value)]
     return replacements

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rewriter._fold.batching import over_time, repeated
+from rewriter._fold.batching import over_time
 from rewriter._fold.recurrence import Direction, Recurrence, Result, initial_states
-from rewriter._ir import build, walk
+from rewriter._ir import build, ops, walk
 from rewriter._ir.emptiness import may_be_zero
 from rewriter._ir.loop import Loop
 from rewriter._ir.sizes import Size
@@ -59,7 +59,9 @@ class _Sequences:
                     self._owners[then], self._held[then] = step, now.inputs[0]
         self._recurrences: dict[Step, Recurrence] = {}
         graph = loop.count.graph
-        self._times = graph.op("Range", graph.const(0, loop.count.dtype), loop.count, graph.const(1, loop.count.dtype))
+        self._times = graph.op(
+            ops.Range, graph.const(0, loop.count.dtype), loop.count, graph.const(1, loop.count.dtype)
+        )
         self._known: dict[Value, Value] = {loop.iteration: self._times}
         self._steps = list(steps)
 
@@ -88,11 +90,13 @@ class _Sequences:
     def _needs(self, node: Any) -> Sequence[Any]:
         if isinstance(node, Step):
             return [*node.inputs, *([node.mask.live] if node.mask else [])]
-        if node.op == "Carried" and node in self._loop.carried:
+        if node.op is ops.Carried and node in self._loop.carried:
             if node in self._states:
                 raise NotFoldableError(node, "a cell's state is used outside the cell, or by its own input")
             raise NotFoldableError(node, "the loop carries a value that is not the state of a known cell")
-        return [self._owners[node]] if node in self._owners else node.inputs if self._loop.varies(node) else ()
+        return (
+            [self._owners[node]] if node in self._owners else node.definition.inputs if self._loop.varies(node) else ()
+        )
 
     def _sequence(self, value: Value) -> Value:
         if self._loop.varies(value):
@@ -101,7 +105,7 @@ class _Sequences:
             return self._known[value]
         if value.shape is None:
             raise NotFoldableError(value, "the shape of a value in the loop is unknown")
-        return repeated(value, self._times.dims[0])
+        return build.repeated(value, self._times.dims[0])
 
     def _lift(self, value: Value) -> Value:
         if value in self._owners:
@@ -109,11 +113,12 @@ class _Sequences:
             if recurrence is None:
                 raise NotFoldableError(value, "a step's input is computed from its own result")
             return recurrence.held(self._held[value]) if value in self._held else recurrence.result(Result.OUTPUTS)
-        varying = [self._loop.varies(operand) for operand in value.inputs]
-        if value.op == "Dim":  # a size that the body could not prove constant, but that is in a sequence
+        inputs = value.definition.inputs
+        varying = [self._loop.varies(operand) for operand in inputs]
+        if value.op is ops.Dim:  # a size that the body could not prove constant, but that is in a sequence
             size = self._sequence(value.inputs[0]).dims[value.attrs["axis"] + 1]
-            return repeated(build.size_value(value.graph, size), self._times.dims[0])
-        operands = [self._sequence(x) if varies else x for x, varies in zip(value.inputs, varying)]
+            return build.repeated(build.size_value(value.graph, size), self._times.dims[0])
+        operands = [self._sequence(x) if varies else x for x, varies in zip(inputs, varying)]
         lifted = over_time(value, operands, varying) if any(varying) else None
         if lifted is None:
             raise NotFoldableError(value, f"the loop's body holds {value.kind}, which has no form for whole sequences")
@@ -130,6 +135,6 @@ class _Sequences:
             return build.broadcast_to(sequence, shape) if sequence.dims[1] == 1 != batch else sequence
 
         live = for_batch(self._sequence(step.mask.live)) if step.mask else None
-        step.hidden.graph.source_name = step.hidden.name
+        step.hidden.graph.source = step.hidden.source
         direction = Direction(step.cell, initial_states(step.cell, initial, batch))
         return Recurrence(build.concat([for_batch(part) for part in parts], 2), live, (direction,))

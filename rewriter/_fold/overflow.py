@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rewriter._ir import kinds
+from rewriter._ir import ops
 from rewriter._ir.value import Value
 from rewriter._match.activations import Activation
 from rewriter._match.weights import Cell
@@ -28,7 +28,7 @@ def may_overflow(cell: Cell, inputs: Sequence[Value], initial: Sequence[Value | 
     from_input = np.abs(cell.input_weights.array).sum(1) * x + np.abs(cell.bias.array).reshape(2, -1).sum(0)
     gain = np.abs(cell.recurrent_weights.array).sum(1)
     first = initial[0]
-    start = 0.0 if first is None else _bound(first.inputs[0] if first.op == "Carried" else first)
+    start = 0.0 if first is None else _bound(first.inputs[0] if first.op is ops.Carried else first)
     for h in (1, 2, 4, 8, 16, 32, 64):
         argument = float((from_input + gain * h)[-cell.units :].max())  # the candidate's rows come last
         if start <= h and argument <= _SAFE and _result(cell.activations[-1], argument) <= h:
@@ -44,8 +44,8 @@ def _result(activation: Activation, argument: float) -> float:
 
 def _bound(value: Value) -> float:
     """The largest magnitude of any element."""
-    while not value.is_constant and (value.op in kinds.MOVEMENTS or value.op == "Gather"):
+    while not value.is_constant and (value.op.is_movement or value.op is ops.Gather):
         value = value.inputs[0]
     if value.is_constant:
         return float(np.abs(value.fill if value.const is None else value.const).max(initial=0))
-    return 1.0 if value.op in _WITHIN_ONE else math.inf
+    return 1.0 if value.op.name in _WITHIN_ONE else math.inf

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from rewriter._fold.chains import VIEWS
-from rewriter._ir import build, walk
+from rewriter._ir import build, ops, walk
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 
@@ -14,17 +14,10 @@ def row_axis(part: Value) -> int | None:
     """Which axis of a placeholder is the batch axis of a state that is cut from it."""
     axis = 0
     while part.op in VIEWS:
-        if part.op == "Reshape":
+        sources = [own for position, own, fate in part.definition.flows() if not position and fate.to == axis]
+        if not sources:
             return None
-        if part.op == "Transpose":
-            axis = part.attrs["perm"][axis]
-        elif part.op in ("Take", "Squeeze"):
-            axis += axis >= part.attrs["axis"]
-        elif part.op == "ExpandDims":
-            if axis == part.attrs["axis"]:
-                return None
-            axis -= axis > part.attrs["axis"]
-        part = part.inputs[0]
+        axis, part = sources[0], part.inputs[0]
     return axis
 
 
@@ -43,15 +36,15 @@ def _inverse(whole: Value, parts: Sequence[tuple[Value, Value]]) -> Value | None
     view, new = parts[0]
     if whole.shape is None or len({(part.op, part.attrs.get("axis")) for part, _ in parts}) > 1:
         return None
-    if view.op in ("Take", "Narrow"):
-        axis, key = view.attrs["axis"], "index" if view.op == "Take" else "start"
+    if view.op in (ops.Take, ops.Narrow):
+        axis, key = view.attrs["axis"], "index" if view.op is ops.Take else "start"
         ordered = sorted(parts, key=lambda part: part[0].attrs[key])
         ends = [part.attrs.get("stop", part.attrs[key] + 1) for part, _ in ordered]
         if [*(part.attrs[key] for part, _ in ordered), fixed(whole.size(axis))] != [0, *ends]:
             return None
-        return (build.stack if view.op == "Take" else build.concat)([new for _, new in ordered], axis)
+        return (build.stack if view.op is ops.Take else build.concat)([new for _, new in ordered], axis)
     if len(parts) > 1:
         return None
-    if view.op == "Transpose":
+    if view.op is ops.Transpose:
         return build.transpose(new, [view.attrs["perm"].index(axis) for axis in range(len(whole.shape))])
     return build.reshape(new, whole.shape)

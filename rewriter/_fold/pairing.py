@@ -14,8 +14,7 @@ import numpy as np
 from rewriter._fold.chains import viewed
 from rewriter._fold.handover import LAST, PICKED, Change, Trail, Way, cut_like, way_of
 from rewriter._fold.packed_states import packed_like, row_axis
-from rewriter._front.tensorflow.load.graph import Port
-from rewriter._ir import walk
+from rewriter._ir import ops, walk
 from rewriter._ir.program import NEXT, Program, State
 from rewriter._ir.sizes import fixed, may_equal
 from rewriter._ir.value import Array, Value
@@ -56,12 +55,12 @@ def labelled(spans: Sequence[Span]) -> dict[Span, str]:
     return {span: f"{span.cell.kind.lower()}{number}" for number, span in enumerate(spans, start=1)}
 
 
-def pair_states(program: Program, spans: Sequence[Span], names: Callable[[], Mapping[Value, Port]]) -> None:
+def pair_states(program: Program, spans: Sequence[Span]) -> None:
     labels = labelled(spans)
     starts: dict[Value, list[tuple[Span, int]]] = {}
     for span in spans:
         for position, initial in enumerate(span.initial):
-            if initial is not None and viewed(initial).op == "Input":
+            if initial is not None and viewed(initial).op is ops.Input:
                 starts.setdefault(initial, []).append((span, position))
     known = {program.inputs[state.input]: state for state in program.states}
     pairing, paired = _Pairing(program, spans), {}
@@ -73,7 +72,7 @@ def pair_states(program: Program, spans: Sequence[Span], names: Callable[[], Map
             known[program.inputs[name]].holds = holds
         elif packs[name]:
             try:
-                paired[name] = pairing.pair(name, holds, packs[name], names())
+                paired[name] = pairing.pair(name, holds, packs[name])
             except _UnpairedError as reason:
                 program.notes.append(
                     f"'{name}' is not paired with an output: {reason}. Pair it with --state {name}=OUT."
@@ -115,9 +114,7 @@ class _Pairing:
         self._cell_states: dict[Span, Way | None] = {}  # how each c is handed on; None where no output does
         self.added: dict[str, Value] = {}
 
-    def pair(
-        self, name: str, holds: str, starts: Mapping[Value, Sequence[tuple[Span, int]]], names: Mapping[Value, Port]
-    ) -> State:
+    def pair(self, name: str, holds: str, starts: Mapping[Value, Sequence[tuple[Span, int]]]) -> State:
         program, placeholder = self._program, self._program.inputs[name]
         if any(len(uses) > 1 for uses in starts.values()):
             raise _UnpairedError("it starts more than one state")
@@ -140,7 +137,8 @@ class _Pairing:
         self._taken.add(output)
         state = State(name, output, holds)
         if (program.outputs | self.added)[output] is packed:
-            state.tensors = [(str(names[a]), str(names[b])) for a, b in finals.items() if {a, b} <= names.keys()]
+            names = program.traced
+            state.tensors = [(names[a], names[b]) for a, b in finals.items() if {a, b} <= names.keys()]
         is_plain = all(way == Way(LAST, Change.NONE) for way in ways.values())
         state.is_final = is_plain and all(finals[value] is part.final for value, part in parts.items())
         return state

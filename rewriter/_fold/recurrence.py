@@ -5,9 +5,11 @@ from __future__ import annotations
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from rewriter._ir import build
-from rewriter._ir.infer import Sketch
+from rewriter._ir import build, ops
+from rewriter._ir.ops.definition import Axis, Fate
+from rewriter._ir.shapes import Sketch
 from rewriter._ir.sizes import Size
 from rewriter._ir.value import FLOAT32, INT32, DType, Value
 from rewriter._match.weights import Cell
@@ -22,11 +24,20 @@ class Result(enum.IntEnum):
     FINAL_C = 3
 
 
+class End(NamedTuple):
+    """The source's tensor for a final state, which the check compares even where no output shows it."""
+
+    position: int
+    tensor: str
+    initial: str | None  # as in a Probe
+
+
 @dataclass(frozen=True)
 class Direction:
     cell: Cell
     initial: tuple[Value, ...]  # [batch, width] each
     backwards: bool = False
+    ends: tuple[End, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -38,20 +49,20 @@ class Recurrence:
     @classmethod
     def of(cls, value: Value) -> Recurrence:
         sequence, live, *states = value.inputs
-        results: _Results = value.attrs["results"]
-        count = len(states) // len(results.cells)
+        cells = value.attrs["cells"]
+        count = len(states) // len(cells)
         directions = tuple(
-            Direction(cell, tuple(states[k * count : (k + 1) * count]), backwards)
-            for k, (cell, backwards) in enumerate(zip(results.cells, results.backwards))
+            Direction(cell, tuple(states[k * count : (k + 1) * count]), backwards, ends)
+            for k, (cell, backwards, ends) in enumerate(zip(cells, value.attrs["backwards"], value.attrs["ends"]))
         )
         return cls(sequence, None if live.shape == () else live, directions)
 
     @property
     def value(self) -> Value:
-        graph = self.sequence.graph
-        results = _Results(tuple(d.cell for d in self.directions), tuple(d.backwards for d in self.directions))
-        states = [state for direction in self.directions for state in direction.initial]
-        return graph.op("Recurrence", self.sequence, self.live or graph.const(True), *states, results=results)
+        graph, states = self.sequence.graph, [state for direction in self.directions for state in direction.initial]
+        cells, backwards, ends = zip(*((d.cell, d.backwards, d.ends) for d in self.directions))
+        live = self.live or graph.const(True)
+        return graph.op(Recurrent, self.sequence, live, *states, cells=cells, backwards=backwards, ends=ends)
 
     @property
     def cell(self) -> Cell:
@@ -66,8 +77,8 @@ class Recurrence:
     def held(self, start: Value) -> Value:
         """h at every step of a masked forward run, and `start` until a row's first live step."""
         assert self.live is not None
-        started = build.apply("Less", self.live.graph.const(0, INT32), live_so_far(self.live))
-        return build.apply("Where", build.expand_dims(started, 2), self.result(Result.HELD), start)
+        started = build.apply(ops.Less, self.live.graph.const(0, INT32), live_so_far(self.live))
+        return build.apply(ops.Where, build.expand_dims(started, 2), self.result(Result.HELD), start)
 
     def last_held(self, start: Value) -> Value:
         """The last step of `held`, for which no other step is needed."""
@@ -75,26 +86,33 @@ class Recurrence:
         final = self.result(Result.FINAL_H)
         if start.equals(self.directions[0].initial[0]):
             return final
-        return build.apply("Where", build.expand_dims(build.reduce("Any", self.live, [0]), 1), final, start)
+        return build.apply(ops.Where, build.expand_dims(build.reduce(ops.Any, self.live, [0]), 1), final, start)
 
 
-@dataclass(frozen=True)
-class _Results:
+class Recurrent(ops.Op):
+    """The op of a `Recurrence`: of its sequence, its mask or True, and its initial states."""
+
     cells: tuple[Cell, ...]
-    backwards: tuple[bool, ...]
+    has_results = True
 
-    def dtype(self, whole: Value, index: int) -> DType:
+    def infer_dtype(self) -> DType:
         return FLOAT32
 
-    def shape(self, whole: Value, index: int) -> Sketch:
-        direction, which = divmod(index, len(Result))
-        cell, (time, batch, _) = self.cells[direction], whole.inputs[0].dims
+    def infer_shape(self) -> Sketch:
+        direction, which = divmod(self.result, len(Result))
+        cell, (time, batch, _) = self.cells[direction], self.x.dims
         width = cell.state_widths[0] if which in (Result.HELD, Result.FINAL_H) else cell.units
         return (time, batch, width) if which < Result.FINAL_H else (batch, width)
 
+    def fates(self, position: int) -> list[Axis]:
+        is_sequence = self.result % len(Result) < Result.FINAL_H
+        time, rows = Axis(Fate.MIXED, 0 if is_sequence else None), Axis(Fate.KEPT, 1 if is_sequence else 0)
+        fates = [time, rows, Axis(Fate.MIXED)] if position < 2 else [rows, Axis(Fate.MIXED)]
+        return fates[: len(self.inputs[position].dims)]
+
 
 def live_so_far(live: Value) -> Value:
-    return build.apply("Cumsum", build.cast(live, INT32), 0)
+    return build.apply(ops.Cumsum, build.cast(live, INT32), 0)
 
 
 def batch_size(output: Value, operands: Sequence[Value | None]) -> Size:
@@ -118,4 +136,4 @@ def initial_states(cell: Cell, before: Sequence[Value | None], batch: Size) -> t
 
 
 def recurrences(values: Sequence[Value]) -> list[Value]:
-    return [value for value in values if value.op == "Recurrence"]
+    return [value for value in values if value.op is Recurrent]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from rewriter._fold.batching import over_time, repeated
-from rewriter._ir import build, walk
+from rewriter._fold.batching import over_time
+from rewriter._ir import build, ops, walk
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import INT32, Value
 
@@ -35,15 +35,15 @@ class TimeAxis:
     def make(self, value: Value, inputs: Sequence[Value]) -> Value:
         """For `rewrite`: an op that joins steps takes the whole sequence instead."""
         joined = None
-        if value.op in ("Stack", "Concat", "AddN") and len(inputs) > 1 and inputs[0].shape is not None:
+        if value.op in (ops.Stack, ops.Concat, ops.AddN) and len(inputs) > 1 and inputs[0].shape is not None:
             joined = self._joined(value.op, value, tuple(inputs))
         return joined or self._summed(value, walk.rebuilt(value, inputs))
 
     def _summed(self, old: Value, new: Value) -> Value:
         """Python's sum() over the steps leaves a chain of Add."""
-        if new.op != "Add":
+        if new.op is not ops.Add:
             return new
-        if [user.op for user in self._users[old]] == ["Add"]:
+        if [user.op for user in self._users[old]] == [ops.Add]:
             self._partial_sums.add(new)
             return new
         addends, rest = [], new
@@ -52,10 +52,10 @@ class TimeAxis:
             rest, addend = rest.inputs if partial_first else rest.inputs[::-1]
             addends.append(addend)
         steps = (rest, *reversed(addends))
-        return (self._joined("AddN", old, steps) if len(steps) > 3 else None) or new
+        return (self._joined(ops.AddN, old, steps) if len(steps) > 3 else None) or new
 
-    def _joined(self, op: str, value: Value, steps: Steps) -> Value | None:
-        if value.sizes is not None or (op != "Stack" and len(steps) < 3):
+    def _joined(self, op: type[ops.Op], value: Value, steps: Steps) -> Value | None:
+        if value.sizes is not None or (op is not ops.Stack and len(steps) < 3):
             return None
         try:
             whole = self._whole(steps, set(), _DEPTH)
@@ -63,12 +63,12 @@ class TimeAxis:
             return None
         if whole is None or not whole.gains:
             return None
-        value.graph.source_name = value.name
-        if op == "AddN":
-            return build.reduce("Sum", whole.value, [0])
+        value.graph.source = value.source
+        if op is ops.AddN:
+            return build.reduce(ops.Sum, whole.value, [0])
         axis = value.attrs["axis"]
         stacked = build.move_axis(whole.value, 0, axis)
-        if op == "Stack":
+        if op is ops.Stack:
             return stacked
         before, (count, length, *after) = stacked.dims[:axis], stacked.dims[axis:]
         return build.reshape(stacked, (*before, count * length, *after))
@@ -95,13 +95,14 @@ class TimeAxis:
         first = steps[0]
         if first.shape is None or len(steps) == 1 or first.const is not None:
             return None
-        columns = list(zip(*(step.inputs for step in steps)))
+        definitions = [step.definition for step in steps]
+        columns = list(zip(*(each.inputs for each in definitions)))
         varying = [len(set(column)) > 1 for column in columns]
         if len(set(steps)) == 1:
-            return _Whole(repeated(first, len(steps)), gains=True)
-        if first.op in ("Take", "Narrow") and not varying[0]:
+            return _Whole(build.repeated(first, len(steps)), gains=True)
+        if first.op in (ops.Take, ops.Narrow) and not varying[0]:
             return _cut_from_one(steps)
-        if not any(varying) or any(step.attrs != first.attrs for step in steps):
+        if not any(varying) or len({(type(each), each.result, *each.attrs.items()) for each in definitions}) > 1:
             return None
         wholes = [
             self._whole(c, above, depth) if varies else _Whole(c[0], False) for c, varies in zip(columns, varying)
@@ -113,12 +114,12 @@ class TimeAxis:
 
 def _runs(steps: Steps) -> list[Steps]:
     """Stretches of steps that are cut from one tensor, or that apply one op."""
-    sources = Counter(step.inputs[0] for step in set(steps) if step.op in ("Take", "Narrow"))
+    sources = Counter(step.inputs[0] for step in set(steps) if step.op in (ops.Take, ops.Narrow))
 
-    def kind(step: Value) -> Hashable:
+    def kind(step: Value) -> object:
         if step.const is not None:
             return "constant"
-        is_cut = step.op in ("Take", "Narrow") and sources[step.inputs[0]] > 1
+        is_cut = step.op in (ops.Take, ops.Narrow) and sources[step.inputs[0]] > 1
         return step.op, step.inputs[0] if is_cut else len(step.inputs)
 
     return [tuple(run) for _, run in itertools.groupby(steps, kind)]
@@ -137,7 +138,7 @@ def _cut_from_one(steps: Steps) -> _Whole | None:
     source, axis = steps[0].inputs[0], steps[0].attrs["axis"]
     if source.shape is None or any(step.attrs["axis"] != axis for step in steps):
         return None
-    if steps[0].op == "Take":
+    if steps[0].op is ops.Take:
         return _Whole(_picked(source, axis, [step.attrs["index"] for step in steps]), gains=True)
     length = fixed(steps[0].size(axis))
     starts = [step.attrs["start"] for step in steps]

@@ -1,11 +1,15 @@
-"""What the check needs of a model's source."""
+"""What a front end gives the other stages: a program, and a reference to check the result against."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
-from rewriter._ir.value import Array, DType
+from rewriter._base.options import Options
+from rewriter._ir.program import Program
+from rewriter._ir.value import Array, DType, Value
+from rewriter._language.library import Library
 
 
 class UnavailableError(Exception):
@@ -36,3 +40,37 @@ class Reference(Protocol):
 class OpenReference(Protocol):
     def __call__(self, fed: Mapping[str, DType], fetched: Collection[str], jitter: bool = False) -> Reference:
         """`jitter` moves every weight by a rounding error, to measure how much rounding matters to this model."""
+
+
+@dataclass
+class Prepared:
+    """A model as a program, with the decisions that this took."""
+
+    program: Program
+    open_reference: OpenReference
+    tensors: dict[str, str]  # the source's tensor behind each input and output
+    pinned: dict[str, Array]
+    switches: dict[str, Array]  # by tensor: the inference value of each switch that was kept as an input
+    writes_left_out: dict[str, str]  # and why
+    shapeless: dict[str, str]  # the inputs whose shape only the user can tell, and what is known of it
+    mentions: Callable[[Collection[int]], list[str]]  # notes on the plain numbers that equal one of these lengths
+    node_at: Callable[[str], tuple[str, Sequence[Value]]]  # the node that --at names, and its value
+
+
+class Model(Protocol):
+    """A file that a front end has read."""
+
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def node_count(self) -> int: ...
+
+    def prepare(self, options: Options, library: Library) -> Prepared:
+        """It may be called once."""
+
+    def tensor(self, name: str, is_input: bool) -> str | None:
+        """The tensor that an input or an output of this name stands for, if there is one."""
+
+    def open_reference(self, fed: Mapping[str, DType], fetched: Collection[str], jitter: bool = False) -> Reference:
+        """With no decision taken, for a model that cannot be prepared."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rewriter._ir import ops
 from rewriter._ir.sizes import Free, Size, fixed
 from rewriter._ir.value import INT32, Array, DType, Value
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from rewriter._ir.graph import Graph
 
 
-def apply(op: str, first: Value, /, *others: Value | float, **attrs: Any) -> Value:
+def apply(op: type[ops.Op], first: Value, /, *others: Value | float, **attrs: Any) -> Value:
     """`op` on values and plain numbers, which take the type of the last value before them."""
     inputs = [first]
     for other in others:
@@ -36,7 +37,7 @@ def take(x: Value, axis: int, index: int) -> Value:
     """One index of an axis, which is dropped."""
     length = fixed(x.size(axis))
     index = index if length is None else range(length)[index]
-    return x.graph.op("Take", x, axis=from_front(axis, x.rank), index=index)
+    return x.graph.op(ops.Take, x, axis=from_front(axis, x.rank), index=index)
 
 
 def narrow(x: Value, axis: int, start: int | None, stop: int | None) -> Value:
@@ -44,11 +45,11 @@ def narrow(x: Value, axis: int, start: int | None, stop: int | None) -> Value:
     length = fixed(x.size(axis))
     if length is not None:
         start, stop, _ = slice(start, stop).indices(length)
-    return x.graph.op("Narrow", x, axis=from_front(axis, x.rank), start=start or 0, stop=stop)
+    return x.graph.op(ops.Narrow, x, axis=from_front(axis, x.rank), start=start or 0, stop=stop)
 
 
 def transpose(x: Value, perm: Sequence[int]) -> Value:
-    return x.graph.op("Transpose", x, perm=tuple(from_front(axis, len(perm)) for axis in perm))
+    return x.graph.op(ops.Transpose, x, perm=tuple(from_front(axis, len(perm)) for axis in perm))
 
 
 def move_axis(x: Value, source: int, target: int) -> Value:
@@ -58,15 +59,15 @@ def move_axis(x: Value, source: int, target: int) -> Value:
 
 
 def reverse(x: Value, axis: int) -> Value:
-    return x.graph.op("Reverse", x, axis=from_front(axis, x.rank))
+    return x.graph.op(ops.Reverse, x, axis=from_front(axis, x.rank))
 
 
 def expand_dims(x: Value, axis: int) -> Value:
-    return x.graph.op("ExpandDims", x, axis=from_front(axis, None if x.rank is None else x.rank + 1))
+    return x.graph.op(ops.ExpandDims, x, axis=from_front(axis, None if x.rank is None else x.rank + 1))
 
 
 def squeeze(x: Value, axis: int) -> Value:
-    return x.graph.op("Squeeze", x, axis=from_front(axis, x.rank))
+    return x.graph.op(ops.Squeeze, x, axis=from_front(axis, x.rank))
 
 
 def _any_rank(parts: Sequence[Value]) -> int | None:
@@ -75,11 +76,11 @@ def _any_rank(parts: Sequence[Value]) -> int | None:
 
 def stack(parts: Sequence[Value], axis: int = 0) -> Value:
     rank = _any_rank(parts)
-    return parts[0].graph.op("Stack", *parts, axis=from_front(axis, None if rank is None else rank + 1))
+    return parts[0].graph.op(ops.Stack, *parts, axis=from_front(axis, None if rank is None else rank + 1))
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
-    return parts[0].graph.op("Concat", *parts, axis=from_front(axis, _any_rank(parts)))
+    return parts[0].graph.op(ops.Concat, *parts, axis=from_front(axis, _any_rank(parts)))
 
 
 def spans(joined: Value) -> list[tuple[int, int]]:
@@ -95,21 +96,21 @@ def pick(x: Value, axis: int, index: Value) -> Value:
 
 
 def gather(table: Value, indices: Value, axis: int = 0) -> Value:
-    return table.graph.op("Gather", table, indices, axis=from_front(axis, table.rank))
+    return table.graph.op(ops.Gather, table, indices, axis=from_front(axis, table.rank))
 
 
-def reduce(op: str, x: Value, axes: Sequence[int], keep_dims: bool = False) -> Value:
+def reduce(op: type[ops.Op], x: Value, axes: Sequence[int], keep_dims: bool = False) -> Value:
     ordered = tuple(sorted({from_front(axis, x.rank) for axis in axes}))
     return x.graph.op(op, x, axes=ordered, keep_dims=keep_dims) if ordered else x
 
 
 def cast(x: Value, dtype: DType | None) -> Value:
-    return x if x.dtype == dtype else x.graph.op("Cast", x, dtype=dtype)
+    return x if x.dtype == dtype else x.graph.op(ops.Cast, x, dtype=dtype)
 
 
 def assume(x: Value, shape: Sequence[int | None]) -> Value:
     """`x`, with what its user proves about its shape."""
-    return x.graph.op("Assume", x, shape=tuple(shape))
+    return x.graph.op(ops.Assume, x, shape=tuple(shape))
 
 
 def with_rank(x: Value, rank: int) -> Value:
@@ -126,36 +127,49 @@ def size_value(graph: Graph, size: Size) -> Value:
     """An int32 scalar that holds `size`, read from the earliest values that have it."""
     if not isinstance(size, Free):
         return graph.const(size, INT32)
-    factors = [graph.op("Dim", symbol.origin, axis=symbol.axis) for symbol in size.symbols]
+    factors = [graph.op(ops.Dim, symbol.origin, axis=symbol.axis) for symbol in size.symbols]
     factors += [graph.const(size.scale, INT32)] * (size.scale != 1)
-    return functools.reduce(lambda a, b: graph.op("Mul", a, b), factors)
+    return functools.reduce(lambda a, b: graph.op(ops.Mul, a, b), factors)
 
 
 def shape_value(graph: Graph, shape: Sequence[Size]) -> Value:
     if any(isinstance(size, Free) for size in shape):
-        return graph.op("Stack", *(size_value(graph, size) for size in shape), axis=0)
+        return graph.op(ops.Stack, *(size_value(graph, size) for size in shape), axis=0)
     return graph.const(np.array(shape, INT32))
 
 
 def reshape(x: Value, shape: Sequence[Size]) -> Value:
-    return x.graph.op("Reshape", x, shape_value(x.graph, shape))
+    return x.graph.op(ops.Reshape, x, shape_value(x.graph, shape))
 
 
 def broadcast_to(x: Value, shape: Sequence[Size]) -> Value:
-    return x.graph.op("BroadcastTo", x, shape_value(x.graph, shape))
+    return x.graph.op(ops.BroadcastTo, x, shape_value(x.graph, shape))
 
 
 def full(graph: Graph, shape: Sequence[Size], number: Any, dtype: DType | None) -> Value:
-    return graph.op("Fill", shape_value(graph, shape), graph.const(number, dtype))
+    return graph.op(ops.Fill, shape_value(graph, shape), graph.const(number, dtype))
 
 
 def arange(graph: Graph, count: Size) -> Value:
-    return graph.op("Range", graph.const(0, INT32), size_value(graph, count), graph.const(1, INT32))
+    return graph.op(ops.Range, graph.const(0, INT32), size_value(graph, count), graph.const(1, INT32))
 
 
-def output(source: Value, index: int) -> Value:
-    """One result of an op whose `results` attribute describes them."""
-    return source.graph.op("Output", source, index=index, dtype=source.attrs["results"].dtype(source, index))
+def output(whole: Value, index: int) -> Value:
+    return whole.graph.output(whole, index)
+
+
+def repeated(value: Value, steps: Size) -> Value:
+    return broadcast_to(value, (steps, *value.dims))
+
+
+def aligned_sequences(operands: Sequence[Value], varying: Sequence[bool], rank: int) -> list[Value]:
+    """The operands that have time first get this rank after it, so that time broadcasts against no other axis."""
+    aligned = []
+    for x, varies in zip(operands, varying):
+        while varies and len(x.dims) <= rank:
+            x = expand_dims(x, 1)
+        aligned.append(x)
+    return aligned
 
 
 def constant_rows(state: Value) -> Array | None:
@@ -164,6 +178,6 @@ def constant_rows(state: Value) -> Array | None:
         return state.const
     if state.fill is not None:
         return np.array([[state.fill]], state.dtype)
-    if state.op in ("BroadcastTo", "Tile") and (rows := state.inputs[0].const) is not None:
+    if state.op in (ops.BroadcastTo, ops.Tile) and (rows := state.inputs[0].const) is not None:
         return rows.reshape(1, -1) if rows.size == state.size(1) and rows.shape[-1] == rows.size else None
     return None

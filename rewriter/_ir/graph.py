@@ -10,40 +10,45 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rewriter._ir import evaluate, infer
+from rewriter._ir import evaluate, ops
 from rewriter._ir.simplify import simplify
-from rewriter._ir.value import Array, DType, Value
+from rewriter._ir.value import Array, DType, Source, Value
 
 
 class Graph:
     def __init__(self) -> None:
         self.counter = itertools.count()
-        self.source_name = ""  # the TensorFlow node that new values stem from
+        self.source = Source()  # of the values that are made next
+        self.iterations: tuple[Value, ...] = ()  # of the loops whose bodies are being made
         self.constant_bytes = 0
         self._known: dict[Hashable, Value] = {}
 
-    def op(self, op: str, /, *inputs: Value, **attrs: Any) -> Value:
-        key = (op, inputs, frozenset(attrs.items())) if attrs else (op, inputs)
+    def op(self, op: type[ops.Op], /, *inputs: Value, **attrs: Any) -> Value:
+        key: Any = (op, inputs, frozenset(attrs.items())) if attrs else (op, inputs)
         known = self._known.get(key)
         if known is None:
-            value = Value(self, op, inputs, attrs)
-            infer.annotate(value)
-            evaluate.annotate(value)
-            known = self._known[key] = simplify(value)
+            known = Value(self, op, inputs, attrs)
+            if not op.has_results:
+                evaluate.annotate(known)
+                known = simplify(known)
+            self._known[key] = known
         return known
+
+    def output(self, whole: Value, index: int) -> Value:
+        return self.op(ops.Output, whole, index=index)
 
     def const(self, contents: ArrayLike, dtype: DType | None = None) -> Value:
         array = np.asarray(contents, dtype)
         key = (array.dtype, array.shape, _digest(array))
         known = self._known.get(key)
         if known is None:
-            known = self._known[key] = Value(self, "Const", (), {})
+            known = self._known[key] = Value(self, ops.Const, (), {})
             known.dtype, known.shape = array.dtype, array.shape
             evaluate.set_constant(known, array)
         return known
 
     def input(self, name: str, dtype: DType, shape: Sequence[int | None] | None) -> Value:
-        return self.op("Input", name=name, dtype=dtype, shape=None if shape is None else tuple(shape))
+        return self.op(ops.Input, name=name, dtype=dtype, shape=None if shape is None else tuple(shape))
 
 
 def _digest(array: Array) -> Hashable:
@@ -53,4 +58,7 @@ def _digest(array: Array) -> Hashable:
         array = array.flat[:1]
     if array.size <= 16:
         return array.tobytes()
-    return hashlib.sha256(np.ascontiguousarray(array).data).digest()
+    digest = hashlib.sha256()
+    for rows in np.array_split(array, 1 + (array.nbytes >> 24)):  # a view is copied a piece at a time
+        digest.update(np.ascontiguousarray(rows).data)
+    return digest.digest()

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from rewriter._ir import build, walk
+from rewriter._ir import build, ops, walk
 from rewriter._ir.graph import Graph
-from rewriter._ir.infer import Sketch, described
-from rewriter._ir.sizes import Free, Size
-from rewriter._ir.value import INT32, DType, Value
+from rewriter._ir.shapes import size_in
+from rewriter._ir.sizes import Size
+from rewriter._ir.value import INT32, Value
 
 UNBOUNDED = 2**31 - 1
 
@@ -28,12 +28,12 @@ class Loop:
     @classmethod
     def of(cls, value: Value) -> Loop:
         count, condition, *rest = value.inputs
-        n = value.attrs["results"].carried
+        n = value.attrs["variables"]
         return cls(value.attrs["loop"], count, condition, tuple(rest[:n]), tuple(rest[n : 2 * n]), tuple(rest[2 * n :]))
 
     def results(self) -> list[Value]:
         inputs = (self.count, self.condition, *self.carried, *self.following, *self.collected)
-        whole = self.count.graph.op("Loop", *inputs, loop=self.key, results=_Results(len(self.carried)))
+        whole = self.count.graph.op(ops.Loop, *inputs, loop=self.key, variables=len(self.carried))
         return [build.output(whole, index) for index in range(len(self.carried) + len(self.collected))]
 
     @property
@@ -43,7 +43,7 @@ class Loop:
     @property
     def steps(self) -> Size | None:
         """How often it runs, if that is a size."""
-        return (described(self.count) or [None])[0] if self.condition.fill else None
+        return size_in(self.count) if self.condition.fill else None
 
     def at(self, time: Value, states: Sequence[Value], body: Sequence[Value]) -> list[Value]:
         """What these values of its body are in one iteration."""
@@ -52,34 +52,15 @@ class Loop:
     def varies(self, value: Value) -> bool:
         return self.key in value.loops
 
-    def outside(self, size: Size) -> Size | None:
-        """A size of the body, unless it may change between iterations."""
-        changes = isinstance(size, Free) and any(self.varies(symbol.origin) for symbol in size.symbols)
-        return None if changes else size
-
-
-@dataclass(frozen=True)
-class _Results:
-    carried: int
-
-    def dtype(self, whole: Value, index: int) -> DType | None:
-        return whole.inputs[2 + self.carried + index].dtype
-
-    def shape(self, whole: Value, index: int) -> Sketch:
-        loop = Loop.of(whole)
-        shape = (*loop.carried, *loop.collected)[index].shape
-        time = [loop.steps] * (index >= self.carried)
-        return None if shape is None else [*time, *map(loop.outside, shape)]
-
 
 def iteration(graph: Graph, key: object) -> Value:
     """0, 1, 2, ..."""
-    return graph.op("Iteration", loop=key, dtype=INT32)
+    return graph.op(ops.Iteration, loop=key, dtype=INT32)
 
 
 def carried(initial: Value, key: object, slot: int, changing: frozenset[int] | None = frozenset()) -> Value:
     """`changing` holds the axes whose size may change; None if even the rank may."""
-    return initial.graph.op("Carried", initial, loop=key, slot=slot, changing=changing)
+    return initial.graph.op(ops.Carried, initial, loop=key, slot=slot, changing=changing)
 
 
 def scan(

@@ -34,6 +34,7 @@ class Program:
     notes: list[str] = field(default_factory=list)
     defaults: dict[str, Array] = field(default_factory=dict)  # by placeholder: what it is in TensorFlow if not fed
     optional: dict[str, Array] = field(default_factory=dict)  # likewise, for those that ONNX need not be fed either
+    traced: dict[Value, str] = field(default_factory=dict)  # the tensor of the source that a value equals
 
     def values(self) -> list[Value]:
         return walk.ordered(self.outputs.values())
@@ -47,7 +48,11 @@ class Program:
         replacements: Mapping[Value, Value] | None = None,
         make: Callable[[Value, Sequence[Value]], Value] = walk.rebuilt,
     ) -> None:
-        self.outputs = dict(zip(self.outputs, walk.rewrite(list(self.outputs.values()), replacements, make)))
+        self.adopt(walk.rewritten(list(self.outputs.values()), replacements or {}, make))
+
+    def adopt(self, new: Mapping[Value, Value]) -> None:
+        self.outputs = {name: new[value] for name, value in self.outputs.items()}
+        self.traced = {new[value]: tensor for value, tensor in reversed(self.traced.items()) if value in new}
 
     def fresh_name(self, wish: str) -> str:
         while any(name in self.inputs or name in self.outputs for name in (wish, NEXT + wish)):

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +12,7 @@ from rewriter._ir.sizes import Shape, Size
 
 if TYPE_CHECKING:
     from rewriter._ir.graph import Graph
+    from rewriter._ir.ops.definition import Op
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -21,32 +21,30 @@ BOOL, INT32, INT64, FLOAT32 = (np.dtype(name) for name in ("bool", "int32", "int
 _NONE: frozenset[object] = frozenset()
 
 
-@dataclass(frozen=True, eq=False)
-class Foreign:
-    """A TensorFlow or ONNX op that passes through as it is. No two are equal, since an op may have effects."""
+class Source(NamedTuple):
+    """Where a value was written in the source model."""
 
-    op: str
-    attrs: Mapping[str, Any]
+    name: str = ""  # for messages only, never evidence
+    depth: int = 0  # of the branches and loops around it, out of which it must not be moved
 
 
 class Value:
     """Values are shared: two that apply one op to the same inputs are the same object.
 
-    `op` is a TensorFlow op type, or one of the few normal forms that docs/patterns.md lists.
     An op with several results is a value of its own, which `Output` values pick from.
     """
 
     __slots__ = (
-        "attrs", "const", "dtype", "fill", "graph", "index", "inputs", "loops", "name", "op", "shape", "sizes",
+        "attrs", "const", "dtype", "fill", "graph", "index", "inputs", "loops", "op", "shape", "sizes", "source",
     )  # fmt: skip
 
-    def __init__(self, graph: Graph, op: str, inputs: tuple[Value, ...], attrs: Mapping[str, Any]) -> None:
+    def __init__(self, graph: Graph, op: type[Op], inputs: tuple[Value, ...], attrs: Mapping[str, Any]) -> None:
         self.graph = graph
         self.op = op
         self.inputs = inputs
         self.attrs = attrs
         self.index = next(graph.counter)  # above the index of every input
-        self.name = graph.source_name  # for messages only, never evidence
+        self.source = graph.source
         self.dtype: DType | None = None
         self.shape: Shape | None = None
         self.const: Array | None = None  # set on constant expressions too, whose structure stays visible
@@ -57,13 +55,23 @@ class Value:
             if operand.loops:
                 self.loops |= operand.loops
         if "loop" in attrs:
-            self.loops = self.loops - {attrs["loop"]} if op == "Loop" else self.loops | {attrs["loop"]}
+            self.loops = self.loops - {attrs["loop"]} if op.has_results else self.loops | {attrs["loop"]}
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def definition(self) -> Op:
+        """Its op at this value. For one of several results, that is the op which has them."""
+        if self.inputs and (whole := self.inputs[0]).op.has_results:
+            return whole.op(whole, self, self.attrs["index"])
+        return self.op(self, self)
 
     @property
     def kind(self) -> str:
         """Its op, as a message should call it."""
-        whole = self.inputs[0] if self.op == "Output" else self
-        return whole.attrs["node"].op if "node" in whole.attrs else whole.op
+        return self.definition.kind
 
     @property
     def rank(self) -> int | None:
@@ -101,4 +109,4 @@ class Value:
         return self is other or (self.fill is not None and self.fill == other.fill)
 
     def __repr__(self) -> str:
-        return f"%{self.index} = {self.op}({', '.join(f'%{value.index}' for value in self.inputs)})"
+        return f"%{self.index} = {self.op.name}({', '.join(f'%{value.index}' for value in self.inputs)})"

@@ -31,6 +31,18 @@ def ordered(roots: Iterable[Item], operands: Callable[[Item], Sequence[Item]] = 
     return result
 
 
+def reach(starts: Iterable[Item], neighbours: Callable[[Item], Iterable[Item]]) -> set[Item]:
+    """networkx searches from one source at a time, which would be quadratic here."""
+    seen = set(starts)
+    pending = list(seen)
+    while pending:
+        for other in neighbours(pending.pop()):
+            if other not in seen:
+                seen.add(other)
+                pending.append(other)
+    return seen
+
+
 def since(earlier: Value, later: Value) -> list[Value]:
     """What `later` needs, without looking behind any value as old as `earlier`."""
     return ordered([later], lambda value: value.inputs if value.index > earlier.index else ())
@@ -47,7 +59,7 @@ def users_of(values: Iterable[Value]) -> Users:
 def rebuilt(value: Value, inputs: Sequence[Value]) -> Value:
     if all(new is old for new, old in zip(inputs, value.inputs)):
         return value
-    value.graph.source_name = value.name
+    value.graph.source = value.source
     return value.graph.op(value.op, *inputs, **value.attrs)
 
 
@@ -60,14 +72,21 @@ def rewrite(
 
     A replacement is rewritten in its turn, so it must not depend on the value that it replaces.
     """
-    replace = replacements or {}
+    new = rewritten(roots, replacements or {}, make)
+    return [new[root] for root in roots]
+
+
+def rewritten(
+    roots: Sequence[Value], replace: Mapping[Value, Value], make: Callable[[Value, Sequence[Value]], Value]
+) -> dict[Value, Value]:
+    """What became of each value that the roots need."""
     new: dict[Value, Value] = {}
     for value in ordered(roots, lambda value: (replace[value],) if value in replace else value.inputs):
         if value in replace:
             new[value] = new[replace[value]]
         else:
             new[value] = make(value, [new[operand] for operand in value.inputs])
-    return [new[root] for root in roots]
+    return new
 
 
 def substitute(roots: Sequence[Value], given: Mapping[Value, Value]) -> list[Value]:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rewriter._ir import ops
 from rewriter._ir.value import Value
 from rewriter._language.declarations import Spelling
 from rewriter._language.expressions import Op
-from rewriter._match.trees import match_tree, may_match, resolved
+from rewriter._match.trees import match_tree, may_match, op_name, resolved
 
 
 class Activation(NamedTuple):
@@ -48,15 +49,15 @@ class Activations:
         return self._read[value]
 
     def _possible_forms(self, value: Value) -> list[tuple[Spelling, Op]]:
-        ops = (value.op, *[operand.op for operand in value.inputs])
-        if ops not in self._possible:
-            self._possible[ops] = [pair for pair in self._forms if may_match(pair[1], value.op, ops[1:])]
-        return self._possible[ops]
+        names = tuple(map(op_name, (value, *value.inputs)))
+        if names not in self._possible:
+            self._possible[names] = [pair for pair in self._forms if may_match(pair[1], names[0], names[1:])]
+        return self._possible[names]
 
     def _readings(self, value: Value) -> Iterator[tuple[Activation, Value]]:
-        if value.op == "Narrow":  # one activation may cover several gates
+        if value.op is ops.Narrow:  # one activation may cover several gates
             for activation, argument in self.of(value.inputs[0]):
-                yield activation, value.graph.op("Narrow", argument, **value.attrs)
+                yield activation, value.graph.op(ops.Narrow, argument, **value.attrs)
         for spelling, form in self._possible_forms(value):
             for bound in match_tree(form, value, {}):
                 numbers = [resolved(parameter, bound) for parameter in spelling.parameters]

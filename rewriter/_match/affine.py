@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rewriter._ir import build
+from rewriter._ir import build, ops
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import FLOAT32, Value
 from rewriter._match.hoisting import per_step
@@ -40,7 +40,7 @@ class Form(NamedTuple):
     def plus(self, other: Form) -> Form:
         if self.bias is None or other.bias is None:
             return Form(self.products + other.products, self.bias or other.bias)
-        return Form(self.products + other.products, build.apply("Add", self.bias, other.bias))
+        return Form(self.products + other.products, build.apply(ops.Add, self.bias, other.bias))
 
 
 class AffineForms:
@@ -73,22 +73,22 @@ class AffineForms:
             return Form((), row) if (row := self._row(x, width)) else None
 
         op, inputs = value.op, value.inputs
-        if op == "MatMul":
+        if op is ops.MatMul:
             return Form((Product(*inputs),), None) if inputs[1].const is not None else None
-        if op in ("Add", "AddN", "Sub", "Neg"):
+        if op in (ops.Add, ops.AddN, ops.Sub, ops.Neg):
             forms = [form for form in map(operand, inputs) if form is not None]
             if len(forms) < len(inputs):
                 return None
-            if op in ("Sub", "Neg"):
-                forms[-1] = forms[-1].map(lambda weights: build.apply("Neg", weights))
+            if op in (ops.Sub, ops.Neg):
+                forms[-1] = forms[-1].map(lambda weights: build.apply(ops.Neg, weights))
             return functools.reduce(Form.plus, forms)
-        if op in ("Mul", "Div"):
-            for x, factor in (inputs, inputs[::-1]) if op == "Mul" else (inputs,):
+        if op in (ops.Mul, ops.Div):
+            for x, factor in (inputs, inputs[::-1]) if op is ops.Mul else (inputs,):
                 row = None if factor in states else self._row(factor, width)
                 if row and (form := operand(x)) and form.products:
                     return form.map(functools.partial(_scaled, op, row))
             return None
-        if op == "Narrow" and value.attrs["axis"] == 1 and fixed(inputs[0].size(1)):
+        if op is ops.Narrow and value.attrs["axis"] == 1 and fixed(inputs[0].size(1)):
             whole = self._form(inputs[0], states, depth)
             return _columns(whole, value.attrs["start"], value.attrs["stop"])
         unhoisted = per_step(value)
@@ -109,13 +109,13 @@ class AffineForms:
         return self._rows[value, width]
 
 
-def _scaled(op: str, factor: Value, weights: Value) -> Value:
+def _scaled(op: type[ops.Op], factor: Value, weights: Value) -> Value:
     return build.apply(op, weights, factor)
 
 
 def _tells_something(form: Form, states: Collection[Value], value: Value) -> bool:
     """Otherwise the value stays whole: it is an input, or a product that a pattern will look into."""
-    if len(form.products) == 1 and value.op in ("Add", "AddN"):
+    if len(form.products) == 1 and value.op in (ops.Add, ops.AddN):
         return True
     return any(product.is_dense or product.source in states for product in form.products)
 
@@ -132,7 +132,7 @@ def carvings(product: Product, depth: int = 4) -> Iterator[tuple[Product, tuple[
     """Each source that a dense product reads, with the products that remain. The last operand comes first."""
     yield product, ()
     joined, weights = product
-    if joined.op != "Concat" or joined.attrs["axis"] != 1 or not depth:
+    if joined.op is not ops.Concat or joined.attrs["axis"] != 1 or not depth:
         return
     widths = [fixed(part.size(1)) for part in joined.inputs]
     if widths.count(None) > 1:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from rewriter._ir import build, kinds
+from rewriter._ir import build, ops
+from rewriter._ir.ops.definition import Axis, Fate
 from rewriter._ir.value import Value
 from rewriter._ir.walk import Users
 
@@ -15,11 +16,11 @@ class Mask(NamedTuple):
     inverted: bool
 
     def select(self, live: Value, skipped: Value) -> Value:
-        return build.apply("Where", self.condition, *((skipped, live) if self.inverted else (live, skipped)))
+        return build.apply(ops.Where, self.condition, *((skipped, live) if self.inverted else (live, skipped)))
 
     def sides(self, value: Value) -> Sequence[Value]:
         """What `value` is on live and on skipped rows, if this mask selects it."""
-        if value.op != "Where" or value.inputs[0] is not self.condition:
+        if value.op is not ops.Where or value.inputs[0] is not self.condition:
             return ()
         return value.inputs[:0:-1] if self.inverted else value.inputs[1:]
 
@@ -27,7 +28,7 @@ class Mask(NamedTuple):
     def live(self) -> Value:
         """[batch]"""
         rows = build.squeeze(self.condition, 1)
-        return build.apply("LogicalNot", rows) if self.inverted else rows
+        return build.apply(ops.LogicalNot, rows) if self.inverted else rows
 
 
 def masks_around(results: Sequence[Value], users: Users, roots: Collection[Value]) -> Iterable[Mask]:
@@ -49,15 +50,14 @@ def masks_around(results: Sequence[Value], users: Users, roots: Collection[Value
 
 
 def _selecting(user: Value, value: Value) -> Mask | None:
-    if user.op != "Where" or user.inputs.count(value) != 1 or user.inputs[0] is value or user.rank != 2:
+    if user.op is not ops.Where or user.inputs.count(value) != 1 or user.inputs[0] is value or user.rank != 2:
         return None
     condition = user.inputs[0]
     return Mask(condition, user.inputs[2] is value) if condition.rank == 2 and condition.size(1) == 1 else None
 
 
 def _keeps_rows_apart(user: Value, value: Value) -> bool:
-    if user.rank != 2:
+    if user.rank != 2 or not user.op.is_pure:
         return False
-    if user.op == "MatMul":
-        return user.inputs[1] is not value
-    return user.op in kinds.ELEMENTWISE or (user.op in ("Concat", "Narrow") and user.attrs["axis"] == 1)
+    rows = [fate for position, axis, fate in user.definition.flows() if user.inputs[position] is value and axis == 0]
+    return all(fate == Axis(Fate.KEPT, 0) for fate in rows)

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from rewriter._base.report import Unfolded
-from rewriter._ir import kinds, walk
+from rewriter._ir import ops, walk
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 from rewriter._language.cells import Variant
@@ -60,7 +60,7 @@ def may_end_a_step(value: Value, finder: StepFinder) -> bool:
     is_blend, users = finder.matcher.skeleton.is_blend, finder.users[value]
     if is_blend(value):
         return not users or not all(map(is_blend, users))
-    return value.op in kinds.ELEMENTWISE and len(value.inputs) == 1 and value.inputs[0].op == "Add"
+    return value.op in ops.ELEMENTWISE and len(value.inputs) == 1 and value.inputs[0].op is ops.Add
 
 
 def candidates(finder: StepFinder) -> list[Value]:
@@ -96,14 +96,14 @@ def closest(finder: StepFinder, variants: Sequence[Variant], roots: Iterable[Val
 
 def _region(roots: Sequence[Value], finder: StepFinder) -> set[Value]:
     """The steps that end in these values, and all that lies between them."""
-    steps = walk.ordered(roots, lambda value: value.inputs if value.op in kinds.ELEMENTWISE else ())
+    steps = walk.ordered(roots, lambda value: value.inputs if value.op in ops.ELEMENTWISE else ())
     later = walk.ordered(roots, finder.users.__getitem__) if len(roots) > 1 else []
     return {*steps, *set(later).intersection(walk.ordered(roots) if later else ())}
 
 
 def _repeat_in_turn(group: Sequence[Value]) -> bool:
     def weights(values: Sequence[Value]) -> set[Value]:
-        return {value.inputs[1] for value in values if value.op == "MatMul"}
+        return {value.inputs[1] for value in values if value.op is ops.MatMul}
 
     spans = [walk.since(earlier, later) for earlier, later in itertools.pairwise(group[-3:])]
     follow = len(spans) == 2 and all(earlier in span for earlier, span in zip(group[-3:], spans))

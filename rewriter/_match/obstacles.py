@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from rewriter._ir import kinds
+from rewriter._ir import ops
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 from rewriter._language.cells import Variant
@@ -49,7 +49,7 @@ class Obstacle(NamedTuple):
 
 def _brief(value: Value) -> str:
     if value.const is None:
-        return "a loop variable" if value.op == "Carried" else value.kind
+        return "a loop variable" if value.op is ops.Carried else value.kind
     return f"{value.scalar:g}" if isinstance(value.scalar, int | float) else "constant"
 
 
@@ -139,7 +139,7 @@ class Search:
         layer = [value]
         for _ in range(_DETOUR):
             further = []
-            for outer in (outer for outer in layer if outer.op in kinds.ELEMENTWISE and not activations.of(outer)):
+            for outer in (outer for outer in layer if outer.op in ops.ELEMENTWISE and not activations.of(outer)):
                 gated = [x for x in outer.inputs if skeleton.is_blend(x) or activations.of(x)]
                 if len(gated) <= 1:
                     further += [x for x in gated or outer.inputs if x.const is None and x.size(-1) == value.size(-1)]

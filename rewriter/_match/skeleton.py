@@ -20,7 +20,7 @@ class Skeleton:
         for value in values:
             if activations.of(value):
                 gated.add(value)
-            elif value.op in polynomials.ARITHMETIC and not gated.isdisjoint(value.inputs):
+            elif value.op.name in polynomials.ARITHMETIC and not gated.isdisjoint(value.inputs):
                 gated.add(value)
                 self._blends.add(value)
 
@@ -40,7 +40,7 @@ class Skeleton:
                     return
                 newest = max(open_atoms, key=lambda atom: atom.index)
                 operands = [_operand(operand) for operand in newest.inputs]
-                found.append(polynomials.substitute(found[-1], newest, polynomials.evaluate(newest.op, operands)))
+                found.append(polynomials.substitute(found[-1], newest, polynomials.evaluate(newest.op.name, operands)))
             if max(map(len, found[count]), default=0) > degree:
                 return
             yield found[count]

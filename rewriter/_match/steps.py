@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from rewriter._ir import kinds, walk
+from rewriter._ir import ops, walk
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 from rewriter._language.cells import Variant
@@ -22,7 +22,7 @@ from rewriter._match.weights import Cell, Cells, input_columns
 
 _READINGS = 8
 _PROOFS = 16  # the steps of stacked layers come up in turn
-_INSIDE_A_STEP = kinds.ELEMENTWISE | {"MatMul", "Concat", "Narrow"}
+_INSIDE_A_STEP = ops.ELEMENTWISE | {ops.MatMul, ops.Concat, ops.Narrow}
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,7 @@ class StepFinder:
     def _may_end(self, variant: Variant, root: Value) -> bool:
         if isinstance(variant.results[0], Sum):
             return self.matcher.skeleton.is_blend(root)
-        return root.op == "Add" or bool(self.matcher.activations.of(root))
+        return root.op is ops.Add or bool(self.matcher.activations.of(root))
 
     def _read(self, root: Value) -> list[Step]:
         projections = self._projections(root)
@@ -119,12 +119,12 @@ class StepFinder:
                 yield from self.masked(step)
 
     def _projections(self, h: Value) -> list[Value]:
-        products = [user for user in self.users[h] if user.op == "MatMul" and user.inputs[0] is h]
+        products = [user for user in self.users[h] if user.op is ops.MatMul and user.inputs[0] is h]
         return [user for user in products if user.inputs[1].const is not None and user.rank == 2]
 
     def masked(self, step: Step) -> Iterator[Step]:
         neighbours = [*filter(None, step.before), *(user for result in step.results for user in self.users[result])]
-        if any(value.op == "Where" for value in neighbours):
+        if any(value.op is ops.Where for value in neighbours):
             for mask in masks_around([step.hidden], self.users, self._roots):
                 olds = [old or step.hidden.graph.const(0, step.hidden.dtype) for old in step.before]
                 yield replace(step, mask=mask, after=tuple(map(mask.select, step.results, olds)))
@@ -134,7 +134,7 @@ class StepFinder:
         state = later.before[0]
         if state is None or later.mask:
             return None
-        is_projected = later.cell.projection is not None and state.op == "MatMul"
+        is_projected = later.cell.projection is not None and state.op is ops.MatMul
         if is_projected != (later.cell.projection is not None):
             return None
         if is_projected and (state.inputs[1].const is None or later.cell.projected(state.inputs[1]) != later.cell):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from rewriter._ir import kinds
+from rewriter._ir import ops
 from rewriter._ir.value import Value
 from rewriter._language.expressions import Expr, Number, Op, Variable
 
@@ -18,6 +18,18 @@ def resolved(wanted: Any, bound: Bindings) -> Any:
     """What an attribute or a parameter of a pattern stands for. None for a tensor that is not one constant number."""
     item = bound[wanted] if isinstance(wanted, Variable) else wanted
     return item.scalar if isinstance(item, Value) else item
+
+
+def op_name(value: Value) -> str:
+    """What a form calls its op. A foreign op goes by its own name, and stands for its first result."""
+    return value.kind if value.op is ops.Output and value.attrs["index"] == 0 else value.op.name
+
+
+def _as_written(value: Value) -> tuple[Sequence[Value], Mapping[str, Any]]:
+    if value.op is not ops.Output:
+        return value.inputs, value.attrs
+    whole = value.inputs[0]
+    return whole.inputs, whole.attrs["node"].attrs if whole.op is ops.Foreign else whole.attrs
 
 
 def _root_ops(form: Op) -> set[str]:
@@ -32,9 +44,9 @@ def may_match(form: Op, op: str, operand_ops: Collection[str]) -> bool:
 
 def match_tree(expr: Expr, value: Value, bound: Bindings) -> Iterator[Bindings]:
     if isinstance(expr, Op):
-        if value.op == expr.op and len(value.inputs) == len(expr.inputs):
+        if op_name(value) == expr.op and len(_as_written(value)[0]) == len(expr.inputs):
             yield from _match_op(expr, expr.inputs, value, bound)
-        elif value.op == "Mul" and (divisor := _divides_by_number(expr)):
+        elif value.op is ops.Mul and (divisor := _divides_by_number(expr)):
             yield from _match_op(expr, (expr.inputs[0], Number(1 / divisor, line=expr.line)), value, bound)
     elif isinstance(expr, Number):
         if value.shape == () and value.scalar is not None and np.float32(value.scalar) == np.float32(expr.value):
@@ -48,15 +60,16 @@ def _divides_by_number(expr: Op) -> float:
 
 
 def _match_op(expr: Op, operands: Sequence[Expr], value: Value, bound: Bindings) -> Iterator[Bindings]:
+    inputs, attrs = _as_written(value)
     for key, wanted in expr.attrs.items():
-        found = value.attrs.get(key)
+        found = attrs.get(key)
         if isinstance(wanted, Variable):
             bound = {wanted: found, **bound}
             wanted = bound[wanted]
         if found is None or _from_front(key, wanted, value) != found:
             return
-    yield from _match_all(operands, value.inputs, bound)
-    if value.op in kinds.COMMUTATIVE and value.inputs[0] is not value.inputs[1]:
+    yield from _match_all(operands, inputs, bound)
+    if value.op.is_commutative and value.inputs[0] is not value.inputs[1]:
         yield from _match_all(operands, value.inputs[::-1], bound)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rewriter._ir import build
+from rewriter._ir import build, ops
 from rewriter._ir.value import Array, Value
 from rewriter._language.cells import Block, Variant
 from rewriter._language.equations import Linear
@@ -64,7 +64,7 @@ def input_columns(match: Match) -> dict[Value, dict[Linear, Value]]:
     for term in sorted(match.weights, key=lambda term: term.index):
         for source, weights in match.weights[term].inputs:
             known = columns.setdefault(source, {})
-            known[term] = build.apply("Add", *map(_matrix, (known[term], weights))) if term in known else weights
+            known[term] = build.apply(ops.Add, *map(_matrix, (known[term], weights))) if term in known else weights
     if len(columns) > 1:
         return dict(sorted(columns.items(), key=lambda item: [(t.index, w.index) for t, w in item[1].items()]))
     return columns

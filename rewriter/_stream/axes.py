@@ -1,10 +1,15 @@
-"""Which free sizes are the batch and which are time."""
+"""Which free sizes are one, and which of them are the batch and time."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+
+from networkx.utils import UnionFind
 
 from rewriter._fold.recurrence import recurrences
+from rewriter._ir import ops
+from rewriter._ir.ops.definition import Axis, Fate
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import Free, Size, Symbol
 from rewriter._ir.value import Value
@@ -22,16 +27,17 @@ def is_among(size: Size | None, symbols: Collection[Symbol]) -> bool:
 
 def _sources(symbol: Symbol) -> list[Symbol]:
     """The sizes that this one is computed from, as through a convolution."""
-    origin = symbol.origin
-    sizes = [x.size(symbol.axis) for x in origin.inputs if x.rank == origin.rank]
-    if origin.op == "Reshape" and origin.inputs[0].shape:
-        sizes = [size for size in origin.inputs[0].shape if size not in origin.dims]
+    origin = symbol.origin.definition
+    flows = [flow for flow in origin.flows() if flow[2].to == symbol.axis or flow[2].fate is Fate.REGROUPED]
+    sizes = [origin.inputs[position].dims[axis] for position, axis, _ in flows]
+    if isinstance(origin, ops.Foreign):  # it most likely keeps its axes in order
+        sizes = [x.dims[symbol.axis] for x in origin.inputs if x.rank == symbol.origin.rank]
     return [source for size in (*symbol.covers, *sizes) for source in symbols_of(size)]
 
 
 def time_symbols(values: list[Value]) -> set[Symbol]:
     steps = [whole.inputs[0].dims[0] for whole in recurrences(values)]
-    reads = [value for value in values if value.op == "Gather" and value.inputs[1].op in ("Iteration", "Range")]
+    reads = [value for value in values if value.op is ops.Gather and value.inputs[1].op in (ops.Iteration, ops.Range)]
     reads = [read for read in reads if read.inputs[1].loops or read.size(read.attrs["axis"]) in steps]
     steps += [read.inputs[0].size(read.attrs["axis"]) or 0 for read in reads]
     found = [symbol for size in steps for symbol in symbols_of(size)]
@@ -40,21 +46,44 @@ def time_symbols(values: list[Value]) -> set[Symbol]:
     return set(found)
 
 
+def _ties(values: Iterable[Value]) -> UnionFind[Size]:
+    """The free sizes that meet in some op, and so must agree."""
+    ties: UnionFind[Size] = UnionFind()
+    for value in values:
+        definition = value.definition
+        if len({size for x in definition.inputs for size in x.shape or () if isinstance(size, Free)}) < 2:
+            continue
+        meeting: dict[Axis, list[Size]] = defaultdict(list)
+        for position, axis, fate in definition.flows():
+            size = definition.inputs[position].dims[axis]
+            if isinstance(size, Free) and fate.fate in (Fate.KEPT, Fate.CONTRACTED):
+                meeting[fate].append(size)
+        for sizes in meeting.values():
+            ties.union(*(part for size in sizes if isinstance(size, Free) for part in size.covers))
+    return ties
+
+
 def axis_names(program: Program) -> dict[Size, str]:
-    """A name for each free size of the inputs."""
-    timed = time_symbols(program.values())
+    """A name for each free size of the inputs, and for each size that is tied to one."""
+    values = program.values()
+    timed, ties = time_symbols(values), _ties(values)
+    for state in program.states:
+        for pair in zip(program.inputs[state.input].shape or (), program.outputs[state.output].shape or ()):
+            ties.union(*(size for size in pair if isinstance(size, Free)))
+    shapes = [[size for size in x.shape or () if isinstance(size, Free)] for x in program.inputs.values()]
+    times = {ties[size] for shape in shapes for size in shape if is_among(size, timed)}
+    rows = [whole.inputs[0].dims[1] for whole in recurrences(values)]
+    firsts = [next((size for size in shape if ties[size] not in times), None) for shape in shapes]
+    batches = [ties[size] for size in firsts if size is not None]
+    batches.sort(key=lambda size: all(ties[other] != size for other in rows))  # a layer's own comes first
     names: dict[Size, str] = {}
-    times = 0
-    for value in program.inputs.values():
-        free = [size for size in value.shape or () if isinstance(size, Free)]
-        others = [size for size in free if not is_among(size, timed)]
-        for size in free:
-            if size not in others:
-                times += 1
-                names[size] = TIME + (str(times) if times > 1 else "")
-            else:
-                names[size] = BATCH if size is others[0] else f"size{len(names)}"
-    return names
+    counts: Counter[str] = Counter()
+    for tie in [*batches, *(ties[size] for shape in shapes for size in shape)]:
+        if tie not in names:
+            word = TIME if tie in times else BATCH if tie in batches else "size"
+            counts[word] += 1
+            names[tie] = word if counts[word] == 1 and word != "size" else f"{word}{counts[word]}"
+    return {size: names[ties[size]] for size in list(ties) if ties[size] in names}
 
 
 def name_of(size: Size, names: dict[Size, str]) -> int | str | None:

@@ -6,11 +6,13 @@ from collections.abc import Collection
 
 from rewriter._fold.chains import viewed
 from rewriter._fold.directions import lengths_of
-from rewriter._fold.recurrence import Recurrence, recurrences
-from rewriter._ir import kinds
+from rewriter._fold.recurrence import Recurrence, Recurrent, recurrences
+from rewriter._ir import ops
+from rewriter._ir.ops.definition import Fate
 from rewriter._ir.program import Program
+from rewriter._ir.shapes import size_in
 from rewriter._ir.sizes import Symbol
-from rewriter._ir.value import Value
+from rewriter._ir.value import FLOAT32, Value
 from rewriter._stream.axes import is_among, symbols_of, time_symbols
 
 
@@ -23,8 +25,10 @@ def chunking_hazards(program: Program) -> list[str]:
     hazards += [(value, "is a state that advances with each call, not with each step") for value in others]
     altered = (program.outputs[state.output] for state in program.states if not state.is_final)
     hazards += [(value, "hands on another state than its layer's last") for value in altered]
+    counts = (x for value in values if value.op is ops.Cast and value.dtype == FLOAT32 for x in value.inputs)
+    hazards += [(x, "computes with the number of steps") for x in counts if is_among(size_in(x), timed)]
     for value in values:
-        if value.op != "Recurrence" and (what := _of_op(value, timed)):
+        if what := _of_op(value, timed):
             hazards.append((value, what))
             timed |= {symbol for size in value.shape or () for symbol in symbols_of(size) if symbol.origin is value}
     first = {what: value for value, what in reversed(hazards) if what}
@@ -43,31 +47,18 @@ def _of_layer(layer: Recurrence, states: Collection[Value]) -> str | None:
 
 
 def _of_op(value: Value, timed: Collection[Symbol]) -> str | None:
-    op, attrs = value.op, value.attrs
-    for position, x in enumerate(value.inputs):
-        for axis in (axis for axis, size in enumerate(x.shape or ()) if is_among(size, timed)):
-            from_end = len(x.dims) - axis
-            if op in kinds.CONVOLUTIONS or op in kinds.POOLS:
-                window = attrs["ksize"][axis] if op in kinds.POOLS else value.inputs[1].size(axis - 1)
-                if axis and (window, attrs["strides"][axis]) != (1, 1):
-                    return "is a convolution or pooling over time"
-            elif op in kinds.REDUCTIONS:
-                if axis in attrs["axes"]:
-                    return "pools over time"
-            elif op in ("Take", "Narrow") and attrs["axis"] == axis:
-                if (attrs.get("index"), attrs.get("start"), attrs.get("stop")) not in (
-                    (-1, None, None),
-                    (None, -1, None),
-                ):
-                    return "picks steps by their position"
-            elif (
-                (op == "MatMul" and from_end == position + 1)
-                or (op in kinds.ALONG_LAST_AXIS and from_end == 1)
-                or (
-                    op in ("Reverse", "Concat", "ArgMax", "ArgMin", "Gather") and attrs["axis"] == axis and not position
-                )
-                or (op in ("Pad", "PadV2", "MirrorPad", "Tile") and value.size(axis) != x.size(axis))
-                or op in ("Cumsum", "ReverseSequence", "TensorFlow", "Loop", "Slice")
-            ):
-                return f"is a {value.kind} across steps"
+    op = value.definition
+    if isinstance(op, Recurrent) or value.op.has_results:
+        return None
+    for position, axis, (fate, _) in op.flows():
+        if not is_among(op.inputs[position].dims[axis], timed) or fate in (Fate.KEPT, Fate.REGROUPED, Fate.MEASURED):
+            continue
+        if value.op in ops.CONVOLUTIONS | ops.POOLS:
+            return "is a convolution or pooling over time"
+        if fate is Fate.REDUCED:
+            return "pools over time"
+        if fate is not Fate.PICKED:
+            return f"is a {value.kind} across steps"
+        if tuple(map(op.attrs.get, ("index", "start", "stop"))) not in ((-1, None, None), (None, -1, None)):
+            return "picks steps by their position"
     return None

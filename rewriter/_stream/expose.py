@@ -39,7 +39,7 @@ def expose_state(program: Program) -> None:
                     exposed.append((NEXT + name, side, k))
             directions.append(replace(direction, initial=tuple(initial)))
         if exposed:
-            program.graph.source_name = whole.name
+            program.graph.source = whole.source
             new = replace(old, directions=tuple(directions))
             replacements[whole] = new.value
             program.outputs |= {name: new.finals(side)[k] for name, side, k in exposed}

@@ -25,7 +25,7 @@ def follow_fixed_states(program: Program) -> None:
     for pair in pairs:
         labels = [name_of(size, names) for size in pair]
         batch = next((label for label in labels if isinstance(label, int)), None)
-        if batch and BATCH in labels:
+        if batch and any(str(label).startswith(BATCH) for label in labels):
             fix_sizes(program, batch, None)
             program.notes.append(f"The batch size is fixed at {batch}, because a layer's state and input must agree.")
             return
@@ -34,7 +34,8 @@ def follow_fixed_states(program: Program) -> None:
 def fix_sizes(program: Program, batch: int | None, steps: int | None) -> None:
     names = axis_names(program)
     chosen = {
-        size: batch if name == BATCH else steps if name.startswith(TIME) else None for size, name in names.items()
+        size: batch if name.startswith(BATCH) else steps if name.startswith(TIME) else None
+        for size, name in names.items()
     }
     replacements = {}
     for name, old in program.inputs.items():

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rewriter._base.errors import ConversionError
-from rewriter._fold.recurrence import recurrences
-from rewriter._front.tensorflow.translate.measures import resolved
-from rewriter._ir import build, kinds, walk
+from rewriter._fold.recurrence import Recurrent, recurrences
+from rewriter._ir import build, ops, walk
+from rewriter._ir.ops.definition import Fate
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import Free, Size, divide, fixed, fixed_part, product
 from rewriter._ir.value import Value
@@ -40,20 +40,20 @@ def free_time(program: Program) -> dict[str, list[int]]:
     """Returns the time axis of each input that was freed, and the size that it had."""
     layers = [whole for whole in recurrences(program.values()) if fixed(whole.inputs[0].dims[0])]
     if not layers:
-        program.rewrite(make=resolved)
+        program.rewrite(make=_resolved)
         return {}
     failures: list[tuple[int, _BakedError]] = []
     for choice in itertools.islice(_choices(program, layers), _TRIALS):
         trial = _Trial(program, choice)
         try:
             roots = [*program.inputs.values(), *program.outputs.values()]
-            outputs = walk.rewrite(roots, make=trial.make)[len(program.inputs) :]
+            new = walk.rewritten(roots, {}, trial.make)
             trial.check(layers)
         except _BakedError as error:
             failures.append((len(trial.freed) * 1000 + len(trial.timed), error))
             continue
         sizes = {name: [timed.axis, timed.steps * timed.inner] for name, timed in choice.items()}
-        program.outputs = dict(zip(program.outputs, outputs))
+        program.adopt(new)
         program.inputs = {name: trial.new.get(value, value) for name, value in program.inputs.items()}
         program.notes += trial.notes
         return sizes  # type: ignore[return-value]
@@ -62,6 +62,12 @@ def free_time(program: Program) -> dict[str, list[int]]:
         f"The step count cannot be changed: the node '{furthest.value.name}' {furthest.reason}.",
         "Keep the length fixed, or cut before that node with --outputs.",
     )
+
+
+def _resolved(value: Value, inputs: Sequence[Value]) -> Value:
+    """A Measure becomes the size that its operand has now, and a Cap goes."""
+    new = walk.rebuilt(value, inputs)
+    return new.definition.lowered() or new if new.op in (ops.Measure, ops.Cap) else new
 
 
 def _untraced(layer: Value) -> _BakedError:
@@ -102,23 +108,23 @@ class _Trial:
                 raise _BakedError(output, "makes a state whose size depends on it")
 
     def make(self, old: Value, inputs: Sequence[Value]) -> Value:
-        old.graph.source_name = old.name
+        old.graph.source = old.source
         if old in self._chosen:
             timed = self.timed[old] = self._chosen[old]
             shape = [None if axis == timed.axis else size for axis, size in enumerate(fixed_part(old.dims))]
             new = old.graph.input(old.attrs["name"], old.attrs["dtype"], shape)
-        elif old.op == "Measure":
+        elif old.op is ops.Measure:
             new = self._measure(old, inputs)
-        elif old.op == "Assume" and old.inputs[0] in self._measuring and old.inputs[0] not in self.timed:
+        elif old.op is ops.Assume and old.inputs[0] in self._measuring and old.inputs[0] not in self.timed:
             new = self._sized_by_the_length(old, inputs[0])
-        elif old.op == "Output" and old.inputs[0] in self.freed:
-            new = walk.rebuilt(old, inputs)
-            self.timed |= {old: self.timed[old.inputs[0].inputs[0]]} if old.rank == 3 else {}
-        elif sources := [self.timed[x] for x in old.inputs if x in self.timed]:
-            new = self._on_sequences(old, inputs)
-            self._track(old, new, sources[0])
+        elif old.op.has_results:
+            new = old  # each of its results makes it anew
+        elif any(x in self.timed for x in old.definition.inputs):
+            new = self._on_sequences(old.definition, [self.new[x] for x in old.definition.inputs])
+        elif old.op is ops.Output:
+            new = old.definition.remade(*(self.new[x] for x in old.definition.inputs))
         else:
-            new = resolved(old, inputs)
+            new = _resolved(old, inputs)
         if not self._measuring.isdisjoint(old.inputs) and old not in self.timed:
             self._measuring.add(old)
         self._check_no_cap(old)
@@ -126,7 +132,7 @@ class _Trial:
         return new
 
     def _measure(self, old: Value, inputs: Sequence[Value]) -> Value:
-        axis, new = old.attrs["axis"], resolved(old, inputs)
+        axis, new = old.attrs["axis"], _resolved(old, inputs)
         for source, timed in self._chosen.items() if not inputs else ():
             sizes, length = old.attrs["sizes"], source.dims[timed.axis]
             has_one_place = sizes.count(length) == 1 or (axis == timed.axis and sizes[:2] == source.dims[:2])
@@ -147,31 +153,12 @@ class _Trial:
         return x
 
     def _check_no_cap(self, old: Value) -> None:
-        if old.op == "Cap" and (timed := self.timed.get(old.inputs[0])):
-            caps = old.attrs["stops"][timed.axis : timed.axis + 1]
-        elif old.op == "Minimum" and any(map(_counts_steps, old.inputs)):
-            caps = tuple(x.fill for x in old.inputs)
-        else:
+        if old.op is not ops.Minimum or not any(map(_counts_steps, old.inputs)):
             return
+        caps = [x.fill for x in old.inputs]
         for length in {timed.steps for timed in (*self._chosen.values(), *self.timed.values())}.intersection(caps):
             if length > 1:
                 raise _BakedError(old, f"sets a cap of {length}, which is the length")
-
-    def _track(self, old: Value, new: Value, source: Timed) -> None:
-        if old.op in ("Recurrence", "Reshape", "Dim"):
-            return
-        if old.shape is None or new.shape is None:
-            raise _BakedError(old, f"is a {old.kind}, which may depend on the length")
-        axes = [axis for axis, size in enumerate(old.shape) if not _is_unchanged(size, new.shape[axis])]
-        if len(axes) > 1:
-            raise _BakedError(old, "relates every step to every other")
-        for axis in axes:
-            is_whole_axis = source.inner == 1 and any(x.size(t.axis) == t.steps for x, t in self._timed_inputs(old))
-            steps = fixed(old.shape[axis]) if is_whole_axis else None
-            self.timed[old] = Timed(axis, steps or source.steps, source.inner)
-
-    def _timed_inputs(self, old: Value) -> list[tuple[Value, Timed]]:
-        return [(x, self.timed[x]) for x in old.inputs if x in self.timed]
 
     def _moved(self, size: Size) -> Size:
         """An old size in terms of the new values."""
@@ -179,68 +166,80 @@ class _Trial:
             return size
         return product([size.scale, *(self.new[symbol.origin].dims[symbol.axis] for symbol in size.symbols)])
 
-    def _on_sequences(self, old: Value, inputs: Sequence[Value]) -> Value:
-        op, first = old.op, self.timed.get(old.inputs[0])
-        along = first is not None and old.attrs.get("axis") == first.axis
-        if op == "Recurrence":
-            if first is None or first.axis != 0 or first.inner != 1 or any(x in self.timed for x in old.inputs[2:]):
-                raise _untraced(old)
-            self.freed.add(old)
-            live = self._conformed(old, 1, inputs[1], 0, inputs[0].dims[0]) if inputs[1].shape else inputs[1]
-            return walk.rebuilt(old, [inputs[0], live, *inputs[2:]])
-        if op == "Reshape" and first:
+    def _on_sequences(self, op: ops.Op, inputs: list[Value]) -> Value:
+        old, first = op.value, self.timed.get(op.x)
+        if isinstance(op, Recurrent):
+            return self._layer(op, inputs)
+        if old.op is ops.Reshape and first:
             return self._reshape(old, inputs[0], first)
-        if op == "Assume" and first:
+        flows = list(op.flows())
+        followed = {
+            fate: (k, axis)
+            for k, axis, fate in flows
+            if op.inputs[k] in self.timed and self.timed[op.inputs[k]].axis == axis
+        }
+        targets = {
+            fate.to: place
+            for fate, place in followed.items()
+            if fate.fate is not Fate.CONTRACTED and fate.to is not None
+        }
+        if len(targets) > 1:
+            raise _BakedError(old, "relates every step to every other")
+        for fate, (position, axis) in followed.items():
+            if fate.fate is Fate.PICKED and old.op in (ops.Take, ops.Squeeze, ops.Narrow) and first:
+                return self._cut(old, inputs[0], first)
+            is_measured = fate.fate is Fate.PICKED and not self._measuring.isdisjoint(op.inputs[1:])
+            if (
+                fate.fate in (Fate.MIXED, Fate.PICKED)
+                and not is_measured
+                and (reason := op.needs_length(position, axis))
+            ):
+                raise _BakedError(old, reason)
+            for other, own in ((k, own) for k, own, met in flows if met == fate and op.inputs[k] not in self.timed):
+                if fate.fate is Fate.CONTRACTED:
+                    raise _BakedError(old, "has weights for each step")
+                if fate.fate is Fate.KEPT:
+                    inputs[other] = self._conformed(old, other, inputs[other], own, inputs[position].dims[axis])
+        for target, (position, axis) in targets.items():
+            source = self.timed[op.inputs[position]]
+            is_whole_axis = source.inner == 1 and op.inputs[position].dims[axis] == source.steps
+            steps = fixed(old.dims[target]) if is_whole_axis else None
+            self.timed[old] = Timed(target, steps or source.steps, source.inner)
+        if old.op is ops.Assume and first:
             return build.assume(inputs[0], [None if k == first.axis else n for k, n in enumerate(old.attrs["shape"])])
-        if op in ("Take", "Squeeze", "Narrow") and along and first:
-            return self._cut(old, inputs[0], first)
-        if op == "MatMul":
-            sums = [x in self.timed and self.timed[x].axis == len(x.dims) - k for k, x in enumerate(old.inputs, 1)]
-            if any(sums) and not all(sums):
-                raise _BakedError(old, "has weights for each step")
-        elif op in kinds.ELEMENTWISE or op in ("Concat", "Stack"):
-            inputs = self._aligned(old, inputs)
-        elif op == "ReverseSequence" and old.inputs[1].is_constant:
-            raise _BakedError(old, "has constant sequence lengths")
-        elif op in kinds.POOLS and first and 1 < old.inputs[0].dims[first.axis] <= old.attrs["ksize"][first.axis]:  # type: ignore[operator]
-            raise _BakedError(old, "pools with a window as long as the sequence")
-        elif op in kinds.CONVOLUTIONS and first and 1 < first.steps == old.inputs[1].size(first.axis - 1):
-            raise _BakedError(old, "has weights for each step")
-        elif op == "Gather" and along and old.inputs[1] in self._measuring:
-            return walk.rebuilt(old, inputs)
-        elif op in ("Loop", "Slice", "BroadcastTo", "SpaceToBatchND") or (op == "Gather" and along):
-            raise _BakedError(old, f"is a {op} that is sized for this length")
-        elif op in kinds.CONVOLUTIONS and first and first.axis == len(old.dims) - 1:
-            raise _BakedError(old, "has weights for each step")
-        return resolved(old, inputs)
+        return inputs[0] if old.op is ops.Cap else op.remade(*inputs)
+
+    def _layer(self, op: Recurrent, inputs: list[Value]) -> Value:
+        first, whole = self.timed.get(op.x), op.value.inputs[0]
+        if first is None or first.axis != 0 or first.inner != 1 or any(x in self.timed for x in op.inputs[2:]):
+            raise _untraced(whole)
+        self.freed.add(whole)
+        if inputs[1].shape:
+            inputs[1] = self._conformed(whole, 1, inputs[1], 0, inputs[0].dims[0])
+        if op.value.rank == 3:
+            self.timed[op.value] = first
+        return op.remade(*inputs)
 
     def _cut(self, old: Value, x: Value, timed: Timed) -> Value:
         length, attrs = old.inputs[0].dims[timed.axis], old.attrs
         is_state = any(self._program.outputs[state.output] is old for state in self._program.states)
-        if length == timed.steps and old.op != "Narrow" and attrs.get("index", 0) in (0, timed.steps - 1):
+        if length == timed.steps and old.op is not ops.Narrow and attrs.get("index", 0) in (0, timed.steps - 1):
             return build.take(x, timed.axis, -1 if attrs.get("index", 0) == timed.steps - 1 else 0)
         if length == timed.steps and attrs.get("stop") == length and (is_state or old.dims[timed.axis] == 1):
             last = build.narrow(x, timed.axis, attrs["start"] - length, None)
             return build.assume(last, [fixed(size) for size in old.dims])
         raise _BakedError(old, "picks steps by their position")
 
-    def _aligned(self, old: Value, inputs: Sequence[Value]) -> list[Value]:
-        source, timed = self._timed_inputs(old)[0]
-        if old.op == "Concat" and old.attrs["axis"] == timed.axis:
-            return list(inputs)
-        from_end, size = timed.axis - len(source.dims), self.new[source].dims[timed.axis]
-        return [self._conformed(old, k, new, from_end, size) for k, new in enumerate(inputs)]
-
     def _conformed(self, user: Value, position: int, new: Value, axis: int, size: Size) -> Value:
         """An operand that meets a sequence, at the sequence's new length."""
-        old = user.inputs[position]
-        if old in self.timed or old.size(axis) is None or (old.size(axis) == 1 and user.op in kinds.ELEMENTWISE):
+        old = user.definition.inputs[position]
+        if old in self.timed or old.size(axis) is None or (old.size(axis) == 1 and user.op in ops.ELEMENTWISE):
             return new
         axis = build.from_front(axis, old.rank)
         shape = [size if other == axis else kept for other, kept in enumerate(new.dims)]
         if old.fill is not None:
             return build.full(old.graph, shape, old.fill, old.dtype)
-        if old.op == "BroadcastTo" and old.inputs[0].size(axis - len(old.dims)) in (None, 1):
+        if old.op is ops.BroadcastTo and old.inputs[0].size(axis - len(old.dims)) in (None, 1):
             return build.broadcast_to(self.new[old.inputs[0]], shape)
         if old.const is not None and (old.const == old.const.take([0], axis)).all():
             return build.broadcast_to(build.narrow(old, axis, 0, 1), shape)
@@ -249,8 +248,8 @@ class _Trial:
             if all(x.is_constant for x in user.inputs):
                 raise _BakedError(user, "has constant sequence lengths")
             return build.reshape(build.cast(build.arange(old.graph, size), old.dtype), shape)
-        if old.const is None and (old.op in kinds.ELEMENTWISE or old.op == "ExpandDims"):  # such as t < lengths
-            inner = axis - len(old.dims) + (old.op == "ExpandDims" and old.attrs["axis"] > axis)
+        if old.const is None and (old.op in ops.ELEMENTWISE or old.op is ops.ExpandDims):  # such as t < lengths
+            inner = axis - len(old.dims) + (old.op is ops.ExpandDims and old.attrs["axis"] > axis)
             return walk.rebuilt(
                 old, [self._conformed(old, k, self.new[x], inner, size) for k, x in enumerate(old.inputs)]
             )
@@ -271,15 +270,9 @@ class _Trial:
 
 def _counts_steps(value: Value) -> bool:
     """Whether it holds whole numbers, as lengths do."""
-    while value.op in kinds.MOVEMENTS or value.op in ("Maximum", "Sum", "Sign", "Add", "Sub"):
-        if value.op == "Sum":
+    while value.op in ops.MOVEMENTS or value.op in (ops.Maximum, ops.Sum, ops.Sign, ops.Add, ops.Sub):
+        if value.op is ops.Sum:
             return True
         value = value.inputs[0]
-    source = value.inputs[0] if value.op == "Cast" else value
+    source = value.inputs[0] if value.op is ops.Cast else value
     return not source.is_constant and source.dtype is not None and source.dtype.kind in "biu"
-
-
-def _is_unchanged(old: Size, new: Size) -> bool:
-    if isinstance(old, Free) and isinstance(new, Free):
-        return (old.scale, len(old.symbols)) == (new.scale, len(new.symbols))
-    return isinstance(new, int)

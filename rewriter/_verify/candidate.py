@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from rewriter._base import limits, metadata
+from rewriter._base import files, limits, metadata
 from rewriter._base.errors import ConversionError, LoadError, first_line
 from rewriter._base.report import TensorInfo
 from rewriter._ir.value import Array
@@ -37,14 +38,12 @@ class Ranking(NamedTuple):
 
 
 class Candidate:
-    def __init__(self, data: bytes, name: str) -> None:
-        try:
-            model = onnx.load_from_string(data)
-        except (DecodeError, UnicodeDecodeError):
-            model = onnx.ModelProto()
+    def __init__(self, path: Path, model: onnx.ModelProto | None = None) -> None:
+        """`model` is what the file holds, if that is known. Its large weights may be left out."""
+        model = model or _read(path)
         graph = model.graph
         if not graph.output:
-            raise LoadError(f"'{name}' is not an ONNX model.", "Give the TensorFlow model first, then the ONNX file.")
+            raise LoadError(f"'{path}' is not an ONNX model.", "Give the TensorFlow model first, then the ONNX file.")
         stored = {entry.key: entry.value for entry in model.metadata_props}
         self.pairs, self.origin = metadata.read_pairs(stored), metadata.read_origin(stored)
         self.state_names = {name for pair in self.pairs for name in (pair.input, pair.output)}
@@ -58,7 +57,7 @@ class Candidate:
         self.defaults = {name: onnx.numpy_helper.to_array(weights[name]) for name in self.inputs if name in weights}
         self.outputs = {info.name: described(info) for info in graph.output}
         if not all(pair.input in self.inputs and pair.output in self.outputs for pair in self.pairs):
-            raise LoadError(f"The state pairs of '{name}' do not fit its inputs and outputs.", "Convert it again.")
+            raise LoadError(f"The state pairs of '{path}' do not fit its inputs and outputs.", "Convert it again.")
         self.ops = [node.op_type for node in _all_nodes(graph.node)]
         self._edges = [({x for n in _all_nodes([node]) for x in n.input if x}, [*node.output]) for node in graph.node]
         self.tensors = {name for node in graph.node for name in node.output}
@@ -66,7 +65,7 @@ class Candidate:
         drawing = (node for node in graph.node if any(n.op_type.startswith(draws) for n in _all_nodes([node])))
         self.random = self._downstream({name for node in drawing for name in node.output})
         self.rankings = [self._ranking(node) for node in graph.node if node.op_type in ("ArgMax", "ArgMin", "TopK")]
-        self.data = data
+        self.path = path
 
     def _downstream(self, names: set[str]) -> set[str]:
         """The tensors that depend on these, in this call or through a state."""
@@ -102,7 +101,7 @@ class Session:
         more = [onnx.ValueInfoProto(name=name) for name in self._names if name not in model.outputs]
         added = onnx.ModelProto(graph=onnx.GraphProto(output=more)).SerializeToString() if more else b""
         try:
-            runner.ask("load", self._key, model.data, added)
+            runner.ask("load", self._key, str(model.path), added)
         except RuntimeFailure as error:
             raise ConversionError(
                 f"onnxruntime cannot load the model: {first_line(error)}.",
@@ -112,6 +111,13 @@ class Session:
     def call(self, feed: Mapping[str, Array]) -> dict[str, Array]:
         given = {name: np.asarray(feed[name]) for name in self._model.inputs if name in feed}
         return dict(zip(self._names, self._runner.ask("run", self._key, self._names, given, limits.CALL_SECONDS)))
+
+
+def _read(path: Path) -> onnx.ModelProto:
+    try:
+        return onnx.load_from_string(b"" if path.is_dir() else files.read_bytes(path))
+    except (DecodeError, UnicodeDecodeError):
+        return onnx.ModelProto()
 
 
 def _all_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:

@@ -16,17 +16,16 @@ class _Sessions:
         self._runtime = onnxruntime
         self._sessions: dict[int, Any] = {}
 
-    def load(self, key: int, model: bytes | str, more: bytes) -> None:
+    def load(self, key: int, path: str, more: bytes) -> None:
         """Protobuf merges what is appended to a message, so `more` can add outputs."""
         options = self._runtime.SessionOptions()
         options.log_severity_level = 4
         options.intra_op_num_threads = 1  # idle threads spin, and the reference needs the cores
-        if more and isinstance(model, str):
-            folder = str(Path(model).parent)
+        model: str | bytes = path
+        if more:
+            folder = str(Path(path).absolute().parent)
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-            model = Path(model).read_bytes()
-        if isinstance(model, bytes):
-            model += more
+            model = Path(path).read_bytes() + more
         self._sessions[key] = self._runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
     def run(self, key: int, names: list[str], feed: dict[str, Any], seconds: float) -> Any:

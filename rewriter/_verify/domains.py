@@ -6,14 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from rewriter._ir import kinds, walk
+from rewriter._front.interface import Prepared
+from rewriter._ir import ops, walk
 from rewriter._ir.loop import Loop
-from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Array, Value
 
-_CARRIERS = kinds.MOVEMENTS | {"Cast", "Stack", "Concat", "Minimum", "Maximum"}
-_HARMLESS_WHEN_LARGE = kinds.ELEMENTWISE | kinds.REDUCTIONS | {"Stack", "Concat", "Gather", "MatMul", "Dim", "ArgMax"}
+_CARRIERS = ops.MOVEMENTS | {ops.Cast, ops.Stack, ops.Concat, ops.Minimum, ops.Maximum}
+_HARMLESS_WHEN_LARGE = (
+    ops.ELEMENTWISE | ops.REDUCTIONS | {ops.Stack, ops.Concat, ops.Gather, ops.MatMul, ops.Dim, ops.ArgMax}
+)
 
 
 @dataclass
@@ -28,13 +30,14 @@ class Domain:
     may_be_large: bool = False  # it sizes no tensor and counts no loop
 
 
-def domains(program: Program, switches: Mapping[str, Array]) -> dict[str, Domain]:
+def domains(prepared: Prepared) -> dict[str, Domain]:
+    program = prepared.program
     values = program.values()
     users = walk.users_of(values)
-    loops = {value.attrs["loop"]: Loop.of(value) for value in values if value.op == "Loop"}
+    loops = {value.attrs["loop"]: Loop.of(value) for value in values if value.op is ops.Loop}
     found = {name: _domain(value, users, loops) for name, value in program.inputs.items()}
-    for name, value in switches.items():
-        found[name].always = value
+    for name, domain in found.items():
+        domain.always = prepared.switches.get(prepared.tensors.get(name, ""))
     return found
 
 
@@ -46,20 +49,22 @@ def _domain(source: Value, users: walk.Users, loops: Mapping[object, Loop]) -> D
     for value in walk.ordered([source], lambda v: [u for u in users[v] if u.op in _CARRIERS and u.sizes is None]):
         for user in users[value]:
             first, last = user.inputs[0], user.inputs[-1]
-            if user.op in kinds.PREDICATES or user.op in ("Minimum", "Maximum"):
+            if user.op in ops.PREDICATES or user.op in (ops.Minimum, ops.Maximum):
                 domain.thresholds += [x.scalar for x in user.inputs if x.scalar not in (None, *domain.thresholds)]
-            if user.op == "Gather" and last is value:
+            if user.op is ops.Gather and last is value:
                 rows.append(fixed(first.size(user.attrs["axis"])))
-            elif user.op == "OneHot" and first is value:
+            elif user.op is ops.GatherNd and last is value and user.attrs.get("batch_dims"):
+                rows.append(fixed(first.size(user.attrs["batch_dims"])))
+            elif user.op is ops.OneHot and first is value:
                 rows.append(user.inputs[1].scalar)
-            elif user.op == "Fill" and first is value and source.rank == 0 and user.rank == 2:
+            elif user.op is ops.Fill and first is value and source.rank == 0 and user.rank == 2:
                 domain.is_batch_size = True
-            elif user.op == "NotEqual" and last.scalar is not None:
+            elif user.op is ops.NotEqual and last.scalar is not None:
                 domain.padding = last.scalar
-            elif user.op == "ReverseSequence" and last is value:
+            elif user.op is ops.ReverseSequence and last is value:
                 limits.append(fixed(first.size(user.attrs["seq_dim"])))
-            elif user.op == "Less" and _is_integer(value) and last is value and source.rank == 1:
-                if first.op == "Iteration":
+            elif user.op is ops.Less and _is_integer(value) and last is value and source.rank == 1:
+                if first.op is ops.Iteration:
                     limits.append(fixed(loops[first.attrs["loop"]].steps))
                 else:
                     counts.append(0 if first.const is None else int(first.const.max(initial=0)) + 1)
@@ -77,11 +82,11 @@ def _sizes_something(source: Value, users: walk.Users) -> bool:
     """A large number there could take all the memory, or all day."""
 
     def further(value: Value) -> list[Value]:
-        return [user for user in users[value] if user.op != "Dim" and (_is_integer(user) or user.op == "Cast")]
+        return [user for user in users[value] if user.op is not ops.Dim and (_is_integer(user) or user.op is ops.Cast)]
 
     for value in filter(_is_integer, walk.ordered([source], further)):
         for user in users[value]:
-            only_moves = (user.op in kinds.MOVEMENTS or user.op == "OneHot") and value not in user.inputs[1:]
+            only_moves = (user.op in ops.MOVEMENTS or user.op is ops.OneHot) and value not in user.inputs[1:]
             if user.op not in _HARMLESS_WHEN_LARGE and not only_moves:
                 return True
     return False

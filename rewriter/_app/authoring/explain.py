@@ -10,7 +10,7 @@ from rewriter._app.analysis import Analysis
 from rewriter._app.authoring.nodes import values_at
 from rewriter._base.errors import UsageError
 from rewriter._base.report import Layer, Unfolded
-from rewriter._ir import kinds
+from rewriter._ir import ops
 from rewriter._ir.value import Value
 from rewriter._language.library import short_place
 from rewriter._match.near_misses import MISS_HINT, NearMiss, candidates, closest, may_end_a_step
@@ -97,7 +97,9 @@ def _ending_after(named: Sequence[Value], finder: StepFinder) -> list[Value]:
     reached, layer = dict.fromkeys(named), list(named)
     for _ in range(_REACH):
         inside = (user for value in layer for user in finder.users[value] if user not in reached)
-        layer = [user for user in inside if user.op in kinds.ELEMENTWISE or user.op in ("Narrow", "Concat", "MatMul")]
+        layer = [
+            user for user in inside if user.op in ops.ELEMENTWISE or user.op in (ops.Narrow, ops.Concat, ops.MatMul)
+        ]
         reached |= dict.fromkeys(layer)
     return [value for value in reached if may_end_a_step(value, finder)]
 

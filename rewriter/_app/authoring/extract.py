@@ -7,17 +7,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import numpy as np
 
 from rewriter._app.analysis import Analysis
 from rewriter._app.authoring.nodes import values_at
 from rewriter._base.errors import ConversionError, UsageError
-from rewriter._base.noise import quiet
-from rewriter._front.tensorflow.export import emit_op, placeholder
-from rewriter._front.tensorflow.library import tensorflow
-from rewriter._ir import build, kinds, walk
+from rewriter._front.tensorflow.export import graph_def_of
+from rewriter._ir import build, ops, walk
 from rewriter._ir.loop import Loop
 from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import Value
@@ -28,7 +25,7 @@ _NEARBY = 200  # values searched around the named node
 def extract_steps(analysis: Analysis, at: str, count: int) -> tuple[bytes, int]:
     """A GraphDef, and how many steps it holds."""
     start, values = values_at(analysis, at)[-1], analysis.folding.finder.values
-    for loop in (Loop.of(value) for value in values if value.op == "Loop"):
+    for loop in (Loop.of(value) for value in values if value.op is ops.Loop):
         if loop.varies(start):
             start, values = _unrolled(loop, start, count + 2)
             break
@@ -38,11 +35,11 @@ def extract_steps(analysis: Analysis, at: str, count: int) -> tuple[bytes, int]:
         position = min(max(sum(product.index <= start.index for product in run) - 1, 1), len(run) - 1 - count)
         first, outputs = (_state_read_by(run[k], run[k - 1], values) for k in (position, position + count))
         inside = _between(first, outputs, values)
-    elif start.rank == 2 and start.const is None and start.op != "Input":
+    elif start.rank == 2 and start.const is None and start.op is not ops.Input:
         count, outputs, inside = 1, [start], _up_to_products([start])
     else:
         raise UsageError(f"No step was found around '{at}'.", "Name a gate's activation, or a step's result.")
-    return _serialized(_anonymous(outputs, inside)), count
+    return graph_def_of(_anonymous(outputs, inside)), count
 
 
 def _unrolled(loop: Loop, start: Value, count: int) -> tuple[Value, list[Value]]:
@@ -54,7 +51,7 @@ def _unrolled(loop: Loop, start: Value, count: int) -> tuple[Value, list[Value]]
 
 
 def _is_product(value: Value) -> bool:
-    return value.op == "MatMul" and value.inputs[1].const is not None and value.const is None
+    return value.op is ops.MatMul and value.inputs[1].const is not None and value.const is None
 
 
 def _recurrent_products(start: Value, values: Sequence[Value]) -> list[Value]:
@@ -74,35 +71,37 @@ def _recurrent_products(start: Value, values: Sequence[Value]) -> list[Value]:
 
 def _parts(product: Value) -> Sequence[Value]:
     operand = product.inputs[0]
-    return operand.inputs if operand.op == "Concat" else [operand]
+    return operand.inputs if operand.op is ops.Concat else [operand]
 
 
 def _state_read_by(product: Value, previous: Value, values: Sequence[Value]) -> list[Value]:
     """The results of the step before. A gated copy, such as a GRU's candidate reads, leads back to them."""
     read = {part for value in values if _is_product(value) for part in _parts(value)}
     states = [part for part in _parts(product) if previous in walk.since(previous, part)]
-    return [next((x for x in state.inputs if x in read and state.op == "Mul"), state) for state in states]
+    return [next((x for x in state.inputs if x in read and state.op is ops.Mul), state) for state in states]
 
 
 def _between(states: Sequence[Value], outputs: Sequence[Value], values: Sequence[Value]) -> set[Value]:
     """What the outputs compute from the states, with the products that bring in each step's input."""
     past = set(walk.ordered(states))
     inside = set(walk.ordered(states, walk.users_of(values).__getitem__)) & set(walk.ordered(outputs)) - past
-    addends = [x for value in inside if value.op not in ("Concat", "MatMul") for x in value.inputs if x not in inside]
+    addends = [
+        x for value in inside if value.op not in (ops.Concat, ops.MatMul) for x in value.inputs if x not in inside
+    ]
     return inside | _up_to_products(addends, past)
 
 
 def _up_to_products(starts: Sequence[Value], past: Collection[Value] = ()) -> set[Value]:
     def is_open(value: Value) -> bool:
         is_arithmetic = (
-            value.op in kinds.ELEMENTWISE or value.op in kinds.REDUCTIONS or value.op in ("Narrow", "Concat")
+            value.op in ops.ELEMENTWISE or value.op in ops.REDUCTIONS or value.op in (ops.Narrow, ops.Concat)
         )
         return value not in past and value.const is None and (is_arithmetic or _is_product(value))
 
     def operands(value: Value) -> Sequence[Value]:
         if _is_product(value):
-            return [x for x in value.inputs if x.op == "Concat"] if value not in past else ()
-        return value.inputs if is_open(value) and value.op != "Concat" else ()
+            return [x for x in value.inputs if x.op is ops.Concat] if value not in past else ()
+        return value.inputs if is_open(value) and value.op is not ops.Concat else ()
 
     return set(filter(is_open, walk.ordered(starts, operands)))
 
@@ -124,17 +123,3 @@ def _anonymous(outputs: Sequence[Value], inside: Collection[Value]) -> list[Valu
             new[value] = graph.input(f"input{len(inputs)}", value.dtype, fixed_part(value.shape))
             inputs.append(new[value])
     return [build.with_rank(new[output], 2) for output in outputs]
-
-
-def _serialized(outputs: Sequence[Value]) -> bytes:
-    tf = tensorflow()
-    tensors: dict[Value, Any] = {}
-    with quiet, tf.Graph().as_default() as graph:
-        for value in walk.ordered(outputs, lambda v: v.inputs if v.const is None else ()):
-            if value.op == "Input":
-                tensors[value] = placeholder(value, value.attrs["name"], value.dtype)
-            else:
-                tensors[value] = emit_op(value, [tensors[x] for x in value.inputs if value.const is None])
-        for output in outputs:
-            tf.identity(tensors[output], name="output")
-    return graph.as_graph_def().SerializeToString(deterministic=True)

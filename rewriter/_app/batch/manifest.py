@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rewriter._base.errors import LoadError, UsageError, first_line
-from rewriter._front.tensorflow.load.formats import decode_text, read_bytes
+from rewriter._base.files import decode_text, read_bytes
 
 VERSION = 1
 _FORM = 'Write it as {"version": 1, "files": {"a/model.pb": ["--inputs", "x[-1,128,9]"]}}.'

@@ -27,7 +27,6 @@ _TF2ONNX_ONLY = [
     "--tflite",
     "--tfjs",
     "--concrete_function",
-    "--large_model",
     "--use-graph-names",
     "--custom-ops",
     "--extra_opset",
@@ -156,7 +155,12 @@ def _model_flags(parser: Parser, cuts: bool) -> None:
 
 def _conversion_flags(parser: Parser) -> None:
     add = parser.add_argument_group("the result").add_argument
-    add("--opset", type=int, metavar="N", help=f"{OPSETS[0]} to {OPSETS[-1]} (default: {DEFAULT_OPSET})")
+    add(
+        "--opset",
+        type=int,
+        metavar="N",
+        help=f"{OPSETS[0]} to {OPSETS[-1]} (default: {DEFAULT_OPSET}, or what an op needs)",
+    )
     add("--rename-inputs", action="append", metavar="LIST", help="new names, in the order of the inputs")
     add("--rename-outputs", action="append", metavar="LIST", help="new names, in the order of the outputs")
     for flag, dest, text in (
@@ -168,6 +172,7 @@ def _conversion_flags(parser: Parser) -> None:
         ("--require-fold", "fail unless everything recurrent folds"),
         ("--expose-state", "turn constant initial states into state pairs"),
         ("--dynamic-time", "free the step count"),
+        ("--large_model", "write the weights to a file beside the model"),
         ("--keep-dropout", "keep dropout whose rate is constant or stored"),
     ):
         add(flag, action="store_true", default=None, help=text)

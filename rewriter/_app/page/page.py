@@ -10,7 +10,7 @@ from rewriter._app.analysis import Analysis
 from rewriter._app.page.picture import Landmark, draw
 from rewriter._base.report import Inspection, Report, TensorInfo
 from rewriter._fold.recurrence import recurrences
-from rewriter._ir import walk
+from rewriter._ir import ops, walk
 from rewriter._ir.value import Value
 
 _STYLE = """
@@ -86,7 +86,7 @@ def _picture(
 
 
 def _loops(values: Iterable[Value], style: str) -> dict[Value, Landmark]:
-    keys = {value: value.attrs["loop"] if value.op == "Loop" else next(iter(value.loops), None) for value in values}
+    keys = {value: value.attrs["loop"] if value.op is ops.Loop else next(iter(value.loops), None) for value in values}
     return {value: Landmark(key, style, "Loop", "one step, repeated") for value, key in keys.items() if key}
 
 

@@ -12,11 +12,16 @@ from typing import NamedTuple
 import networkx as nx
 
 from rewriter._app.summary import counted, printable
+from rewriter._ir import ops
 from rewriter._ir.value import Value
 
 _MOST_BOXES = 48
 _WIDTH, _HEIGHT, _GAP, _ROW, _COLUMNS = 184, 42, 14, 68, 3
 _CHARACTERS = 27
+
+
+class _End(ops.Op):
+    """Stands for an output, which gets a box of its own."""
 
 
 class Landmark(NamedTuple):
@@ -54,7 +59,7 @@ def _boxes(values: Sequence[Value], landmarks: Mapping[Value, Landmark], coarse:
         sources = list(dict.fromkeys(home[x] for x in value.inputs if x in home))
         if not landmark and (value.is_constant or value.sizes is not None or not sources):
             continue
-        if not landmark and value.op in ("Output", "Assume"):
+        if not landmark and value.op in (ops.Output, ops.Assume):
             home[value] = sources[0]
             continue
         follows = frozenset[_Box]().union(*({box} if box.landmark else after[box] for box in sources))
@@ -70,7 +75,7 @@ def _boxes(values: Sequence[Value], landmarks: Mapping[Value, Landmark], coarse:
 def draw(
     values: Sequence[Value], landmarks: Mapping[Value, Landmark], outputs: Mapping[Value, Sequence[Landmark]]
 ) -> str:
-    ends = {Value(value.graph, "Result", (value,), {}): end for value, named in outputs.items() for end in named}
+    ends = {Value(value.graph, _End, (value,), {}): end for value, named in outputs.items() for end in named}
     values, landmarks = [*values, *ends], {**landmarks, **ends}
     graph = _boxes(values, landmarks, coarse=False)
     if len(graph) > _MOST_BOXES:

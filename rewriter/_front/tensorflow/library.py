@@ -42,10 +42,3 @@ def op_definition(op: str) -> Any:
     from tensorflow.python.framework import op_def_registry
 
     return op_def_registry.get(op)
-
-
-def apply_op(op: str, arguments: dict[str, Any]) -> Any:
-    """Like `tf.raw_ops`, but the arguments are named exactly as in the op's definition."""
-    from tensorflow.python.framework import op_def_library
-
-    return op_def_library.apply_op(op, **arguments)

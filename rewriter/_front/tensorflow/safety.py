@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from rewriter._front.tensorflow import kinds
 from rewriter._front.tensorflow.library import op_definition
-from rewriter._ir import kinds
 
 # TensorFlow marks most ops with outside effects as stateful. These stateful ones stay inside the process.
 _CONTAINED = re.compile(

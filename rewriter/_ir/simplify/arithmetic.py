@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rewriter._ir import build, kinds
+from rewriter._ir import build, ops
 from rewriter._ir.simplify.registry import rule
 from rewriter._ir.sizes import absorbs_shape
 from rewriter._ir.value import INT32, INT64, Value
@@ -12,20 +12,20 @@ def _owns_a_size(value: Value) -> bool:
     return any(build.is_own_size(value, axis) for axis in range(len(value.dims)))
 
 
-@rule("Shape")
+@rule(ops.Shape)
 def _shape_from_origins(value: Value) -> Value | None:
     """Reading a size must not keep a step's inner values alive."""
     shape = value.inputs[0].shape
     return None if shape is None else build.shape_value(value.graph, shape)
 
 
-@rule("Dim")
+@rule(ops.Dim)
 def _size_from_origin(value: Value) -> Value | None:
     x, axis = value.inputs[0], value.attrs["axis"]
     return None if build.is_own_size(x, axis) else build.size_value(value.graph, x.dims[axis])
 
 
-@rule("Concat", "Take", "Narrow", "Gather", "ExpandDims", "Squeeze", "Reshape", "Prod")
+@rule(ops.Concat, ops.Take, ops.Narrow, ops.Gather, ops.ExpandDims, ops.Squeeze, ops.Reshape, ops.Prod)
 def _size_arithmetic(value: Value) -> Value | None:
     if value.sizes is None:
         return None
@@ -34,41 +34,41 @@ def _size_arithmetic(value: Value) -> Value | None:
     return build.cast(plain, value.dtype)
 
 
-@rule(*kinds.MOVEMENTS, "Sum", "Cast")
+@rule(*ops.MOVEMENTS, ops.Sum, ops.Cast)
 def _still_uniform(value: Value) -> Value | None:
     fill = value.inputs[0].fill
-    if fill is None or value.shape is None or _owns_a_size(value) or (value.op == "Sum" and fill != 0):
+    if fill is None or value.shape is None or _owns_a_size(value) or (value.op is ops.Sum and fill != 0):
         return None
     number = build.cast(value.graph.const(fill, value.inputs[0].dtype), value.dtype)
-    return value.graph.op("Fill", build.shape_value(value.graph, value.shape), number)
+    return value.graph.op(ops.Fill, build.shape_value(value.graph, value.shape), number)
 
 
-@rule("Cast")
+@rule(ops.Cast)
 def _cast(value: Value) -> Value | None:
     x = value.inputs[0]
-    if x.op == "Fill":
-        return value.graph.op("Fill", x.inputs[0], build.cast(x.inputs[1], value.dtype))
-    if x.op == "Cast" and (x.inputs[0].dtype, x.dtype) == (INT32, INT64):
+    if x.op is ops.Fill:
+        return value.graph.op(ops.Fill, x.inputs[0], build.cast(x.inputs[1], value.dtype))
+    if x.op is ops.Cast and (x.inputs[0].dtype, x.dtype) == (INT32, INT64):
         return build.cast(x.inputs[0], value.dtype)
     return x if x.dtype == value.dtype else None
 
 
-@rule("Mul", "Div")
+@rule(ops.Mul, ops.Div)
 def _times_one(value: Value) -> Value | None:
     left, right = value.inputs
     if right.fill == 1 and absorbs_shape(left.shape, right.shape):
         return left
-    if value.op == "Mul" and left.fill == 1 and absorbs_shape(right.shape, left.shape):
+    if value.op is ops.Mul and left.fill == 1 and absorbs_shape(right.shape, left.shape):
         return right
     return None
 
 
-@rule("Add", "Sub")
+@rule(ops.Add, ops.Sub)
 def _plus_zero(value: Value) -> Value | None:
     """A matrix of zeros stays, since it may be a first step's product with its state."""
     left, right = value.inputs
-    for kept, zero in ((left, right), (right, left))[: 1 + (value.op == "Add")]:
+    for kept, zero in ((left, right), (right, left))[: 1 + (value.op is ops.Add)]:
         if zero.fill == 0 and zero.rank in (0, 1) and absorbs_shape(kept.shape, zero.shape):
             return kept
-    undoes = value.op == "Add" and value.dtype == INT32 and left.op == "Sub" and left.inputs[1] is right
+    undoes = value.op is ops.Add and value.dtype == INT32 and left.op is ops.Sub and left.inputs[1] is right
     return left.inputs[0] if undoes and right.shape == () else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,8 @@ from typing import Any
 from google.protobuf import text_format, unknown_fields
 from google.protobuf.message import DecodeError
 
-from rewriter._base import limits
 from rewriter._base.errors import LoadError, first_line
+from rewriter._base.files import decode_text, read_bytes
 from rewriter._front.tensorflow.load import schema
 
 _KINDS = ("GraphDef", "MetaGraphDef", "SavedModel")
@@ -27,12 +26,6 @@ _OTHER_FILES = [
     (rb"(?s)PK\x03\x04.{26}(metadata\.json|config\.json|model\.weights)", "a .keras archive", _EXPORT),
     (rb"PK\x03\x04", "a zip archive", _UNPACK),
     (rb"\x1f\x8b", "a gzip archive", _UNPACK),
-]
-_BYTE_ORDER_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
 ]
 _FIRST_FIELD = re.compile(r"(?:\s|#[^\r\n]*)*+(\w+)\s*[:{<]")
 _TEXT_KINDS = {
@@ -60,34 +53,6 @@ def read_message(path: Path) -> Any:
     if first and first[1] in _TEXT_KINDS:
         return _parse_text(_TEXT_KINDS[first[1]], data, path)
     raise _unknown(path, data)
-
-
-def read_bytes(path: Path) -> bytes:
-    try:
-        if path.exists() and not path.is_file():
-            raise LoadError(f"'{path}' is not a regular file.", "Give the path of a file.")
-        if path.stat().st_size > limits.FILE_BYTES:
-            raise LoadError(
-                f"'{path}' is larger than 2 GiB, which is the limit.", "TensorFlow cannot read such a graph."
-            )
-        return path.read_bytes()
-    except OSError as error:
-        raise LoadError(f"Cannot read '{path}': {error.strerror}.", "Check the path.") from error
-
-
-def decode_text(data: bytes, errors: str = "strict") -> str:
-    """Text as any editor or shell saves it."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, errors)
-    for zeros, encoding in ((data[1:16:2], "utf-16-le"), (data[0:16:2], "utf-16-be")):
-        if zeros == bytes(8):
-            return data.decode(encoding, errors)
-    try:
-        text = data.decode("utf-8-sig", errors)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    return text
 
 
 def _graphs(message: Any) -> list[Any]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from rewriter._base import limits
 from rewriter._base.errors import LoadError
-from rewriter._front.tensorflow.load import schema
 from rewriter._front.tensorflow.load.graph import Node, Port, malformed
+from rewriter._front.tensorflow.translate.results import result_position
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _IFS = ("If", "StatelessIf")
@@ -44,7 +44,8 @@ def flatten(graph_def: Any) -> tuple[list[Node], dict[str, Site]]:
 
 
 class _Function:
-    def __init__(self, proto: Any) -> None:
+    def __init__(self, proto: Any, library: Collection[str]) -> None:
+        self._library = library
         self.parameters = [argument.name for argument in proto.signature.input_arg]
         self._ops = {node.name: node.op for node in proto.node_def}
         self.body = [Node.read(node, self._port) for node in proto.node_def]
@@ -56,8 +57,8 @@ class _Function:
         name, *place = text.split(":")
         if len(place) != 2 or not place[1].isdecimal():
             return Port(name)
-        names = schema.result_names().get(self._ops.get(name, ""), [])
-        return Port(name, (names.index(place[0]) if place[0] in names else 0) + int(place[1]))
+        op = self._ops.get(name, "Const")
+        return Port(name, (0 if op in self._library else result_position(op, place[0])) + int(place[1]))
 
 
 class _Inliner:
@@ -73,7 +74,7 @@ class _Inliner:
         if name not in self._protos:
             raise malformed(f"the function '{name}' is called but not defined")
         if name not in self._functions:
-            self._functions[name] = _Function(self._protos[name])
+            self._functions[name] = _Function(self._protos[name], self._protos)
         return self._functions[name]
 
     def _callees(self, node: Node) -> list[str]:
@@ -149,7 +150,7 @@ class _Inliner:
     def _lower_if(self, node: Node, branches: Sequence[str]) -> tuple[list[Port], list[str]]:
         if not node.inputs:
             raise malformed(f"'{node.name}' has no condition")
-        condition = node.inputs[0]
+        condition = self._new(node, "condition", "Identity", node.inputs[:1])  # its own, which tells two Ifs apart
         switches = [self._new(node, "switch", "Switch", [x, condition], node.controls) for x in node.inputs]
         sides = []
         for side, name in enumerate(branches):

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import networkx as nx
 
 from rewriter._base.errors import LoadError
 from rewriter._front.tensorflow.load.attributes import decode
-
-Item = TypeVar("Item")
+from rewriter._ir.walk import reach
 
 
 class Port(NamedTuple):
@@ -159,18 +158,6 @@ class SourceGraph:
         while (node := self.nodes[port.node]).op in ("Identity", "IdentityN") and port.number < len(node.inputs):
             port = node.inputs[port.number]
         return port
-
-
-def reach(starts: Iterable[Item], neighbours: Callable[[Item], Iterable[Item]]) -> set[Item]:
-    """networkx searches from one source at a time, which would be quadratic here."""
-    seen = set(starts)
-    pending = list(seen)
-    while pending:
-        for other in neighbours(pending.pop()):
-            if other not in seen:
-                seen.add(other)
-                pending.append(other)
-    return seen
 
 
 def malformed(reason: str) -> LoadError:

@@ -1,4 +1,4 @@
-"""TensorFlow's protobuf schema and op signatures, read from its installed files.
+"""TensorFlow's protobuf schema, read from its installed files.
 
 Importing TensorFlow takes seconds, which a look at a model or the refusal of a bad file should not cost.
 """
@@ -6,16 +6,12 @@ Importing TensorFlow takes seconds, which a look at a model or the refusal of a 
 import ast
 import functools
 import importlib.util
-import re
 from pathlib import Path
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from rewriter._base.errors import UsageError
-
-_SERIALIZED = re.compile(r"AddSerializedFile\((b'.*')\)$", re.MULTILINE)
-_RESULT_NAMES = re.compile(r'collections\.namedtuple\(\s+"(\w+)",\s+(\[[^\]]*\])\)')
 
 
 @functools.cache
@@ -33,6 +29,15 @@ def _generated_module(proto: str) -> Path:
     return next(home / relative for home in homes if (home / relative).is_file())
 
 
+def _descriptor(module: Path) -> bytes:
+    """Generated code assigns DESCRIPTOR the result of one call, whose argument is the serialised schema."""
+    for statement in ast.parse(module.read_bytes()).body:
+        match statement:
+            case ast.Assign([ast.Name("DESCRIPTOR")], ast.Call(args=[ast.Constant(bytes(serialized))])):
+                return serialized
+    raise UsageError(f"Cannot find TensorFlow's schema in '{module}'.", "Install TensorFlow again.")
+
+
 @functools.cache
 def _pool() -> Any:
     pool, added = descriptor_pool.DescriptorPool(), set()
@@ -40,8 +45,7 @@ def _pool() -> Any:
     def add(proto: str) -> None:
         if proto not in added:
             added.add(proto)
-            [literal] = _SERIALIZED.findall(_generated_module(proto).read_text(encoding="utf-8"))
-            serialized = ast.literal_eval(literal)
+            serialized = _descriptor(_generated_module(proto))
             for dependency in descriptor_pb2.FileDescriptorProto.FromString(serialized).dependency:
                 add(dependency)
             pool.AddSerializedFile(serialized)
@@ -57,11 +61,3 @@ def _pool() -> Any:
 def message(name: str) -> Any:
     """An empty message, such as a "GraphDef". Its class is foreign to TensorFlow: pass bytes across."""
     return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"tensorflow.{name}"))()
-
-
-@functools.cache
-def result_names() -> dict[str, list[str]]:
-    """For each op with several named results, the names in order."""
-    sources = sorted((_package() / "python" / "ops").glob("gen_*.py"))
-    found = (_RESULT_NAMES.findall(path.read_text(encoding="utf-8")) for path in sources)
-    return {op: ast.literal_eval(names) for matches in found for op, names in matches}

@@ -12,7 +12,7 @@ from rewriter._front.tensorflow.load.attributes import ForeignType
 from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.translate.guards import EXITS, MERGES, SWITCHES
-from rewriter._front.tensorflow.translate.ops import result_count
+from rewriter._front.tensorflow.translate.results import result_count
 from rewriter._front.tensorflow.translate.translator import Translator
 from rewriter._ir.sizes import fixed_part
 

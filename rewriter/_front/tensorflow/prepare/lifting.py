@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from rewriter._base.errors import ConversionError
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph, reach
+from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.load.model import Model
 from rewriter._front.tensorflow.prepare.stored_values import StoredValues
 from rewriter._front.tensorflow.prepare.variables import Access, Variable
 from rewriter._front.tensorflow.prepare.writes import Writes
 from rewriter._front.tensorflow.translate.guards import Guards
 from rewriter._ir.value import Array
+from rewriter._ir.walk import reach
 from rewriter._language.declarations import VariableOp
 from rewriter._language.expressions import Expr, Number, Op
 from rewriter._language.library import Library

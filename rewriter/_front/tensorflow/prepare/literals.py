@@ -6,13 +6,14 @@ import math
 from collections.abc import Collection
 
 from rewriter._front.tensorflow.load.attributes import array_of
-from rewriter._front.tensorflow.load.graph import Node, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.prepare.scalars import ARITHMETIC, COPIES
 
 
-def literals_equal_to(lengths: Collection[int], graph: SourceGraph, used: Collection[str]) -> list[str]:
+def literals_equal_to(graph: SourceGraph, results: Collection[Port], lengths: Collection[int]) -> list[str]:
     """A note for each length that arithmetic uses as a constant, or one over which it does."""
     notes = []
+    used = graph.upstream((port.node for port in results), controls=False) if lengths else set()
     for length in sorted(length for length in lengths if length > 1):
         constants = [node for node in graph if node.op == "Const" and node.name in used and _equals(node, length)]
         names = [node.name for node in constants if _is_computed_with(node, graph)]

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Any
+import functools
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from rewriter._base.errors import ConversionError, UsageError
 from rewriter._base.options import InputSpec, Options
+from rewriter._front.interface import Prepared
 from rewriter._front.tensorflow.load.graph import Port
 from rewriter._front.tensorflow.load.model import Model
 from rewriter._front.tensorflow.prepare import interface, placeholders, roles, switches
@@ -17,49 +17,16 @@ from rewriter._front.tensorflow.prepare.dead_branches import remove_dead_branche
 from rewriter._front.tensorflow.prepare.dropout import remove_dropout
 from rewriter._front.tensorflow.prepare.lifting import Lifted, LiftedState, lift_state
 from rewriter._front.tensorflow.prepare.literals import literals_equal_to
-from rewriter._front.tensorflow.prepare.regularisers import Operand, find_regularisers
+from rewriter._front.tensorflow.prepare.regularisers import find_regularisers
 from rewriter._front.tensorflow.prepare.variables import find_variables
 from rewriter._front.tensorflow.prepare.writes import Reason, Writes
-from rewriter._front.tensorflow.reference.session import Decisions
+from rewriter._front.tensorflow.reference.session import Decisions, TensorFlowReference
 from rewriter._front.tensorflow.translate.translator import Translator
-from rewriter._ir import walk
+from rewriter._ir import ops, walk
 from rewriter._ir.program import NEXT, Program, State
 from rewriter._ir.sizes import may_equal
-from rewriter._ir.value import Array, Value
+from rewriter._ir.value import Value
 from rewriter._language.library import Library
-from rewriter._verify.domains import Domain, domains
-
-
-@dataclass
-class Prepared:
-    program: Program
-    translator: Translator
-    tensors: dict[str, Port]  # the TensorFlow tensor behind each input and output
-    pinned: dict[str, Array]
-    switches: dict[str, Array]  # the inference value of each switch that was kept as an input
-    writes_left_out: dict[str, Reason]
-    dropout_operands: dict[Operand, int]  # what was changed to remove dropout
-    shapeless: dict[str, str]  # the inputs whose shape only the user can tell, and what is known of it
-
-    @property
-    def decisions(self) -> Decisions:
-        """A write that is said to change nothing runs all the same, so that this claim is checked."""
-        skipped = [name for name, reason in self.writes_left_out.items() if reason is not Reason.UNREAD]
-        return Decisions(skipped, {(name, k): number for (name, k), number in self.dropout_operands.items()})
-
-    def domains(self) -> dict[str, Domain]:
-        kept = {name: self.switches[str(port)] for name, port in self.tensors.items() if str(port) in self.switches}
-        return domains(self.program, {name: value for name, value in kept.items() if name in self.program.inputs})
-
-    def mentions(self, lengths: Collection[int]) -> list[str]:
-        graph = self.translator.source
-        used = (
-            graph.upstream((name for name in self.translator.known if name in graph), controls=False) if lengths else ()
-        )
-        return literals_equal_to(lengths, graph, used)
-
-    def pins(self) -> dict[str, Any]:
-        return {name: {"dtype": value.dtype.name, "value": value.tolist()} for name, value in self.pinned.items()}
 
 
 def prepare(model: Model, options: Options, library: Library) -> Prepared:
@@ -98,7 +65,7 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
     removal = remove_dropout(graph, regularisers.dropouts, results, options.keep_dropout)
     shapeless = placeholders.infer_shapes(graph, results, inference)
 
-    translator = Translator(graph, measures=options.frees_time)
+    translator = Translator(graph, scoped=True, measures=options.frees_time)
     inputs = {spec.name: translator.value(Port(cuts[port])) for port, spec in named.items()}
     program = Program(translator.graph, inputs, {name: translator.value(port) for name, port in wanted.items()})
     program.notes += notes + removal.notes
@@ -117,16 +84,32 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
         tensors[output] = port
         program.states.append(State(name, output))
     program.optional = {name: value for name, value in pins.optional.items() if Port(name) in tensors.values()}
+    program.traced = _traced(model, translator, lifted)
+    # A write that is said to change nothing runs all the same, so that this claim is checked.
+    skipped = [name for name, reason in left_out.items() if reason is not Reason.UNREAD]
+    decisions = Decisions(skipped, {(name, position): number for (name, position), number in removal.operands.items()})
     return Prepared(
         program,
-        translator,
-        tensors,
+        functools.partial(TensorFlowReference, model, decisions),
+        {name: str(port) for name, port in tensors.items()},
         {str(Port(name)): value for name, value in pins.fixed.items() if name in relevant},
         {str(Port(name)): value for name, value in inference.items() if name in kept},
-        dict(sorted(left_out.items())),
-        removal.operands,
+        {name: str(left_out[name]) for name in sorted(left_out)},
         {name: placeholders.sketch(x) for name, x in program.inputs.items() if x.attrs["name"] in shapeless},
+        functools.partial(literals_equal_to, graph, results),
+        functools.partial(_node_at, model, translator),
     )
+
+
+def _traced(model: Model, translator: Translator, lifted: Lifted) -> dict[Value, str]:
+    saved = {node.name for node in model.graph_def.node}.union(model.inlined)
+    saved -= {state.placeholder for state in lifted.states}  # in the file, these are handles
+    return translator.tensor_names(saved.__contains__)
+
+
+def _node_at(model: Model, translator: Translator, name: str) -> tuple[str, Sequence[Value]]:
+    origin = model.graph.origin(interface.resolve(name, model.graph, model.outputs, "--at")[1])
+    return origin.node, translator.known.get(origin.node, ())[origin.number : origin.number + 1]
 
 
 def _unread(states: list[LiftedState], results: list[Value], translator: Translator) -> list[LiftedState]:
@@ -191,7 +174,7 @@ def _declared_states(
         output = interface.resolve(after, model.graph, model.outputs, "--state")
         first, last = translator.value(Port(cuts.get(port, port.node))), translator.value(output[1])
         fits = first.shape is None or last.shape is None or may_equal(first.shape, last.shape)
-        if first.op != "Input" or not fits or last.dtype not in (None, first.dtype):
+        if first.op is not ops.Input or not fits or last.dtype not in (None, first.dtype):
             raise UsageError(
                 f"--state pairs '{before}' with '{after}', which differ in shape or type.", "Check the pair."
             )
@@ -202,7 +185,7 @@ def _declared_states(
 
 
 def _add_unlisted_inputs(program: Program, model: Model, extra: list[Value]) -> dict[str, Port]:
-    found = {value for value in walk.ordered([*program.outputs.values(), *extra]) if value.op == "Input"}
+    found = {value for value in walk.ordered([*program.outputs.values(), *extra]) if value.op is ops.Input}
     tensors = {}
     for value in sorted(found - set(program.inputs.values()), key=lambda value: value.attrs["name"]):
         port = Port(value.attrs["name"])

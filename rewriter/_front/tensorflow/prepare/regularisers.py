@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rewriter._front.tensorflow import kinds
 from rewriter._front.tensorflow.load.attributes import array_of
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph, reach
+from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.prepare.scalars import ARITHMETIC, COPIES, VIEWS, Trial, leaves, passed_on
-from rewriter._ir import kinds
+from rewriter._ir.walk import reach
 
 _SUMS = ("Add", "AddV2", "Sub")
 _QUOTIENTS = ("RealDiv", "Div")

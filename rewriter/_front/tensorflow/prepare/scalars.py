@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from rewriter._base.errors import ConversionError
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph, reach
+from rewriter._front.tensorflow import kinds
+from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.translate.guards import ENTERS, MERGES, SWITCHES, Branch
 from rewriter._front.tensorflow.translate.translator import Translator
-from rewriter._ir import kinds
+from rewriter._ir.walk import reach
 
 COPIES = frozenset({*ENTERS, *SWITCHES, *MERGES, "Identity", "IdentityN", "NextIteration", "StopGradient"})
 VIEWS = COPIES | {"Cast", "Squeeze", "ExpandDims", "Reshape", "Tile", "BroadcastTo"}
-ARITHMETIC = kinds.ELEMENTWISE | {"AddV2", "RealDiv", "Select", "SelectV2"}
+ARITHMETIC = kinds.ELEMENTWISE
 
 _LOGIC = VIEWS | ARITHMETIC | {"StridedSlice"}
 _STORED = ("ReadVariableOp", "VariableV2", "Variable")

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rewriter._front.tensorflow import kinds
 from rewriter._front.tensorflow.load.attributes import array_of
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph, reach
+from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.prepare.regularisers import Regularisers, batch_statistics, nearby_after, sums_the_batch
 from rewriter._front.tensorflow.prepare.scalars import VIEWS, Trial, is_scalar, steered_by
 from rewriter._front.tensorflow.translate.guards import MERGES, SWITCHES, Guards
-from rewriter._ir import kinds
 from rewriter._ir.value import Array
+from rewriter._ir.walk import reach
 
 _WITH_WEIGHTS = ("MatMul", "BatchMatMul", "Einsum", "LSTMBlock", "GRUBlock", "BlockLSTM", "Cudnn", *kinds.CONVOLUTIONS)
 

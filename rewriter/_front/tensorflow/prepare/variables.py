@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph, reach
+from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.translate.guards import ENTERS, EXITS, MERGES, SWITCHES
+from rewriter._ir.walk import reach
 from rewriter._language.library import Library
 
 _PLUMBING = (*ENTERS, *EXITS, *SWITCHES, *MERGES, "NextIteration")

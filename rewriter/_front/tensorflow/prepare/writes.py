@@ -7,13 +7,14 @@ import functools
 from collections.abc import Collection, Iterable, Sequence
 
 from rewriter._front.tensorflow.load.attributes import array_of
-from rewriter._front.tensorflow.load.graph import Node, Port, reach
+from rewriter._front.tensorflow.load.graph import Node, Port
 from rewriter._front.tensorflow.load.model import Model
 from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.prepare.regularisers import batch_statistics
 from rewriter._front.tensorflow.prepare.scalars import ARITHMETIC, VIEWS, passed_on
 from rewriter._front.tensorflow.prepare.variables import Variable
 from rewriter._front.tensorflow.translate.guards import Guards
+from rewriter._ir.walk import reach
 
 _SHAPE_ONLY = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "VariableShape")
 _ASKS_IF_INITIALISED = ("IsVariableInitialized", "VarIsInitializedOp")

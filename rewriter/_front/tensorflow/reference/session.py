@@ -15,11 +15,12 @@ from rewriter._base.noise import quiet
 from rewriter._front.interface import UnavailableError
 from rewriter._front.tensorflow import safety
 from rewriter._front.tensorflow.library import tensorflow
-from rewriter._front.tensorflow.load.graph import Port, reach
+from rewriter._front.tensorflow.load.graph import Port
 from rewriter._front.tensorflow.load.model import Model
 from rewriter._front.tensorflow.reference import edits
 from rewriter._front.tensorflow.reference.repair import node_of, repair
 from rewriter._ir.value import Array, DType
+from rewriter._ir.walk import reach
 
 _VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 _WRITES = re.compile(r"Assign|(Resource)?(Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update)|StridedSliceAssign|CountUpTo)")

@@ -6,10 +6,9 @@ import functools
 from collections.abc import Iterable, Sequence
 
 from rewriter._front.tensorflow.translate.lists import full_list, padded, written_so_far
-from rewriter._front.tensorflow.translate.measures import resolved
-from rewriter._ir import build, loop, walk
-from rewriter._ir.infer import described
+from rewriter._ir import build, loop, ops, walk
 from rewriter._ir.loop import UNBOUNDED, Loop
+from rewriter._ir.shapes import size_in
 from rewriter._ir.value import INT32, Value
 
 
@@ -24,7 +23,7 @@ def counted_results(key: object, condition: Value, current: Sequence[Value], fol
     lists = {
         now: then
         for now, then in zip(current, following)
-        if then.op == "ListSet" and then.inputs[0] is now and users[now] == [then] and _filled(then, step)
+        if then.op is ops.ListSet and then.inputs[0] is now and users[now] == [then] and _filled(then, step)
     }
     states = {now: then for now, then in zip(current, following) if now not in lists}
     bounds, tests = _bounds(condition, step)
@@ -36,12 +35,12 @@ def counted_results(key: object, condition: Value, current: Sequence[Value], fol
         others = [bound for bound in bounds if not _idle_past(bound, step, changing, collected)]
         if others and _covers_all(_least(others, step), step, body, lists):
             run = _least(others, step)
-    rest = functools.reduce(lambda a, b: build.apply("LogicalAnd", a, b), tests or [graph.const(True)])
+    rest = functools.reduce(lambda a, b: build.apply(ops.LogicalAnd, a, b), tests or [graph.const(True)])
     whole = Loop(key, run, rest, tuple(states), tuple(states.values()), tuple(collected))
     finals = dict(zip([*states, *lists], whole.results()))
     if not tests:
-        is_size = (described(count) or [None])[0] is not None and (count.scalar or 0) >= 0
-        steps = count if is_size else build.apply("Maximum", count, 0)
+        is_size = size_in(count) is not None and (count.scalar or 0) >= 0
+        steps = count if is_size else build.apply(ops.Maximum, count, 0)
         finals |= dict(zip(replaced, walk.substitute(list(replaced.values()), {step: steps})))
     for now, then in lists.items():
         finals[now] = _collected_list(then, step, finals[now])
@@ -49,13 +48,13 @@ def counted_results(key: object, condition: Value, current: Sequence[Value], fol
 
 
 def _least(bounds: Sequence[Value], step: Value) -> Value:
-    return functools.reduce(lambda a, b: build.apply("Minimum", a, b), bounds or [step.graph.const(UNBOUNDED, INT32)])
+    return functools.reduce(lambda a, b: build.apply(ops.Minimum, a, b), bounds or [step.graph.const(UNBOUNDED, INT32)])
 
 
 def _covers_all(count: Value, step: Value, body: Sequence[Value], lists: Iterable[Value]) -> bool:
     """Whether every sequence that the loop reads or fills has this many steps, so that none shows an early end."""
     inside = walk.ordered(body, lambda value: value.inputs if value.loops >= step.loops else ())
-    reads = [value for value in inside if value.op == "Gather" and value.inputs[1] is step]
+    reads = [value for value in inside if value.op is ops.Gather and value.inputs[1] is step]
     lengths = [read.inputs[0].size(read.attrs["axis"]) for read in reads]
     sizes = [None if length is None else build.size_value(step.graph, length) for length in lengths]
     sizes += [(written_so_far(now.inputs[0]) or [None])[0] for now in lists]
@@ -63,71 +62,73 @@ def _covers_all(count: Value, step: Value, body: Sequence[Value], lists: Iterabl
 
 
 def _counter(now: Value, then: Value, step: Value) -> Value | None:
-    if now.dtype != INT32 or now.shape != () or then.op not in ("Add", "Sub") or now not in then.inputs:
+    if now.dtype != INT32 or now.shape != () or then.op not in (ops.Add, ops.Sub) or now not in then.inputs:
         return None
     stride = then.inputs[1 if then.inputs[0] is now else 0].scalar
-    if stride not in (1, -1) or (then.op == "Sub" and then.inputs[0] is not now):
+    if stride not in (1, -1) or (then.op is ops.Sub and then.inputs[0] is not now):
         return None
     start = now.inputs[0]
-    if (stride == 1) == (then.op == "Add"):
-        return step if start.scalar == 0 else build.apply("Add", start, step)
-    return build.apply("Sub", start, step)
+    if (stride == 1) == (then.op is ops.Add):
+        return step if start.scalar == 0 else build.apply(ops.Add, start, step)
+    return build.apply(ops.Sub, start, step)
 
 
 def _bounds(condition: Value, step: Value) -> tuple[list[Value], list[Value]]:
     """The limits that a condition sets on the iteration, and the tests that remain."""
     bounds: list[Value] = []
     tests: list[Value] = []
-    for test in _joined_by("LogicalAnd", condition):
+    for test in _joined_by(ops.LogicalAnd, condition):
         bound = _bound(test, step)
         if bound is None or bound.loops >= step.loops or bound.shape != ():
             tests += [test] * (not test.fill)
         else:
-            parts = map(_settled, _joined_by("Minimum", bound))
+            parts = map(_settled, _joined_by(ops.Minimum, bound))
             bounds += [part for part in parts if part.scalar != UNBOUNDED]
-    looser = {bound for bound in bounds if bound.op == "Maximum" and not set(bounds).isdisjoint(bound.inputs)}
+    looser = {bound for bound in bounds if bound.op is ops.Maximum and not set(bounds).isdisjoint(bound.inputs)}
     return [bound for bound in dict.fromkeys(bounds) if bound not in looser], tests
 
 
 def _settled(bound: Value) -> Value:
     """A loop's count is proved against the sizes that its sequences have now."""
-    parts = walk.ordered([bound], lambda value: () if value.op in ("Measure", "Dim") or value.shape else value.inputs)
-    measures = {part: resolved(part, part.inputs) for part in parts if part.op == "Measure"}
+    parts = walk.ordered(
+        [bound], lambda value: () if value.op in (ops.Measure, ops.Dim) or value.shape else value.inputs
+    )
+    measures = {part: part.definition.lowered() or part for part in parts if part.op is ops.Measure}
     return walk.rewrite([bound], measures)[0] if measures else bound
 
 
 def _bound(test: Value, step: Value) -> Value | None:
-    negated = test.op == "LogicalNot"
+    negated = test.op is ops.LogicalNot
     less = test.inputs[0] if negated else test
-    if less.op != "Less":
+    if less.op is not ops.Less:
         return None
     counter, limit = less.inputs
     if counter is step:
         return None if negated else limit
-    if counter.op == ("Sub" if negated else "Add") and counter.inputs[1] is step:
+    if counter.op == (ops.Sub if negated else ops.Add) and counter.inputs[1] is step:
         start = counter.inputs[0]
         if negated:  # start - step >= limit
-            return build.apply("Add", build.apply("Sub", start, limit), 1)
-        return build.apply("Sub", limit, start)
+            return build.apply(ops.Add, build.apply(ops.Sub, start, limit), 1)
+        return build.apply(ops.Sub, limit, start)
     return None
 
 
-def _joined_by(op: str, value: Value) -> list[Value]:
+def _joined_by(op: type[ops.Op], value: Value) -> list[Value]:
     return [part for part in walk.ordered([value], lambda v: v.inputs if v.op == op else ()) if part.op != op]
 
 
 def _idle_past(bound: Value, step: Value, states: dict[Value, Value], collected: Sequence[Value]) -> bool:
     """Whether `bound` only stops the loop early at the longest row, past which it would change nothing."""
-    longest = [part for part in _joined_by("Maximum", bound) if part.op == "Max" and part.inputs[0].rank == 1]
+    longest = [part for part in _joined_by(ops.Maximum, bound) if part.op is ops.Max and part.inputs[0].rank == 1]
     if not longest:
         return False
-    live = build.expand_dims(build.apply("Less", step, longest[0].inputs[0]), 1)
+    live = build.expand_dims(build.apply(ops.Less, step, longest[0].inputs[0]), 1)
 
     def idles_as(value: Value, idle: Value) -> bool:
-        if value.op == "Concat" and value.attrs["axis"] == 1 and (spans := build.spans(value)):
+        if value.op is ops.Concat and value.attrs["axis"] == 1 and (spans := build.spans(value)):
             parts = [build.narrow(idle, 1, *span) if idle.shape else idle for span in spans]
             return all(map(idles_as, value.inputs, parts))
-        return value.op == "Where" and value.inputs[0] is live and value.inputs[2].equals(idle)
+        return value.op is ops.Where and value.inputs[0] is live and value.inputs[2].equals(idle)
 
     zero = step.graph.const(0)
     return all(map(idles_as, states.values(), states)) and all(idles_as(value, zero) for value in collected)
@@ -140,11 +141,11 @@ def _filled(write: Value, step: Value) -> str | None:
     if before is None:
         return None
     size, items = before
-    if index is (build.apply("Add", size.graph.const(len(items), INT32), step) if items else step):
+    if index is (build.apply(ops.Add, size.graph.const(len(items), INT32), step) if items else step):
         return "forwards"
     if not items and size.scalar == 1 and index.scalar == 0:
         return "last"
-    if not items and index is build.apply("Sub", build.apply("Sub", size, 1), step):
+    if not items and index is build.apply(ops.Sub, build.apply(ops.Sub, size, 1), step):
         return "backwards"
     return None
 

@@ -64,11 +64,12 @@ def raise_loop(
     frame: Frame,
     source: SourceGraph,
     outside: Callable[[Port], Value],
-    inside: Callable[[Frame, dict[str, Sequence[Value]]], Scope],
+    inside: Callable[[Frame, Value, dict[str, Sequence[Value]]], Scope],
 ) -> dict[str, Sequence[Value]]:
     """The value of each of the frame's exits."""
     assert frame.condition is not None
-    key = object()
+    key, graph = object(), outside(frame.variables[0].initial).graph
+    around = graph.source
     invariant = [variable for variable in frame.variables if is_invariant(variable, source)]
     varying = [variable for variable in frame.variables if variable not in invariant]
     changing: list[frozenset[int] | None] = [frozenset()] * len(varying)
@@ -77,12 +78,18 @@ def raise_loop(
             loop.carried(outside(variable.initial), key, slot, changing[slot]) for slot, variable in enumerate(varying)
         ]
         heads: dict[str, Sequence[Value]] = {v.head: [outside(v.initial)] for v in invariant}
-        body = inside(frame, heads | {variable.head: [value] for variable, value in zip(varying, current)})
+        body = inside(
+            frame,
+            loop.iteration(graph, key),
+            heads | {variable.head: [value] for variable, value in zip(varying, current)},
+        )
         following = [body.value(variable.following) for variable in varying]
         assumed, changing = changing, [*map(_changing_axes, current, following)]
         if changing == assumed:
             break
-    finals = counted_results(key, body.value(frame.condition), current, following)
+    condition = body.value(frame.condition)
+    graph.source = around
+    finals = counted_results(key, condition, current, following)
     finals += [outside(variable.initial) for variable in invariant]
     return {name: [final] for variable, final in zip(varying + invariant, finals) for name in variable.exits}
 

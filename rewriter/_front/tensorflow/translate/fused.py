@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from rewriter._front.tensorflow.load.graph import Node
 from rewriter._front.tensorflow.translate.lists import padded
-from rewriter._front.tensorflow.translate.ops import translates
-from rewriter._ir import build, loop
+from rewriter._front.tensorflow.translate.nodes import translates
+from rewriter._ir import build, loop, ops
 from rewriter._ir.build import apply
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import INT32, Value
@@ -21,11 +21,11 @@ def _columns(x: Value, count: int) -> list[Value]:
 
 
 def _dense(parts: Sequence[Value], kernel: Value, bias: Value) -> Value:
-    return apply("Add", apply("MatMul", build.concat([build.with_rank(p, 2) for p in parts], 1), kernel), bias)
+    return apply(ops.Add, apply(ops.MatMul, build.concat([build.with_rank(p, 2) for p in parts], 1), kernel), bias)
 
 
 def _blend(update: Value, h: Value, candidate: Value) -> Value:
-    return apply("Add", candidate, apply("Mul", update, apply("Sub", h, candidate)))
+    return apply(ops.Add, candidate, apply(ops.Mul, update, apply(ops.Sub, h, candidate)))
 
 
 @translates("LSTMBlockCell")
@@ -33,25 +33,25 @@ def _lstm_step(node: Node, x: Value, c: Value, h: Value, kernel: Value, *vectors
     *peepholes, bias = vectors
     version_2 = node.op == "BlockLSTMV2"
     gates = dict(zip("ifgo" if version_2 else "igfo", _columns(_dense([x, h], kernel, bias), 4)))
-    gates["f"] = apply("Add", gates["f"], node.attrs.get("forget_bias", 0 if version_2 else 1))
+    gates["f"] = apply(ops.Add, gates["f"], node.attrs.get("forget_bias", 0 if version_2 else 1))
 
     def gate(name: str, seen: Value) -> Value:
-        peek = apply("Mul", seen, peepholes["ifo".index(name)])
-        return apply("Sigmoid", apply("Add", gates[name], peek) if node.attrs.get("use_peephole") else gates[name])
+        peek = apply(ops.Mul, seen, peepholes["ifo".index(name)])
+        return apply(ops.Sigmoid, apply(ops.Add, gates[name], peek) if node.attrs.get("use_peephole") else gates[name])
 
-    i, f, g = gate("i", c), gate("f", c), apply("Tanh", gates["g"])
-    c = apply("Add", apply("Mul", f, c), apply("Mul", i, g))
+    i, f, g = gate("i", c), gate("f", c), apply(ops.Tanh, gates["g"])
+    c = apply(ops.Add, apply(ops.Mul, f, c), apply(ops.Mul, i, g))
     if (clip := node.attrs.get("cell_clip", 0 if version_2 else 3)) > 0:
-        c = apply("Maximum", apply("Minimum", c, clip), -clip)
-    o, shown = gate("o", c), apply("Tanh", c)
-    return [i, c, f, o, g, shown, apply("Mul", o, shown)]
+        c = apply(ops.Maximum, apply(ops.Minimum, c, clip), -clip)
+    o, shown = gate("o", c), apply(ops.Tanh, c)
+    return [i, c, f, o, g, shown, apply(ops.Mul, o, shown)]
 
 
 @translates("GRUBlockCell")
 def _gru_step(node: Node, x: Value, h: Value, *weights: Value) -> list[Value]:
     gate_kernel, kernel, gate_bias, bias = weights
-    reset, update = (apply("Sigmoid", part) for part in _columns(_dense([x, h], gate_kernel, gate_bias), 2))
-    candidate = apply("Tanh", _dense([x, apply("Mul", reset, h)], kernel, bias))
+    reset, update = (apply(ops.Sigmoid, part) for part in _columns(_dense([x, h], gate_kernel, gate_bias), 2))
+    candidate = apply(ops.Tanh, _dense([x, apply(ops.Mul, reset, h)], kernel, bias))
     return [reset, update, candidate, _blend(update, h, candidate)]
 
 
@@ -63,7 +63,7 @@ def _lstm_sequence(node: Node, limit: Value, x: Value, c: Value, h: Value, *weig
         results = _lstm_step(node, build.gather(x, time), states[0], states[1], *weights)
         return [results[1], results[6]], results
 
-    count = limit.inputs[0] if limit.op == "Cast" and limit.inputs[0].dtype == INT32 else build.cast(limit, INT32)
+    count = limit.inputs[0] if limit.op is ops.Cast and limit.inputs[0].dtype == INT32 else build.cast(limit, INT32)
     length = build.size_value(x.graph, x.dims[0])
     return [padded(length, rows) for rows in loop.scan(step, count, [c, h])[2:]]
 
@@ -124,7 +124,7 @@ def _ordering(backwards: bool, lengths: Value | None) -> Callable[[Value], Value
         return lambda x: x
     if lengths is None:
         return lambda x: build.reverse(x, 0)
-    return lambda x: apply("ReverseSequence", x, lengths, seq_dim=0, batch_dim=1)
+    return lambda x: apply(ops.ReverseSequence, x, lengths, seq_dim=0, batch_dim=1)
 
 
 def _cudnn_layer(
@@ -140,22 +140,24 @@ def _cudnn_layer(
         following = _cudnn_step(mode, from_input, _dense(states[:1], weights[1], weights[3]), states)
         if lengths is None:
             return following, following[:1]
-        live = build.expand_dims(apply("Less", time, build.with_rank(lengths, 1)), 1)
-        return [apply("Where", live, *pair) for pair in zip(following, states)], [apply("Where", live, following[0], 0)]
+        live = build.expand_dims(apply(ops.Less, time, build.with_rank(lengths, 1)), 1)
+        return [apply(ops.Where, live, *pair) for pair in zip(following, states)], [
+            apply(ops.Where, live, following[0], 0)
+        ]
 
     *final, y = loop.scan(step, build.size_value(x.graph, x.dims[0]), initial)
     return [*final, ordered(y)]
 
 
 def _cudnn_step(mode: bytes, from_input: Value, from_state: Value, states: Sequence[Value]) -> list[Value]:
-    both = apply("Add", from_input, from_state)
+    both = apply(ops.Add, from_input, from_state)
     if mode == b"lstm":
         i, f, g, o = _columns(both, 4)
-        kept = apply("Mul", apply("Sigmoid", f), states[1])
-        c = apply("Add", kept, apply("Mul", apply("Sigmoid", i), apply("Tanh", g)))
-        return [apply("Mul", apply("Sigmoid", o), apply("Tanh", c)), c]
+        kept = apply(ops.Mul, apply(ops.Sigmoid, f), states[1])
+        c = apply(ops.Add, kept, apply(ops.Mul, apply(ops.Sigmoid, i), apply(ops.Tanh, g)))
+        return [apply(ops.Mul, apply(ops.Sigmoid, o), apply(ops.Tanh, c)), c]
     if mode == b"gru":
-        reset, update = (apply("Sigmoid", part) for part in _columns(both, 3)[:2])
-        new = apply("Add", _columns(from_input, 3)[2], apply("Mul", reset, _columns(from_state, 3)[2]))
-        return [_blend(update, states[0], apply("Tanh", new))]
-    return [apply("Tanh" if mode == b"rnn_tanh" else "Relu", both)]
+        reset, update = (apply(ops.Sigmoid, part) for part in _columns(both, 3)[:2])
+        new = apply(ops.Add, _columns(from_input, 3)[2], apply(ops.Mul, reset, _columns(from_state, 3)[2]))
+        return [_blend(update, states[0], apply(ops.Tanh, new))]
+    return [apply(ops.Tanh if mode == b"rnn_tanh" else ops.Relu, both)]

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from rewriter._front.tensorflow import kinds
 from rewriter._front.tensorflow.load.graph import Node
-from rewriter._front.tensorflow.translate.ops import translate_node
-from rewriter._ir import build, kinds, walk
+from rewriter._front.tensorflow.translate.nodes import translate_node
+from rewriter._ir import build, ops
 from rewriter._ir.graph import Graph
 from rewriter._ir.sizes import fixed, fixed_part
 from rewriter._ir.value import INT32, Value
@@ -21,7 +22,7 @@ _DATA = {
     **dict.fromkeys(("Gather", "GatherV2", "GatherNd", "ReverseSequence", "MatMul", "BatchMatMulV2"), (0, 1)),
     "Fill": (1,),
 }
-_ALL_DATA = kinds.ELEMENTWISE | {"AddV2", "RealDiv", "Select", "SelectV2", "ClipByValue", "Pack", "ConcatV2", "Range"}
+_ALL_DATA = kinds.ELEMENTWISE | {"Pack", "ConcatV2", "Range"}
 _SLICES = ("StridedSlice", "Slice")
 
 
@@ -35,8 +36,13 @@ class Measures:
 
     def translate(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
         plain = translate_node(self._graph, node, [*map(self.settled, inputs)])
-        if node.op in _SLICES and plain[0] is self.settled(inputs[0]) and inputs[2].const is not None:
-            return [self._graph.op("Cap", inputs[0], stops=tuple(inputs[2].const.tolist()))]
+        if (
+            node.op in _SLICES
+            and plain[0] is self.settled(inputs[0])
+            and plain[0].const is None
+            and inputs[2].const is not None
+        ):
+            return [self._graph.op(ops.Cap, inputs[0], stops=tuple(inputs[2].const.tolist()))]
         measured = self._measured(node, inputs, plain[0])
         if measured is None:
             return plain
@@ -56,12 +62,12 @@ class Measures:
     def _measured(self, node: Node, inputs: Sequence[Value], plain: Value) -> Sequence[Value] | None:
         if node.op in ("Shape", "ShapeN", "Size") and all(x.rank for x in inputs):
             shapes = [build.stack([self._size(x, axis) for axis in range(len(x.dims))]) for x in inputs]
-            shapes = [build.reduce("Prod", shape, [0]) for shape in shapes] if node.op == "Size" else shapes
+            shapes = [build.reduce(ops.Prod, shape, [0]) for shape in shapes] if node.op == "Size" else shapes
             return [build.cast(shape, plain.dtype) for shape in shapes]
         if node.op in _SLICES and _may_be_a_shape(inputs[0]):
             sizes = tuple(inputs[0].array.tolist())
             shape = build.stack(
-                [self._graph.op("Measure", sizes=sizes, axis=k, dtype=INT32) for k in range(len(sizes))]
+                [self._graph.op(ops.Measure, sizes=sizes, axis=k, dtype=INT32) for k in range(len(sizes))]
             )
             return translate_node(self._graph, node, [shape, *map(self.settled, inputs[1:])])
         counts_steps = plain.loops and plain.shape == () and plain.dtype is not None and plain.dtype.kind != "f"
@@ -76,19 +82,9 @@ class Measures:
     def _size(self, x: Value, axis: int) -> Value:
         if fixed(x.dims[axis]) is None or x.const is not None:
             return build.size_value(self._graph, x.dims[axis])
-        return self._graph.op("Measure", x, axis=axis, dtype=INT32)
+        return self._graph.op(ops.Measure, x, axis=axis, dtype=INT32)
 
 
 def _may_be_a_shape(value: Value) -> bool:
     """TensorFlow writes tf.shape of a tensor whose sizes are all fixed as a plain constant."""
     return value.const is not None and value.dtype == INT32 and value.rank == 1 and 1 < value.const.size <= 5
-
-
-def resolved(value: Value, inputs: Sequence[Value]) -> Value:
-    """For `rewrite`: a Measure becomes the size that its operand has now."""
-    if value.op == "Cap":
-        return inputs[0]
-    if value.op != "Measure":
-        return walk.rebuilt(value, inputs)
-    axis = value.attrs["axis"]
-    return build.size_value(value.graph, inputs[0].dims[axis] if inputs else value.attrs["sizes"][axis])

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rewriter._base import limits
 from rewriter._base.errors import ConversionError, first_line
 from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
-from rewriter._front.tensorflow.translate import fused, layout, lists  # noqa: F401  (they register rules)
+from rewriter._front.tensorflow.translate import results  # noqa: F401  (it loads the rules)
 from rewriter._front.tensorflow.translate.frames import Frame, find_frames, is_invariant, raise_loop
 from rewriter._front.tensorflow.translate.guards import ENTERS, EXITS, MERGES, SWITCHES, Guards
 from rewriter._front.tensorflow.translate.measures import Measures
-from rewriter._front.tensorflow.translate.ops import translate_node
-from rewriter._ir import build
+from rewriter._front.tensorflow.translate.nodes import translate_node
+from rewriter._ir import build, ops
 from rewriter._ir.graph import Graph
-from rewriter._ir.value import BOOL, Array, Value
+from rewriter._ir.value import BOOL, Array, Source, Value
 
 _PASS_THROUGH = (*ENTERS, "NextIteration", "LoopCond")
+_PLUMBING = (*SWITCHES, *_PASS_THROUGH)
 
 
 class Translator:
-    def __init__(self, source: SourceGraph, graph: Graph | None = None, measures: bool = False) -> None:
+    def __init__(
+        self, source: SourceGraph, graph: Graph | None = None, scoped: bool = False, measures: bool = False
+    ) -> None:
+        """`scoped` notes how deep in branches each value lies, which a mere look at a constant does not need."""
+        self._is_scoped = scoped
+        self._iterations: tuple[Value, ...] = ()
         self.source = source
         self.graph = graph or Graph()
         self._measures = Measures(self.graph) if measures else None
@@ -70,10 +76,10 @@ class Translator:
             return None
 
     def _result(self, port: Port) -> Value:
-        results = self.known[port.node]
-        if port.number >= len(results):
+        values = self.known[port.node]
+        if port.number >= len(values):
             raise _invalid(self.source[port.node], f"its result {port.number} is used, but is not available")
-        return results[port.number]
+        return values[port.number]
 
     def _operands(self, node: Node) -> Sequence[Port]:
         if node.op in EXITS and node.name in self._frames:
@@ -88,7 +94,8 @@ class Translator:
         return node.inputs[:1] if node.op in SWITCHES else node.inputs
 
     def _translate(self, node: Node, inputs: Sequence[Value]) -> None:
-        self.graph.source_name = node.name
+        self.graph.source = Source(node.name, len(self.guards.of_node(node.name)) if self._is_scoped else 0)
+        self.graph.iterations = self._iterations
         try:
             if node.op in EXITS:
                 frame = self._frames[node.name]
@@ -107,10 +114,11 @@ class Translator:
             # Wrong counts, types and shapes in a damaged file surface in all these forms.
             raise _invalid(node, first_line(error)) from error
 
-    def _inside(self, frame: Frame, variables: dict[str, Sequence[Value]]) -> Translator:
+    def _inside(self, frame: Frame, iteration: Value, variables: dict[str, Sequence[Value]]) -> Translator:
         if self._depth >= limits.NESTING:
             raise ValueError(f"its loop needs its own result, or is nested more than {limits.NESTING} deep")
-        inner = Translator(self.source, self.graph)
+        inner = Translator(self.source, self.graph, self._is_scoped)
+        inner._iterations = (*self._iterations, iteration)
         inner._outer, inner._depth, inner._measures = self, self._depth + 1, self._measures
         inner.known = {enter.name: [self.value(enter.inputs[0])] for enter in frame.enters} | variables
         return inner
@@ -122,16 +130,26 @@ class Translator:
         if sorted(sides) != [0, 1] or len(node.inputs) != 2:
             raise ValueError("it does not join the two branches of one conditional")
         condition = build.cast(inputs[2], BOOL)
-        return build.apply("Choose", condition, inputs[sides.index(1)], inputs[sides.index(0)])
+        return build.apply(
+            ops.Choose,
+            condition,
+            inputs[sides.index(1)],
+            inputs[sides.index(0)],
+            conditional=self.guards.of_port(node.inputs[0])[-1].predicate,
+        )
 
-    def tensor_names(self) -> dict[Value, Port]:
-        """For each value, a tensor that holds it whichever branches are taken."""
-        return {
-            value: Port(name, number)
-            for name, results in reversed(self.known.items())
-            if not self.guards.of_node(name) and self.source[name].op not in (*SWITCHES, *_PASS_THROUGH)
-            for number, value in enumerate(results)
-        }
+    def tensor_names(self, is_saved: Callable[[str], bool]) -> dict[Value, str]:
+        """For each value, a tensor of the file that holds it whichever branches are taken."""
+        found: dict[Value, str] = {}
+        calls = {node.name: len(node.inputs) for node in self.source if node.op == "IdentityN"}
+        for name, count in ({name: len(values) for name, values in self.known.items()} | calls).items():
+            if is_saved(name) and not self.guards.of_node(name) and self.source[name].op not in _PLUMBING:
+                for port in (Port(name, number) for number in range(count)):
+                    origin = self.source.origin(port)
+                    for value in self.known.get(origin.node, ())[origin.number : origin.number + 1]:
+                        if value.const is None and not value.loops and value.dtype is not None:
+                            found.setdefault(value, str(port))
+        return found
 
 
 def _invalid(node: Node, reason: str) -> ConversionError:

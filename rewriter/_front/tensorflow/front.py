@@ -1,0 +1,31 @@
+"""This front end, as the other stages see it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+from rewriter._base.options import Options
+from rewriter._front.interface import Prepared, Reference
+from rewriter._front.tensorflow.load.graph import Port
+from rewriter._front.tensorflow.load.model import Model
+from rewriter._front.tensorflow.prepare.prepare import prepare
+from rewriter._front.tensorflow.reference.session import Decisions, TensorFlowReference
+from rewriter._ir.value import DType
+from rewriter._language.library import Library
+
+
+class TensorFlowModel:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self.kind, self.node_count = model.kind, len(model.graph)
+
+    def prepare(self, options: Options, library: Library) -> Prepared:
+        return prepare(self._model, options, library)
+
+    def tensor(self, name: str, is_input: bool) -> str | None:
+        graph, signature = self._model.graph, self._model.inputs if is_input else self._model.outputs
+        port = signature.get(name) or Port.parse(name)
+        return str(port) if port.node in graph and not graph[port.node].op.startswith("Var") else None
+
+    def open_reference(self, fed: Mapping[str, DType], fetched: Collection[str], jitter: bool = False) -> Reference:
+        return TensorFlowReference(self._model, Decisions(), fed, fetched, jitter)

@@ -1,0 +1,58 @@
+"""One TensorFlow node as values. An op without a rule, or one that its rule turns down, stays foreign."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from rewriter._front.tensorflow.foreign import foreign_results
+from rewriter._front.tensorflow.load.attributes import array_of
+from rewriter._front.tensorflow.load.graph import Node
+from rewriter._ir import build
+from rewriter._ir.graph import Graph
+from rewriter._ir.value import Value
+
+Rule = TypeVar("Rule", bound=Callable[..., Value | Sequence[Value] | None])  # None: no normal form
+
+RULES: dict[str, Callable[..., Value | Sequence[Value] | None]] = {}
+_ON_ANY_TYPE: set[str] = set()
+
+
+def translates(*names: str, any_type: bool = False) -> Callable[[Rule], Rule]:
+    """Without `any_type`, the rule gets only operands of the types that ONNX computes with."""
+
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, rule))
+        _ON_ANY_TYPE.update(names if any_type else ())
+        return rule
+
+    return register
+
+
+def translate_node(graph: Graph, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+    if node.op == "Const":
+        return [graph.const(array_of(node.attrs["value"], node.name))]
+    if node.op == "Placeholder":
+        return [graph.input(node.name, node.attrs["dtype"], node.attrs.get("shape"))]
+    result = None
+    if node.op in RULES and (node.op in _ON_ANY_TYPE or all(map(_is_plain, inputs))):
+        result = RULES[node.op](node, *inputs)
+    if result is None:
+        return foreign_results(graph, node, inputs)
+    return [result] if isinstance(result, Value) else result
+
+
+def _is_plain(value: Value) -> bool:
+    return isinstance(value.dtype, np.dtype) and value.dtype.kind != "c"
+
+
+def integers(value: Value) -> list[int] | None:
+    return None if value.const is None else value.const.ravel().tolist()
+
+
+def axis_of(x: Value, axis: Value | int, extra: int = 0) -> int | None:
+    """A constant axis, counted from the front of `x` with `extra` more axes, or from its end if its rank is unknown."""
+    number = axis if isinstance(axis, int) else axis.scalar
+    return None if number is None else build.from_front(number, None if x.rank is None else x.rank + extra)

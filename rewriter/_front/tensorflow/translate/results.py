@@ -1,0 +1,50 @@
+"""How many results a node has, and what they are called.
+
+TensorFlow's op registry knows, but takes seconds to import. It is asked only about the ops that need TensorFlow anyway.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rewriter._front.tensorflow import registry
+from rewriter._front.tensorflow.load.graph import Node
+from rewriter._front.tensorflow.translate import arithmetic, fused, layout, lists  # noqa: F401  (they register rules)
+from rewriter._front.tensorflow.translate.nodes import RULES
+
+_BATCH_NORM = ("y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2")
+_CUDNN = ("output", "output_h", "output_c", "reserve_space")
+SEVERAL: dict[str, Sequence[str]] = {
+    **dict.fromkeys(("Switch", "RefSwitch"), ("output_false", "output_true")),
+    **dict.fromkeys(("Merge", "RefMerge"), ("output", "value_index")),
+    **dict.fromkeys(("LSTMBlockCell", "BlockLSTM", "BlockLSTMV2"), ("i", "cs", "f", "o", "ci", "co", "h")),
+    **dict.fromkeys(("TopK", "TopKV2"), ("values", "indices")),
+    **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2"), _BATCH_NORM),
+    **dict.fromkeys(("CudnnRNNV2", "CudnnRNNV3"), (*_CUDNN, "host_reserved")),
+    "FusedBatchNormV3": (*_BATCH_NORM, "reserve_space_3"),
+    "CudnnRNN": _CUDNN,
+    "GRUBlockCell": ("r", "u", "c", "h"),
+    "ListDiff": ("out", "idx"),
+    "TensorArrayV3": ("handle", "flow"),
+}
+PLUMBING = frozenset({
+    "Const", "Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "IdentityN", "Enter", "Exit", "NextIteration",
+    "LoopCond", "PartitionedCall", "StatefulPartitionedCall", "If", "StatelessIf", "While", "StatelessWhile",
+    "VarHandleOp", "VariableV2", "ReadVariableOp", "ResourceGather", "Assign", "AssignAdd", "AssignSub",
+})  # fmt: skip
+
+
+def result_position(op: str, name: str) -> int:
+    """Inside a function, a result goes by its name."""
+    names = SEVERAL.get(op) or (() if op in RULES or op in PLUMBING else registry.result_names(op))
+    return names.index(name) if name in names else 0
+
+
+def result_count(node: Node) -> int:
+    if node.op in ("IdentityN", "ShapeN"):
+        return len(node.inputs)
+    if node.op in ("Split", "SplitV", "Unpack"):
+        return node.attrs.get("num_split") or node.attrs.get("num") or 0
+    if node.op in SEVERAL:
+        return len(SEVERAL[node.op])
+    return 1 if node.op in RULES or node.op in PLUMBING else len(registry.result_types(node))

@@ -1,0 +1,111 @@
+"""Branches, loops and lists. The emitter writes the regions of the first two."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rewriter._ir.ops.definition import Axis, Fate, NoFormError, Op
+from rewriter._ir.shapes import Sketch, size_in
+from rewriter._ir.sizes import Free, Size
+from rewriter._ir.value import DType, Value
+
+
+class Output(Op):
+    """One result of an op that has several. That op's definition speaks for it."""
+
+
+class Choose(Op):
+    """Of a condition and two branches. Those with one `conditional` are the results of one If."""
+
+    conditional: object
+
+    def infer_dtype(self) -> DType | None:
+        return self.inputs[1].dtype
+
+    def infer_shape(self) -> Sketch:
+        first, second = (branch.shape for branch in self.inputs[1:])
+        if first is None or second is None or len(first) != len(second):
+            return None
+        return [a if a == b else None for a, b in zip(first, second)]
+
+    def fates(self, position: int) -> list[Axis]:
+        sizes = enumerate(zip(self.inputs[position].dims, self.value.dims))
+        return [Axis(Fate.KEPT if position and own == size else Fate.MIXED, k) for k, (own, size) in sizes]
+
+    def needs_length(self, position: int, axis: int) -> str | None:
+        return None
+
+
+class Iteration(Op):
+    """0, 1, 2, ... in its `loop`."""
+
+    def infer_shape(self) -> Sketch:
+        return ()
+
+
+class Carried(Op):
+    """A variable of its `loop`. Its operand is its first value."""
+
+    changing: frozenset[int] | None  # the axes whose size may change; None if even the rank may
+
+    def infer_shape(self) -> Sketch:
+        if self.x.shape is None or self.changing is None:
+            return None
+        return [None if axis in self.changing else size for axis, size in enumerate(self.x.shape)]
+
+    def fates(self, position: int) -> list[Axis]:
+        return [Axis(Fate.MIXED if k in (self.changing or ()) else Fate.KEPT, k) for k in range(len(self.x.dims))]
+
+
+class Loop(Op):
+    """Of a count, a condition, the `variables` Carried values, what follows each, and the collected values."""
+
+    loop: object
+    variables: int
+    has_results = True
+
+    @property
+    def _yielded(self) -> Value:
+        """The value of the body that this result is the last of, or the stack of."""
+        return self.inputs[2 + self.result + (0 if self.result < self.variables else self.variables)]
+
+    def infer_dtype(self) -> DType | None:
+        return self.inputs[2 + self.variables + self.result].dtype
+
+    def infer_shape(self) -> Sketch:
+        if self._yielded.shape is None:
+            return None
+        shape = [self._outside(size) for size in self._yielded.shape]
+        count, condition = self.inputs[:2]
+        return shape if self.result < self.variables else [size_in(count) if condition.fill else None, *shape]
+
+    def _outside(self, size: Size) -> Size | None:
+        changes = isinstance(size, Free) and any(self.loop in symbol.origin.loops for symbol in size.symbols)
+        return None if changes else size
+
+    def needs_length(self, position: int, axis: int) -> str | None:
+        return "is a Loop that is sized for this length"
+
+
+class _List(Op):
+    def infer_dtype(self) -> DType | None:
+        return None
+
+    def onnx(self, *operands: Any, **unused: Any) -> Any:
+        raise NoFormError("is not filled once, in order, by a loop or by constant indices")
+
+    @property
+    def kind(self) -> str:
+        return "a tensor list"
+
+
+class EmptyList(_List):
+    """Of a size."""
+
+
+class FullList(_List):
+    """Of a tensor, whose rows are the items."""
+
+
+class ListSet(_List):
+    """Of a list, an index and an item."""

@@ -1,0 +1,378 @@
+"""Ops that rearrange, join, repeat and pad."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rewriter._ir import build
+from rewriter._ir.emptiness import may_be_zero
+from rewriter._ir.ops.definition import Axis, Fate, NoFormError, Op, Tensor, Writer, kept
+from rewriter._ir.shapes import Sketch, agreed, described
+from rewriter._ir.sizes import Size, divide, fixed, product
+from rewriter._ir.value import INT64, Array, Value
+
+
+class _Movement(Op):
+    is_movement = True
+
+    def needs_length(self, position: int, axis: int) -> str | None:
+        return None
+
+
+def _kept_unless_resized(op: Op) -> list[Axis]:
+    pairs = enumerate(zip(op.x.dims, op.value.dims))
+    return [Axis(Fate.KEPT if old == new else Fate.MIXED, axis) for axis, (old, new) in pairs]
+
+
+def _with_time(sizes: Value, first: Size) -> Value:
+    return build.concat([build.cast(build.shape_value(sizes.graph, [first]), sizes.dtype), sizes], 0)
+
+
+class Assume(_Movement):
+    """Its operand, with what a user of it proves about the shape."""
+
+    shape: tuple[int | None, ...]
+
+    def infer_shape(self) -> Sketch:
+        if self.x.shape is None:
+            return self.shape
+        return [old if new is None else new for old, new in zip(self.x.shape, self.shape)]
+
+    def evaluate(self, x: Array) -> Array:
+        return x
+
+    def fates(self, position: int) -> list[Axis]:
+        return kept(range(len(self.x.dims)))
+
+    def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
+        return self.remade(*operands, shape=(None, *self.shape))
+
+    def onnx(self, b: Writer, x: Tensor) -> Tensor:
+        return x
+
+
+class Transpose(_Movement):
+    perm: tuple[int, ...]
+
+    def infer_shape(self) -> Sketch:
+        return [self.x.size(axis) for axis in self.perm]
+
+    def evaluate(self, x: Array) -> Array:
+        return x.transpose(self.perm)
+
+    def fates(self, position: int) -> list[Axis]:
+        return kept([self.perm.index(axis) for axis in range(len(self.perm))])
+
+    def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
+        return self.remade(*operands, perm=(0, *(axis + 1 for axis in self.perm)))
+
+    def onnx(self, b: Writer, x: Tensor) -> Tensor:
+        return b.op("Transpose", x, perm=self.perm)
+
+
+class ExpandDims(_Movement):
+    axis: int
+    axis_attributes, takes_sizes = ("axis",), 1
+
+    def infer_shape(self) -> Sketch:
+        return None if self.x.shape is None else (*self.x.shape[: self.axis], 1, *self.x.shape[self.axis :])
+
+    def evaluate(self, x: Array) -> Array:
+        return np.expand_dims(x, self.axis)
+
+    def elements(self) -> list[Size | None] | None:
+        return described(self.x) if self.x.shape == () else super().elements()
+
+    def fates(self, position: int) -> list[Axis]:
+        return kept([axis for axis in range(len(self.value.dims)) if axis != self.axis])
+
+    def onnx(self, b: Writer, x: Tensor) -> Tensor:
+        return b.op("Unsqueeze", x, b.ints(self.axis))
+
+
+class Squeeze(_Movement):
+    axis: int
+    axis_attributes, takes_sizes = ("axis",), 1
+
+    def infer_shape(self) -> Sketch:
+        return None if self.x.shape is None else (*self.x.shape[: self.axis], *self.x.shape[self.axis + 1 :])
+
+    def evaluate(self, x: Array) -> Array:
+        return np.squeeze(x, self.axis)
+
+    def fates(self, position: int) -> list[Axis]:
+        return self.without([self.axis], Fate.PICKED)
+
+    def onnx(self, b: Writer, x: Tensor) -> Tensor:
+        return b.op("Squeeze", x, b.ints(self.axis))
+
+
+class Reshape(_Movement):
+    takes_sizes = 1
+
+    def infer_shape(self) -> Sketch:
+        before, after = self.x.shape, described(self.inputs[1])
+        if after is None:
+            return None
+        open_axes = [axis for axis, size in enumerate(after) if size is None or size == -1]
+        rest = product(size for size in after if size is not None and size != -1)
+        for axis in open_axes:
+            after[axis] = divide(product(before), rest) if before is not None and len(open_axes) == 1 else None
+        return after
+
+    def evaluate(self, x: Array, shape: Array) -> Array:
+        return x.reshape(shape.ravel())
+
+    def fates(self, position: int) -> list[Axis]:
+        """An axis is kept if it has the same size, and as many elements before it or after it."""
+        if position:
+            return super().fates(position)
+        before, after, fates = self.x.dims, self.value.dims, []
+        for axis, size in enumerate(before):
+            left, right = product(before[:axis]), product(before[axis + 1 :])
+            same = [k for k, other in enumerate(after) if other == size]
+            same = [k for k in same if product(after[:k]) == left or product(after[k + 1 :]) == right]
+            fates.append(Axis(Fate.KEPT, same[0]) if same else Axis(Fate.REGROUPED))
+        return fates
+
+    def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
+        x, sizes = operands
+        return None if varying[1] else self.remade(x, _with_time(sizes, x.dims[0]))
+
+    def onnx(self, b: Writer, x: Tensor, shape: Tensor) -> Tensor:
+        sizes = [fixed(size) for size in self.value.shape or ()]
+        if self.value.shape is not None and sizes.count(None) <= 1 and 0 not in sizes:
+            return b.op("Reshape", x, b.ints(*(-1 if size is None else size for size in sizes)))
+        # To ONNX a 0 means "as in the operand", unless it is told otherwise.
+        wanted = described(self.inputs[1]) or [None]
+        if b.opset >= 14 and any(size is None or may_be_zero(size) for size in wanted):
+            return b.op("Reshape", x, b.sizes(self.inputs[1]), allowzero=1)
+        return b.op("Reshape", x, b.sizes(self.inputs[1]))
+
+
+class Reverse(_Movement):
+    axis: int
+    axis_attributes = ("axis",)
+
+    def infer_shape(self) -> Sketch:
+        return self.x.shape
+
+    def evaluate(self, x: Array) -> Array:
+        return np.flip(x, self.axis)
+
+    def fates(self, position: int) -> list[Axis]:
+        return self.along(self.axis, Fate.MIXED)
+
+    def onnx(self, b: Writer, x: Tensor) -> Tensor:
+        return b.op("Slice", x, b.ints(-1), b.ints(-(2**63)), b.ints(self.axis), b.ints(-1))
+
+
+class ReverseSequence(Op):
+    seq_dim: int
+    batch_dim: int
+
+    def infer_shape(self) -> Sketch:
+        return self.x.shape
+
+    def evaluate(self, x: Array, lengths: Array) -> Array:
+        result = x.copy()
+        for row, length in zip(np.moveaxis(result, (self.batch_dim, self.seq_dim), (0, 1)), lengths):
+            row[:length] = row[:length][::-1].copy()
+        return result
+
+    def fates(self, position: int) -> list[Axis]:
+        return kept([self.batch_dim]) if position else self.along(self.seq_dim, Fate.MIXED)
+
+    def needs_length(self, position: int, axis: int) -> str | None:
+        return "has constant sequence lengths" if self.inputs[1].is_constant else None
+
+    def onnx(self, b: Writer, x: Tensor, lengths: Tensor) -> Tensor:
+        lengths = b.cast(lengths, INT64)
+        if {self.seq_dim, self.batch_dim} == {0, 1}:
+            return b.op("ReverseSequence", x, lengths, time_axis=self.seq_dim, batch_axis=self.batch_dim)
+        if self.x.rank is None:
+            raise NoFormError("reverses an inner axis of a tensor of unknown rank")
+        first = [self.seq_dim, self.batch_dim]  # ONNX takes only the first two axes
+        perm = first + [axis for axis in range(self.x.rank) if axis not in first]
+        flipped = b.op("ReverseSequence", b.op("Transpose", x, perm=perm), lengths, time_axis=0, batch_axis=1)
+        return b.op("Transpose", flipped, perm=np.argsort(perm).tolist())
+
+
+class Tile(_Movement):
+    def infer_shape(self) -> Sketch:
+        counts = described(self.inputs[1])
+        if self.x.shape is None:
+            return None if counts is None else [None] * len(counts)
+        return [None if n is None else size * n for size, n in zip(self.x.shape, counts or [None] * len(self.x.shape))]
+
+    def evaluate(self, x: Array, counts: Array) -> Array:
+        return np.tile(x, counts)
+
+    def fates(self, position: int) -> list[Axis]:
+        return super().fates(position) if position else _kept_unless_resized(self)
+
+    def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
+        return None if varying[1] else self.remade(operands[0], _with_time(operands[1], 1))
+
+    def onnx(self, b: Writer, x: Tensor, counts: Tensor) -> Tensor:
+        return b.op("Tile", x, b.sizes(self.inputs[1]))
+
+
+class BroadcastTo(_Movement):
+    def infer_shape(self) -> Sketch:
+        return described(self.inputs[1])
+
+    def evaluate(self, x: Array, shape: Array) -> Array:
+        return np.broadcast_to(x, tuple(shape))
+
+    def fates(self, position: int) -> list[Axis]:
+        if position:
+            return super().fates(position)
+        rank = len(self.value.dims)
+        return [
+            Axis(Fate.MIXED if self.inputs[1].is_constant else Fate.KEPT, k)
+            for k in range(rank - len(self.x.dims), rank)
+        ]
+
+    def needs_length(self, position: int, axis: int) -> str | None:
+        return "is a BroadcastTo that is sized for this length"
+
+    def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
+        if varying[1]:
+            return None
+        [x] = build.aligned_sequences(operands[:1], [True], len(self.value.dims))
+        return self.remade(x, _with_time(operands[1], x.dims[0]))
+
+    def onnx(self, b: Writer, x: Tensor, shape: Tensor) -> Tensor:
+        return b.op("Expand", x, b.sizes(self.inputs[1]))
+
+
+class _Join(Op):
+    axis: int
+    takes_sizes = None
+
+    @property
+    def common_shape(self) -> list[Size | None] | None:
+        shapes = [part.shape for part in self.inputs if part.shape is not None]
+        return [agreed(sizes) for sizes in zip(*shapes)] if shapes else None
+
+    def elements(self) -> list[Size | None] | None:
+        parts = [described(part) for part in self.inputs] if self.value.rank == 1 else [None]
+        return None if None in parts else [size for part in parts for size in part or ()]
+
+    def needs_length(self, position: int, axis: int) -> str | None:
+        return None
+
+    def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
+        steps = operands[list(varying).index(True)].dims[0]
+        parts = [x if varies else build.repeated(x, steps) for x, varies in zip(operands, varying)]
+        return self.remade(*parts, axis=self.axis + 1)
+
+
+class Stack(_Join):
+    def infer_shape(self) -> Sketch:
+        if (shape := self.common_shape) is not None:
+            shape.insert(self.axis % (len(shape) + 1), len(self.inputs))
+        return shape
+
+    def evaluate(self, *parts: Array) -> Array:
+        return np.stack(parts, self.axis)
+
+    def fates(self, position: int) -> list[Axis]:
+        return kept([axis for axis in range(len(self.value.dims)) if axis != self.axis])
+
+    def onnx(self, b: Writer, *parts: Tensor) -> Tensor:
+        slices = [b.op("Unsqueeze", part, b.ints(self.axis)) for part in parts]
+        return b.op("Concat", *slices, axis=self.axis) if len(slices) > 1 else slices[0]
+
+
+class Concat(_Join):
+    def infer_shape(self) -> Sketch:
+        if (shape := self.common_shape) is None:
+            return None
+        lengths = [part.size(self.axis) for part in self.inputs]
+        if all(isinstance(length, int) for length in lengths):
+            shape[self.axis] = sum(map(int, lengths))  # type: ignore[arg-type]
+        else:
+            same = lengths[0] if len(set(lengths)) == 1 else None
+            shape[self.axis] = None if same is None else same * len(lengths)
+        return shape
+
+    def evaluate(self, *parts: Array) -> Array:
+        return np.concatenate(parts, self.axis)
+
+    def fates(self, position: int) -> list[Axis]:
+        return self.along(self.axis, Fate.MIXED)
+
+    def onnx(self, b: Writer, *parts: Tensor) -> Tensor:
+        return b.op("Concat", *parts, axis=self.axis)
+
+
+class _Padding(Op):
+    """The second operand holds, for each axis, how much goes before it and after it."""
+
+    def infer_shape(self) -> Sketch:
+        if self.x.shape is None:
+            return None
+        margins = [build.take(self.inputs[1], 0, axis).const for axis in range(len(self.x.shape))]
+        extras = [None if pair is None else int(pair.sum()) for pair in margins]
+        return [
+            size if extra == 0 else size + extra if isinstance(size, int) and extra is not None else None
+            for size, extra in zip(self.x.shape, extras)
+        ]
+
+    def fates(self, position: int) -> list[Axis]:
+        return super().fates(position) if position else _kept_unless_resized(self)
+
+    def needs_length(self, position: int, axis: int) -> str | None:
+        return None
+
+    def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
+        if any(varying[1:]):
+            return None
+        x, margins, *rest = operands
+        return self.remade(x, build.concat([x.graph.const([[0, 0]], margins.dtype), margins], 0), *rest)
+
+    def pads(self, b: Writer, margins: Tensor) -> Tensor:
+        if self.inputs[1].const is not None:
+            return b.ints(*self.inputs[1].const.T.ravel())
+        return b.op("Reshape", b.op("Transpose", b.cast(margins, INT64), perm=[1, 0]), b.ints(-1))
+
+
+class Pad(_Padding):
+    def evaluate(self, x: Array, margins: Array) -> Array:
+        return np.pad(x, margins) if x.ndim else x
+
+    def onnx(self, b: Writer, x: Tensor, margins: Tensor) -> Tensor:
+        return b.op("Pad", x, self.pads(b, margins))
+
+
+class PadV2(_Padding):
+    def evaluate(self, x: Array, margins: Array, filler: Array) -> Array:
+        return np.pad(x, margins, constant_values=filler) if x.ndim else x
+
+    def onnx(self, b: Writer, x: Tensor, margins: Tensor, filler: Tensor) -> Tensor:
+        return b.op("Pad", x, self.pads(b, margins), filler)
+
+
+class MirrorPad(_Padding):
+    mode: bytes
+
+    def evaluate(self, x: Array, margins: Array) -> Array:
+        return np.pad(x, margins, "reflect" if self.mode == b"REFLECT" else "symmetric")
+
+    def onnx(self, b: Writer, x: Tensor, margins: Tensor) -> Tensor:
+        if self.mode == b"REFLECT":
+            return b.op("Pad", x, self.pads(b, margins), mode="reflect")
+        if self.inputs[1].const is None:
+            raise NoFormError("mirrors margins that are no constant")
+        for axis, (before, after) in enumerate(self.inputs[1].const.tolist()):
+            ends = [(before - 1, -(2**63)), (-1, -after - 1)]
+            first, last = (
+                b.op("Slice", x, b.ints(start), b.ints(stop), b.ints(axis), b.ints(-1)) for start, stop in ends
+            )
+            parts = [part for part, is_wanted in ((first, before), (x, True), (last, after)) if is_wanted]
+            x = b.op("Concat", *parts, axis=axis) if len(parts) > 1 else x
+        return x

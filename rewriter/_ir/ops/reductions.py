@@ -1,0 +1,195 @@
+"""Ops that sum, compare or rank along axes."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from rewriter._ir.ops.definition import Axis, Fate, Op, Tensor, Writer
+from rewriter._ir.shapes import Sketch, size_in
+from rewriter._ir.value import BOOL, INT32, INT64, Array, DType, Value
+
+
+class _Reduction(Op):
+    keep_dims: bool
+    function: ClassVar[Callable[..., typing.Any]]
+    onnx_op: ClassVar[str]
+
+    @property
+    def reduced(self) -> tuple[int, ...]:
+        return self.attrs["axes"]
+
+    def infer_shape(self) -> Sketch:
+        if self.x.shape is None:
+            return None
+        if self.keep_dims:
+            return [1 if axis in self.reduced else size for axis, size in enumerate(self.x.shape)]
+        return [size for axis, size in enumerate(self.x.shape) if axis not in self.reduced]
+
+    def evaluate(self, x: Array) -> typing.Any:
+        return type(self).function(x, axis=self.reduced, keepdims=self.keep_dims) if x.size else None
+
+    def fates(self, position: int) -> list[Axis]:
+        if self.keep_dims:
+            return [Axis(Fate.REDUCED) if k in self.reduced else Axis(Fate.KEPT, k) for k in range(len(self.x.dims))]
+        return self.without(self.reduced, Fate.REDUCED)
+
+    def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
+        return self.remade(*operands, axes=tuple(axis + 1 for axis in self.reduced))
+
+    def onnx(self, b: Writer, x: Tensor) -> Tensor:
+        return self.written(b, self.onnx_op, x)
+
+    def written(self, b: Writer, op_type: str, x: Tensor) -> Tensor:
+        if op_type == "ReduceSum" or b.opset >= 18:
+            return b.op(op_type, x, b.ints(*self.reduced), keepdims=int(self.keep_dims))
+        return b.op(op_type, x, axes=self.reduced, keepdims=int(self.keep_dims))
+
+
+class Sum(_Reduction):
+    function, onnx_op = np.sum, "ReduceSum"
+
+
+class Prod(_Reduction):
+    function, onnx_op, takes_sizes = np.prod, "ReduceProd", 1
+
+
+class Max(_Reduction):
+    function, onnx_op = np.max, "ReduceMax"
+
+
+class Min(_Reduction):
+    function, onnx_op = np.min, "ReduceMin"
+
+
+class Mean(_Reduction):
+    function, onnx_op = np.mean, "ReduceMean"
+
+
+class Any(_Reduction):
+    function = np.any
+
+    def onnx(self, b: Writer, x: Tensor) -> Tensor:
+        return b.cast(self.written(b, "ReduceSum", b.cast(x, INT32)), BOOL)  # a maximum of nothing is not 0
+
+
+class All(_Reduction):
+    function = np.all
+
+    def onnx(self, b: Writer, x: Tensor) -> Tensor:
+        return b.cast(self.written(b, "ReduceMin", b.cast(x, INT32)), BOOL)
+
+
+class _Ranking(Op):
+    axis: int
+    axis_attributes = ("axis",)
+    function: ClassVar[Callable[..., typing.Any]]
+
+    def infer_shape(self) -> Sketch:
+        return None if self.x.shape is None else (*self.x.shape[: self.axis], *self.x.shape[self.axis + 1 :])
+
+    def evaluate(self, x: Array) -> typing.Any:
+        return type(self).function(x, self.axis)
+
+    def fates(self, position: int) -> list[Axis]:
+        return self.without([self.axis], Fate.REDUCED)
+
+    def onnx(self, b: Writer, x: Tensor) -> Tensor:
+        return b.cast(b.op(self.name, x, axis=self.axis, keepdims=0), self.value.dtype)
+
+
+class ArgMax(_Ranking):
+    function = np.argmax
+
+
+class ArgMin(_Ranking):
+    function = np.argmin
+
+
+class _AlongLastAxis(Op):
+    def infer_shape(self) -> Sketch:
+        return self.x.shape
+
+    def fates(self, position: int) -> list[Axis]:
+        return self.along(len(self.x.dims) - 1, Fate.MIXED)
+
+    def needs_length(self, position: int, axis: int) -> str | None:
+        return None
+
+    def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
+        return None if any(varying[1:]) else self.remade(*operands)
+
+    def onnx(self, b: Writer, *operands: Tensor) -> Tensor:
+        return b.op(self.name, *operands, axis=-1)
+
+
+def _log_softmax(x: Array) -> Array:
+    shifted = x - x.max(-1, keepdims=True, initial=-np.inf)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+class Softmax(_AlongLastAxis):
+    def evaluate(self, x: Array) -> Array:
+        return np.exp(_log_softmax(x))
+
+
+class LogSoftmax(_AlongLastAxis):
+    def evaluate(self, x: Array) -> Array:
+        return _log_softmax(x)
+
+
+class TopK(_AlongLastAxis):
+    """The k largest, and their indices. Of equals, the earlier comes first."""
+
+    index_type: DType
+    has_results = True
+
+    def infer_dtype(self) -> DType | None:
+        return self.index_type if self.result else self.x.dtype
+
+    def infer_shape(self) -> Sketch:
+        return None if self.x.shape is None else (*self.x.shape[:-1], size_in(self.inputs[1]))
+
+    def evaluate(self, x: Array, k: Array) -> Array:
+        backwards = np.argsort(x[..., ::-1], -1, kind="stable")[..., ::-1]
+        order = (x.shape[-1] - 1 - backwards)[..., : int(k)]
+        return order if self.result else np.take_along_axis(x, order, -1)
+
+    def needs_length(self, position: int, axis: int) -> str | None:
+        return "ranks as many steps as there are" if self.inputs[1].scalar == self.x.dims[axis] else None
+
+    def onnx(self, b: Writer, *operands: Tensor) -> list[Tensor]:
+        values, indices = b.several("TopK", [self.x.dtype, INT64], operands[0], b.sizes(self.inputs[1]), axis=-1)
+        return [values, b.cast(indices, self.index_type)]
+
+
+class Cumsum(Op):
+    """Along the axis that its second operand holds, which is a constant."""
+
+    exclusive: bool = False
+    reverse: bool = False
+
+    def infer_shape(self) -> Sketch:
+        return self.x.shape
+
+    def evaluate(self, x: Array, axis: Array) -> Array:
+        steps = np.moveaxis(x, int(axis), 0)[:: -1 if self.reverse else 1]
+        sums = np.cumsum(steps, 0)
+        if self.exclusive:
+            sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
+        return np.moveaxis(sums[:: -1 if self.reverse else 1], 0, int(axis))
+
+    def fates(self, position: int) -> list[Axis]:
+        return self.along(self.inputs[1].scalar % len(self.x.dims), Fate.MIXED)
+
+    def needs_length(self, position: int, axis: int) -> str | None:
+        return None
+
+    def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
+        return self.remade(operands[0], self.x.graph.const(self.inputs[1].scalar % len(self.x.dims) + 1, INT32))
+
+    def onnx(self, b: Writer, x: Tensor, axis: Tensor) -> Tensor:
+        return b.op("CumSum", x, axis, exclusive=int(self.exclusive), reverse=int(self.reverse))

@@ -77,3 +77,35 @@ def write_hand_built(path: Path, steps: int, units: int = 128, stateful: bool = 
     tensors = [numpy_helper.from_array(array, name) for name, array in constants.items()]
     graph = helper.make_graph(nodes, "hand-built", inputs, outputs, tensors)
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 15)], ir_version=8), path)
+
+
+def write_large(path: Path, kind: str) -> None:
+    """200 MB of weights: in an embedding before a small LSTM, or in one LSTM."""
+    import tensorflow as tf
+
+    random, units = np.random.default_rng(0), 16 if kind == "embedding" else 2500
+    with tf.Graph().as_default() as graph:
+        if kind == "embedding":
+            table = tf.constant(random.standard_normal((200_000, 250), np.float32))
+            x = tf.gather(table, tf.compat.v1.placeholder(tf.int32, [None, 4], "x"))
+        else:
+            x = tf.compat.v1.placeholder(tf.float32, [None, 4, units], "x")
+        shape = (x.shape[2] + units, 4 * units)
+        kernel = tf.constant(random.standard_normal(shape, np.float32) * np.float32(shape[0] ** -0.5))
+        h = c = tf.zeros([tf.shape(x)[0], units])
+        for step in tf.unstack(x, axis=1):
+            i, g, f, o = tf.split(tf.concat([step, h], 1) @ kernel, 4, 1)
+            c = c * tf.sigmoid(f + 1.0) + tf.sigmoid(i) * tf.tanh(g)
+            h = tf.tanh(c) * tf.sigmoid(o)
+        tf.identity(h, "scores")
+    path.write_bytes(graph.as_graph_def().SerializeToString())
+
+
+def write_upsampling(path: Path, steps: int) -> None:
+    """The ops of Keras 2's UpSampling1D: a Split into every step, and a Concat of each one twice."""
+    import tensorflow as tf
+
+    with tf.Graph().as_default() as graph:
+        parts = tf.split(tf.compat.v1.placeholder(tf.float32, [None, steps, FEATURES], "x"), steps, 1)
+        tf.concat([part for part in parts for _ in range(2)], 1, name="scores")
+    path.write_bytes(graph.as_graph_def().SerializeToString())

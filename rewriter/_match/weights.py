@@ -103,18 +103,28 @@ def _arrange(variant: Variant, match: Match, columns: Sequence[dict[Linear, Valu
             return np.zeros(shape, np.float32)
         return (_matrix(weights) if len(shape) == 2 else weights).array
 
-    def gate_parts(block: Block) -> list[Array]:
+    def gate_parts(block: Block) -> list[list[Array]]:
         own, hidden = (match.weights[term] if term else absent for term in (block.linear, block.hidden))
         inputs = [
-            part(column.get(block.linear) if block.linear else None, width, units)
+            part(column.get(block.linear) if block.linear else None, width, units).T
             for column, width in zip(columns, widths)
         ]
         bias = part(own.bias, units) + (0 if block.linear else SATURATED)
-        recurrent = part(own.recurrent or hidden.recurrent, state_width, units)
-        parts = [np.concatenate(inputs).T, recurrent.T, bias, part(hidden.bias, units), part(own.peephole, units)]
-        return [block.sign * array + 0 for array in parts]  # + 0 turns -0.0 into 0.0
+        recurrent = part(own.recurrent or hidden.recurrent, state_width, units).T
+        return [inputs, [recurrent], [bias], [part(hidden.bias, units)], [part(own.peephole, units)]]
 
-    inputs, recurrent, bias, hidden_bias, peepholes = map(np.concatenate, zip(*map(gate_parts, layout.blocks)))
+    def joined(gates: Sequence[list[Array]]) -> Array:
+        """The parts are views, so this is the one copy that is made of the weights."""
+        first = gates[0][0]
+        width = (sum(piece.shape[1] for piece in gates[0]),) if first.ndim == 2 else ()
+        whole = np.empty((len(gates) * units, *width), first.dtype)
+        for rows, pieces, block in zip(np.split(whole, len(gates)), gates, layout.blocks):
+            np.concatenate(pieces, -1, out=rows)
+            rows *= block.sign
+        whole += 0  # which turns -0.0 into 0.0
+        return whole
+
+    inputs, recurrent, bias, hidden_bias, peepholes = map(joined, zip(*map(gate_parts, layout.blocks)))
     const = next(iter(columns[0].values())).graph.const
     return Cell(
         variant.pattern.kind,

@@ -101,7 +101,7 @@ class Session:
         more = [onnx.ValueInfoProto(name=name) for name in self._names if name not in model.outputs]
         added = onnx.ModelProto(graph=onnx.GraphProto(output=more)).SerializeToString() if more else b""
         try:
-            runner.ask("load", self._key, str(model.path), added)
+            runner.ask("load", self._key, str(model.path.absolute()), added)
         except RuntimeFailure as error:
             raise ConversionError(
                 f"onnxruntime cannot load the model: {first_line(error)}.",

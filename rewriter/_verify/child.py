@@ -23,7 +23,7 @@ class _Sessions:
         options.intra_op_num_threads = 1  # idle threads spin, and the reference needs the cores
         model: str | bytes = path
         if more:
-            folder = str(Path(path).absolute().parent)
+            folder = str(Path(path).parent)
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
             model = Path(path).read_bytes() + more
         self._sessions[key] = self._runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

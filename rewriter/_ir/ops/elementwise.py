@@ -57,7 +57,14 @@ def _truncated(b: Writer, x: Tensor, y: Tensor) -> Tensor:
 def _truncated_rest(b: Writer, x: Tensor, y: Tensor) -> Tensor:
     if _is_float(x):
         return b.op("Mod", x, y, fmod=1)
-    return b.op("Sub", x, b.op("Mul", b.op("Div", x, y), y))  # onnxruntime's fmod goes through a double
+    floored = b.op("Mod", x, y)  # onnxruntime's fmod goes through a double
+    return b.op("Where", _rounds_up(b, x, y), b.op("Sub", floored, y), floored)
+
+
+def _rounds_up(b: Writer, x: Tensor, y: Tensor) -> Tensor:
+    """Whether ONNX's integer division, which rounds towards zero, gives more than the exact quotient."""
+    is_negative = b.op("Xor", b.op("Less", x, 0), b.op("Less", y, 0))
+    return b.op("And", is_negative, b.cast(b.op("Mod", x, y), BOOL))
 
 
 def _floored_rest(b: Writer, x: Tensor, y: Tensor) -> Tensor:
@@ -205,9 +212,7 @@ class FloorDiv(_Elementwise):
             return b.op("Floor", quotient)
         if self.x.sizes is not None and (self.inputs[1].fill or 0) > 0:
             return quotient
-        # ONNX rounds towards zero. That is one too high exactly where the two kinds of remainder differ.
-        differ = b.op("Not", b.op("Equal", b.op("Mod", x, y), _truncated_rest(b, x, y)))
-        return b.op("Sub", quotient, b.cast(differ, self.value.dtype))
+        return b.op("Sub", quotient, b.cast(_rounds_up(b, x, y), self.value.dtype))
 
 
 class LeakyRelu(_Elementwise):

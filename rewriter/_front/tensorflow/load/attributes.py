@@ -1,5 +1,6 @@
 """Node attributes and tensors as plain Python and numpy values."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -71,6 +72,11 @@ def decode(attribute: Any) -> Any:
     return _DECODERS[kind](getattr(attribute, kind)) if kind in _DECODERS else getattr(attribute, kind)
 
 
+def is_plain(tensor: Any) -> bool:
+    """Whether it holds floats or integers, as weights do."""
+    return tensor.dtype in (1, 2, 3, 9, 19)
+
+
 def array_of(tensor: Any, name: str) -> Array:
     if isinstance(tensor, np.ndarray):
         return tensor
@@ -94,6 +100,8 @@ def _elements(tensor: Any, dtype: DType, shape: list[int]) -> Array:
     if min(shape, default=0) < 0:
         raise ValueError
     content = tensor.tensor_content
+    if content and dtype.kind == "O":
+        return _strings(content, math.prod(shape)).reshape(shape)
     if content:
         return np.frombuffer(content, dtype.newbyteorder("<")).astype(dtype, copy=False).reshape(shape)
     listed = list(getattr(tensor, _TYPES[tensor.dtype][1]))
@@ -108,3 +116,19 @@ def _elements(tensor: Any, dtype: DType, shape: list[int]) -> Array:
     if len(flat) == 1:
         return np.broadcast_to(flat.reshape(()), shape) if shape else flat.reshape(())
     return np.pad(flat, (0, math.prod(shape) - len(flat)), "edge").reshape(shape)
+
+
+def _strings(content: bytes, count: int) -> Array:
+    """As TensorFlow's C++ writes them: every length as a varint, and then all the bytes."""
+    lengths: list[int] = []
+    position = 0
+    while len(lengths) < count:
+        end = next((k for k in range(position, len(content)) if content[k] < 0x80), None)
+        if end is None:
+            raise ValueError
+        lengths.append(sum((byte & 0x7F) << 7 * k for k, byte in enumerate(content[position : end + 1])))
+        position = end + 1
+    edges = list(itertools.accumulate(lengths, initial=position))
+    if edges[-1] != len(content):
+        raise ValueError
+    return np.array([content[start:stop] for start, stop in itertools.pairwise(edges)], object)

@@ -6,12 +6,13 @@ Names cannot: a Keras layer's h and c share one, and their suffixes follow no or
 from __future__ import annotations
 
 import functools
+import glob
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rewriter._base import limits
 from rewriter._base.errors import LoadError, first_line
 from rewriter._front.tensorflow.library import tensorflow
 from rewriter._front.tensorflow.load.attributes import array_of
@@ -41,12 +42,20 @@ class Checkpoint:
     def _shapes(self) -> dict[str, list[int]]:
         return self._reader.get_variable_to_shape_map()
 
+    @functools.cached_property
+    def _data_files(self) -> list[Path]:
+        return list(self.prefix.parent.glob(glob.escape(self.prefix.name) + ".data-*"))
+
+    def holds(self, variable: str) -> bool:
+        return variable in self._entries
+
     def value(self, variable: str) -> Array | None:
-        if variable not in self._entries:
+        if not self.holds(variable):
             return None
         key, part = self._entries[variable]
         try:
-            limits.check_constant(self._shapes.get(key, []), 4, variable)
+            if math.prod(self._shapes.get(key, [])) > sum(path.stat().st_size for path in self._data_files):
+                raise ValueError("its shape is larger than the checkpoint")
             return np.asarray(self._reader.get_tensor(key))[_slices(part)]
         except (tensorflow().errors.OpError, RuntimeError, ValueError, IndexError) as error:
             raise LoadError(

@@ -13,6 +13,8 @@ from rewriter._front.tensorflow.load.functions import Site, flatten
 from rewriter._front.tensorflow.load.graph import Port, SourceGraph, malformed
 from rewriter._front.tensorflow.load.paths import checkpoint_prefix, graph_file
 from rewriter._front.tensorflow.load.validation import validate
+from rewriter._front.tensorflow.load.weights import without_weights
+from rewriter._ir.value import Array
 
 _DEFAULT_SIGNATURE = "serving_default"
 
@@ -21,7 +23,8 @@ _DEFAULT_SIGNATURE = "serving_default"
 class Model:
     path: Path  # the file that holds the graph
     kind: str
-    graph_def: Any  # as saved, for TensorFlow's own run
+    graph_def: Any  # as saved, for TensorFlow's own run, less the contents of `weights`
+    weights: dict[str, Array]
     graph: SourceGraph
     inlined: dict[str, Site]
     inputs: dict[str, Port] = field(default_factory=dict)  # the signature, if there is one
@@ -38,9 +41,9 @@ def load(source: Path, tag: str | None = None, signature: str | None = None) -> 
     message = read_message(path)
     kind = message.DESCRIPTOR.name
     if kind == "GraphDef":
-        return Model(path, kind, message, *_graph(message))
+        return _model(path, kind, message)
     meta = _tagged(message, tag) if kind == "SavedModel" else message
-    model = Model(path, kind, meta.graph_def, *_graph(meta.graph_def))
+    model = _model(path, kind, meta.graph_def)
     prefix = checkpoint_prefix(path, kind == "SavedModel")
     if Path(f"{prefix}.index").is_file():
         model.checkpoint = Checkpoint(prefix, model.graph, meta.saver_def)
@@ -56,11 +59,14 @@ def load(source: Path, tag: str | None = None, signature: str | None = None) -> 
     return model
 
 
-def _graph(graph_def: Any) -> tuple[SourceGraph, dict[str, Site]]:
+def _model(path: Path, kind: str, saved: Any) -> Model:
+    graph_def, weights = without_weights(saved)
     nodes, sites = flatten(graph_def)
     graph = SourceGraph(nodes)
     validate(graph)
-    return graph, sites
+    for name, array in weights.items():
+        graph[name].attrs["value"] = array
+    return Model(path, kind, graph_def, weights, graph, sites)
 
 
 def _tagged(saved_model: Any, tag: str | None) -> Any:

@@ -26,8 +26,6 @@ def validate(graph: SourceGraph) -> None:
             raise malformed(f"the node '{node.name}' ({node.op}) {problem}")
         if node.op == "Const":
             limits.check_constant([dim.size for dim in node.attrs["value"].tensor_shape.dim], 1, node.name)
-        elif node.op.startswith("Var") and node.op in _TYPED:
-            limits.check_constant(node.attrs.get("shape") or (), 4, node.name)
         for count in (node.attrs[key] for key in _COUNTS if key in node.attrs):
             if isinstance(count, int) and count > limits.RESULTS:
                 raise LoadError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from rewriter._base.errors import UsageError
@@ -21,8 +22,13 @@ def remove_dropout(graph: SourceGraph, dropouts: Sequence[Dropout], roots: Colle
     """It follows pinning and lifting, which make a switch's rate and a stored one constants."""
     needed = graph.upstream((port.node for port in roots), controls=False) if dropouts else set()
     trial = Trial(graph, {})
-    shares = {each: each.kept(graph, trial) for each in dropouts if each.threshold.node in needed}
-    rates = {each: f"{1 - kept:.3g}" for each, kept in shares.items() if kept is not None and kept != 1}
+    present = (
+        replace(each, scales=tuple(s for s in each.scales if s.node in needed))
+        for each in dropouts
+        if each.threshold.node in needed
+    )
+    active = [replace(each, scales=scales) for each in present if (scales := each.scales_that_fit(graph, trial))]
+    rates = {each: f"{1 - (each.kept(graph, trial) or 0):.3g}" for each in active}
     if keep and not rates:
         raise UsageError(
             "--keep-dropout is set, but the outputs pass through no dropout at a constant or stored rate.",
@@ -38,7 +44,7 @@ def remove_dropout(graph: SourceGraph, dropouts: Sequence[Dropout], roots: Colle
             notes.append(f"Removed the dropout of rate {rate} at {place}, as for inference. --keep-dropout keeps it.")
     if keep:
         return Removal({}, notes)
-    operands = {key: number for each in rates for key, number in each.off().items() if key.node in needed}
+    operands = {key: number for each in rates for key, number in each.off().items()}
     for operand, number in operands.items():
         name = graph.fresh_name(f"{operand.node}/off")
         graph.rewire(*operand, graph.put(Node(name, "OnesLike" if number else "ZerosLike", [operand.port(graph)])))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +41,21 @@ class Dropout:
     def kept(self, graph: SourceGraph, trial: Trial) -> float | None:
         number = trial.number(self.threshold.port(graph))
         return 1 - number if self.is_rate and number is not None else number
+
+    def scales_that_fit(self, graph: SourceGraph, trial: Trial) -> tuple[Operand, ...]:
+        """Those that are one over the share that is kept."""
+        kept = self.kept(graph, trial)
+        if kept is None or not 0 < kept < 1:
+            return ()
+
+        def fits(operand: Operand) -> bool:
+            number, wanted = (
+                trial.number(operand.port(graph)),
+                kept if graph[operand.node].op in _QUOTIENTS else 1 / kept,
+            )
+            return number is not None and math.isclose(number, wanted, rel_tol=2e-3)  # float16 rounds that much
+
+        return tuple(filter(fits, self.scales))
 
     def off(self) -> dict[Operand, int]:
         """The numbers with which it does nothing."""
@@ -152,28 +167,24 @@ class _Probes:
         self._trials: dict[tuple[frozenset[str], bool], Trial] = {}
 
     def confirmed(self, candidate: Dropout) -> Dropout | None:
-        """The dropout, with just the factors that are one over the share that it keeps."""
+        """The dropout, with just its own scales, if it has any."""
         graph = self._graph
         steering = leaves(graph, candidate.threshold.port(graph))
-        for flag in (True, False) if steering is not None else ():
-            key = frozenset(node.name for node in steering or ()), flag
+        if steering is None:
+            return None
+        if any(node.op == "ReadVariableOp" for node in steering):  # the scale has a read of its own
+            behind = (node for operand in candidate.scales for node in leaves(graph, operand.port(graph)) or ())
+            steering += [node for node in behind if node.op == "ReadVariableOp"]
+        for flag in (True, False):
+            key = frozenset(node.name for node in steering), flag
             if key not in self._trials:
-                numbers = {node.name: 0.25 if node.attrs["dtype"].kind == "f" else flag for node in steering or ()}
+                numbers = {node.name: 0.25 if node.attrs["dtype"].kind == "f" else flag for node in steering}
                 self._trials[key] = Trial(graph, numbers)
-            trial = self._trials[key]
-            kept = candidate.kept(graph, trial)
-            if kept is not None and 0 < kept < 1:
-                scales = [operand for operand in candidate.scales if self._undoes(kept, operand, trial)]
-                if scales:
-                    return Dropout(candidate.threshold, candidate.is_rate, self._first_on_each_path(scales))
+            if scales := candidate.scales_that_fit(graph, self._trials[key]):
+                return replace(candidate, scales=self._first_on_each_path(scales))
         return None
 
-    def _undoes(self, kept: float, operand: Operand, trial: Trial) -> bool:
-        number = trial.number(operand.port(self._graph))
-        wanted = kept if self._graph[operand.node].op in _QUOTIENTS else 1 / kept
-        return number is not None and math.isclose(number, wanted, rel_tol=2e-3)  # float16 rounds that much
-
-    def _first_on_each_path(self, scales: list[Operand]) -> tuple[Operand, ...]:
+    def _first_on_each_path(self, scales: tuple[Operand, ...]) -> tuple[Operand, ...]:
         """A second such factor in one product belongs to the model, or to another dropout."""
         graph = self._graph
 

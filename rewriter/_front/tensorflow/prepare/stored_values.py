@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from rewriter._base import limits
 from rewriter._base.errors import LoadError
 from rewriter._front.tensorflow.load.attributes import array_of
 from rewriter._front.tensorflow.load.graph import Node
@@ -28,6 +29,7 @@ class StoredValues:
         for node in variable.nodes:
             if checkpoint and (value := checkpoint.value(node.name)) is not None:
                 return value
+        limits.check_constant(first.attrs.get("shape") or (), 4, variable.name)
         # An initialiser is not the value of a variable that was trained or saved since.
         is_stale = any(write.name in self._learned for write in variable.writes)
         if is_stale and (not is_state or self._model.kind != "GraphDef"):

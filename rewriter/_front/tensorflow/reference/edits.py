@@ -10,6 +10,7 @@ from rewriter._front.interface import UnavailableError
 from rewriter._front.tensorflow.library import op_definition, tensorflow
 from rewriter._front.tensorflow.load.functions import Site
 from rewriter._front.tensorflow.reference.repair import node_of
+from rewriter._ir.value import Array
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
@@ -33,6 +34,19 @@ def cut(graph_def: Any, fed: Mapping[str, Any]) -> dict[str, str]:
         node.attr["dtype"].type = tf.as_dtype(dtype).as_datatype_enum
         feeds[tensor] = f"{name}:0"
     return feeds
+
+
+def restore_weights(graph_def: Any, weights: Mapping[str, Array]) -> dict[str, Array]:
+    """Returns those that are now placeholders. TensorFlow would copy a constant five times, and copies a feed once."""
+    fed = {}
+    for node in (node for node in graph_def.node if node.name in weights and node.op == "Const"):
+        if node.input:  # it lies in a loop or a branch
+            node.attr["value"].tensor.tensor_content = weights[node.name].tobytes()
+        else:
+            node.op, fed[node.name] = "Placeholder", weights[node.name]
+            node.attr["shape"].shape.CopyFrom(node.attr["value"].tensor.tensor_shape)
+            del node.attr["value"]
+    return fed
 
 
 def fill_in(node: Any) -> None:

@@ -50,6 +50,10 @@ class TensorFlowReference:
         graph_def = tf.compat.v1.GraphDef.FromString(model.graph_def.SerializeToString())
         self._feeds = edits.cut(graph_def, fed)
         self._saved = repair(graph_def)
+        self._saved |= {name: model.weights[name] for name in self._saved.keys() & model.weights.keys()}
+        weights = edits.restore_weights(
+            graph_def, {name: self._jittered(array) for name, array in model.weights.items()}
+        )
         edits.fill_operands(
             graph_def, {(model.site(name), k): n for (name, k), n in decisions.dropout_operands.items()}
         )
@@ -61,11 +65,11 @@ class TensorFlowReference:
         self._nodes = {node.name: node for node in graph_def.node}
         self._functions = {function.signature.name: function for function in graph_def.library.function}
         roots = [node_of(self._fetches[tensor]) for tensor in self.fetchable]
-        self._updates = self._writes_apart(self._upstream(roots), decisions)
+        self._updates = self._writes_apart(self._upstream(roots) | weights.keys(), decisions)
         edits.run_last(graph_def, {name: self._upstream([name]) for name in self._updates}, roots)
         self._nodes = {node.name: node for node in graph_def.node}
         running = self._upstream([*roots, *self._updates])
-        for name in running - set(map(node_of, self._feeds.values())):
+        for name in running - set(map(node_of, self._feeds.values())) - weights.keys():
             if self._nodes[name].op == "Placeholder":
                 edits.fill_in(self._nodes[name])
         self._variables = sorted(name for name in running if self._nodes[name].op in _VARIABLES)
@@ -76,7 +80,9 @@ class TensorFlowReference:
         starting = self._upstream([*self._initialisers.values(), *map(node_of, self._feeds.values())])
         self._check_safe(running | starting, ())
         self._check_safe(self._upstream(self._restore), ["RestoreV2"])
-        self._session = self._open(graph_def, running | starting | self._upstream(self._restore))
+        needed = running | starting | self._upstream(self._restore)
+        self._weights = {f"{name}:0": array for name, array in weights.items() if name in needed}
+        self._session = self._open(graph_def, needed)
         self._accessors = {name: self._accessor(name) for name in self._variables}
         self._has_writes = any(self._writes(self._nodes[name]) for name in running)
         self._is_fresh = False
@@ -117,7 +123,9 @@ class TensorFlowReference:
             variable = node_of(node.input[0]) if node.op in ("Assign", "AssignVariableOp") else None
             if variable not in self._variables or name in running or variable in self._saved:
                 continue
-            ops = {self._nodes[other].op for other in self._upstream([node_of(node.input[1])])}
+            ops = {
+                self._nodes[other].op for other in self._upstream([node_of(node.input[1])]) - self._model.weights.keys()
+            }
             is_constant = not any(re.match(r"Placeholder|Var|Restore|Random|Truncated", op) for op in ops)
             if is_constant and (variable not in found or name.startswith(f"{variable}/Assign")):
                 found[variable] = name
@@ -169,7 +177,10 @@ class TensorFlowReference:
     def _jittered(self, weights: Array) -> Array:
         if self._random is None or weights.dtype != np.float32:
             return weights
-        return (weights * (1 + _JITTER * self._random.choice([-1, 1], weights.shape))).astype(np.float32)
+        return (
+            weights
+            * np.array([1 - _JITTER, 1 + _JITTER], np.float32)[self._random.integers(0, 2, weights.shape, np.uint8)]
+        )
 
     def _accessor(self, name: str) -> tuple[Any, Any, Any]:
         """A tensor that reads the variable, a placeholder, and an op that writes that to it."""
@@ -186,7 +197,7 @@ class TensorFlowReference:
         options = self._tf.compat.v1.RunOptions(timeout_in_ms=int(1000 * seconds))
         try:
             with quiet:
-                return self._session.run(fetches, feed, options)
+                return self._session.run(fetches, {**self._weights, **feed}, options)
         except (ValueError, TypeError, KeyError, self._tf.errors.OpError) as error:
             lines = str(getattr(error, "message", error)).partition("Original stack trace")[0].strip().splitlines()
             gist = next((line for line in reversed(lines) if line.strip() and not line.startswith(("\t", " "))), "")
@@ -201,7 +212,10 @@ class TensorFlowReference:
         if not self._variables or self._is_fresh:
             return
         self._is_fresh = True
-        attributes = {name: self._nodes[name].attr for name in self._variables}
+        checkpoint = self._model.checkpoint
+        attributes = {
+            name: self._nodes[name].attr for name in self._variables if not (checkpoint and checkpoint.holds(name))
+        }
         zeros = {
             name: np.zeros(
                 [max(dim.size, 0) for dim in attrs["shape"].shape.dim],

@@ -142,12 +142,13 @@ def _cut_from_one(steps: Steps) -> _Whole | None:
         return _Whole(_picked(source, axis, [step.attrs["index"] for step in steps]), gains=True)
     length = fixed(steps[0].size(axis))
     starts = [step.attrs["start"] for step in steps]
-    if not length or not _alike([step.shape for step in steps]) or any((s - min(starts)) % length for s in starts):
+    low, high = min(starts), max(starts)
+    if not length or not _alike([step.shape for step in steps]) or any((start - low) % length for start in starts):
         return None
-    span = build.narrow(source, axis, min(starts), max(starts) + length)
-    count = (max(starts) - min(starts)) // length + 1
+    span = build.narrow(source, axis, low, high + length)
+    count = (high - low) // length + 1
     blocks = build.reshape(span, (*span.dims[:axis], count, length, *span.dims[axis + 1 :]))
-    return _Whole(_picked(blocks, axis, [(start - min(starts)) // length for start in starts]), gains=True)
+    return _Whole(_picked(blocks, axis, [(start - low) // length for start in starts]), gains=True)
 
 
 def _picked(source: Value, axis: int, indices: list[int]) -> Value:

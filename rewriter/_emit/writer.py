@@ -50,7 +50,7 @@ def data_type(dtype: DType) -> ir.DataType:
     return ir.DataType.STRING if dtype.kind == "O" else ir.DataType.from_numpy(dtype)
 
 
-def _dtype(tensor: Tensor) -> DType | None:
+def dtype_of(tensor: Tensor) -> DType | None:
     if tensor is None or tensor.dtype is None:
         return None
     return np.dtype(object) if tensor.dtype.is_string() else tensor.dtype.numpy()
@@ -105,7 +105,7 @@ class GraphWriter:
 
     def cast(self, x: Tensor, dtype: DType | None) -> Tensor:
         assert dtype is not None
-        if _dtype(x) == dtype:
+        if dtype_of(x) == dtype:
             return x
         if x.is_initializer() and not x.is_graph_input() and x.const_value.size <= 64 and dtype.kind != "O":
             return self.const(x.const_value.numpy().astype(dtype))
@@ -129,13 +129,13 @@ class GraphWriter:
 
     def op(self, op_type: str, /, *inputs: Tensor | float | None, **attrs: Any) -> Tensor:
         data = inputs[1:] if op_type == "Where" else inputs
-        dtype = next(_dtype(x) for x in data if isinstance(x, ir.Value))
+        dtype = next(dtype_of(x) for x in data if isinstance(x, ir.Value))
         operands = [self.const(x, dtype) if isinstance(x, int | float) else x for x in inputs]
         return self.several(op_type, [_RESULT_TYPES.get(op_type, dtype)], *operands, **attrs)[0]
 
     def several(self, op_type: str, dtypes: Sequence[DType | None], /, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
         first = 1 if op_type == "Where" else 0
-        own = _dtype(inputs[first]) if inputs else None
+        own = dtype_of(inputs[first]) if inputs else None
         if op_type in _ON_FLOAT32 and own == np.float64:
             self.narrowed.add(op_type)
             other = FLOAT32
@@ -143,7 +143,7 @@ class GraphWriter:
             other = _WIDER[own]
         else:
             return self._node(op_type, dtypes, inputs, attrs)
-        operands = [self.cast(x, other) if k >= first and _dtype(x) == own else x for k, x in enumerate(inputs)]
+        operands = [self.cast(x, other) if k >= first and dtype_of(x) == own else x for k, x in enumerate(inputs)]
         results = self._node(op_type, [other if dtype == own else dtype for dtype in dtypes], operands, attrs)
         return [self.cast(result, dtype) for result, dtype in zip(results, dtypes)]
 

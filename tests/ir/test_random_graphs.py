@@ -23,6 +23,7 @@ UNOPTIMISED = v1.ConfigProto(graph_options={"rewrite_options": {"disable_meta_op
 def accepted(made, names, feeds):
     """Each feed that TensorFlow takes, with its results."""
     with v1.Session(graph=made, config=UNOPTIMISED) as session:
+        session.run([each.initializer for each in made.get_collection("variables")])
         for feed in feeds:
             try:
                 results = [np.asarray(result) for result in session.run(names, feed)]

@@ -1,7 +1,7 @@
 """Every op's definition, and the families that the stages treat alike."""
 
 # ruff: noqa: F401
-from rewriter._ir.ops.control import Carried, Choose, EmptyList, FullList, Iteration, ListSet, Loop, Output
+from rewriter._ir.ops.control import Carried, Choose, Iteration, Loop, Output
 from rewriter._ir.ops.definition import Op
 from rewriter._ir.ops.elementwise import (
     Abs,
@@ -89,6 +89,18 @@ from rewriter._ir.ops.layout import (
     Tile,
     Transpose,
 )
+from rewriter._ir.ops.lists import (
+    EmptyList,
+    FullList,
+    ListConcat,
+    ListGather,
+    ListLength,
+    ListLengths,
+    ListResize,
+    ListScatter,
+    ListSet,
+    SplitList,
+)
 from rewriter._ir.ops.opaque import Absent, Foreign, Onnx
 from rewriter._ir.ops.products import Dense, Einsum, MatMul
 from rewriter._ir.ops.reductions import (
@@ -106,6 +118,7 @@ from rewriter._ir.ops.reductions import (
     Sum,
     TopK,
 )
+from rewriter._ir.ops.scatter import Scatter
 from rewriter._ir.ops.sources import (
     Cap,
     Const,

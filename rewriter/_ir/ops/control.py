@@ -1,10 +1,8 @@
-"""Branches, loops and lists. The emitter writes the regions of the first two."""
+"""Branches and loops. The emitter writes their regions."""
 
 from __future__ import annotations
 
-from typing import Any
-
-from rewriter._ir.ops.definition import Axis, Fate, NoFormError, Op
+from rewriter._ir.ops.definition import Axis, Fate, Op
 from rewriter._ir.shapes import Sketch, size_in
 from rewriter._ir.sizes import Free, Size
 from rewriter._ir.value import DType, Value
@@ -85,27 +83,3 @@ class Loop(Op):
 
     def needs_length(self, position: int, axis: int) -> str | None:
         return "is a Loop that is sized for this length"
-
-
-class _List(Op):
-    def infer_dtype(self) -> DType | None:
-        return None
-
-    def onnx(self, *operands: Any, **unused: Any) -> Any:
-        raise NoFormError("is not filled once, in order, by a loop or by constant indices")
-
-    @property
-    def kind(self) -> str:
-        return "a tensor list"
-
-
-class EmptyList(_List):
-    """Of a size."""
-
-
-class FullList(_List):
-    """Of a tensor, whose rows are the items."""
-
-
-class ListSet(_List):
-    """Of a list, an index and an item."""

@@ -1,9 +1,12 @@
-"""Function calls are inlined, and If and While lowered, so that later stages meet one form of each."""
+"""Function calls are inlined, and If, Case and While lowered, so that later stages meet one form of each."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from rewriter._base import limits
 from rewriter._base.errors import LoadError
@@ -12,12 +15,16 @@ from rewriter._front.tensorflow.translate.results import result_position
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _IFS = ("If", "StatelessIf")
+_CASES = ("Case", "StatelessCase")
 _WHILES = ("While", "StatelessWhile")
 _FUNCTION_ATTRIBUTES = {
     **dict.fromkeys(_CALLS, ("f",)),
     **dict.fromkeys(_IFS, ("else_branch", "then_branch")),
     **dict.fromkeys(_WHILES, ("cond", "body")),
 }
+
+_Lowered: TypeAlias = tuple[list[Port], list[str]]  # the results, and the nodes whose effects count
+_Side: TypeAlias = Callable[[Sequence[Port], str], _Lowered]  # from its operands, and the node that starts it
 
 
 class Site(NamedTuple):
@@ -80,6 +87,8 @@ class _Inliner:
     def _callees(self, node: Node) -> list[str]:
         if node.op in self._protos:
             return [node.op]
+        if node.op in _CASES:
+            return [getattr(branch, "name", "") for branch in node.attrs.get("branches", ())]
         return [getattr(node.attrs.get(key), "name", "") for key in _FUNCTION_ATTRIBUTES.get(node.op, ())]
 
     def expanded_size(self, nodes: Sequence[Node], callers: tuple[str, ...]) -> int:
@@ -104,6 +113,8 @@ class _Inliner:
             return
         if node.op in _IFS:
             results, effects = self._lower_if(node, callees)
+        elif node.op in _CASES:
+            results, effects = self._lower_case(node, callees)
         elif node.op in _WHILES:
             results, effects = self._lower_while(node, *callees)
         else:
@@ -123,9 +134,7 @@ class _Inliner:
         self.nodes.append(Node(self._unique(f"{owner.name}/{role}"), op, inputs, list(controls), attrs))
         return Port(self.nodes[-1].name)
 
-    def _inline(
-        self, name: str, caller: Node, role: str, arguments: Sequence[Port], start: str
-    ) -> tuple[list[Port], list[str]]:
+    def _inline(self, name: str, caller: Node, role: str, arguments: Sequence[Port], start: str) -> _Lowered:
         function, scope = self._function(name), caller.name + role
         if len(arguments) != len(function.parameters):
             raise malformed(f"'{scope}' passes the wrong number of arguments to '{name}'")
@@ -147,21 +156,44 @@ class _Inliner:
             self.add(Node(names[node.name], node.op, [*map(outside, node.inputs)], controls, node.attrs))
         return [*map(outside, function.results)], [outside(Port(effect)).node for effect in function.effects]
 
-    def _lower_if(self, node: Node, branches: Sequence[str]) -> tuple[list[Port], list[str]]:
+    def _lower_if(self, node: Node, branches: Sequence[str]) -> _Lowered:
         if not node.inputs:
             raise malformed(f"'{node.name}' has no condition")
         condition = self._new(node, "condition", "Identity", node.inputs[:1])  # its own, which tells two Ifs apart
-        switches = [self._new(node, "switch", "Switch", [x, condition], node.controls) for x in node.inputs]
-        sides = []
-        for side, name in enumerate(branches):
-            pivot, *arguments = (Port(switch.node, side) for switch in switches)
-            start = self._new(node, "pivot", "Identity", [pivot])
-            results, effects = self._inline(name, node, "/then" if side else "/else", arguments, start.node)
-            sides.append([*results, self._new(node, "done", "Identity", [start], effects)])
-        *results, done = (self._new(node, "merge", "Merge", list(pair)) for pair in zip(*sides))
+        sides = [self._branch(name, node, role) for name, role in zip(branches, ("/else", "/then"))]
+        return self._choose(node, condition, node.inputs, sides)
+
+    def _lower_case(self, node: Node, branches: Sequence[str]) -> _Lowered:
+        """Halving keeps the Ifs shallow. An index that is out of range takes the last branch."""
+
+        def among(low: int, high: int, operands: Sequence[Port], start: str) -> _Lowered:
+            if high - low == 1:
+                return self._branch(branches[low], node, f"/branch{low}")(operands, start)
+            middle = high - 1 if high == len(branches) else (low + high) // 2
+            bounds = (self._new(node, "bound", "Const", [], [start], value=np.array(n, "int32")) for n in (-1, middle))
+            tests = [self._new(node, "test", op, [operands[0], n]) for op, n in zip(("Greater", "Less"), bounds)]
+            halves = [functools.partial(among, middle, high), functools.partial(among, low, middle)]
+            return self._choose(node, self._new(node, "condition", "LogicalAnd", tests), operands, halves)
+
+        if not node.inputs:
+            raise malformed(f"'{node.name}' has no index")
+        return among(0, len(branches), node.inputs, self._new(node, "start", "NoOp", [], node.controls).node)
+
+    def _branch(self, name: str, node: Node, role: str) -> _Side:
+        return lambda operands, start: self._inline(name, node, role, operands[1:], start)
+
+    def _choose(self, node: Node, condition: Port, operands: Sequence[Port], sides: Sequence[_Side]) -> _Lowered:
+        switches = [self._new(node, "switch", "Switch", [x, condition], node.controls) for x in operands]
+        ends = []
+        for side, lower in enumerate(sides):
+            inside = [Port(switch.node, side) for switch in switches]
+            start = self._new(node, "pivot", "Identity", inside[:1])
+            results, effects = lower(inside, start.node)
+            ends.append([*results, self._new(node, "done", "Identity", [start], effects)])
+        *results, done = (self._new(node, "merge", "Merge", list(pair)) for pair in zip(*ends))
         return results, [done.node]
 
-    def _lower_while(self, node: Node, condition: str, body: str) -> tuple[list[Port], list[str]]:
+    def _lower_while(self, node: Node, condition: str, body: str) -> _Lowered:
         frame = node.name.encode()
         heads = []
         for initial in node.inputs:

@@ -63,22 +63,18 @@ class SourceGraph:
         for node in nodes:
             if self.nodes.setdefault(node.name, node) is not node:
                 raise malformed(f"two nodes are named '{node.name}'")
+        self._loop_heads: dict[str, str] = {}
         self.dag: nx.DiGraph[str] = nx.DiGraph()
         self.dag.add_nodes_from(self.nodes)
         self.dag.add_edges_from(edge for node in self for edge in self._edges(node))
-        self._loop_heads = {
-            port.node: node.name
-            for node in self
-            if node.op == "Merge"
-            for port in node.inputs
-            if self[port.node].op == "NextIteration"
-        }
 
     def _edges(self, node: Node) -> Iterator[tuple[str, str]]:
         for source in node.sources:
             if source not in self.nodes:
                 raise malformed(f"the node '{node.name}' reads '{source}', which does not exist")
-            if node.op != "Merge" or self.nodes[source].op != "NextIteration":
+            if node.op == "Merge" and self.nodes[source].op == "NextIteration":
+                self._loop_heads[source] = node.name
+            else:
                 yield source, node.name
 
     def __getitem__(self, name: str) -> Node:
@@ -142,9 +138,10 @@ class SourceGraph:
     def downstream(self, names: Iterable[str], *, controls: bool = True) -> set[str]:
         return reach(names, self._after if controls else lambda name: [n.name for n in self.users(name)])
 
-    def order(self) -> list[str]:
+    def order(self, dag: nx.DiGraph[str] | None = None) -> list[str]:
+        """`dag` is a copy of its own with further edges."""
         try:
-            return list(nx.topological_sort(self.dag))
+            return list(nx.topological_sort(self.dag if dag is None else dag))
         except nx.NetworkXUnfeasible:
             cycle = next(part for part in nx.strongly_connected_components(self.dag) if self._loops(part))
             raise malformed(f"the node '{min(cycle)}' lies on a cycle that is not a loop") from None

@@ -24,7 +24,7 @@ def validate(graph: SourceGraph) -> None:
     for node in graph:
         if problem := _problem(node):
             raise malformed(f"the node '{node.name}' ({node.op}) {problem}")
-        if node.op == "Const":
+        if node.op == "Const" and not isinstance(node.attrs["value"], np.ndarray):
             limits.check_constant([dim.size for dim in node.attrs["value"].tensor_shape.dim], 1, node.name)
         for count in (node.attrs[key] for key in _COUNTS if key in node.attrs):
             if isinstance(count, int) and count > limits.RESULTS:
@@ -38,7 +38,7 @@ def validate(graph: SourceGraph) -> None:
 def _problem(node: Node) -> str | None:
     if len(node.inputs) != _INPUTS.get(node.op, len(node.inputs)) or (node.op.endswith("Merge") and not node.inputs):
         return f"has {len(node.inputs)} inputs"
-    if node.op == "Const" and not hasattr(node.attrs.get("value"), "tensor_content"):
+    if node.op == "Const" and not hasattr(node.attrs.get("value"), "dtype"):
         return "has no value"
     if node.op in _TYPED and not isinstance(node.attrs.get("dtype"), np.dtype | ForeignType):
         return "has no type"

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.translate.guards import SWITCHES
 from rewriter._front.tensorflow.translate.translator import Translator
 from rewriter._ir.value import Array
 
@@ -38,6 +39,8 @@ class Demands:
         later = self._of(Port(user.name), depth)
         if user.op in _SAME_SHAPE:
             yield from later
+        elif user.op in SWITCHES and position == 1:
+            yield ()
         elif user.op == "MatMul" and position == 0 and not user.attrs.get("transpose_a"):
             if (weights := self._constant(user.inputs[1:])) is not None and weights.ndim == 2:
                 yield None, weights.shape[bool(user.attrs.get("transpose_b"))]

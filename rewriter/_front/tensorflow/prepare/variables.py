@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rewriter._base.errors import ConversionError
 from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.translate.guards import ENTERS, EXITS, MERGES, SWITCHES
@@ -31,6 +32,12 @@ class Variable:
     @property
     def name(self) -> str:
         return self.nodes[0].name
+
+    def refusal(self, reason: str) -> ConversionError:
+        return ConversionError(
+            f"The variable '{self.name}' cannot become a state: {reason}.",
+            "Export the model with plain, ordered assignments, or cut the write off with --outputs.",
+        )
 
 
 def find_variables(graph: SourceGraph, library: Library) -> list[Variable]:
@@ -80,9 +87,14 @@ def _accesses(
                 results = [Port(user.name, number) for number in numbers]
                 passes_on = position == 0 or user.op in ("IdentityN", *MERGES)
                 is_handle = passes_on and any(result in handles for result in results)
-                is_view = by_reference and user.op == "Identity" and not is_handle
+                is_view = by_reference and position == 0 and _shares_memory(user) and not is_handle
                 if not is_handle or user.name in mutators:
                     yield Access(user.name, position, via, is_view)
                 if is_handle or is_view:
-                    pending += [(r, (*via, user.name) if is_view else via) for r in results if r not in seen]
+                    is_copy = is_view and not user.op.startswith("Ref")
+                    pending += [(r, (*via, user.name) if is_copy else via) for r in results if r not in seen]
                     seen.update(results)
+
+
+def _shares_memory(node: Node) -> bool:
+    return node.op in ("Identity", *SWITCHES) or (node.op in ENTERS and bool(node.attrs.get("is_constant")))

@@ -69,7 +69,8 @@ class Writes:
             variable = self._variable.get(port.node)
             if variable is None:
                 return self._graph.operands(port)
-            return [Port(write.name) for write in variable.writes if write.name not in self.left_out]
+            writes = [write.name for write in variable.writes if write.name not in self.left_out]
+            return [*map(Port, writes), *(branch.predicate for name in writes for branch in self._guards.of_node(name))]
 
         return {port.node for port in reach(outputs, operands)} & self._target.keys()
 

@@ -5,13 +5,14 @@ This works on the saved protobuf and on purpose shares nothing with state liftin
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from rewriter._front.tensorflow.library import tensorflow
 
 _RESOURCE = 20
-_RESOURCE_OPS = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp", "ReadVariableOp", "ResourceGather")
-_REFERENCE_OPS = ("Assign", "AssignAdd", "AssignSub")
+_ON_RESOURCE = re.compile(r"Assign\w*VariableOp|ReadVariableOp|Resource(Gather|Scatter|StridedSlice)")
+_ON_REFERENCE = re.compile(r"(Assign(Add|Sub)?|Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update)|StridedSliceAssign)$")
 
 
 def node_of(tensor: str) -> str:
@@ -19,12 +20,12 @@ def node_of(tensor: str) -> str:
 
 
 def _resource_inputs(node: Any) -> list[int]:
-    if node.op in _RESOURCE_OPS:
+    if _ON_RESOURCE.match(node.op):
         return [0]
-    if not node.op.endswith(("Call", "While", "If", "IdentityN")):
+    if not node.op.endswith(("Call", "While", "If", "Case", "IdentityN")):
         return []
     listed: Any = next((node.attr[key].list.type for key in ("Tin", "T") if key in node.attr), [])
-    offset = node.op in ("If", "StatelessIf")
+    offset = node.op.endswith(("If", "Case"))
     return [position + offset for position, dtype in enumerate(listed) if dtype == _RESOURCE]
 
 
@@ -35,7 +36,7 @@ def repair(graph_def: Any) -> dict[str, Any]:
     handles = {name for name, node in nodes.items() if node.op == "VarHandleOp"}
     saved, types = {}, {name: nodes[name].attr["dtype"].type for name in handles}
     for node in graph_def.node:
-        by_reference = node.op in _REFERENCE_OPS
+        by_reference = _ON_REFERENCE.match(node.op)
         for position in [0] if by_reference else _resource_inputs(node):
             path = [nodes[node_of(node.input[position])]]
             while path[-1].op == "Identity":

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from rewriter._front.tensorflow.translate.lists import full_list, padded, written_so_far
 from rewriter._ir import build, loop, ops, walk
 from rewriter._ir.loop import UNBOUNDED, Loop
 from rewriter._ir.shapes import size_in
+from rewriter._ir.sizes import Free
 from rewriter._ir.value import INT32, Value
 
 
-def counted_results(key: object, condition: Value, current: Sequence[Value], following: Sequence[Value]) -> list[Value]:
-    """The last value of each loop variable. Counters become the iteration, and lists collected values."""
+def counted_results(
+    key: object, condition: Value, current: Sequence[Value], following: Sequence[Value], stacked: Collection[Value]
+) -> list[Value]:
+    """The last value of each loop variable. Counters become the iteration, and lists collected values.
+
+    The lists that are only `stacked` afterwards must have items of one shape, whether or not that can be seen.
+    """
     graph = condition.graph
     step = loop.iteration(graph, key)
     counters = {now: _counter(now, then, step) for now, then in zip(current, following)}
@@ -23,7 +29,7 @@ def counted_results(key: object, condition: Value, current: Sequence[Value], fol
     lists = {
         now: then
         for now, then in zip(current, following)
-        if then.op is ops.ListSet and then.inputs[0] is now and users[now] == [then] and _filled(then, step)
+        if _only_collects(now, then, users) and _filled(then, step) and (now in stacked or _keeps_its_shape(then, key))
     }
     states = {now: then for now, then in zip(current, following) if now not in lists}
     bounds, tests = _bounds(condition, step)
@@ -160,3 +166,13 @@ def _collected_list(write: Value, step: Value, rows: Value) -> Value:
         case "backwards":
             return full_list(build.reverse(padded(size, rows), 0))
     return full_list(padded(size, build.concat([build.stack(items), rows], 0) if items else rows))
+
+
+def _only_collects(now: Value, then: Value, users: Mapping[Value, Sequence[Value]]) -> bool:
+    return then.op is ops.ListSet and then.inputs[0] is now and users[now] == [then] and not users.get(then)
+
+
+def _keeps_its_shape(write: Value, key: object) -> bool:
+    shape = write.inputs[2].shape
+    free = [size for size in shape or () if isinstance(size, Free)]
+    return shape is not None and not any(key in symbol.origin.loops for size in free for symbol in size.symbols)

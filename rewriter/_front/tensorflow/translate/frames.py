@@ -10,7 +10,8 @@ from typing import NamedTuple, Protocol
 from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.translate.counting import counted_results
 from rewriter._front.tensorflow.translate.guards import ENTERS, EXITS, MERGES, SWITCHES
-from rewriter._ir import loop
+from rewriter._front.tensorflow.translate.lists import WHOLE_READS
+from rewriter._ir import loop, walk
 from rewriter._ir.value import Value
 
 
@@ -22,7 +23,7 @@ class LoopVariable(NamedTuple):
     exits: list[str]
 
 
-@dataclass
+@dataclass(eq=False)
 class Frame:
     enters: list[Node] = field(default_factory=list)
     variables: list[LoopVariable] = field(default_factory=list)
@@ -89,9 +90,21 @@ def raise_loop(
             break
     condition = body.value(frame.condition)
     graph.source = around
-    finals = counted_results(key, condition, current, following)
+    stacked = [now for now, variable in zip(current, varying) if _is_only_stacked(variable, source)]
+    finals = counted_results(key, condition, current, following, stacked)
     finals += [outside(variable.initial) for variable in invariant]
     return {name: [final] for variable, final in zip(varying + invariant, finals) for name in variable.exits}
+
+
+def _is_only_stacked(variable: LoopVariable, source: SourceGraph) -> bool:
+    def readers(port: Port) -> list[Port]:
+        if port.node not in variable.exits and source[port.node].op not in ("Identity", "IdentityN"):
+            return []
+        users = source.users(port.node)
+        return [Port(user.name, k) for user in users for k, operand in enumerate(user.inputs) if operand == port]
+
+    found = {source[port.node].op for port in walk.reach(map(Port, variable.exits), readers)}
+    return found <= {*EXITS, "Identity", "IdentityN", *WHOLE_READS}
 
 
 def _changing_axes(current: Value, following: Value) -> frozenset[int] | None:

@@ -24,6 +24,7 @@ class Guards:
     def __init__(self, graph: SourceGraph) -> None:
         self._graph = graph
         self._of_node: dict[str, Guard] = {}
+        self._predicates = _pivots(graph)
         if not any(node.op in SWITCHES for node in graph):
             return
         for name in graph.order():
@@ -47,4 +48,16 @@ class Guards:
         node, guard = self._graph[port.node], self.of_node(port.node)
         if node.op not in SWITCHES or len(node.inputs) != 2:
             return guard
-        return (*guard, Branch(node.inputs[1], port.number))
+        return (*guard, Branch(self._predicates.get(node.name, node.inputs[1]), port.number))
+
+
+def _pivots(graph: SourceGraph) -> dict[str, Port]:
+    """TensorFlow 1 opens a conditional with Switch(p, p), and switches all else by the next copy of p."""
+    found: dict[str, Port] = {}
+    waiting: dict[Port, str] = {}
+    for node in graph:
+        if node.op == "Switch" and len(node.inputs) == 2 and node.inputs[0] == node.inputs[1]:
+            waiting[node.inputs[0]] = node.name
+        elif node.op == "Identity" and node.inputs and node.inputs[0] in waiting:
+            found[waiting.pop(node.inputs[0])] = Port(node.name)
+    return found

@@ -108,7 +108,7 @@ def _slice(node: Node, x: Value, begin: Value, size: Value) -> Value:
 
 
 @translates("StridedSlice")
-def _strided_slice(node: Node, x: Value, *vectors: Value) -> Value | None:
+def strided_slice(node: Node, x: Value, *vectors: Value) -> Value | None:
     count = next((length for vector in vectors if (length := fixed(vector.size(0))) is not None), None)
     if count is None:
         return None

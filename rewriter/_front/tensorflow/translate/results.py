@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from rewriter._front.tensorflow import registry
 from rewriter._front.tensorflow.load.graph import Node
-from rewriter._front.tensorflow.translate import arithmetic, fused, layout, lists  # noqa: F401  (they register rules)
+from rewriter._front.tensorflow.translate import arithmetic, fused, layout, lists, scatters  # noqa: F401  (they register rules)
 from rewriter._front.tensorflow.translate.nodes import RULES
 
 _BATCH_NORM = ("y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2")
@@ -25,11 +25,15 @@ SEVERAL: dict[str, Sequence[str]] = {
     "CudnnRNN": _CUDNN,
     "GRUBlockCell": ("r", "u", "c", "h"),
     "ListDiff": ("out", "idx"),
+    **dict.fromkeys(("TensorListConcat", "TensorListConcatV2"), ("tensor", "lengths")),
+    "TensorListPopBack": ("output_handle", "tensor"),
+    "TensorArrayConcatV3": ("value", "lengths"),
     "TensorArrayV3": ("handle", "flow"),
 }
 PLUMBING = frozenset({
     "Const", "Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "IdentityN", "Enter", "Exit", "NextIteration",
     "LoopCond", "PartitionedCall", "StatefulPartitionedCall", "If", "StatelessIf", "While", "StatelessWhile",
+    "Case", "StatelessCase",
     "VarHandleOp", "VariableV2", "ReadVariableOp", "ResourceGather", "Assign", "AssignAdd", "AssignSub",
 })  # fmt: skip
 

@@ -58,9 +58,9 @@ class Translator:
                 pending.pop()
                 continue
             node = self.source[pending[-1]]
-            operands = waiting.get(node.name) or [*map(self.source.origin, self._operands(node))]
+            operands = [*map(self.source.origin, self._operands(node))]
             missing = [operand.node for operand in operands if operand.node not in self.known]
-            if missing and node.name in waiting:
+            if missing and waiting.get(node.name) == operands:
                 raise _invalid(node, "it lies on a cycle that is not a well-formed loop")
             if missing:
                 waiting[node.name] = operands
@@ -89,9 +89,22 @@ class Translator:
                 return [self._invariants[node.name]]
             if any(self.source[port.node].op == "NextIteration" for port in node.inputs):
                 raise _invalid(node, "a tensor inside a loop cannot be an input or an output")
-            last = self.guards.of_port(node.inputs[0])[-1:] if len(node.inputs) > 1 else ()
-            return [*node.inputs, *(branch.predicate for branch in last)]
+            return self._merged(node)
         return node.inputs[:1] if node.op in SWITCHES else node.inputs
+
+    def _merged(self, node: Node) -> Sequence[Port]:
+        """The predicate comes first: a branch that never runs need not be valid."""
+        branches = [branch for port in node.inputs for branch in self.guards.of_port(port)[-1:]]
+        if len(node.inputs) != 2 or len(branches) != 2:
+            return node.inputs
+        predicate = self.source.origin(branches[0].predicate)
+        if predicate.node not in self.known:
+            return [predicate]
+        decided = self._result(predicate).scalar
+        taken = [
+            port for port, branch in zip(node.inputs, branches) if decided is not None and branch.side == bool(decided)
+        ]
+        return taken if len(taken) == 1 else [*node.inputs, predicate]
 
     def _translate(self, node: Node, inputs: Sequence[Value]) -> None:
         self.graph.source = Source(node.name, len(self.guards.of_node(node.name)) if self._is_scoped else 0)

@@ -49,6 +49,13 @@ def test_the_tutorial_shows_its_example_which_is_short():
     assert len([line for line in example.splitlines() if line.strip()]) <= 25
 
 
+def test_the_architecture_quotes_real_code():
+    source = "".join(path.read_text() for path in (ROOT / "rewriter").rglob("*.py"))
+    quoted = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE | re.DOTALL)
+    assert quoted
+    assert [block for block in quoted if block not in source] == []
+
+
 def test_every_flag_is_documented():
     text = "".join(page.read_text() for page in PAGES)
     actions = [action for command in arguments.COMMANDS for action in arguments._parser(command)._actions]

@@ -19,15 +19,17 @@ def change(p, depth=1):
 
 
 def branch(p, x, depth=1):
-    sides = [lambda f=change(p, depth), g=change(p, 0), c=p.of(1.0, 2.0): (f(x), g(x), tf.constant(c)) for _ in "ab"]  # noqa: B008
+    def side(first, second, scale):
+        return lambda: (first(x), second(x), tf.constant(scale))
+
+    sides = [side(change(p, depth), change(p, 0), p.of(1.0, 2.0)) for _ in "ab"]
     first, second, scale = tf.cond(flag(p), *sides)
     return first * scale + second
 
 
 def switch(p, x, depth=1):
-    return tf.switch_case(
-        tf.identity(p.number(-2, 6)), [lambda f=change(p, depth): f(x) for _ in range(p.of(1, 2, 3, 5))]
-    )
+    branches = [(lambda function: lambda: function(x))(change(p, depth)) for _ in range(p.of(1, 2, 3, 5))]
+    return tf.switch_case(tf.identity(p.number(-2, 6)), branches)
 
 
 def repeat(p, x, depth=1):

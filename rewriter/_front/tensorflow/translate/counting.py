@@ -45,8 +45,7 @@ def counted_results(
     whole = Loop(key, run, rest, tuple(states), tuple(states.values()), tuple(collected))
     finals = dict(zip([*states, *lists], whole.results()))
     if not tests:
-        is_size = size_in(count) is not None and (count.scalar or 0) >= 0
-        steps = count if is_size else build.apply(ops.Maximum, count, 0)
+        steps = count if size_in(count) is not None else build.apply(ops.Maximum, count, 0)
         finals |= dict(zip(replaced, walk.substitute(list(replaced.values()), {step: steps})))
     for now, then in lists.items():
         finals[now] = _collected_list(then, step, finals[now])
@@ -54,7 +53,10 @@ def counted_results(
 
 
 def _least(bounds: Sequence[Value], step: Value) -> Value:
-    return functools.reduce(lambda a, b: build.apply(ops.Minimum, a, b), bounds or [step.graph.const(UNBOUNDED, INT32)])
+    least = functools.reduce(
+        functools.partial(build.apply, ops.Minimum), bounds or [step.graph.const(UNBOUNDED, INT32)]
+    )
+    return step.graph.const(0, INT32) if (least.scalar or 0) < 0 else least
 
 
 def _covers_all(count: Value, step: Value, body: Sequence[Value], lists: Iterable[Value]) -> bool:

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,15 +18,16 @@ from rewriter._base.noise import quiet
 from rewriter._front.tensorflow import kinds, registry, safety
 from rewriter._front.tensorflow.library import tensorflow
 from rewriter._front.tensorflow.load.graph import Node
-from rewriter._ir import ops
+from rewriter._ir import build, ops
 from rewriter._ir.graph import Graph
 from rewriter._ir.ops.definition import NoFormError, Tensor, Writer
 from rewriter._ir.ops.opaque import ResultType
-from rewriter._ir.sizes import fixed_part
-from rewriter._ir.value import Array, Value
+from rewriter._ir.sizes import fixed, fixed_part
+from rewriter._ir.value import FLOAT32, Array, Value
 
 _SMALL = 1 << 16  # bytes of a constant that may be a shape, an axis or a window
 _NEWEST_OPSET = 18  # that tf2onnx writes
+_INTERPOLATING = frozenset({"ResizeBilinear", "ResizeBicubic", "CropAndResize"})  # in float32, whatever they read
 
 
 class _Step(NamedTuple):
@@ -108,6 +109,29 @@ def _is_inline(x: Value) -> bool:
 
 
 def foreign_results(graph: Graph, node: Node, operands: Sequence[Value]) -> list[Value]:
+    if node.op in _INTERPOLATING:  # ONNX would interpolate in the image's own type
+        node = replace(node, attrs=node.attrs | {"T": FLOAT32})
+        operands = [build.cast(operands[0], FLOAT32), *operands[1:]]
+    if node.op == "ComplexAbs" and (magnitudes := _spectrum_by_rows(graph, node, operands[0])):
+        return [magnitudes]
+    return _results(graph, node, operands)
+
+
+def _spectrum_by_rows(graph: Graph, node: Node, spectrum: Value) -> Value | None:
+    """With free sizes tf2onnx transforms only a matrix, and a spectrogram has a batch of frames."""
+    before = spectrum.definition
+    if not isinstance(before, ops.Foreign) or before.kind != "RFFT" or spectrum.rank in (None, 2):
+        return None
+    assert isinstance(before.node, TensorFlowOp)
+    frames, length = before.inputs
+    width, bins = fixed(frames.dims[-1]), fixed(spectrum.dims[-1])
+    if not width or not bins:
+        return None
+    [rows] = _results(graph, before.node.steps[-1].node, [build.reshape(frames, [-1, width]), length])
+    return build.reshape(_results(graph, node, [rows])[0], [*frames.dims[:-1], bins])
+
+
+def _results(graph: Graph, node: Node, operands: Sequence[Value]) -> list[Value]:
     steps: list[_Step] = []
     inputs: list[Value] = []
     sources: list[tuple[int | None, int]] = []
@@ -170,8 +194,62 @@ def _converted(graph_def: bytes, opset: int) -> bytes:
         except Exception as error:  # tf2onnx's errors share no base
             failures.append(re.sub(r"^make_sure failure: ", "", first_line(error)))
             continue
+        _keep_constants_in_bodies(model)
+        _use_standard_ranges(model)
         # tf2onnx leaves an op that it does not know in the model, with no more than a log line.
-        if not all(onnx.defs.has(node.op_type, opset, node.domain) for node in model.graph.node):
+        if not all(onnx.defs.has(node.op_type, opset, node.domain) for node in _nodes(model.graph)):
             break
+        _cast_results(model, results)
         return model.SerializeToString()
     raise NoFormError("has no ONNX form" + (f": {failures[-1]}" if failures else ""))
+
+
+def _graphs(graph: Any) -> Iterator[Any]:
+    yield graph
+    for attribute in (each for node in graph.node for each in node.attribute if each.HasField("g")):
+        yield from _graphs(attribute.g)
+
+
+def _nodes(graph: Any) -> Iterator[Any]:
+    return (node for each in _graphs(graph) for node in each.node)
+
+
+def _keep_constants_in_bodies(model: Any) -> None:
+    """Initializers move to the main graph, where ONNX's checker no longer sees a body's sizes. Nodes stay."""
+    from onnx.helper import make_node
+
+    for body in list(_graphs(model.graph))[1:]:
+        for tensor in body.initializer:
+            body.node.insert(0, make_node("Constant", [], [tensor.name], value=tensor))
+        body.ClearField("initializer")
+
+
+def _use_standard_ranges(model: Any) -> None:
+    """Its diagonals use onnxruntime's own Range, whose bounds are vectors of one element and not scalars."""
+    from onnx.helper import make_node
+
+    for graph in list(_graphs(model.graph)):
+        for position, node in reversed(list(enumerate(graph.node))):
+            if (node.op_type, node.domain) == ("Range", "com.microsoft"):
+                scalars = [f"{node.output[0]}.bound{k}" for k in range(len(node.input))]
+                for vector, scalar in zip(node.input, scalars):
+                    graph.node.insert(position, make_node("Squeeze", [vector], [scalar]))
+                node.domain, node.input[:] = "", scalars
+
+
+def _cast_results(model: Any, results: Sequence[Any]) -> None:
+    """tf2onnx declares TensorFlow's type for a result, but may compute it in another, as with int64 indices."""
+    import onnx
+
+    bare = onnx.ModelProto()
+    bare.CopyFrom(model)
+    bare.graph.ClearField("value_info")
+    for info in bare.graph.output:
+        info.ClearField("type")
+    for info, inferred, result in zip(
+        model.graph.output, onnx.shape_inference.infer_shapes(bare).graph.output, results
+    ):
+        wanted = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(result.dtype.as_numpy_dtype))
+        if inferred.type.tensor_type.elem_type not in (onnx.TensorProto.UNDEFINED, wanted):
+            model.graph.node.append(onnx.helper.make_node("Cast", [info.name], [f"{info.name}.cast"], to=wanted))
+            info.name, info.type.tensor_type.elem_type = f"{info.name}.cast", wanted

@@ -17,6 +17,7 @@ def lower_layouts(program: Program) -> None:
     """A bias also joins the product or the convolution before it."""
     users = walk.users_of(program.values())
     channels_first: set[Value] = set()
+    window_inputs: set[Value] = set()  # these are turned in any case
 
     def make(value: Value, inputs: Sequence[Value]) -> Value:
         new = walk.rebuilt(value, inputs)
@@ -25,11 +26,13 @@ def lower_layouts(program: Program) -> None:
             return new
         if new.op in _WINDOWS:
             new = new.definition.lowered() or new
-            channels_first.update(x for x in walk.ordered([new], _views) if x.op in _WINDOWS)
+            windows = [x for x in walk.ordered([new], _views) if x.op in _WINDOWS]
+            channels_first.update(windows)
+            window_inputs.update(x.inputs[0] for x in windows)
             return new
         takes_a_bias = new.op is ops.Add and len(users[value.inputs[0]]) == 1
         turned = next((x for x in new.inputs if x.op is ops.Transpose and x.inputs[0] in channels_first), None)
-        if turned is not None and (inner := _before_the_transpose(new, turned)):
+        if turned is not None and (inner := _before_the_transpose(new, turned, window_inputs)):
             inner = (_with_bias(inner) if takes_a_bias else None) or inner
             channels_first.add(inner)
             return build.transpose(inner, turned.attrs["perm"])
@@ -42,7 +45,7 @@ def _views(value: Value) -> Sequence[Value]:
     return value.inputs if value.op in (ops.Transpose, ops.ExpandDims) else ()
 
 
-def _before_the_transpose(value: Value, turned: Value) -> Value | None:
+def _before_the_transpose(value: Value, turned: Value, window_inputs: set[Value]) -> Value | None:
     """The same op, on operands that have the channels first."""
     perm = turned.attrs["perm"]
     back = np.argsort(perm).tolist()
@@ -50,6 +53,8 @@ def _before_the_transpose(value: Value, turned: Value) -> Value | None:
         return value.definition.remade(
             turned.inputs[0], value.graph.const(value.inputs[1].const[back]), *value.inputs[2:]
         )
+    if value.op is ops.Narrow:
+        return value.definition.remade(turned.inputs[0], axis=perm[value.attrs["axis"]])
     if not (value.op.is_elementwise or value.op is ops.Concat) or value.rank != len(perm):
         return None
     operands = []
@@ -62,6 +67,8 @@ def _before_the_transpose(value: Value, turned: Value) -> Value | None:
             operands.append(
                 x.graph.const(x.const.reshape((1,) * (len(perm) - x.const.ndim) + x.const.shape).transpose(back))
             )
+        elif x.rank == len(perm) and (shared := build.transpose(x, back)) in window_inputs:
+            operands.append(shared)
         else:
             return None
     changes = {"axis": perm[value.attrs["axis"]]} if value.op is ops.Concat else {}

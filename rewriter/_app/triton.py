@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -37,6 +38,10 @@ def write_model_folder(folder: Path, model: Candidate) -> None:
         except OSError as error:
             raise UsageError(f"Cannot make the folder '{folder}': {error.strerror}.", "Choose another.") from error
         files.write_atomically(folder / path, data)
+    for path in files.data_files(folder / "1" / model.path.name):
+        if path.relative_to(folder) not in contents:
+            with contextlib.suppress(OSError):  # the weights of an older model only take up room
+                path.unlink()
 
 
 class _Served:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -115,9 +116,14 @@ class Session:
 
 def _read(path: Path) -> onnx.ModelProto:
     try:
-        return onnx.load_from_string(b"" if path.is_dir() else files.read_bytes(path))
+        model = onnx.load_from_string(b"" if path.is_dir() else files.read_bytes(path))
     except (DecodeError, UnicodeDecodeError):
         return onnx.ModelProto()
+    entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
+    for name in sorted({entry.value for entry in entries if entry.key == "location"}):
+        if not os.path.isfile(path.parent / name):
+            raise LoadError(f"The weights of '{path}' are in '{name}', which is missing.", "Put it beside the model.")
+    return model
 
 
 def _all_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:

@@ -3,6 +3,7 @@ import os
 import random
 import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,22 @@ from google.protobuf import text_format
 import rewriter
 from rewriter._base import limits
 from rewriter._front.tensorflow.load.attributes import array_of
-from support import FIXTURES, Lstm, graph, normal, output, placeholder, save, simple_model, tf, unroll, v1
+from support import (
+    FIXTURES,
+    Lstm,
+    graph,
+    imported,
+    normal,
+    output,
+    placeholder,
+    run_onnx,
+    run_tensorflow,
+    save,
+    simple_model,
+    tf,
+    unroll,
+    v1,
+)
 
 MUTATIONS = int(os.environ.get("REWRITER_EXAMPLES", "60"))
 SAVED_AS = {
@@ -208,11 +224,24 @@ def test_a_file_past_the_limit_is_not_read(tmp_path):
         rewriter.inspect(path)
 
 
-def test_weights_past_the_size_of_an_onnx_file_are_refused(tmp_path):
-    big = [const(f"c{k}", "DT_FLOAT", f"float_val: {k + 2}", "dim { size: 300000000 }") for k in range(2)]
-    sums = 'node { name: "a" op: "Mul" input: "x" input: "c0" } node { name: "y" op: "Mul" input: "a" input: "c1" }'
-    with pytest.raises(rewriter.ConversionError, match="at most 2 GiB"):
-        rewriter.convert(text_graph(tmp_path, "".join(big) + sums), tmp_path / "out.onnx")
+def test_strings_packed_into_tensor_content(convert):
+    words = [b"", "é".encode(), b"long" * 50, b"z"]
+    with graph() as made:
+        output(tf.gather(tf.constant(words, name="words"), placeholder("ids", None, dtype="int32")))
+    graph_def = made.as_graph_def()
+    tensor = next(node for node in graph_def.node if node.name == "words").attr["value"].tensor
+    tensor.ClearField("string_val")
+    tensor.tensor_content = b"\x00\x02\xc8\x01\x01" + b"".join(words)  # the lengths come first, as varints
+    report, feed = convert(graph_def), {"ids:0": np.int32([3, 2, 1, 0])}
+    expected = run_tensorflow(imported(Path(report.source)), "y:0", feed)
+    assert [word.encode() for word in run_onnx(report.target, feed)["y:0"]] == expected.tolist() == words[::-1]
+
+
+@pytest.mark.parametrize("content", [r"\001\005ab", r"\001", r"\377\377"])
+def test_packed_strings_that_are_cut_short_are_refused(tmp_path, content):
+    words = const("words", "DT_STRING", f'tensor_content: "{content}"', "dim { size: 2 }")
+    with pytest.raises(rewriter.LoadError, match="'words' is damaged"):
+        rewriter.inspect(text_graph(tmp_path, words + 'node { name: "y" op: "Identity" input: "words" }'), outputs="y")
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def test_a_shape_that_cannot_be_inferred_asks_for_the_flag(convert):
         ({"inputs": "x[1,2,3]"}, "declares 2"),
         ({"inputs": "x[1,a]"}, "Cannot read the input"),
         ({"state": "x"}, "IN=OUT"),
-        ({"opset": 12}, "13 to 18"),
+        ({"opset": 12}, "13 to 28"),
         ({"rename_inputs": "a,b"}, "2 names for 1"),
         ({"rename_inputs": "a", "rename_outputs": "a"}, "one name"),
         ({"fold": False, "require_fold": True}, "contradict"),

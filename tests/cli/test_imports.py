@@ -1,0 +1,50 @@
+"""TensorFlow and tf2onnx take seconds to import, so a conversion that can do without them does."""
+
+import numpy as np
+import pytest
+
+from support import (
+    FIXTURES,
+    Lstm,
+    assert_close,
+    graph,
+    loop,
+    output,
+    placeholder,
+    python,
+    run_onnx,
+    run_tensorflow,
+    save,
+    tf,
+    weights,
+)
+
+SCRIPT = """
+import sys
+from rewriter._app.cli.main import run
+print(run([*sys.argv[1:], "-q"]), *sorted({"tensorflow", "tf2onnx"} & set(sys.modules)))
+"""
+
+
+def status_and_imports(*arguments):
+    return python("-c", SCRIPT, *arguments).stdout.split()
+
+
+@pytest.mark.parametrize("name", ["classifier", "stateful", "tf1/keras_masked_dropout", "tf1/block_cells"])
+def test_a_fixture_converts_without_either(tmp_path, name):
+    assert status_and_imports(FIXTURES / f"{name}.pb", tmp_path / "out.onnx", "--no-verify") == ["0"]
+
+
+def test_common_ops_around_a_loop_convert_without_either(tmp_path):
+    with graph() as made:
+        x = tf.gather(weights(9, 4), placeholder("ids", None, 8, dtype="int32"))
+        x = tf.nn.max_pool1d(tf.nn.gelu(tf.nn.conv1d(x, weights(3, 4, 3), 1, "SAME")), 2, 2, "VALID")
+        scores = tf.einsum("...i,ij->...j", loop(Lstm(), x)[0], weights(4, 5))
+        output(tf.math.log1p(tf.math.top_k(tf.nn.softmax(scores), 2).values))
+    assert status_and_imports(save(made, tmp_path / "model.pb"), tmp_path / "out.onnx", "--no-verify") == ["0"]
+    feed = {"ids:0": np.arange(8, dtype="int32")[None]}
+    assert_close(run_onnx(tmp_path / "out.onnx", feed)["y:0"], run_tensorflow(made, "y:0", feed))
+
+
+def test_verifying_needs_tensorflow_alone(tmp_path):
+    assert status_and_imports(FIXTURES / "classifier.pb", tmp_path / "out.onnx") == ["0", "tensorflow"]

@@ -50,10 +50,12 @@ class Stream:
         if not set(self._data) <= set(given) <= set(self._inputs):
             raise UsageError(f"The model takes {self._data}, but got {list(given)}.", "Pass a dict by those names.")
         feed = {name: self._checked(name, value) for name, value in given.items()}
-        state = self._state or self._start(self._batch(feed) or 1)
+        state = self._state or self._start(self._rows(feed))
         state = {name: value for name, value in state.items() if name not in feed}
-        if None not in (sizes := (self._batch(state), self._batch(feed))) and sizes[0] != sizes[1]:
-            raise UsageError(f"The batch size changed from {sizes[0]} to {sizes[1]}.", "Call reset() first.")
+        now = self._rows(feed)
+        for axis, size in self._rows(state).items():
+            if now.get(axis, size) != size:
+                raise UsageError(f"The batch size changed from {size} to {now[axis]}.", "Call reset() first.")
         try:
             results = dict(zip(self._outputs, self._session.run(None, feed | state)))
         except Exception as error:
@@ -83,7 +85,7 @@ class Stream:
             return
         if not self._row_axes:
             raise UsageError("No state of this model has a known batch axis.", "Call reset() for all rows.")
-        chosen, start = np.asarray(rows), self._start(self._batch(self._state) or 1)
+        chosen, start = np.asarray(rows), self._start(self._rows(self._state))
         for name, axis in self._row_axes.items() if chosen.size else ():
             try:
                 np.moveaxis(self._state[name], axis, 0)[chosen] = np.moveaxis(start[name], axis, 0)[chosen]
@@ -116,9 +118,15 @@ class Stream:
             )
         return array.astype(self._dtype(name), copy=False)
 
-    def _batch(self, arrays: Mapping[str, NDArray[Any]]) -> int | None:
+    def _rows(self, arrays: Mapping[str, NDArray[Any]]) -> dict[str, int]:
+        """The size of each batch axis, by its name."""
         sizes = (pair for name, array in arrays.items() for pair in zip(self._inputs[name].shape, array.shape))
-        return next((size for label, size in sizes if label == "batch"), None)
+        return {label: size for label, size in sizes if str(label).startswith("batch")}
 
-    def _start(self, batch: int) -> dict[str, NDArray[Any]]:
-        return {p.input: p.start(self._dtype(p.input), self._inputs[p.input].shape, batch) for p in self._pairs}
+    def _start(self, rows: Mapping[str, int]) -> dict[str, NDArray[Any]]:
+        start = {}
+        for pair in self._pairs:
+            shape = self._inputs[pair.input].shape
+            batch = next((rows[label] for label in shape if label in rows), rows.get("batch", 1))
+            start[pair.input] = pair.start(self._dtype(pair.input), shape, batch)
+        return start

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import rewriter
 from rewriter.runtime import Stream
 from support import (
     Lstm,
@@ -79,8 +80,9 @@ def two_streams(convert):
     return made, Stream(report.target)
 
 
-def test_stream_starts_a_state_whose_axis_is_batch2(two_streams):
-    (made, stream), rows = two_streams, (2, 2)
+@pytest.mark.parametrize("rows", [(2, 2), (2, 5)])
+def test_stream_starts_each_state_at_the_size_of_its_own_axis(two_streams, rows):
+    made, stream = two_streams
     state = {f"h_{name}:0": np.zeros((count, 4), "f") for name, count in zip("ab", rows)}
     for _ in range(2):
         feed = {f"{name}:0": normal(count, 3, 3) for name, count in zip("ab", rows)}
@@ -89,3 +91,11 @@ def test_stream_starts_a_state_whose_axis_is_batch2(two_streams):
         assert_close(results["y_b:0"], expected[1])
         stream.reset([0])
         state = {name: np.concatenate([0 * h[:1], h[1:]]) for name, h in zip(state, expected)}
+
+
+@pytest.mark.parametrize("changed", ["a:0", "b:0"])
+def test_stream_notices_that_either_size_changed(two_streams, changed):
+    _, stream = two_streams
+    stream(feed := {"a:0": normal(1, 3, 3), "b:0": normal(1, 3, 3)})
+    with pytest.raises(rewriter.UsageError, match="changed from 1 to 3"):
+        stream(feed | {changed: normal(3, 3, 3)})

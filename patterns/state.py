@@ -2,7 +2,8 @@
 
 from rewriter.patterns import Expr, op, variable, variable_read, variable_write
 
-variables = variable("VarHandleOp", "VariableV2", "Variable")
+resources = variable("VarHandleOp")
+references = variable("VariableV2", "Variable", by_reference=True)
 
 
 @variable_read("ReadVariableOp")
@@ -23,6 +24,11 @@ def read_at(value: Expr, coordinates: Expr) -> Expr:
 @variable_read("VariableShape")
 def read_shape(value: Expr) -> Expr:
     return op.Shape(value)
+
+
+@variable_read("VarIsInitializedOp", "IsVariableInitialized")
+def is_initialised(value: Expr) -> Expr:
+    return op.Equal(0, 0)  # a converted variable always is
 
 
 @variable_write("AssignVariableOp", "Assign")

@@ -14,13 +14,15 @@ import onnx_ir as ir
 from rewriter._base import files, limits
 
 _LARGE = 1 << 16  # bytes
+_INLINE = 1024  # up to this many bytes, a tensor stays in the model's own file
 
 
 def save(model: ir.Model, path: Path, external: bool = False) -> onnx.ModelProto:
     """Returns the model without its large weights. They go to a file beside it if asked, or if they do not fit."""
     large = [tensor for tensor in model.graph.initializers.values() if _bytes(tensor) >= _LARGE]
     try:
-        if external or sum(map(_bytes, large)) > limits.FILE_BYTES - (1 << 26):
+        has_weights = any(_bytes(tensor) > _INLINE for tensor in model.graph.initializers.values())
+        if (external and has_weights) or sum(map(_bytes, large)) > limits.FILE_BYTES - (1 << 26):
             _move_out(model, path)
             large = []
         with _without(model.graph, large):
@@ -44,7 +46,7 @@ def _move_out(model: ir.Model, path: Path) -> None:
             digest.update(f"{tensor.name}".encode())
             digest.update(np.ascontiguousarray(tensor.const_value.numpy()).reshape(-1).data)
     name = files.data_name(path, digest.hexdigest())
-    ir.external_data.unload_from_model(model, path.parent, name, size_threshold_bytes=1024)
+    ir.external_data.unload_from_model(model, path.parent, name, size_threshold_bytes=_INLINE)
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from collections.abc import Hashable
 from rewriter._base.options import Options
 from rewriter._base.report import Unfolded
 from rewriter._fold import targets
+from rewriter._fold.buffers import pair_buffers
 from rewriter._fold.chains import Chain, changes_of_weights, find_chains, interrupted
 from rewriter._fold.directions import orient
 from rewriter._fold.handover import EVERY, LAST
@@ -55,6 +56,7 @@ class Folding:
         spans = {chain.steps[0].hidden: self._chain_span(chain) for chain in self.chains}
         spans |= {step.hidden: _loop_span(whole, step) for whole, steps in self.loops.items() for step in steps}
         pair_states(self.program, [spans[start] for start in sorted(spans, key=order.__getitem__)])
+        pair_buffers(self.program, is_recurrent=bool(spans))
 
     def _chain_span(self, chain: Chain) -> Span:
         first, last = chain.steps[0], chain.steps[-1]

@@ -46,6 +46,7 @@ class VariableOp(Declaration):
     role: str  # "variable", "read" or "write"
     parameters: tuple[Variable, ...] = ()
     result: Expr | None = None
+    by_reference: bool = False
 
 
 def cell(function: Callable[..., LSTM | GRU | RNN]) -> CellPattern:
@@ -99,9 +100,9 @@ class Tensor:
     value: Any  # a numpy array, for a constant
 
 
-def variable(*ops: str) -> VariableOp:
-    """Declare the TensorFlow ops that stand for a variable."""
-    return VariableOp("variable", ops, "variable")
+def variable(*ops: str, by_reference: bool = False) -> VariableOp:
+    """Declare the TensorFlow ops that stand for a variable. Any op can read one that is passed by reference."""
+    return VariableOp("variable", ops, "variable", by_reference=by_reference)
 
 
 def variable_read(*ops: str) -> Callable[[Callable[..., Expr]], VariableOp]:

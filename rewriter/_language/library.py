@@ -87,7 +87,12 @@ def installed_patterns() -> list[tuple[str, str]]:
 @functools.cache
 def _standing() -> list[Pattern]:
     installed = [pattern for entry in _entries() for pattern in _run_entry(entry)]
-    return installed + [pattern for file in pattern_files([BUILT_IN]) for pattern in _run_file(file)]
+    return installed + built_in_patterns()
+
+
+@functools.cache
+def built_in_patterns() -> list[Pattern]:
+    return [pattern for file in pattern_files([BUILT_IN]) for pattern in _run_file(file)]
 
 
 def pattern_files(paths: Iterable[Path]) -> list[Path]:

@@ -85,7 +85,7 @@ class Drawer:
         drawn = [info for info in self.inputs if info.name not in feed and info.name not in self.defaults]
         for info in drawn:
             if info.shape is None or info.dtype in (None, "object"):
-                raise UnavailableError(f"no input can be made up for '{info.name}'; give one with --samples")
+                raise UnavailableError(f"no input can be made up for '{info.name}'")
             domain, steps = self._domain(info.name), self.steps or sizes.length
             feed[info.name] = draw(random, info.dtype, shapes[info.name], domain, call, steps, sizes.style)
         for info in (info for info in drawn if self._domain(info.name).is_batch_size):

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-import rewriter
 from rewriter.testing import assert_folds
 from support import (
     FIXTURES,
@@ -107,13 +106,12 @@ def test_a_placeholder_that_a_loop_takes_and_never_reads(dtype):
     assert [info.name for info in assert_no_loop(made, "GRU").inputs] == ["x:0"]
 
 
-def test_a_list_that_is_written_out_of_order_is_refused(convert):
+def test_a_list_that_is_written_out_of_order_converts(convert):
     with graph() as made:
         x = placeholder("x", 4, 2)
         start = (0, tf.TensorArray(tf.float32, 4))
         output(tf.while_loop(lambda t, _: t < 4, lambda t, a: (t + 1, a.write(t * 3 % 4, x[t])), start)[1].stack())
-    with pytest.raises(rewriter.ConversionError, match="not filled once, in order"):
-        convert(made)
+    assert_agrees(convert(made), made, {"x:0": normal(4, 2)})
 
 
 @pytest.mark.parametrize(

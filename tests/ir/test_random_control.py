@@ -5,7 +5,7 @@ import random_graphs
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from random_control import CONTROL
-from test_random_graphs import EXAMPLES, SHRINKING, accepted, assert_same
+from random_judge import EXAMPLES, SHRINKING, accepted, assert_same
 
 import rewriter
 from rewriter.runtime import Stream

@@ -1,11 +1,10 @@
 """Random graphs of the defined ops: numpy, the simplified graph and onnxruntime must all agree with TensorFlow."""
 
-import os
-
 import numpy as np
 import random_graphs
-from hypothesis import Phase, assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
+from random_judge import SHRINKING, accepted, assert_same
 
 import rewriter
 from rewriter._base.options import OPSETS, parse_options
@@ -13,32 +12,7 @@ from rewriter._front.opening import open_model
 from rewriter._ir import walk
 from rewriter._ir.sizes import fixed
 from rewriter._language.library import load_library
-from support import run_onnx, save, tf, v1
-
-EXAMPLES = int(os.environ.get("REWRITER_EXAMPLES", "150"))
-SHRINKING = settings(max_examples=EXAMPLES, phases=[Phase.generate, Phase.shrink], report_multiple_bugs=False)
-UNOPTIMISED = v1.ConfigProto(graph_options={"rewrite_options": {"disable_meta_optimizer": True}})
-
-
-def accepted(made, names, feeds):
-    """Each feed that TensorFlow takes, with its results."""
-    with v1.Session(graph=made, config=UNOPTIMISED) as session:
-        session.run([each.initializer for each in made.get_collection("variables")])
-        for feed in feeds:
-            try:
-                results = [np.asarray(result) for result in session.run(names, feed)]
-            except tf.errors.OpError:
-                continue
-            if all(np.isfinite(result).all() for result in results):
-                yield feed, dict(zip(names, results))
-
-
-def assert_same(got, expected, scale):
-    assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
-    if expected.dtype.kind == "f":
-        np.testing.assert_allclose(got, expected, rtol=2e-5, atol=2e-6 * scale)
-    else:
-        np.testing.assert_array_equal(got, expected)
+from support import run_onnx, save, tf
 
 
 def program_of(source, names):

@@ -195,16 +195,12 @@ def racing_read(x, slot):
     return [slot.assign(x, read_value=False)], slot.read_value()
 
 
-def conditional_write(x, slot):
-    return [tf.cond(x[0] > 0, lambda: slot.assign(x).read_value(), lambda: x)], x
+def write_in_a_test(x, slot):
+    return [tf.while_loop(lambda k: slot.assign_add(x * x + 1.0)[0] < 5.0, lambda k: [k + 1.0], [0.0])[0]], x
 
 
-def write_in_a_loop(x, slot):
-    return [tf.while_loop(lambda k: k < 2.0, lambda k: [k + 1 + 0 * slot.assign_add(x)[0]], [0.0])[0]], x
-
-
-def scattered_write(x, slot):
-    return [slot.scatter_update(tf.IndexedSlices(x[:1], [0])).op], x
+def optimisers_write(x, slot):
+    return [tf.raw_ops.ResourceApplyGradientDescent(var=slot.handle, alpha=0.5, delta=x)], x
 
 
 @pytest.mark.parametrize(
@@ -212,9 +208,8 @@ def scattered_write(x, slot):
     [
         (two_writes, "leaves the order"),
         (racing_read, "leaves open whether"),
-        (conditional_write, "under a condition"),
-        (write_in_a_loop, "inside a loop"),
-        (scattered_write, "ResourceScatterUpdate"),
+        (write_in_a_test, "in the test of a loop"),
+        (optimisers_write, "ResourceApplyGradientDescent"),
     ],
 )
 def test_a_write_that_cannot_be_expressed_is_refused_by_name(convert, build, reason):

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from rewriter._base.errors import LoadError, first_line
+from rewriter._front.tensorflow import variable_ops
 from rewriter._front.tensorflow.library import tensorflow
 from rewriter._front.tensorflow.load.attributes import array_of
 from rewriter._front.tensorflow.load.graph import Port, SourceGraph
@@ -28,7 +29,7 @@ class Checkpoint:
         self.reads_only_itself = paths == {Port.parse(self.path_tensor)}
         self._entries: dict[str, tuple[str, str]] = {}
         for node in graph:
-            if node.op in ("Assign", "AssignVariableOp") and len(node.inputs) == 2:
+            if variable_ops.overwrites(node.op) and len(node.inputs) == 2:
                 variable, value = map(graph.origin, node.inputs)
                 if graph[value.node].op == "RestoreV2":
                     key, part = (_text(graph, port, value.number) for port in graph[value.node].inputs[1:3])

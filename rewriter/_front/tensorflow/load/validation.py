@@ -6,17 +6,18 @@ import numpy as np
 
 from rewriter._base import limits
 from rewriter._base.errors import LoadError
+from rewriter._front.tensorflow import variable_ops
 from rewriter._front.tensorflow.load.attributes import ForeignType
 from rewriter._front.tensorflow.load.graph import Node, SourceGraph, malformed
 
 _INPUTS = {
-    **dict.fromkeys(("Const", "Placeholder", "PlaceholderV2", "VarHandleOp", "VariableV2", "Variable"), 0),
+    **dict.fromkeys(("Const", "Placeholder", "PlaceholderV2"), 0),
     **dict.fromkeys(("Identity", "Enter", "Exit", "NextIteration", "LoopCond", "PlaceholderWithDefault"), 1),
-    **dict.fromkeys(("RefIdentity", "RefEnter", "RefExit", "ReadVariableOp", "RandomUniform", "Unpack"), 1),
-    **dict.fromkeys(("Switch", "RefSwitch", "Assign", "AssignVariableOp", "MatMul", "Transpose"), 2),
+    **dict.fromkeys(("RefIdentity", "RefEnter", "RefExit", "RandomUniform", "Unpack"), 1),
+    **dict.fromkeys(("Switch", "RefSwitch", "MatMul", "Transpose"), 2),
     "RestoreV2": 3,
 }
-_TYPED = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "VarHandleOp", "VariableV2", "Variable")
+_TYPED = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 _COUNTS = ("num", "num_split", "num_partitions")
 
 
@@ -36,13 +37,15 @@ def validate(graph: SourceGraph) -> None:
 
 
 def _problem(node: Node) -> str | None:
-    if len(node.inputs) != _INPUTS.get(node.op, len(node.inputs)) or (node.op.endswith("Merge") and not node.inputs):
+    expected = _INPUTS.get(node.op, variable_ops.operand_count(node.op))
+    is_typed = node.op in _TYPED or variable_ops.is_variable(node.op)
+    if expected not in (None, len(node.inputs)) or (node.op.endswith("Merge") and not node.inputs):
         return f"has {len(node.inputs)} inputs"
     if node.op == "Const" and not hasattr(node.attrs.get("value"), "dtype"):
         return "has no value"
-    if node.op in _TYPED and not isinstance(node.attrs.get("dtype"), np.dtype | ForeignType):
+    if is_typed and not isinstance(node.attrs.get("dtype"), np.dtype | ForeignType):
         return "has no type"
-    if node.op in _TYPED and not isinstance(node.attrs.get("shape"), tuple | None):
+    if is_typed and not isinstance(node.attrs.get("shape"), tuple | None):
         return "has no valid shape"
     if node.op == "Unpack" and not all(isinstance(node.attrs.get(key, 0), int) for key in ("num", "axis")):
         return "has no valid count"

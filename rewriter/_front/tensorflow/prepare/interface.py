@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from rewriter._base.errors import ConversionError, UsageError
 from rewriter._base.options import InputSpec
+from rewriter._front.tensorflow import variable_ops
 from rewriter._front.tensorflow.load.attributes import ForeignType
 from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.prepare import roles
@@ -92,12 +93,14 @@ def _is_plumbing(node: Node, graph: SourceGraph) -> bool:
     is_list = origin.op.startswith(("TensorList", "TensorArray")) and not any(
         word in origin.op for word in ("Stack", "Gather", "Concat", "GetItem", "Read")
     )
-    only_orders = bool(graph.dag.succ[node.name]) and (
-        origin.op in (*MERGES, *EXITS, "Const", "ReadVariableOp", "VarHandleOp", "VariableV2")
-    )
+    is_stored = variable_ops.is_variable(origin.op) or variable_ops.reads_whole(origin.op)
+    only_orders = bool(graph.dag.succ[node.name]) and (is_stored or origin.op in (*MERGES, *EXITS, "Const"))
     is_loop = node.op in EXITS or (node.op == "IdentityN" and origin.op in EXITS and len(node.inputs) > 2)
-    is_snapshot = node.op == "Identity" and not node.controls and graph[node.inputs[0].node].op.startswith("Var")
-    if is_snapshot or node.op == "ReadVariableOp":  # TensorFlow makes one with each variable and each assignment
+    is_snapshot = (
+        node.op == "Identity" and not node.controls and variable_ops.is_variable(graph[node.inputs[0].node].op)
+    )
+    # TensorFlow makes these with each variable and each assignment.
+    if is_snapshot or variable_ops.reads_whole(node.op) or variable_ops.asks_if_initialised(node.op):
         return True
     is_handle = node.op == "Identity" and isinstance(node.attrs.get("T"), ForeignType)
     return _is_pivot(node, graph) or is_list or only_orders or is_loop or is_handle or _wraps_an_exit(node, graph)

@@ -14,6 +14,7 @@ from rewriter._front.tensorflow.load.graph import Port
 from rewriter._front.tensorflow.load.model import Model
 from rewriter._front.tensorflow.prepare import interface, placeholders, roles, switches
 from rewriter._front.tensorflow.prepare.dead_branches import remove_dead_branches
+from rewriter._front.tensorflow.prepare.dilations import restore_dilations
 from rewriter._front.tensorflow.prepare.dropout import remove_dropout
 from rewriter._front.tensorflow.prepare.lifting import Lifted, LiftedState, lift_state
 from rewriter._front.tensorflow.prepare.literals import literals_equal_to
@@ -65,6 +66,7 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
     removal = remove_dropout(graph, regularisers.dropouts, results, options.keep_dropout)
     shapeless = placeholders.infer_shapes(graph, results, inference)
 
+    restore_dilations(graph)
     translator = Translator(graph, scoped=True, measures=options.frees_time)
     inputs = {spec.name: translator.value(Port(cuts[port])) for port, spec in named.items()}
     program = Program(translator.graph, inputs, {name: translator.value(port) for name, port in wanted.items()})

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rewriter._front.tensorflow import kinds
+from rewriter._front.tensorflow import kinds, variable_ops
 from rewriter._front.tensorflow.load.attributes import array_of
 from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.prepare.scalars import ARITHMETIC, COPIES, VIEWS, Trial, leaves, passed_on
@@ -172,9 +172,9 @@ class _Probes:
         steering = leaves(graph, candidate.threshold.port(graph))
         if steering is None:
             return None
-        if any(node.op == "ReadVariableOp" for node in steering):  # the scale has a read of its own
+        if any(variable_ops.reads_whole(node.op) for node in steering):  # the scale has a read of its own
             behind = (node for operand in candidate.scales for node in leaves(graph, operand.port(graph)) or ())
-            steering += [node for node in behind if node.op == "ReadVariableOp"]
+            steering += [node for node in behind if variable_ops.reads_whole(node.op)]
         for flag in (True, False):
             key = frozenset(node.name for node in steering), flag
             if key not in self._trials:

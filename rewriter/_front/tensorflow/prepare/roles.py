@@ -3,15 +3,14 @@
 import functools
 import re
 
+from rewriter._front.tensorflow import variable_ops
 from rewriter._front.tensorflow.load.graph import Node
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 
 _TRAINING = re.compile(r"Grad(V\d)?$|Backprop|^BroadcastGradientArgs$|^ConcatOffset$|^(Resource)?(Sparse)?Apply")
 _SAVING = re.compile(r"^((Save|Restore)(V2|Slices?)?|MergeV2Checkpoints|ShardedFilename)$")
-_MUTATING = re.compile(
-    r"^Assign|^(Resource)?(Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update)|StridedSliceAssign|CountUpTo|(Sparse)?Apply)"
-)
+_UNDESCRIBED_WRITES = re.compile(r"^(Resource)?(CountUpTo|(Sparse)?Apply)")
 
 
 def trains(node: Node) -> bool:
@@ -26,14 +25,9 @@ def is_training_or_saving(node: Node) -> bool:
     return trains(node) or saves_or_restores(node)
 
 
-def overwrites(write: Node) -> bool:
-    """Whether the variable's old value plays no part."""
-    return write.op in ("Assign", "AssignVariableOp")
-
-
 def mutates(node: Node) -> bool:
     """Whether it changes the variable that is its first input."""
-    return _matches(_MUTATING, node.op) and bool(node.inputs)
+    return (variable_ops.is_write(node.op) or _matches(_UNDESCRIBED_WRITES, node.op)) and bool(node.inputs)
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rewriter._base.errors import ConversionError
-from rewriter._front.tensorflow import kinds
+from rewriter._front.tensorflow import kinds, variable_ops
 from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.translate.guards import ENTERS, MERGES, SWITCHES, Branch
@@ -20,7 +20,6 @@ VIEWS = COPIES | {"Cast", "Squeeze", "ExpandDims", "Reshape", "Tile", "Broadcast
 ARITHMETIC = kinds.ELEMENTWISE
 
 _LOGIC = VIEWS | ARITHMETIC | {"StridedSlice"}
-_STORED = ("ReadVariableOp", "VariableV2", "Variable")
 _MOST_NODES = 200
 
 
@@ -41,7 +40,7 @@ def leaves(graph: SourceGraph, port: Port) -> list[Node] | None:
     found, ports = [], [port]
     for current in ports:
         node = graph[current.node]
-        if is_scalar(node) or node.op in _STORED:
+        if is_scalar(node) or variable_ops.reads_whole(node.op) or variable_ops.is_reference(node.op):
             found.append(node)
         elif node.op not in _LOGIC and node.op not in ("Const", "LoopCond"):
             return None

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from rewriter._base import limits
 from rewriter._base.errors import LoadError
+from rewriter._front.tensorflow import variable_ops
 from rewriter._front.tensorflow.load.attributes import array_of
 from rewriter._front.tensorflow.load.graph import Node
 from rewriter._front.tensorflow.load.model import Model
@@ -34,7 +35,7 @@ class StoredValues:
         is_stale = any(write.name in self._learned for write in variable.writes)
         if is_stale and (not is_state or self._model.kind != "GraphDef"):
             raise self._missing(variable)
-        assigns = [w for w in variable.writes if roles.overwrites(w) and w.name in self._left_out]
+        assigns = [w for w in variable.writes if variable_ops.overwrites(w.op) and w.name in self._left_out]
         values = {w.name: value for w in assigns if (value := self._constant(w)) is not None}
         if not values and not is_state:
             raise self._missing(variable)

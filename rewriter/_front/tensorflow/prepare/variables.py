@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rewriter._base.errors import ConversionError
+from rewriter._front.tensorflow import variable_ops
 from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.translate.guards import ENTERS, EXITS, MERGES, SWITCHES
@@ -76,7 +77,7 @@ def _accesses(
     variable: Variable, graph: SourceGraph, handles: Collection[Port], mutators: Collection[str]
 ) -> Iterator[Access]:
     """An Identity of a resource is its read. An Identity of a reference still shares the variable's memory."""
-    by_reference = variable.nodes[0].op in ("VariableV2", "Variable")
+    by_reference = variable_ops.is_reference(variable.nodes[0].op)
     pending: list[tuple[Port, tuple[str, ...]]] = [(Port(node.name), ()) for node in variable.nodes]
     seen = {port for port, _ in pending}
     while pending:

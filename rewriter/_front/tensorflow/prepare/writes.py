@@ -6,6 +6,7 @@ import enum
 import functools
 from collections.abc import Collection, Iterable, Sequence
 
+from rewriter._front.tensorflow import variable_ops
 from rewriter._front.tensorflow.load.attributes import array_of
 from rewriter._front.tensorflow.load.graph import Node, Port
 from rewriter._front.tensorflow.load.model import Model
@@ -13,11 +14,10 @@ from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.prepare.regularisers import batch_statistics
 from rewriter._front.tensorflow.prepare.scalars import ARITHMETIC, VIEWS, passed_on
 from rewriter._front.tensorflow.prepare.variables import Variable
-from rewriter._front.tensorflow.translate.guards import Guards
+from rewriter._front.tensorflow.translate.guards import MERGES, Guards
 from rewriter._ir.walk import reach
 
-_SHAPE_ONLY = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "VariableShape")
-_ASKS_IF_INITIALISED = ("IsVariableInitialized", "VarIsInitializedOp")
+_SHAPE_ONLY = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 
 
 class Reason(enum.StrEnum):
@@ -88,11 +88,12 @@ class Writes:
 
         def operands(port: Port) -> list[Port]:
             node = graph[port.node]
-            ignores_values = node.op in _SHAPE_ONLY or (node.op == "Mul" and any(map(is_zero, node.inputs)))
+            measures = node.op in _SHAPE_ONLY or variable_ops.reads_shape(node.op)
+            ignores_values = measures or (node.op == "Mul" and any(map(is_zero, node.inputs)))
             return [] if ignores_values or node.op in roles.PLACEHOLDERS else graph.operands(port)
 
         if write.name not in self._sources:
-            roots = write.inputs[1:] if roles.overwrites(write) else write.inputs
+            roots = write.inputs[1:] if variable_ops.overwrites(write.op) else write.inputs
             predicates = [branch.predicate for branch in self._guards.of_node(write.name)]
             self._sources[write.name] = {port.node for port in reach([*roots, *predicates], operands)}
         return self._sources[write.name]
@@ -100,11 +101,9 @@ class Writes:
     def _copied(self, write: Node) -> Node:
         """What a write stores, if it stores that unchanged."""
         port = write.inputs[-1]
-        while self._graph[port.node].op in (*VIEWS, "ReadVariableOp") and not self._graph[port.node].op.endswith(
-            "Merge"
-        ):
+        while (op := self._graph[port.node].op) not in MERGES and (op in VIEWS or variable_ops.reads_whole(op)):
             port = passed_on(self._graph, port)[0]
-        return self._graph[port.node] if roles.overwrites(write) else write
+        return self._graph[port.node] if variable_ops.overwrites(write.op) else write
 
     def _learning(self, writes: Sequence[Node]) -> dict[str, Reason]:
         graph = self._graph
@@ -134,8 +133,10 @@ class Writes:
     def _follows(self, write: Node, weights: Collection[str]) -> bool:
         """A running average or a copy of trained weights, as a target network is."""
         nodes = [self._graph[name] for name in self._upstream(write)] if weights else []
-        plain = (*VIEWS, *ARITHMETIC, "ReadVariableOp", "Const")
-        is_blend = all(node.op in plain or node.name in self._variable for node in nodes)
+        plain = (*VIEWS, *ARITHMETIC, "Const")
+        is_blend = all(
+            node.op in plain or variable_ops.reads_whole(node.op) or node.name in self._variable for node in nodes
+        )
         return is_blend and any(node.name in weights for node in nodes)
 
     def _moving_averages(self, writes: Iterable[Node]) -> list[str]:
@@ -148,7 +149,9 @@ class Writes:
         def averages(write: Node) -> bool:
             ports = reach(write.inputs[1:], operands)
             fused = (port for port in ports if port.number or not graph[port.node].op.startswith("Fused"))
-            reads_itself = not roles.overwrites(write) or self._target[write.name].name in self._upstream(write)
+            reads_itself = not variable_ops.overwrites(write.op) or self._target[write.name].name in self._upstream(
+                write
+            )
             is_from_data = any(graph[port.node].op.startswith(("MatMul", "BatchMatMul")) for port in ports)
             return any(port.node in statistics for port in fused) and reads_itself and not is_from_data
 
@@ -189,7 +192,7 @@ class Writes:
         found = {
             write.name: Reason.RESETS
             for write in writes
-            if any(self._graph[name].op in _ASKS_IF_INITIALISED for name in self._upstream(write))
+            if any(variable_ops.asks_if_initialised(self._graph[name].op) for name in self._upstream(write))
         }
 
         def changes(name: str) -> bool:

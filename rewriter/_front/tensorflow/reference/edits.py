@@ -11,6 +11,7 @@ from rewriter._front.tensorflow.library import op_definition, tensorflow
 from rewriter._front.tensorflow.load.functions import Site
 from rewriter._front.tensorflow.reference.repair import node_of
 from rewriter._ir.value import Array
+from rewriter._ir.walk import reach
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
@@ -85,6 +86,7 @@ def run_last(graph_def: Any, writes: Mapping[str, Collection[str]], outputs: Seq
     """
     nodes = {node.name: node for node in graph_def.node}
     first = list(outputs)
+    starts = {start for write in writes for start in _starts(write, nodes)}
     for name in (name for name, needs in writes.items() if len(writes.keys() & needs) == 1):
         node = nodes[name]
         is_plain = node.op.startswith("Assign") and not any(
@@ -95,8 +97,23 @@ def run_last(graph_def: Any, writes: Mapping[str, Collection[str]], outputs: Seq
             copy.attr["T"].CopyFrom(node.attr["dtype" if "dtype" in node.attr else "T"])
             node.input[1] = copy.name
             first.append(copy.name)
-    for name in writes:
+    for name in starts:
         nodes[name].input.extend(f"^{other}" for other in first)
+
+
+def _starts(name: str, nodes: Mapping[str, Any]) -> list[str]:
+    """The node itself. Nothing inside a loop can wait for what is outside, so then the loop's entries."""
+
+    def before(name: str) -> list[str]:
+        op = nodes[name].op
+        return [] if op.endswith(("Enter", "Exit")) else [node_of(tensor) for tensor in nodes[name].input]
+
+    starts = []
+    for entry in (other for other in reach([name], before) if nodes[other].op.endswith("Enter")):
+        source = node_of(nodes[entry].input[0])
+        outer = _starts(source, nodes)
+        starts += [entry] if outer == [source] else outer
+    return starts or [name]
 
 
 def expose(graph_def: Any, wanted: Mapping[str, tuple[Site, int]]) -> dict[str, str]:

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rewriter._front.tensorflow import registry
+from rewriter._front.tensorflow import registry, variable_ops
 from rewriter._front.tensorflow.load.graph import Node
-from rewriter._front.tensorflow.translate import arithmetic, fused, layout, lists, scatters  # noqa: F401  (they register rules)
+from rewriter._front.tensorflow.translate import arithmetic, composites, fused, layout, lists, scatters  # noqa: F401  (they register rules)
 from rewriter._front.tensorflow.translate.nodes import RULES
 
 _BATCH_NORM = ("y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2")
@@ -24,6 +24,7 @@ SEVERAL: dict[str, Sequence[str]] = {
     "FusedBatchNormV3": (*_BATCH_NORM, "reserve_space_3"),
     "CudnnRNN": _CUDNN,
     "GRUBlockCell": ("r", "u", "c", "h"),
+    **dict.fromkeys(("SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits"), ("loss", "backprop")),
     "ListDiff": ("out", "idx"),
     **dict.fromkeys(("TensorListConcat", "TensorListConcatV2"), ("tensor", "lengths")),
     "TensorListPopBack": ("output_handle", "tensor"),
@@ -34,13 +35,12 @@ PLUMBING = frozenset({
     "Const", "Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "IdentityN", "Enter", "Exit", "NextIteration",
     "LoopCond", "PartitionedCall", "StatefulPartitionedCall", "If", "StatelessIf", "While", "StatelessWhile",
     "Case", "StatelessCase",
-    "VarHandleOp", "VariableV2", "ReadVariableOp", "ResourceGather", "Assign", "AssignAdd", "AssignSub",
 })  # fmt: skip
 
 
 def result_position(op: str, name: str) -> int:
     """Inside a function, a result goes by its name."""
-    names = SEVERAL.get(op) or (() if op in RULES or op in PLUMBING else registry.result_names(op))
+    names = SEVERAL.get(op) or (() if _has_one_result(op) else registry.result_names(op))
     return names.index(name) if name in names else 0
 
 
@@ -51,4 +51,8 @@ def result_count(node: Node) -> int:
         return node.attrs.get("num_split") or node.attrs.get("num") or 0
     if node.op in SEVERAL:
         return len(SEVERAL[node.op])
-    return 1 if node.op in RULES or node.op in PLUMBING else len(registry.result_types(node))
+    return 1 if _has_one_result(node.op) else len(registry.result_types(node))
+
+
+def _has_one_result(op: str) -> bool:
+    return op in RULES or op in PLUMBING or variable_ops.is_declared(op)

@@ -1,0 +1,70 @@
+"""States that no layer explains: an input that the caller keeps, and that an output continues."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rewriter._ir import ops, walk
+from rewriter._ir.program import Program, State
+from rewriter._ir.sizes import may_equal
+from rewriter._ir.value import Value
+
+_UPDATES = ops.ELEMENTWISE | {ops.Choose, ops.Scatter, ops.Reshape, ops.Assume}
+
+
+def pair_buffers(program: Program, is_recurrent: bool) -> None:
+    """A buffer is paired. What merely may be a state gets a hint, and only where the model has others."""
+    taken = {name for state in program.states for name in (state.input, state.output)}
+    inputs = {name: x for name, x in program.inputs.items() if name not in taken}
+    for name, x in inputs.items():
+        fitting = {out: y for out, y in program.outputs.items() if out not in taken and _fits(x, y)}
+        buffers = [out for out, y in fitting.items() if _is_buffer(x, y)]
+        if len(buffers) == 1:
+            program.states.append(State(name, buffers[0], "buffer"))
+            program.notes.append(f"Assumed that '{name}' is a state: '{buffers[0]}' is it with new data put in.")
+            taken |= {name, buffers[0]}
+    for name, x in inputs.items():
+        if name not in taken and (is_recurrent or program.states):
+            for out in [out for out, y in program.outputs.items() if out not in taken and _updates(x, y)][:1]:
+                program.notes.append(f"'{out}' may be the next value of '{name}'. If so, add --state {name}={out}.")
+
+
+def _fits(x: Value, y: Value) -> bool:
+    return y is not x and x.dtype == y.dtype and None not in (x.shape, y.shape) and may_equal(x.dims, y.dims)
+
+
+def _is_buffer(x: Value, y: Value) -> bool:
+    """Whether `y` is `x` shifted along an axis, or changed at a position, with data from other inputs."""
+    y = _unshaped(y)
+    if y.op is ops.Scatter:
+        return _unshaped(y.inputs[0]) is x and _has_other_inputs(y.inputs[2:], x)
+    cuts = [y] if _is_cut(y) else []
+    joined = y.inputs[0] if cuts else y
+    if joined.op is not ops.Concat:
+        return False
+    old = [part for part in joined.inputs if part is x or (_is_cut(part) and part.inputs[0] is x)]
+    cuts += [part for part in old if part is not x]
+    is_shifted = bool(cuts) and all(cut.attrs["axis"] == joined.attrs["axis"] for cut in cuts)
+    return bool(old) and is_shifted and _has_other_inputs([part for part in joined.inputs if part not in old], x)
+
+
+def _is_cut(value: Value) -> bool:
+    return value.op in (ops.Narrow, ops.Span)
+
+
+def _unshaped(value: Value) -> Value:
+    while value.op in (ops.Reshape, ops.Assume):
+        value = value.inputs[0]
+    return value
+
+
+def _has_other_inputs(values: Sequence[Value], x: Value) -> bool:
+    data = walk.ordered(values, lambda value: () if value.op in (ops.Shape, ops.Dim) else value.inputs)
+    return any(value.op is ops.Input and value is not x for value in data)
+
+
+def _updates(x: Value, y: Value) -> bool:
+    """Whether `x` reaches `y` element by element, as a counter or a running mean does."""
+    if not _fits(x, y):
+        return False
+    return _is_buffer(x, y) or x in walk.ordered([y], lambda value: value.inputs if value.op in _UPDATES else ())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import json
 import os
 import statistics
@@ -63,11 +64,15 @@ def theirs(source: Path, inputs: str = "x:0", outputs: str = "scores:0", **optio
     return python("-m", "tf2onnx.convert", *model, "--output", scratch / f"{source.stem}.theirs.onnx", **options)
 
 
-def frozen(name: str, *sizes: int) -> Path:
+def written(name: str, writer: str, *arguments: object) -> Path:
     """Built in a child, because a process's peak memory is passed on to those that it starts."""
     code = f"import sys; sys.path.insert(0, {str(ROOT / 'benchmarks')!r}); import workload; from pathlib import Path"
-    python("-c", f"{code}; workload.write_frozen(Path(sys.argv[1]), *{sizes})", scratch / f"{name}.pb")
+    python("-c", f"{code}; workload.{writer}(Path(sys.argv[1]), *{arguments})", scratch / f"{name}.pb")
     return scratch / f"{name}.pb"
+
+
+def frozen(name: str, *sizes: int) -> Path:
+    return written(name, "write_frozen", *sizes)
 
 
 def target(measure: str, figures: str, ratio: float, least: float = 0, most: float = float("inf")) -> None:
@@ -97,7 +102,7 @@ def conversion_times() -> dict[int, tuple[Run, Run | None]]:
         figures = f"{peer.seconds:.1f} s / {own.seconds:.1f} s"
         target(f"Speed-up of the whole command, {steps:,} steps", figures, peer.seconds / own.seconds, least)
     figures = f"{own.mebibytes:.0f} / {peer.mebibytes:.0f} MiB"
-    target("Memory against tf2onnx, 1,024 steps (one process)", figures, own.mebibytes / peer.mebibytes, most=1)
+    target("Memory against tf2onnx, 1,024 steps (the largest process)", figures, own.mebibytes / peer.mebibytes, most=1)
     core = statistics.median(cores)
     target(
         "Speed-up of load to emit alone, 1,024 steps", f"{peer.seconds:.1f} s / {core:.2f} s", peer.seconds / core, 50
@@ -116,6 +121,32 @@ def scaling(runs: dict[int, tuple[Run, Run | None]]) -> None:
         target(f"Time for ten times the {what}", figures, large.seconds / small.seconds, most=10)
         figures = f"{large.mebibytes:.0f} / {small.mebibytes:.0f} MiB"
         target(f"Memory for ten times the {what}", figures, large.mebibytes / small.mebibytes, most=10)
+
+
+def start_up() -> None:
+    source = frozen("steps28", 28)
+    rounds = [(ours(source, "--no-verify").seconds, theirs(source).seconds) for _ in range(5)]
+    own, peer = map(statistics.median, zip(*rounds))
+    target("Speed-up with `--no-verify`, 28 steps", f"{peer:.1f} s / {own:.2f} s", peer / own, 8)
+
+
+def large_files() -> None:
+    for kind in ("embedding", "LSTM"):
+        source = written(kind, "write_large", kind)
+        size = source.stat().st_size / 2**20
+        for how, flags, allowed in (("unverified", ["--no-verify"], 200 + 4 * size), ("verified", [], 800 + 7 * size)):
+            peak = ours(source, *flags).mebibytes
+            target(
+                f"Memory against its limit, 200 MB {kind}, {how}",
+                f"{peak:.0f} / {allowed:.0f} MiB",
+                peak / allowed,
+                most=1,
+            )
+
+
+def upsampling() -> None:
+    small, large = (ours(written("upsampling", "write_upsampling", n), "--no-verify").seconds for n in (2000, 20000))
+    target("Time for ten times the steps of an UpSampling1D", f"{large:.1f} s / {small:.1f} s", large / small, most=10)
 
 
 def best_latencies(paths: list[Path], batch: int, seconds: float) -> list[float]:
@@ -203,10 +234,14 @@ def plot(runs: dict[int, tuple[Run, Run | None]], path: Path) -> None:
 
 if __name__ == "__main__":
     targets: list[str] = []
+    compileall.compile_dir(ROOT / "rewriter", quiet=1)  # as pip does for the peer
     with tempfile.TemporaryDirectory() as place:
         scratch = Path(place)
         measured = conversion_times()
         scaling(measured)
+        start_up()
+        large_files()
+        upsampling()
         batch()
         if CORPUS.is_dir():
             corpus()

@@ -58,9 +58,11 @@ def iteration(graph: Graph, key: object) -> Value:
     return graph.op(ops.Iteration, loop=key, dtype=INT32)
 
 
-def carried(initial: Value, key: object, slot: int, changing: frozenset[int] | None = frozenset()) -> Value:
-    """`changing` holds the axes whose size may change; None if even the rank may."""
-    return initial.graph.op(ops.Carried, initial, loop=key, slot=slot, changing=changing)
+def carried(
+    initial: Value, key: object, slot: int, changing: frozenset[int] | None = frozenset(), item_rank: int | None = None
+) -> Value:
+    """`changing` holds the axes whose size may change; None if even the rank may. `item_rank` is for a list."""
+    return initial.graph.op(ops.Carried, initial, loop=key, slot=slot, changing=changing, item_rank=item_rank)
 
 
 def scan(

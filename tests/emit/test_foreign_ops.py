@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rewriter
-from support import assert_agrees, graph, normal, output, placeholder, tf, weights
+from support import assert_agrees, graph, normal, output, placeholder, save, tf, weights
 
 
 def whole(x, dtype="int32"):
@@ -86,3 +86,11 @@ def test_a_use_that_tf2onnx_lacks_is_refused_by_name(convert):
         output(tf.math.real(tf.signal.rfft(placeholder("x", None, 8)), name="part"))
     with pytest.raises(rewriter.ConversionError, match=r"'part/?\w*' \(Real\) has no ONNX form"):
         convert(made)
+
+
+def test_an_operand_of_unknown_rank_is_not_taken_for_a_scalar(tmp_path):
+    with graph() as made:
+        x = tf.reshape(placeholder("x", None), placeholder("sizes", None, dtype="int32"))
+        output(tf.reshape(tf.linalg.det(x), [-1]))
+    report = rewriter.convert(save(made, tmp_path / "m.pb"), tmp_path / "m.onnx", verify=False)
+    assert_agrees(report, made, {"x:0": normal(18), "sizes:0": [2, 3, 3]})

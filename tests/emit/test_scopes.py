@@ -81,3 +81,16 @@ def test_a_list_grows_and_shrinks_like_a_stack(tmp_path, as_functions):
         rest, top = raw.TensorListPopBack(input_handle=items, element_shape=[3], element_dtype=tf.float32)
         output(raw.TensorListStack(input_handle=rest, element_shape=[3], element_dtype=tf.float32) + top)
     assert_agrees(converted(made, tmp_path), made, {"x:0": normal(7, 3)}, {"x:0": -np.ones((2, 3))})
+
+
+def test_a_list_is_read_back_before_any_write_tells_its_rank(tmp_path, as_functions):
+    with graph(as_functions) as made:
+        x, kernel = placeholder("x", None, 2, 3), tf.constant(normal(3, 3))
+        empty = tf.TensorArray(tf.float32, 0, dynamic_size=True, clear_after_read=False, infer_shape=False)
+
+        def step(k, items):
+            item = tf.cond(k < 1, lambda: x[k], lambda: items.read(k // 2) @ kernel + x[k])
+            return k + 1, items.write(k, item)
+
+        output(tf.while_loop(lambda k, _: k < tf.shape(x)[0], step, (0, empty))[1].concat())
+    assert_agrees(converted(made, tmp_path), made, {"x:0": normal(6, 2, 3)})

@@ -25,6 +25,7 @@ from rewriter._ir.ops.opaque import ResultType
 from rewriter._ir.sizes import fixed, fixed_part
 from rewriter._ir.value import FLOAT32, Array, Value
 
+_SIZES, _INT64 = "/sizes", 9
 _SMALL = 1 << 16  # bytes of a constant that may be a shape, an axis or a window
 _NEWEST_OPSET = 18  # that tf2onnx writes
 _INTERPOLATING = frozenset({"ResizeBilinear", "ResizeBicubic", "CropAndResize"})  # in float32, whatever they read
@@ -179,7 +180,7 @@ def _shapes(graph_def: bytes) -> list[list[int | None] | None]:
 @quiet
 def _converted(graph_def: bytes, opset: int) -> bytes:
     """An ONNX model. Of some ops tf2onnx knows only the first results."""
-    tf, (graph, results) = tensorflow(), _imported(graph_def)
+    tf, (graph, results) = tensorflow(), _imported(_with_ranks_hidden(graph_def))
     import onnx
     from tf2onnx import optimizer, tfonnx
 
@@ -194,6 +195,7 @@ def _converted(graph_def: bytes, opset: int) -> bytes:
         except Exception as error:  # tf2onnx's errors share no base
             failures.append(re.sub(r"^make_sure failure: ", "", first_line(error)))
             continue
+        _measure_hidden_ranks(model)
         _keep_constants_in_bodies(model)
         _use_standard_ranges(model)
         # tf2onnx leaves an op that it does not know in the model, with no more than a log line.
@@ -202,6 +204,32 @@ def _converted(graph_def: bytes, opset: int) -> bytes:
         _cast_results(model, results)
         return model.SerializeToString()
     raise NoFormError("has no ONNX form" + (f": {failures[-1]}" if failures else ""))
+
+
+def _with_ranks_hidden(graph_def: bytes) -> bytes:
+    """tf2onnx takes a placeholder of unknown rank for a scalar, so it gets a vector and a shape to give it."""
+    parsed = tensorflow().compat.v1.GraphDef.FromString(graph_def)
+    for node in [node for node in parsed.node if node.op == "Placeholder" and node.attr["shape"].shape.unknown_rank]:
+        name, node_type = node.name, type(node)
+        for reader in parsed.node:
+            reader.input[:] = [f"{name}/shaped" if text == name else text for text in reader.input]
+        node.attr["shape"].shape.Clear()
+        node.attr["shape"].shape.dim.add(size=-1)
+        sizes = node_type(
+            name=f"{name}{_SIZES}", op="Placeholder", attr={"dtype": {"type": _INT64}, "shape": node.attr["shape"]}
+        )
+        types = {"T": node.attr["dtype"], "Tshape": {"type": _INT64}}
+        parsed.node.insert(0, node_type(name=f"{name}/shaped", op="Reshape", input=[name, sizes.name], attr=types))
+        parsed.node.insert(0, sizes)
+    return parsed.SerializeToString()
+
+
+def _measure_hidden_ranks(model: Any) -> None:
+    from onnx.helper import make_node
+
+    for sizes in [info for info in model.graph.input if _SIZES in info.name]:
+        model.graph.node.insert(0, make_node("Shape", [sizes.name.replace(_SIZES, "")], [sizes.name]))
+        model.graph.input.remove(sizes)
 
 
 def _graphs(graph: Any) -> Iterator[Any]:

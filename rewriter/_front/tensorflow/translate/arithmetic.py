@@ -97,9 +97,10 @@ def _matmul(node: Node, *operands: Value) -> Value:
 
 @translates("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 def _batch_matmul(node: Node, *operands: Value) -> Value | None:
-    if any(operand.rank is None for operand in operands):
+    flips = [node.attrs.get(key) for key in ("adj_x", "adj_y")]
+    if any(flip and operand.rank is None for operand, flip in zip(operands, flips)):
         return None
-    return _product(operands, [node.attrs.get(key) for key in ("adj_x", "adj_y")])
+    return _product(operands, flips)
 
 
 def _product(operands: Sequence[Value], transposed: Sequence[Any]) -> Value:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from rewriter._base.errors import ConversionError
 from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.translate.counting import counted_results
 from rewriter._front.tensorflow.translate.guards import ENTERS, EXITS, MERGES, SWITCHES
-from rewriter._front.tensorflow.translate.lists import WHOLE_READS
-from rewriter._ir import loop, walk
+from rewriter._front.tensorflow.translate.lists import WHOLE_READS, likely_rank, ranks_written
+from rewriter._ir import loop, ops, walk
 from rewriter._ir.value import Value
 
 
@@ -32,6 +34,12 @@ class Frame:
 
 class Scope(Protocol):
     def value(self, port: Port) -> Value: ...
+
+
+class _Step(NamedTuple):
+    body: Scope
+    current: list[Value]
+    following: list[Value]
 
 
 def find_frames(source: SourceGraph) -> dict[str, Frame]:
@@ -73,27 +81,43 @@ def raise_loop(
     around = graph.source
     invariant = [variable for variable in frame.variables if is_invariant(variable, source)]
     varying = [variable for variable in frame.variables if variable not in invariant]
-    changing: list[frozenset[int] | None] = [frozenset()] * len(varying)
-    while True:  # assume that no shape changes, and give up each size for which the body says otherwise
-        current = [
-            loop.carried(outside(variable.initial), key, slot, changing[slot]) for slot, variable in enumerate(varying)
-        ]
+
+    def one_step(changing: Sequence[frozenset[int] | None], ranks: Sequence[int | None]) -> _Step:
+        current = [loop.carried(outside(v.initial), key, k, changing[k], ranks[k]) for k, v in enumerate(varying)]
         heads: dict[str, Sequence[Value]] = {v.head: [outside(v.initial)] for v in invariant}
-        body = inside(
-            frame,
-            loop.iteration(graph, key),
-            heads | {variable.head: [value] for variable, value in zip(varying, current)},
-        )
-        following = [body.value(variable.following) for variable in varying]
-        assumed, changing = changing, [*map(_changing_axes, current, following)]
-        if changing == assumed:
-            break
+        heads |= {variable.head: [value] for variable, value in zip(varying, current)}
+        body = inside(frame, loop.iteration(graph, key), heads)
+        return _Step(body, current, [body.value(variable.following) for variable in varying])
+
+    def settled(ranks: Sequence[int | None]) -> _Step:
+        changing: list[frozenset[int] | None] = [frozenset()] * len(varying)
+        while True:  # assume that no shape changes, and give up each size for which the body says otherwise
+            step = one_step(changing, ranks)
+            assumed, changing = changing, [*map(_changing_axes, step.current, step.following)]
+            if changing == assumed:
+                return step
+
+    body, current, following = _with_item_ranks(settled, len(varying), key)
     condition = body.value(frame.condition)
     graph.source = around
     stacked = [now for now, variable in zip(current, varying) if _is_only_stacked(variable, source)]
     finals = counted_results(key, condition, current, following, stacked)
     finals += [outside(variable.initial) for variable in invariant]
     return {name: [final] for variable, final in zip(varying + invariant, finals) for name in variable.exits}
+
+
+def _with_item_ranks(settled: Callable[[Sequence[int | None]], _Step], count: int, key: object) -> _Step:
+    """A step may read a list before any write shows its rank. A rank is assumed, and kept if the step bears it out."""
+    plain = settled([None] * count)
+    inner = walk.ordered(plain.following, lambda value: value.inputs if key in value.loops else ())
+    if not any(value.op is ops.ListGather and value.shape is None for value in inner):
+        return plain
+    ranks = [likely_rank(items) for items in plain.following]
+    with contextlib.suppress(ConversionError):
+        step = settled(ranks)
+        if all(rank is None or ranks_written(items, key) == {rank} for items, rank in zip(step.following, ranks)):
+            return step
+    return plain
 
 
 def _is_only_stacked(variable: LoopVariable, source: SourceGraph) -> bool:

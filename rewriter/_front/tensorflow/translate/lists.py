@@ -73,7 +73,26 @@ def _item_shape(items: Value, declared: Value | None) -> tuple[int | None, ...] 
     for value in history:
         if value.op in _WRITTEN and (rank := value.inputs[_WRITTEN[value.op][0]].rank) is not None:
             return (None,) * (rank - _WRITTEN[value.op][1])
-    return None
+    assumed = [value.attrs["item_rank"] for value in history if value.op is ops.Carried]
+    return next(((None,) * rank for rank in assumed if rank is not None), None)
+
+
+def ranks_written(items: Value, key: object) -> set[int | None]:
+    """The ranks of the items that one step of a loop puts into a list."""
+    history = walk.ordered([items], lambda value: [x for x in _earlier(value) if x.dtype is None and key in x.loops])
+    holders = [
+        (value.inputs[_WRITTEN[value.op][0]], _WRITTEN[value.op][1]) for value in history if value.op in _WRITTEN
+    ]
+    return {None if holder.rank is None else holder.rank - extra for holder, extra in holders}
+
+
+def likely_rank(items: Value) -> int | None:
+    """The rank of the item that was written last, or else of what that item is made of."""
+    if items.op is not ops.ListSet:
+        return None
+    parts = walk.ordered(items.inputs[2:], lambda value: value.inputs if value.rank is None else ())
+    operands = [x for part in parts if part.op in ops.ELEMENTWISE or part.op is ops.Choose for x in part.inputs]
+    return max((x.rank for x in (items.inputs[2], *operands) if x.rank is not None), default=None)
 
 
 def _earlier(items: Value) -> Sequence[Value]:
@@ -101,15 +120,19 @@ def _dtype(node: Node) -> DType:
     return dtype
 
 
+def _declared(node: Node, operand: Value) -> Value:
+    """TensorFlow 1's attribute, as the operand that TensorFlow 2 has for it."""
+    shape = node.attrs.get("element_shape")
+    return operand.graph.const(-1 if shape is None else [-1 if size is None else size for size in shape], INT32)
+
+
 def _empty(node: Node, size: Value, declared: Value) -> Value:
     return build.apply(ops.EmptyList, size, declared, holds=_dtype(node))
 
 
 @translates("TensorArrayV3", any_type=True)
 def _tensor_array(node: Node, size: Value) -> list[Value]:
-    shape = node.attrs.get("element_shape")
-    declared = size.graph.const(-1 if shape is None else [-1 if n is None else n for n in shape], INT32)
-    return [_empty(node, size, declared)] * 2  # the handle, and the flow that stands for the contents
+    return [_empty(node, size, _declared(node, size))] * 2  # the handle, and the flow that stands for the contents
 
 
 @translates("TensorListReserve", any_type=True)
@@ -217,7 +240,7 @@ def _gather(node: Node, items: Value, indices: Value, declared: Value | None = N
 
 @translates("TensorArrayGatherV3", any_type=True)
 def _gather_array(node: Node, handle: Value, indices: Value, flow: Value) -> Value:
-    return _gather(node, flow, indices)
+    return _gather(node, flow, indices, _declared(node, flow))
 
 
 @translates("TensorListStack", any_type=True)

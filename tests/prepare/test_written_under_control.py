@@ -49,6 +49,19 @@ def test_a_cell_whose_state_is_a_variable_in_every_step_folds(tmp_path, as_funct
 
 
 @FORMS
+def test_a_loop_reads_what_is_written_before_it_and_again_after_it(tmp_path, as_functions, is_resource):
+    with graph(as_functions) as made:
+        gain, x = v1.Variable(normal(3), use_resource=is_resource), placeholder("x", 3)
+
+        def step(count, total):
+            return count + 1, tf.tanh(total * (gain.read_value() if is_resource else gain._ref()) + x)
+
+        total = tf.while_loop(lambda count, _: count < 3, step, (after(v1.assign_add(gain, x), 0), x))[1]
+        output(after(v1.assign(gain, total), total))
+    assert_agrees(converted(made, tmp_path, outputs="y:0"), made, *({"x:0": normal(3)} for _ in range(3)))
+
+
+@FORMS
 def test_each_caller_has_a_row_of_state(tmp_path, as_functions, is_resource):
     with graph(as_functions) as made:
         table, callers = v1.Variable(normal(6, 4), use_resource=is_resource), placeholder("n", None, dtype="int32")

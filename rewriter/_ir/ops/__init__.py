@@ -78,9 +78,6 @@ from rewriter._ir.ops.layout import (
     BroadcastTo,
     Concat,
     ExpandDims,
-    MirrorPad,
-    Pad,
-    PadV2,
     Reshape,
     Reverse,
     ReverseSequence,
@@ -102,6 +99,7 @@ from rewriter._ir.ops.lists import (
     SplitList,
 )
 from rewriter._ir.ops.opaque import Absent, Foreign, Onnx
+from rewriter._ir.ops.padding import MirrorPad, Pad, PadV2
 from rewriter._ir.ops.products import Dense, Einsum, MatMul
 from rewriter._ir.ops.reductions import (
     All,

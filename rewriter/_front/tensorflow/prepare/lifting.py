@@ -47,7 +47,10 @@ def lift_state(
     places = Places(graph)
     tests = [branch.predicate for write in writes.state for branch in places.of_node(write)]
     live = {port.node for port in reach([*outputs, *map(Port, writes.state), *tests], graph.operands)}
-    stored, order = StoredValues(model, writes.left_out, lifted.notes), Order(graph, places, writes.state, writes.apart)
+    stored, order = (
+        StoredValues(model, writes.left_out, lifted.notes),
+        Order(graph, places, variables, writes.state, writes.apart),
+    )
     plans = []  # nothing changes until every question about the old graph is answered
     for variable in (v for v in variables if any(node.name in live for node in v.nodes)):
         own = order.sorted(variable, [write for write in variable.writes if write.name in writes.state])

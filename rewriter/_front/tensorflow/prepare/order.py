@@ -16,18 +16,26 @@ from rewriter._front.tensorflow.translate.frames import Frame
 class Order:
     """Which writes each node waits for, and which wait for it, as bit sets from one pass each way."""
 
-    def __init__(self, graph: SourceGraph, places: Places, writes: Collection[str], apart: Collection[str]) -> None:
+    def __init__(
+        self,
+        graph: SourceGraph,
+        places: Places,
+        variables: Iterable[Variable],
+        writes: Collection[str],
+        apart: Collection[str],
+    ) -> None:
         self._graph, self._places, self._apart = graph, places, apart
         self._bit = {name: 1 << position for position, name in enumerate(sorted(writes))}
-        dag = self._with_loops_finished(writes)
+        written = [variable for variable in variables if any(write.name in writes for write in variable.writes)]
+        dag = self._with_loops_finished([*writes, *(read.node for variable in written for read in variable.reads)])
         names = graph.order(dag) if writes else []
         self._after = self._spread(names, dag.pred)
         self._before = self._spread(names[::-1], dag.succ)
         self._in_next_step: dict[tuple[Frame, str], set[str]] = {}
 
-    def _with_loops_finished(self, writes: Iterable[str]) -> nx.DiGraph[str]:
+    def _with_loops_finished(self, accesses: Iterable[str]) -> nx.DiGraph[str]:
         """An Exit also waits for the last step of each variable that it depends on."""
-        frames = {frame for write in writes for frame in self._places.loops_around(write)}
+        frames = {frame for name in accesses for frame in self._places.loops_around(name)}
         dag = self._graph.dag.copy() if frames else self._graph.dag
         for frame in frames:
             steps = {variable.following.node for variable in frame.variables}

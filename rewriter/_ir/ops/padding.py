@@ -1,0 +1,81 @@
+"""Ops that add margins."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rewriter._ir import build
+from rewriter._ir.ops.definition import Axis, NoFormError, Op, Tensor, Writer
+from rewriter._ir.ops.layout import kept_unless_resized
+from rewriter._ir.shapes import Sketch
+from rewriter._ir.value import INT64, Array, Value
+
+
+class _Padding(Op):
+    """The second operand holds, for each axis, how much goes before it and after it."""
+
+    def infer_shape(self) -> Sketch:
+        if self.x.shape is None:
+            return None
+        margins = [build.take(self.inputs[1], 0, axis).const for axis in range(len(self.x.shape))]
+        extras = [None if pair is None else int(pair.sum()) for pair in margins]
+        return [
+            size if extra == 0 else size + extra if isinstance(size, int) and extra is not None else None
+            for size, extra in zip(self.x.shape, extras)
+        ]
+
+    def fates(self, position: int) -> list[Axis]:
+        return super().fates(position) if position else kept_unless_resized(self)
+
+    def needs_length(self, position: int, axis: int) -> str | None:
+        return None
+
+    def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
+        if any(varying[1:]):
+            return None
+        x, margins, *rest = operands
+        return self.remade(x, build.concat([x.graph.const([[0, 0]], margins.dtype), margins], 0), *rest)
+
+    def pads(self, b: Writer, margins: Tensor) -> Tensor:
+        if self.inputs[1].const is not None:
+            return b.ints(*self.inputs[1].const.T.ravel())
+        return b.op("Reshape", b.op("Transpose", b.cast(margins, INT64), perm=[1, 0]), b.ints(-1))
+
+
+class Pad(_Padding):
+    def evaluate(self, x: Array, margins: Array) -> Array:
+        return np.pad(x, margins) if x.ndim else x
+
+    def onnx(self, b: Writer, x: Tensor, margins: Tensor) -> Tensor:
+        return b.op("Pad", x, self.pads(b, margins))
+
+
+class PadV2(_Padding):
+    def evaluate(self, x: Array, margins: Array, filler: Array) -> Array:
+        return np.pad(x, margins, constant_values=filler) if x.ndim else x
+
+    def onnx(self, b: Writer, x: Tensor, margins: Tensor, filler: Tensor) -> Tensor:
+        return b.op("Pad", x, self.pads(b, margins), filler)
+
+
+class MirrorPad(_Padding):
+    mode: bytes
+
+    def evaluate(self, x: Array, margins: Array) -> Array:
+        return np.pad(x, margins, "reflect" if self.mode == b"REFLECT" else "symmetric")
+
+    def onnx(self, b: Writer, x: Tensor, margins: Tensor) -> Tensor:
+        if self.mode == b"REFLECT":
+            return b.op("Pad", x, self.pads(b, margins), mode="reflect")
+        if self.inputs[1].const is None:
+            raise NoFormError("mirrors margins that are no constant")
+        for axis, (before, after) in enumerate(self.inputs[1].const.tolist()):
+            ends = [(before - 1, -(2**63)), (-1, -after - 1)]
+            first, last = (
+                b.op("Slice", x, b.ints(start), b.ints(stop), b.ints(axis), b.ints(-1)) for start, stop in ends
+            )
+            parts = [part for part, is_wanted in ((first, before), (x, True), (last, after)) if is_wanted]
+            x = b.op("Concat", *parts, axis=axis) if len(parts) > 1 else x
+        return x

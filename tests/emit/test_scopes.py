@@ -94,3 +94,12 @@ def test_a_list_is_read_back_before_any_write_tells_its_rank(tmp_path, as_functi
 
         output(tf.while_loop(lambda k, _: k < tf.shape(x)[0], step, (0, empty))[1].concat())
     assert_agrees(converted(made, tmp_path), made, {"x:0": normal(6, 2, 3)})
+
+
+def test_a_placeholder_without_a_shape_that_decides_a_branch_is_a_scalar(tmp_path, as_functions):
+    with graph(as_functions) as made:
+        x, limit = placeholder("x", 3), tf.compat.v1.placeholder(tf.float32, None, "limit")
+        output(tf.cond(tf.reduce_sum(x) < limit, lambda: x + 1.0, lambda: -x))
+    report = converted(made, tmp_path)
+    assert {info.name: info.shape for info in report.inputs}["limit:0"] == ()
+    assert_agrees(report, made, *({"x:0": np.ones(3), "limit:0": limit} for limit in (2, 4)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
+from rewriter._front.tensorflow import kinds
 from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.translate.guards import SWITCHES
 from rewriter._front.tensorflow.translate.translator import Translator
@@ -39,8 +40,10 @@ class Demands:
         later = self._of(Port(user.name), depth)
         if user.op in _SAME_SHAPE:
             yield from later
-        elif user.op in SWITCHES and position == 1:
+        elif (user.op in SWITCHES and position == 1) or user.op == "LoopCond":
             yield ()
+        elif user.op in kinds.ELEMENTWISE or user.op == "Squeeze":  # what gives a scalar holds one number
+            yield from (demand for demand in later if demand == ())
         elif user.op == "MatMul" and position == 0 and not user.attrs.get("transpose_a"):
             if (weights := self._constant(user.inputs[1:])) is not None and weights.ndim == 2:
                 yield None, weights.shape[bool(user.attrs.get("transpose_b"))]

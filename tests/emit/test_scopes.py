@@ -103,3 +103,16 @@ def test_a_placeholder_without_a_shape_that_decides_a_branch_is_a_scalar(tmp_pat
     report = converted(made, tmp_path)
     assert {info.name: info.shape for info in report.inputs}["limit:0"] == ()
     assert_agrees(report, made, *({"x:0": np.ones(3), "limit:0": limit} for limit in (2, 4)))
+
+
+def test_an_item_of_a_list_that_stayed_empty_has_the_shape_that_its_reader_declares(tmp_path, as_functions):
+    with graph(as_functions) as made:
+        x, count, raw = placeholder("x", 4, 3), placeholder("n", dtype="int32"), tf.raw_ops
+
+        def step(k, items):
+            return k + 1, raw.TensorListSetItem(input_handle=items, index=(k + 1) % 4, item=x[k])
+
+        empty = raw.TensorListReserve(element_shape=-1, num_elements=4, element_dtype=tf.float32)
+        items = tf.while_loop(lambda k, _: k < tf.minimum(count, 4), step, (0, empty))[1]
+        output(raw.TensorListGetItem(input_handle=items, index=1, element_shape=[3], element_dtype=tf.float32))
+    assert_agrees(converted(made, tmp_path), made, *({"x:0": normal(4, 3), "n:0": n} for n in (0, 2)))

@@ -61,6 +61,14 @@ def test_a_loop_reads_what_is_written_before_it_and_again_after_it(tmp_path, as_
     assert_agrees(converted(made, tmp_path, outputs="y:0"), made, *({"x:0": normal(3)} for _ in range(3)))
 
 
+def test_a_branch_that_never_runs_reads_nothing(tmp_path):
+    with graph() as made:
+        total, x = v1.Variable(normal(3), use_resource=True), placeholder("x", 3)
+        written = after(v1.assign_add(total, x), x)
+        output(tf.cond(tf.greater(2, 1), lambda: after(written + 1.0, total.read_value), lambda: total * 2.0))
+    assert_agrees(converted(made, tmp_path, outputs="y:0"), made, *({"x:0": normal(3)} for _ in range(3)))
+
+
 @FORMS
 def test_each_caller_has_a_row_of_state(tmp_path, as_functions, is_resource):
     with graph(as_functions) as made:

@@ -157,15 +157,20 @@ class ListLength(_Reading):
 
 
 class ListGather(_Reading):
-    """Of a list and indices, whose items have one shape."""
+    """Of a list, indices whose items have one shape, and what the reader declares of that shape."""
 
     def infer_shape(self) -> Sketch:
         return None if self.item is None else (self.inputs[1].size(0), *self.item)
 
-    def onnx(self, b: Writer, items: Stored, indices: Tensor) -> Tensor:
-        places = b.sizes(self.inputs[1])
-        shapes = _shapes(b, b.op("Gather", items.shapes, places), items.usual)
-        shapes = b.op("Concat", shapes, b.op("Unsqueeze", items.usual, b.ints(0)), axis=0)  # for no index at all
+    def onnx(self, b: Writer, items: Stored, indices: Tensor, unused: Tensor) -> Tensor:
+        places, usual = b.sizes(self.inputs[1]), items.usual
+        if self.inputs[2].rank == 1:  # it counts where nothing was written yet
+            declared = b.sizes(self.inputs[2])
+            usual = b.op("Concat", usual, b.op("Mul", declared, 0), axis=0)
+            usual = b.op("Slice", usual, b.ints(0), b.op("Shape", declared))
+            usual = b.op("Where", b.op("Less", declared, 0), usual, declared)
+        shapes = _shapes(b, b.op("Gather", items.shapes, places), usual)
+        shapes = b.op("Concat", shapes, b.op("Unsqueeze", usual, b.ints(0)), axis=0)  # for no index at all
         shape, count = b.op("Gather", shapes, b.const(0, INT64)), _size(b, places, 0)
         return _reshaped(b, _fitted(b, b.op("Gather", items.rows, places), count, _product(b, shape)), count, shape)
 

@@ -46,7 +46,8 @@ def lift_state(
         return lifted
     places = Places(graph)
     tests = [branch.predicate for write in writes.state for branch in places.of_node(write)]
-    live = {port.node for port in reach([*outputs, *map(Port, writes.state), *tests], graph.operands)}
+    needed = reach([*outputs, *map(Port, writes.state), *tests], graph.operands)
+    live = {port.node for port in needed}
     stored, order = (
         StoredValues(model, writes.left_out, lifted.notes),
         Order(graph, places, variables, writes.state, writes.apart),
@@ -56,7 +57,10 @@ def lift_state(
         own = order.sorted(variable, [write for write in variable.writes if write.name in writes.state])
         for write in own:
             _check_expressible(write, variable, places, library)
-        accesses = [*(read for read in variable.reads if read.node in live), *(Access(w.name, 0) for w in own)]
+        accesses = [
+            *(read for read in variable.reads if _is_live(read, graph, needed, live)),
+            *(Access(w.name, 0) for w in own),
+        ]
         seen = {each: (order.seen_by(each, variable, own, outputs), places.of_access(each)) for each in accesses if own}
         plans.append(_Plan(variable, stored.of(variable, is_state=bool(own)), [write.name for write in own], seen))
     for plan in plans:
@@ -84,6 +88,11 @@ def _apply(plan: _Plan, graph: SourceGraph, places: Places, lifted: Lifted) -> N
         for access, (count, place) in plan.seen.items():
             if count or place:
                 graph.rewire(access.node, access.position, versions.after(count, place))
+
+
+def _is_live(read: Access, graph: SourceGraph, needed: Collection[Port], live: Collection[str]) -> bool:
+    """An IdentityN passes each operand on by itself."""
+    return Port(read.node, read.position) in needed if graph[read.node].op == "IdentityN" else read.node in live
 
 
 def _slot(variable: Variable, value: Array | None, is_state: bool) -> Node:

@@ -235,7 +235,8 @@ def _read(node: Node, handle: Value, index: Value, flow: Value) -> Value:
 def _gather(node: Node, items: Value, indices: Value, declared: Value | None = None) -> Value:
     if (rows := _stacked(items, is_even=node.op in WHOLE_READS)) is not None:
         return build.gather(rows, indices)
-    return build.apply(ops.ListGather, items, indices, dtype=_dtype(node), item=_item_shape(items, declared))
+    declared = declared or items.graph.const(-1, INT32)
+    return build.apply(ops.ListGather, items, indices, declared, dtype=_dtype(node), item=_item_shape(items, declared))
 
 
 @translates("TensorArrayGatherV3", any_type=True)

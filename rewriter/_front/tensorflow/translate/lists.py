@@ -15,7 +15,7 @@ from rewriter._ir.value import INT32, INT64, DType, Value
 
 WHOLE_READS = ("TensorListStack", "TensorListLength", "TensorArrayGatherV3", "TensorArraySizeV3")
 # For each op that brings items into a list: which operand holds them, and how many axes it has besides an item's.
-_WRITTEN = {ops.ListSet: (2, 0), ops.FullList: (0, 1), ops.SplitList: (0, 0)}
+_WRITTEN: dict[type[ops.Op], tuple[int, int]] = {ops.ListSet: (2, 0), ops.FullList: (0, 1), ops.SplitList: (0, 0)}
 
 
 def full_list(rows: Value) -> Value:
@@ -71,8 +71,8 @@ def _item_shape(items: Value, declared: Value | None) -> tuple[int | None, ...] 
         if sizes is not None:
             return tuple(size if isinstance(size, int) and size >= 0 else None for size in sizes)
     for value in history:
-        if value.op in _WRITTEN and (rank := value.inputs[_WRITTEN[value.op][0]].rank) is not None:
-            return (None,) * (rank - _WRITTEN[value.op][1])
+        if value.op in _WRITTEN and (rank := _rank_written(value)) is not None:
+            return (None,) * rank
     assumed = [value.attrs["item_rank"] for value in history if value.op is ops.Carried]
     return next(((None,) * rank for rank in assumed if rank is not None), None)
 
@@ -80,10 +80,13 @@ def _item_shape(items: Value, declared: Value | None) -> tuple[int | None, ...] 
 def ranks_written(items: Value, key: object) -> set[int | None]:
     """The ranks of the items that one step of a loop puts into a list."""
     history = walk.ordered([items], lambda value: [x for x in _earlier(value) if x.dtype is None and key in x.loops])
-    holders = [
-        (value.inputs[_WRITTEN[value.op][0]], _WRITTEN[value.op][1]) for value in history if value.op in _WRITTEN
-    ]
-    return {None if holder.rank is None else holder.rank - extra for holder, extra in holders}
+    return {_rank_written(value) for value in history if value.op in _WRITTEN}
+
+
+def _rank_written(write: Value) -> int | None:
+    position, extra_axes = _WRITTEN[write.op]
+    rank = write.inputs[position].rank
+    return None if rank is None else rank - extra_axes
 
 
 def likely_rank(items: Value) -> int | None:

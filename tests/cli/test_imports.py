@@ -48,3 +48,15 @@ def test_common_ops_around_a_loop_convert_without_either(tmp_path):
 
 def test_verifying_needs_tensorflow_alone(tmp_path):
     assert status_and_imports(FIXTURES / "classifier.pb", tmp_path / "out.onnx") == ["0", "tensorflow"]
+
+
+def test_the_command_imports_sympy_only_when_it_is_used(tmp_path):
+    script = """
+import sys
+from rewriter._app.cli.main import main
+print(main(), "sympy.core" in sys.modules)
+import onnx_ir
+print(onnx_ir.SymbolicDim("n") + 1)
+"""
+    printed = python("-c", script, FIXTURES / "classifier.pb", tmp_path / "out.onnx", "--no-verify", "-q").stdout
+    assert printed.splitlines() == ["0 False", "n + 1"]

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from rewriter._app.cli import arguments
+from rewriter._app.cli.deferred import defer_imports
 from rewriter._base.errors import RewriterError, first_line
 
 _INTERRUPTED = 130
@@ -17,6 +18,7 @@ _INTERRUPTED = 130
 
 def main() -> int:
     gc.disable()  # one short run frees too little to pay for walking TensorFlow's objects, here or at exit
+    defer_imports()
     status = run(sys.argv[1:])
     gc.freeze()
     return status

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from rewriter._base import garbage
 from rewriter._base.noise import quiet
@@ -22,6 +23,7 @@ def convert(
     inputs: Names = (),
     outputs: Names = (),
     state: Mapping[str, str] | Names = (),
+    pin: Mapping[str, Any] | Names = (),
     tag: str | None = None,
     signature_def: str | None = None,
     use_default: Names = (),
@@ -61,6 +63,7 @@ def inspect(
     inputs: Names = (),
     outputs: Names = (),
     state: Mapping[str, str] | Names = (),
+    pin: Mapping[str, Any] | Names = (),
     tag: str | None = None,
     signature_def: str | None = None,
     patterns: PathLike | Iterable[PathLike] = (),

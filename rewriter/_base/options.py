@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -29,6 +30,7 @@ class Options:
     inputs: tuple[InputSpec, ...] = ()
     outputs: tuple[str, ...] = ()
     state: tuple[tuple[str, str], ...] = ()
+    pin: tuple[tuple[str, str], ...] = ()  # each tensor, and its value as JSON
     tag: str | None = None
     signature_def: str | None = None
     use_default: tuple[str, ...] = ()
@@ -96,13 +98,22 @@ def _input_spec(text: str) -> InputSpec:
 def state_pairs(given: Mapping[str, str] | Names) -> tuple[tuple[str, str], ...]:
     if isinstance(given, Mapping):
         return tuple(given.items())
-    pairs = []
-    for text in names(given):
-        before, _, after = (part.strip() for part in text.partition("="))
-        if not before or not after:
-            raise UsageError(f"Cannot read the state pair '{text}'.", "Write it as --state IN=OUT.")
-        pairs.append((before, after))
-    return tuple(pairs)
+    return tuple(_sides(text, "the state pair", "--state IN=OUT") for text in names(given))
+
+
+def pins(given: Mapping[str, Any] | Names) -> tuple[tuple[str, str], ...]:
+    """A value may hold commas, so these are no comma lists."""
+    if isinstance(given, Mapping):
+        return tuple((name, json.dumps(value, default=lambda array: array.tolist())) for name, value in given.items())
+    texts = [given] if isinstance(given, str) else given
+    return tuple(_sides(text, "the pin", "--pin TENSOR=VALUE") for text in texts)
+
+
+def _sides(text: str, what: str, form: str) -> tuple[str, str]:
+    before, _, after = (part.strip() for part in text.partition("="))
+    if not before or not after:
+        raise UsageError(f"Cannot read {what} '{text}'.", f"Write it as {form}.")
+    return before, after
 
 
 def paths(given: PathLike | Iterable[PathLike]) -> tuple[Path, ...]:
@@ -113,6 +124,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("outputs", "use_default", "ignore_default", "rename_inputs", "rename_outputs"), names),
     "inputs": input_specs,
     "state": state_pairs,
+    "pin": pins,
     "patterns": paths,
     "samples": Path,
 }

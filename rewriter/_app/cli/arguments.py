@@ -149,6 +149,7 @@ def _model_flags(parser: Parser, cuts: bool) -> None:
         add("--inputs", action="append", metavar="LIST", help="tensors to feed: x, x:0, x[-1,128,9] or x[]")
         add("--outputs", action="append", metavar="LIST", help="tensors to compute")
         add("--state", action="append", metavar="IN=OUT", help="pair a state input with its next value")
+        add("--pin", action="append", metavar="TENSOR=VALUE", help="fix a tensor, such as rate=16000 or mask=[1,0]")
         add("--use_default", action="append", metavar="LIST", help="placeholders to replace by their default")
         add("--ignore_default", action="append", metavar="LIST", help="placeholders with a default to keep as inputs")
 

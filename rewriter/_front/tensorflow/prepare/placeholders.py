@@ -10,8 +10,9 @@ from rewriter._base.errors import ConversionError, UsageError
 from rewriter._base.options import Options
 from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.load.model import Model
-from rewriter._front.tensorflow.prepare import interface, scalars
+from rewriter._front.tensorflow.prepare import scalars
 from rewriter._front.tensorflow.prepare.input_shapes import Demands
+from rewriter._front.tensorflow.prepare.names import resolve_input
 from rewriter._front.tensorflow.translate.translator import Translator
 from rewriter._ir.build import constant_rows
 from rewriter._ir.sizes import fixed_part
@@ -33,12 +34,12 @@ class Pins(NamedTuple):
     optional: dict[str, Array]  # inputs that have this value unless they are fed
 
 
-def pin(graph: SourceGraph, options: Options, inference: dict[str, Array]) -> Pins:
+def pin(model: Model, options: Options, inference: dict[str, Array]) -> Pins:
     """Switches get their inference value. Any other placeholder is an input, unless the user takes its default."""
-    chosen = {}
+    graph, chosen = model.graph, {}
     for flag, names in (("--use_default", options.use_default), ("--ignore_default", options.ignore_default)):
         for name in names:
-            node = graph[interface.resolve(name, graph, {}, flag)[1].node]
+            node = graph[resolve_input(name, model, flag)[1].node]
             if node.op != "PlaceholderWithDefault" and flag == "--use_default":
                 raise UsageError(f"{flag} names '{name}', which has no default.", "Leave it out.")
             chosen[node.name] = flag == "--use_default"

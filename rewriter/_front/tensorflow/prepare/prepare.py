@@ -12,12 +12,15 @@ from rewriter._base.options import InputSpec, Options
 from rewriter._front.interface import Prepared
 from rewriter._front.tensorflow.load.graph import Port
 from rewriter._front.tensorflow.load.model import Model
-from rewriter._front.tensorflow.prepare import interface, placeholders, roles, switches
+from rewriter._front.tensorflow.prepare import placeholders, roles, switches
+from rewriter._front.tensorflow.prepare.cuts import cut
 from rewriter._front.tensorflow.prepare.dead_branches import remove_dead_branches
 from rewriter._front.tensorflow.prepare.dilations import restore_dilations
 from rewriter._front.tensorflow.prepare.dropout import remove_dropout
 from rewriter._front.tensorflow.prepare.lifting import Lifted, LiftedState, lift_state
 from rewriter._front.tensorflow.prepare.literals import literals_equal_to
+from rewriter._front.tensorflow.prepare.names import resolve_input, resolve_output
+from rewriter._front.tensorflow.prepare.outputs import find_outputs, leftover_stacks
 from rewriter._front.tensorflow.prepare.regularisers import find_regularisers
 from rewriter._front.tensorflow.prepare.variables import find_variables
 from rewriter._front.tensorflow.prepare.writes import Reason, Writes
@@ -38,7 +41,7 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
     outputs = _outputs(model, options, named, notes)
     taken = model.inputs | {spec.name: port for port, spec in named.items()}
     outputs = {f"{name}_out" if taken.get(name, port) != port else name: port for name, port in outputs.items()}
-    handed_on = [interface.resolve(after, graph, model.outputs, "--state")[1] for _, after in options.state]
+    handed_on = [resolve_output(after, model, "--state")[1] for _, after in options.state]
 
     regularisers, variables = find_regularisers(graph), find_variables(graph, library)
     results = [*outputs.values(), *handed_on]
@@ -47,10 +50,10 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
     kept = {port.node for port in named if options.inputs or port.node not in inference}
     named = {port: spec for port, spec in named.items() if port.node in kept}
     defaults = placeholders.defaults(graph, named)
-    cuts = interface.cut(graph, named)
+    cuts = cut(graph, named)
     wanted = {name: Port(cuts[port]) if port in cuts else port for name, port in outputs.items()}
     results = [*wanted.values(), *handed_on]
-    pins = placeholders.pin(graph, options, {name: value for name, value in inference.items() if name not in kept})
+    pins = placeholders.pin(model, options, {name: value for name, value in inference.items() if name not in kept})
     relevant = graph.upstream([*(port.node for port in results), *writes.state]) if pins.fixed else set()
 
     variables = find_variables(graph, library)
@@ -110,7 +113,7 @@ def _traced(model: Model, translator: Translator, lifted: Lifted) -> dict[Value,
 
 
 def _node_at(model: Model, translator: Translator, name: str) -> tuple[str, Sequence[Value]]:
-    origin = model.graph.origin(interface.resolve(name, model.graph, model.outputs, "--at")[1])
+    origin = model.graph.origin(resolve_output(name, model, "--at")[1])
     return origin.node, translator.known.get(origin.node, ())[origin.number : origin.number + 1]
 
 
@@ -126,13 +129,13 @@ def _unread(states: list[LiftedState], results: list[Value], translator: Transla
 def _named_inputs(model: Model, options: Options) -> dict[Port, InputSpec]:
     named: dict[Port, InputSpec] = {}
     for spec in options.inputs or [InputSpec(name, None) for name in model.inputs]:
-        name, port = interface.resolve(spec.name, model.graph, model.inputs, "--inputs")
+        name, port = resolve_input(spec.name, model, "--inputs")
         earlier = named[port].shape if port in named else None
         if None not in (earlier, spec.shape) and earlier != spec.shape:
             raise UsageError(f"--inputs gives '{name}' two shapes.", "Name it once.")
         named[port] = InputSpec(name, earlier if spec.shape is None else spec.shape)
     for before, _ in options.state:
-        name, port = interface.resolve(before, model.graph, model.inputs, "--state")
+        name, port = resolve_input(before, model, "--state")
         if model.graph[port.node].op != "Placeholder":
             named.setdefault(port, InputSpec(name, None))
     return named
@@ -141,12 +144,12 @@ def _named_inputs(model: Model, options: Options) -> dict[Port, InputSpec]:
 def _outputs(model: Model, options: Options, named: Collection[Port], notes: list[str]) -> dict[str, Port]:
     graph = model.graph
     if options.outputs:
-        return dict(interface.resolve(name, graph, model.outputs, "--outputs") for name in options.outputs)
+        return dict(resolve_output(name, model, "--outputs") for name in options.outputs)
     if model.outputs:
         return dict(model.outputs)
     saved = {node.name for node in model.graph_def.node}
-    sinks = interface.find_outputs(graph, saved, named, [node.name for node in graph if roles.mutates(node)])
-    leftovers = interface.leftover_stacks(graph, sinks)
+    sinks = find_outputs(graph, saved, named, [node.name for node in graph if roles.mutates(node)])
+    leftovers = leftover_stacks(graph, sinks)
     for port in leftovers:
         notes.append(f"Assumed that '{port}', an unnamed stack of inner steps, is no output. --outputs can name it.")
     return {str(port): port for port in sinks if port not in leftovers}
@@ -172,8 +175,8 @@ def _declared_states(
 ) -> dict[tuple[str, Port], tuple[Value, Value]]:
     declared: dict[tuple[str, Port], tuple[Value, Value]] = {}
     for before, after in options.state:
-        port = interface.resolve(before, model.graph, model.inputs, "--state")[1]
-        output = interface.resolve(after, model.graph, model.outputs, "--state")
+        port = resolve_input(before, model, "--state")[1]
+        output = resolve_output(after, model, "--state")
         first, last = translator.value(Port(cuts.get(port, port.node))), translator.value(output[1])
         fits = first.shape is None or last.shape is None or may_equal(first.shape, last.shape)
         if first.op is not ops.Input or not fits or last.dtype not in (None, first.dtype):

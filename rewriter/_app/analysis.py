@@ -1,4 +1,4 @@
-"""Everything up to emit. None of it imports TensorFlow, unless weights must be read from a checkpoint."""
+"""The stages up to emission. None of it imports TensorFlow, unless weights must be read from a checkpoint."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from rewriter._base import garbage
-from rewriter._base.errors import RewriterError, UsageError
-from rewriter._base.options import Options
+from rewriter._base.errors import ConversionError, RewriterError, UsageError
+from rewriter._base.options import DEFAULT_OPSET, Options
 from rewriter._base.report import Inspection, Layer, StatePair, TensorInfo
+from rewriter._emit.model import Emitted, emit
+from rewriter._emit.nodes import NeedsOpsetError
 from rewriter._emit.rules import apply_rules
 from rewriter._fold.fold import Folding
 from rewriter._fold.recurrence import Recurrence, recurrences
@@ -37,7 +39,9 @@ class Analysis:
         self.folding = Folding(self.program, self.library)
         self.folding.pair_states()
         self.before = Program(self.program.graph, dict(self.program.inputs), dict(self.program.outputs))
+        self.before.traced = dict(self.program.traced)
         self.rules_applied: dict[str, int] = {}
+        self._needs: NeedsOpsetError | None = None  # the op that asks for the highest opset
 
     def unchosen_next_states(self) -> tuple[str, ...]:
         """The graph's own outputs that hand on a state in some special way, but that --outputs leaves out."""
@@ -82,9 +86,25 @@ class Analysis:
             self.folding.fold(self.options)
         follow_fixed_states(self.program)
 
-    def apply_rules(self, program: Program, opset: int) -> None:
+    def emit(self) -> Emitted:
+        emitted = self._at_the_lowest_opset(self.options.opset or DEFAULT_OPSET)
+        opset = emitted.model.opset_imports[""]
+        if self._needs and self.options.opset:  # only now is it known that this one will do
+            raise ConversionError(self._needs.message, f"Give --opset {opset}.", [{"opset": opset}])
+        if self._needs:
+            emitted.notes.insert(0, f"{self._needs.message} The opset was raised from {DEFAULT_OPSET}.")
+        return emitted
+
+    def _at_the_lowest_opset(self, opset: int) -> Emitted:
+        program = replace(self.program)
+        interface = describe_interface(program)
         if self.options.fold:
             self.rules_applied = apply_rules(program, self.library.rules, opset)
+        try:
+            return emit(program, interface, opset)
+        except NeedsOpsetError as error:
+            self._needs = error
+            return self._at_the_lowest_opset(error.opset)
 
     def inspection(self) -> Inspection:
         program = self.program
@@ -130,6 +150,16 @@ def describe_interface(program: Program) -> dict[str, TensorInfo]:
             shape = tuple(own or other for own, other in zip(shape or declared, declared))
         infos[name] = TensorInfo(name, None if value.dtype is None else value.dtype.name, shape)
     return infos
+
+
+def describe_tensors(analysis: Analysis) -> tuple[TensorInfo, ...]:
+    """The source's tensors that are still there after folding, in order."""
+    program, infos = analysis.program, []
+    names = axes.axis_names(program)
+    for value in (value for value in program.values() if value in program.traced and value.sizes is None):
+        shape = None if value.shape is None else tuple(axes.name_of(size, names) for size in value.shape)
+        infos.append(TensorInfo(program.traced[value], None if value.dtype is None else value.dtype.name, shape))
+    return tuple(infos)
 
 
 def _layer(whole: Value) -> Layer:

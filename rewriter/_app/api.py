@@ -69,14 +69,12 @@ def inspect(
     patterns: PathLike | Iterable[PathLike] = (),
     runtime: str = "onnxruntime",
 ) -> Inspection:
-    """What `convert` would find and fold, without converting."""
+    """What `convert` would find and fold, without converting. What would stop it is among the findings."""
     given = {key: value for key, value in locals().items() if key != "source"}
     with quiet:
-        from rewriter._app.analysis import analyse
+        from rewriter._app.inspection import inspect_model
 
-    analysis = analyse(Path(source), parse_options(given))
-    analysis.fold()
-    return analysis.inspection()
+    return inspect_model(Path(source), parse_options(given))[0]
 
 
 def verify(

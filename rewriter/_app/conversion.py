@@ -8,14 +8,14 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from rewriter._app.analysis import Analysis, analyse, describe_interface
+from rewriter._app.analysis import analyse
+from rewriter._app.guidance import check_ops, check_shapes, suggestions_tried
 from rewriter._app.triton import write_model_folder
 from rewriter._base import files, metadata
-from rewriter._base.errors import ConversionError, UsageError
-from rewriter._base.options import DEFAULT_OPSET, Options
+from rewriter._base.errors import ConversionError
+from rewriter._base.options import Options
 from rewriter._base.report import Report, Verification
-from rewriter._emit.model import Emitted, emit
-from rewriter._emit.nodes import NeedsOpsetError
+from rewriter._emit.model import Emitted
 from rewriter._emit.storage import save
 from rewriter._front.tensorflow.load.paths import files_of
 from rewriter._stream.axes import batch_axes
@@ -39,11 +39,16 @@ class Conversion:
         self._target, self._options, self._triton, self._progress = target, options, triton, progress
         files.check_target(target, [*files_of(source), *options.patterns, *filter(None, [options.samples])])
         progress("Reading and matching")
-        self.analysis = analyse(source, options)
+        with suggestions_tried(source, options):
+            self.analysis = analyse(source, options)
 
     def run(self) -> Report:
+        with suggestions_tried(self.analysis.source, self._options):
+            return self._run()
+
+    def _run(self) -> Report:
         analysis, options, program = self.analysis, self._options, self.analysis.program
-        _check_shapes(analysis)
+        check_shapes(analysis)
         analysis.fold()
         found = analysis.inspection()
         if options.require_fold and (found.unfolded or not found.layers):
@@ -117,35 +122,17 @@ class Conversion:
 
     def _emit(self, origin: metadata.Origin, path: Path) -> tuple[Emitted, Candidate]:
         program = self.analysis.program
-        emitted = self._at_the_lowest_opset(self._options.opset or DEFAULT_OPSET)
+        try:
+            emitted = self.analysis.emit()
+        except ConversionError:
+            check_ops(self.analysis)  # which names every cause
+            raise
         pairs = [metadata.Pair(s.input, s.output, metadata.raw_bytes(s.initial)) for s in program.states]
         emitted.model.metadata_props.update(metadata.encode(pairs, dataclasses.replace(origin, probes=emitted.probes)))
         return emitted, Candidate(path, save(emitted.model, path, self._options.large_model))
-
-    def _at_the_lowest_opset(self, opset: int) -> Emitted:
-        program = dataclasses.replace(self.analysis.program)
-        interface = describe_interface(program)
-        self.analysis.apply_rules(program, opset)
-        try:
-            return emit(program, interface, opset)
-        except NeedsOpsetError as error:
-            if self._options.opset:
-                raise
-            emitted = self._at_the_lowest_opset(error.opset)
-            emitted.notes.insert(0, f"{error.message} The opset was raised from {opset}.")
-            return emitted
 
     def _verify(self, check: Check) -> Verification:
         if not self._options.verify:
             return Verification("skipped")
         self._progress("Verifying")
         return check.run(self._options.samples)
-
-
-def _check_shapes(analysis: Analysis) -> None:
-    if shapeless := analysis.prepared.shapeless:
-        flag = ",".join(f"{name}[{guess}]" for name, guess in shapeless.items())
-        raise UsageError(
-            f"The graph does not tell the shape of {' and '.join(map(repr, shapeless))}.",
-            f"Add it: --inputs '{flag}', with each size for SIZE, -1 for a free one, or [] for a scalar.",
-        )

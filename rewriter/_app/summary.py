@@ -77,6 +77,13 @@ def findings(found: Inspection, verbose: bool) -> Rows:
     yield from _rows("Note", found.notes, True)
 
 
+def guidance(found: Inspection, verbose: bool) -> Rows:
+    yield from _rows("Not needed", [tensor_text(info) for info in found.other_inputs], verbose)
+    yield from (("Signature", f"--signature_def {name}") for name in found.other_signatures)
+    yield from (("Tensors", tensor_text(info)) for info in found.tensors if verbose)
+    yield from _rows("Blocked", found.blockers, True)
+
+
 def verification_rows(verification: Verification, verbose: bool) -> Rows:
     if verification.status == "passed":
         calls = counted(verification.calls, "call")

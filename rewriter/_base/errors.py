@@ -1,18 +1,27 @@
 """The errors that the library raises."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rewriter._base.flags import as_flags
+
 
 class RewriterError(Exception):
-    """Base of all errors: `message` names the cause and `hint` the next step."""
+    """Base of all errors: `message` names the cause and `hint` the next step.
+
+    Each of the `suggestions` holds keywords with which to try again.
+    """
 
     exit_status = 1
 
-    def __init__(self, message: str, hint: str = "") -> None:
+    def __init__(self, message: str, hint: str = "", suggestions: Sequence[Mapping[str, Any]] = ()) -> None:
         super().__init__(message, hint)
         self.message = message
         self.hint = hint
+        self.suggestions = tuple(suggestions)
 
     def __str__(self) -> str:
-        return f"{self.message} {self.hint}".strip()
+        return " ".join(filter(None, (self.message, self.hint, " or ".join(map(as_flags, self.suggestions)))))
 
 
 class UsageError(RewriterError):

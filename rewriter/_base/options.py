@@ -24,6 +24,10 @@ class InputSpec(NamedTuple):
     name: str
     shape: tuple[int | None, ...] | None
 
+    def __str__(self) -> str:
+        sizes = ",".join("-1" if size is None else str(size) for size in self.shape or ())
+        return self.name if self.shape is None else f"{self.name}[{sizes}]"
+
 
 @dataclass(frozen=True)
 class Options:

@@ -86,6 +86,12 @@ class Inspection(_Record):
     notes: tuple[str, ...]
     optional: tuple[str, ...] = field(default=(), kw_only=True)  # those of `pinned` that may still be fed
     why_left_out: dict[str, str] = field(default_factory=dict, kw_only=True)
+    # Only `inspect` fills in the rest.
+    blockers: tuple[str, ...] = field(default=(), kw_only=True)
+    suggestions: tuple[dict[str, Any], ...] = field(default=(), kw_only=True)  # keywords with which it converts
+    other_inputs: tuple[TensorInfo, ...] = field(default=(), kw_only=True)
+    other_signatures: tuple[str, ...] = field(default=(), kw_only=True)
+    tensors: tuple[TensorInfo, ...] = field(default=(), kw_only=True)  # where the graph can be cut
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from rewriter._base.options import Options
+from rewriter._base.report import TensorInfo
 from rewriter._ir.program import Program
 from rewriter._ir.value import Array, DType, Value
 from rewriter._language.library import Library
@@ -52,9 +53,18 @@ class Prepared:
     pinned: dict[str, Array]
     switches: dict[str, Array]  # by tensor: the inference value of each switch that was kept as an input
     writes_left_out: dict[str, str]  # and why
-    shapeless: dict[str, str]  # the inputs whose shape only the user can tell, and what is known of it
+    shapeless: dict[str, int]  # the inputs whose shape only the user can tell, and a rank that the ops accept
     mentions: Callable[[Collection[int]], list[str]]  # notes on the plain numbers that equal one of these lengths
     node_at: Callable[[str], tuple[str, Sequence[Value]]]  # the node that --at names, and its value
+    marked: Callable[[str], str | None]  # the name that the model's author gave a tensor, if any
+
+
+class Survey(NamedTuple):
+    """What a file shows of its interface before it is prepared, which may fail."""
+
+    inputs: tuple[TensorInfo, ...]  # all that can be fed
+    outputs: Callable[[], tuple[TensorInfo, ...]]
+    other_signatures: tuple[str, ...]
 
 
 class Model(Protocol):
@@ -65,6 +75,8 @@ class Model(Protocol):
 
     @property
     def node_count(self) -> int: ...
+
+    def survey(self) -> Survey: ...
 
     def prepare(self, options: Options, library: Library) -> Prepared:
         """It may be called once."""

@@ -114,6 +114,8 @@ def assume(x: Value, shape: Sequence[int | None]) -> Value:
 
 
 def with_rank(x: Value, rank: int) -> Value:
+    if x.rank not in (None, rank):
+        raise ValueError(f"it takes {rank} axes, but gets {x.rank}")
     return assume(x, (None,) * rank) if x.rank is None else x
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from argparse import Namespace
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rewriter._app import summary
 from rewriter._app.cli import terminal
-from rewriter._app.cli.arguments import COMMANDS
+from rewriter._app.cli.suggestions import conversion_command
 from rewriter._base import files
 from rewriter._base.errors import UsageError
 from rewriter._base.options import parse_options, paths
@@ -89,29 +88,19 @@ def _analysis(args: Namespace) -> Analysis:
 
 def inspect(args: Namespace) -> int:
     _check_page(args)
-    analysis = _analysis(args)
-    analysis.fold()
-    found = analysis.inspection()
-    command = shlex.join(_conversion_command(args, analysis))
-    if args.html:
+    with terminal.spinner(not args.quiet) as progress:
+        from rewriter._app.inspection import inspect_model
+
+        progress("Reading and matching")
+        found, analysis = inspect_model(args.model, parse_options(vars(args)))
+    commands = [conversion_command(args, each) for each in (found.suggestions if found.blockers else [{}])]
+    if args.html and analysis:
         _write_page(args, analysis, found)
     title = f"{found.source} ({found.kind}, {summary.counted(found.source_nodes, 'node')})"
-    rows = [("Model", title), *summary.findings(found, args.verbose), ("Convert", command)]
-    _print(args, found.to_dict() | {"command": command}, rows)
+    rows = [("Model", title), *summary.findings(found, args.verbose), *summary.guidance(found, args.verbose)]
+    data = found.to_dict() | {"command": next(iter(commands), None)}
+    _print(args, data, [*rows, *(("Convert", command) for command in commands)])
     return 0
-
-
-def _conversion_command(args: Namespace, analysis: Analysis) -> list[str]:
-    model = str(args.model)
-    words = ["rewriter", f"./{model}" if model.startswith("-") or model in COMMANDS else model]
-    words.append(f"{args.model.resolve().stem.lstrip('-')}.onnx")
-    given = {
-        key: vars(args)[key] for key in ("inputs", "outputs", "state", "use_default", "ignore_default", "patterns")
-    }
-    given |= {"tag": [args.tag], "signature_def": [args.signature_def], "target": [args.runtime]}
-    missing = [f"{name}[{sketch}]" for name, sketch in analysis.prepared.shapeless.items()]
-    given["inputs"] = [*(given["inputs"] or ()), *missing]
-    return words + [word for key, items in given.items() for item in items or () if item for word in (f"--{key}", item)]
 
 
 def explain(args: Namespace) -> int:

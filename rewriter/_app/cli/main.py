@@ -7,11 +7,14 @@ import importlib
 import io
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 
 from rewriter._app.cli import arguments
 from rewriter._app.cli.deferred import defer_imports
+from rewriter._app.cli.suggestions import conversion_command
 from rewriter._base.errors import RewriterError, first_line
+from rewriter._base.flags import as_flags
 
 _INTERRUPTED = 130
 
@@ -29,12 +32,13 @@ def run(given: Sequence[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    parsed = None
     try:
         parsed = arguments.parse(given)
         module = "batch" if parsed.command == "batch" else "commands"
         return getattr(importlib.import_module(f"rewriter._app.cli.{module}"), parsed.command)(parsed)
     except RewriterError as error:
-        return _fail(error, "--json" in given)
+        return _fail(error, "--json" in given, parsed)
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
@@ -47,10 +51,15 @@ def run(given: Sequence[str]) -> int:
         return _fail(RewriterError(message, hint), "--json" in given)
 
 
-def _fail(error: RewriterError, as_json: bool) -> int:
+def _fail(error: RewriterError, as_json: bool, parsed: Namespace | None = None) -> int:
     from rewriter._app.cli import terminal
 
-    terminal.complain("error", error.message, error.hint)
+    if parsed and parsed.command == "convert":
+        steps = [conversion_command(parsed, changes) for changes in error.suggestions]
+    else:
+        steps = [*map(as_flags, error.suggestions)]
+    terminal.complain("error", error.message, error.hint, *(f"  {step}" for step in steps))
     if as_json:
-        terminal.show_json({"error": type(error).__name__, "message": error.message, "hint": error.hint})
+        told = {"error": type(error).__name__, "message": error.message, "hint": error.hint}
+        terminal.show_json(told | ({"suggestions": steps} if steps else {}))
     return error.exit_status

@@ -49,8 +49,8 @@ def show_json(data: Any) -> None:
     print(json.dumps(data, indent=2))
 
 
-def complain(label: str, message: str, hint: str = "") -> None:
-    _print(f"{label}: ", "bold red", printable(message) + (f"\n{printable(hint)}" if hint else ""), sys.stderr)
+def complain(label: str, *lines: str) -> None:
+    _print(f"{label}: ", "bold red", "\n".join(printable(line) for line in lines if line), sys.stderr)
 
 
 @contextlib.contextmanager

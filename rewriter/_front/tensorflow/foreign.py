@@ -81,7 +81,15 @@ class TensorFlowOp:
             else:
                 b.require(opset)
                 return b.inline(model, {f"input{k}:0": b.of(x) for k, x in enumerate(inputs) if not _is_inline(x)})
-        raise failures[0]
+        raise NoFormError(self._in_own_names(str(failures[-1]), inputs))
+
+    def _in_own_names(self, text: str, inputs: Sequence[Value]) -> str:
+        """tf2onnx knows the nodes by the names of the tiny graph, and advises opsets that were tried."""
+        if re.search("opset", text, re.IGNORECASE):
+            return "has no ONNX form"
+        names = {f"input{k}": x.name for k, x in enumerate(inputs)}
+        names |= {f"step{k}": step.node.name for k, step in enumerate(self.steps)}
+        return re.sub(r"\b(input|step)\d+\b", lambda found: names.get(found[0], found[0]), text)
 
     def _graph_def(self, inputs: Sequence[Value]) -> bytes:
         tf = tensorflow()

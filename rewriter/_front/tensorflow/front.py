@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping
 
 from rewriter._base.options import Options
-from rewriter._front.interface import Prepared, Reference
+from rewriter._front.interface import Prepared, Reference, Survey
+from rewriter._front.tensorflow.find.survey import likely_outputs, possible_inputs
 from rewriter._front.tensorflow.load.graph import Port
 from rewriter._front.tensorflow.load.model import Model
 from rewriter._front.tensorflow.prepare.prepare import prepare
@@ -18,6 +20,10 @@ class TensorFlowModel:
     def __init__(self, model: Model) -> None:
         self._model = model
         self.kind, self.node_count = model.kind, len(model.graph)
+
+    def survey(self) -> Survey:
+        model = self._model
+        return Survey(possible_inputs(model), functools.partial(likely_outputs, model), model.other_signature_names)
 
     def prepare(self, options: Options, library: Library) -> Prepared:
         return prepare(self._model, options, library)

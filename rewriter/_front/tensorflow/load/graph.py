@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -63,6 +63,7 @@ class SourceGraph:
         for node in nodes:
             if self.nodes.setdefault(node.name, node) is not node:
                 raise malformed(f"two nodes are named '{node.name}'")
+        self.saved: Collection[str] = frozenset(self.nodes)  # the names that the file has
         self._loop_heads: dict[str, str] = {}
         self.dag: nx.DiGraph[str] = nx.DiGraph()
         self.dag.add_nodes_from(self.nodes)
@@ -107,6 +108,13 @@ class SourceGraph:
         while wish in self.nodes:
             wish += "_"
         return wish
+
+    def saved_name(self, name: str) -> str:
+        """For messages. A node that was added is named after the one that it serves."""
+        owner = name
+        while owner and owner not in self.saved:
+            owner = owner.rpartition("/")[0]
+        return owner or name
 
     def users(self, name: str) -> list[Node]:
         """The nodes that read a result of this one. Control edges do not count."""

@@ -31,6 +31,7 @@ class Model:
     outputs: dict[str, Port] = field(default_factory=dict)
     other_signatures: list[Port] = field(default_factory=list)  # their outputs
     checkpoint: Checkpoint | None = None
+    other_signature_names: tuple[str, ...] = ()
 
     def site(self, name: str) -> Site:
         return self.inlined.get(name) or Site(name)

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 from rewriter._base.errors import ConversionError, UsageError
 from rewriter._base.options import InputSpec
+from rewriter._front.tensorflow import registry
+from rewriter._front.tensorflow.find.fetchers import declared_shape
 from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.translate.results import result_count
@@ -16,34 +21,46 @@ from rewriter._ir.sizes import fixed_part
 def cut(graph: SourceGraph, specs: Mapping[Port, InputSpec]) -> dict[Port, str]:
     """Make a plain placeholder of each tensor, and return the placeholders' names."""
     upstream = Translator(graph)
-    made = {port: _placeholder(graph, port, spec, upstream) for port, spec in specs.items()}
-    for port, node in made.items():
-        readers = graph.users(port.node) if node.name != port.node else []
-        graph.put(node)
-        for reader in readers:
-            inputs = [Port(node.name) if source == port else source for source in reader.inputs]
-            graph.put(Node(reader.name, reader.op, inputs, reader.controls, reader.attrs))
-    return {port: node.name for port, node in made.items()}
+    attrs = {port: described(graph, port, spec, upstream) for port, spec in specs.items()}
+    return {port: replace_result(graph, port, Node("", "Placeholder", attrs=attrs[port])) for port in specs}
 
 
-def _placeholder(graph: SourceGraph, port: Port, spec: InputSpec, upstream: Translator) -> Node:
-    node = graph[port.node]
-    if node.op in roles.PLACEHOLDERS:
-        dtype, shape = node.attrs.get("dtype"), node.attrs.get("shape")
-        if spec.shape is not None and shape is not None and len(shape) != len(spec.shape):
-            raise UsageError(
-                f"--inputs gives '{spec.name}' {len(spec.shape)} axes, but the graph declares {len(shape)}.",
-                "'rewriter inspect' shows its shape.",
-            )
-    else:
-        try:
-            value = upstream.value(port)
-            dtype, shape = value.dtype, None if value.shape is None else fixed_part(value.shape)
-        except ConversionError:  # what lies before a cut need not be convertible
-            dtype, shape = None, None
-        if dtype is None:
-            dtype = next((reader.attrs["T"] for reader in graph.users(port.node) if "T" in reader.attrs), None)
+def replace_result(graph: SourceGraph, port: Port, node: Node) -> str:
+    """Put a node in the place of one tensor. Returns the name that it gets."""
+    is_alone = result_count(graph[port.node]) == 1
+    name = port.node if is_alone else graph.fresh_name(f"{port.node}/{port.number}")
+    graph.put(replace(node, name=name))
+    for reader in () if is_alone else graph.users(port.node):
+        graph.put(replace(reader, inputs=[Port(name) if source == port else source for source in reader.inputs]))
+    return name
+
+
+def described(graph: SourceGraph, port: Port, spec: InputSpec, upstream: Translator) -> dict[str, Any]:
+    """The attributes of a placeholder for this tensor."""
+    dtype, shape = type_and_shape(graph, port, upstream)
+    is_declared = graph[port.node].op in roles.PLACEHOLDERS
+    if is_declared and spec.shape is not None and shape is not None and len(shape) != len(spec.shape):
+        raise UsageError(
+            f"--inputs gives '{spec.name}' {len(spec.shape)} axes, but the graph declares {len(shape)}.",
+            "'rewriter inspect' shows its shape.",
+        )
     if dtype is None:
         raise UsageError(f"The type of '{spec.name}' is unknown.", "Cut the graph one op earlier or later.")
-    name = node.name if result_count(node) == 1 else graph.fresh_name(f"{node.name}_{port.number}")
-    return Node(name, "Placeholder", attrs={"dtype": dtype, "shape": shape if spec.shape is None else spec.shape})
+    return {"dtype": dtype, "shape": shape if spec.shape is None else spec.shape}
+
+
+def type_and_shape(graph: SourceGraph, port: Port, upstream: Translator) -> tuple[Any, tuple[int | None, ...] | None]:
+    if (node := graph[port.node]).op in roles.PLACEHOLDERS:
+        return node.attrs.get("dtype"), node.attrs.get("shape")
+    origin = graph.origin(port)
+    dtype: Any = None
+    shape = declared_shape(graph, port) or declared_shape(graph, origin)
+    with contextlib.suppress(ConversionError):  # what lies before a cut need not be convertible
+        value = upstream.value(port)
+        dtype = value.dtype
+        if value.shape is not None:
+            sizes = shape if shape and len(shape) == value.rank else fixed_part(value.shape)
+            shape = tuple(own or declared for own, declared in zip(fixed_part(value.shape), sizes))
+    if dtype is None:
+        dtype = next(iter(registry.result_types(graph[origin.node])[origin.number :]), None)
+    return dtype, shape

@@ -1,65 +1,103 @@
-"""What a placeholder's readers demand of its shape, where it declares too little."""
+"""The shape of a placeholder that declares too little, as far as the ops tell it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Collection, Mapping, Sequence
 
-from rewriter._front.tensorflow import kinds
+from rewriter._base.errors import ConversionError
 from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
-from rewriter._front.tensorflow.translate.guards import SWITCHES
 from rewriter._front.tensorflow.translate.translator import Translator
-from rewriter._ir.value import Array
+from rewriter._ir import ops, walk
+from rewriter._ir.demands import demanded_sizes, likely_widths
+from rewriter._ir.sizes import Symbol, fixed_part
+from rewriter._ir.value import Value
 
-Demand: TypeAlias = tuple[int | None, ...]
-
-_SAME_SHAPE = ("Identity", "Cast", "Enter", "Relu", "Tanh", "Sigmoid", "StopGradient")
-_DEPTH = 6
+_RANKS = range(6)
 
 
-class Demands:
-    def __init__(self, graph: SourceGraph) -> None:
-        self._graph = graph
-        self._translator = Translator(graph)
+class InputShapes:
+    def __init__(self, graph: SourceGraph, roots: Sequence[Port], scalars: Collection[str]) -> None:
+        self._graph, self._roots = graph, roots
+        self.guessed: set[str] = set()  # the ops allow other shapes too
+        self.unknown: dict[str, int] = {}  # nothing tells their rank; with the least that fits
+        needed = graph.upstream((port.node for port in roots), controls=False)
+        inputs = [node for node in graph if node.op == "Placeholder" and node.name in needed]
+        self._shapeless = [node for node in inputs if node.attrs.get("shape") is None]
+        for node in (node for node in self._shapeless if node.name in scalars):
+            node.attrs["shape"] = ()
+        for may_guess in (False, True):  # what is certain narrows the choice for the others
+            for node in (node for node in self._shapeless if node.attrs.get("shape") is None):
+                self._find_rank(node, may_guess)
 
-    def refine(self, name: str, declared: Demand | None) -> Demand | None:
-        shape = declared
-        for demand in self._of(Port(name), _DEPTH):
-            if shape is None:
-                shape = demand
-            elif len(shape) == len(demand):
-                shape = tuple(old or new for old, new in zip(shape, demand))
-        return shape
+    def translated(self, new_translator: Callable[[], Translator]) -> Translator:
+        """A translator that holds the roots, with every size fixed that has only one possible value."""
+        while True:
+            translator = new_translator()
+            results = [*map(translator.value, self._roots)]
+            if not self._fix(demanded_sizes(results)) and not self._guess_widths(results):
+                return translator
 
-    def _of(self, port: Port, depth: int) -> Iterator[Demand]:
-        for user in self._graph.users(port.node)[:8] if depth else ():
-            if port in user.inputs:
-                yield from self._by(user, user.inputs.index(port), depth - 1)
+    def _fix(self, sizes: Mapping[Symbol, int]) -> bool:
+        for symbol, size in sizes.items():
+            attrs = self._graph[symbol.origin.attrs["name"]].attrs
+            attrs["shape"] = tuple(size if axis == symbol.axis else old for axis, old in enumerate(attrs["shape"]))
+        return bool(sizes)
 
-    def _by(self, user: Node, position: int, depth: int) -> Iterator[Demand]:
-        later = self._of(Port(user.name), depth)
-        if user.op in _SAME_SHAPE:
-            yield from later
-        elif (user.op in SWITCHES and position == 1) or user.op == "LoopCond":
-            yield ()
-        elif user.op in kinds.ELEMENTWISE or user.op == "Squeeze":  # what gives a scalar holds one number
-            yield from (demand for demand in later if demand == ())
-        elif user.op == "MatMul" and position == 0 and not user.attrs.get("transpose_a"):
-            if (weights := self._constant(user.inputs[1:])) is not None and weights.ndim == 2:
-                yield None, weights.shape[bool(user.attrs.get("transpose_b"))]
-        elif user.op == "Transpose" and (perm := self._constant(user.inputs[1:])) is not None:
-            order = perm.argsort().tolist() if perm.ndim == 1 else []
-            yield (None,) * len(order)
-            yield from (tuple(demand[k] for k in order) for demand in later if len(demand) == len(order))
-        elif user.op == "Unpack" and (axis := user.attrs.get("axis", 0)) >= 0:
-            yield from ((*demand[:axis], user.attrs.get("num"), *demand[axis:]) for demand in later)
-        elif user.op in ("ConcatV2", "Pack"):
-            siblings = (self._constant([port]) for port in user.inputs[: 2 if user.op == "Pack" else -1][:4])
-            yield from ((None,) * sibling.ndim for sibling in siblings if sibling is not None)
-            yield from ((None,) * len(demand) for demand in later if user.op == "ConcatV2")
-        elif user.op == "ExpandDims" and position == 0:
-            yield from ((None,) * (len(demand) - 1) for demand in later if demand)
+    def _guess_widths(self, results: Sequence[Value]) -> bool:
+        names = {node.name for node in self._shapeless}
+        widths = likely_widths(results) if names else {}
+        widths = {symbol: size for symbol, size in widths.items() if symbol.origin.attrs["name"] in names}
+        self.guessed |= {symbol.origin.attrs["name"] for symbol in widths}
+        return self._fix(widths)
 
-    def _constant(self, ports: Sequence[Port]) -> Array | None:
-        is_plain = bool(ports) and len(self._graph.upstream([ports[0].node], controls=False)) < 32
-        return self._translator.constant(ports[0]) if is_plain else None
+    def _find_rank(self, node: Node, may_guess: bool) -> None:
+        trials = {rank: self._trial(node, rank) for rank in _RANKS}
+        furthest = max(progress for progress, _ in trials.values())
+        fitting = {rank: readers for rank, (progress, readers) in trials.items() if progress == furthest}
+        node.attrs["shape"] = (None,) * min(fitting) if len(fitting) == 1 else None
+        if len(fitting) > 1 and may_guess:
+            node.attrs["shape"] = _likely_shape(node, fitting)
+            if node.attrs["shape"] is None:
+                self.unknown[node.name] = min(rank for rank in fitting if rank or len(fitting) == 1)
+            else:
+                self.guessed.add(node.name)
+
+    def _trial(self, node: Node, rank: int) -> tuple[float, list[Value]]:
+        """How far translation gets at this rank, and the first ops that do more with the input than copy it."""
+        node.attrs["shape"] = (None,) * rank
+        translator = Translator(self._graph)
+        try:
+            results = [*map(translator.value, self._roots)]
+        except ConversionError:
+            return len(translator.known), []
+        users, x = walk.users_of(walk.ordered(results)), translator.value(Port(node.name))
+
+        def is_own(value: Value) -> bool:
+            return value.op in (ops.Cast, ops.Assume) or (value.op in ops.ELEMENTWISE and _is_alone(value))
+
+        own = walk.ordered([x], lambda value: [*filter(is_own, users[value])])
+        return float("inf"), [
+            user for value in own for user in users[value] if user not in own and user.op is not ops.Dim
+        ]
+
+
+def _is_alone(value: Value) -> bool:
+    return sum(x.const is None or x.shape != () for x in value.inputs) == 1
+
+
+def _likely_shape(node: Node, fitting: Mapping[int, Sequence[Value]]) -> tuple[int | None, ...] | None:
+    readers = fitting[max(fitting)]
+    if readers and all(user.op is ops.Reshape and user.shape is not None for user in readers):
+        return fixed_part(readers[0].dims)  # the shape that it is given at once
+    is_whole = node.attrs["dtype"].kind in "iu"
+    if is_whole and any(user.op in (ops.Less, ops.ReverseSequence) for user in fitting.get(1, ())):
+        return (None,)  # the lengths of the rows
+    least = min(fitting)
+    if fitting[least] and all(_serves_others(user, least) for user in fitting[least]):
+        return (None,) * least
+    return None
+
+
+def _serves_others(user: Value, rank: int) -> bool:
+    """Whether an op uses the input for a tensor of more axes: as a factor, a size, a condition or an index."""
+    return user.op in (ops.Choose, ops.Stack, ops.ExpandDims, ops.Gather, ops.OneHot) or (user.rank or 0) > rank

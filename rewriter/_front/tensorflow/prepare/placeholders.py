@@ -1,4 +1,4 @@
-"""Placeholders: which are pinned, and what shape the others have."""
+"""Placeholders: which are pinned, and which have a default."""
 
 from __future__ import annotations
 
@@ -11,12 +11,10 @@ from rewriter._base.options import Options
 from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.load.model import Model
 from rewriter._front.tensorflow.prepare import scalars
-from rewriter._front.tensorflow.prepare.input_shapes import Demands
 from rewriter._front.tensorflow.prepare.names import resolve_input
 from rewriter._front.tensorflow.translate.translator import Translator
 from rewriter._ir.build import constant_rows
-from rewriter._ir.sizes import fixed_part
-from rewriter._ir.value import Array, Value
+from rewriter._ir.value import Array
 
 _FIRST_WITH_SCALAR_SHAPES = 22  # before this GraphDef version, a scalar shape meant "unknown"
 
@@ -69,23 +67,6 @@ def _can_be_optional(graph: SourceGraph, node: Node) -> bool:
         return False
     users = (user for name in scalars.steered_by(graph, node.name) for user in graph.users(name))
     return node.attrs["dtype"].kind not in "iu" or not any(user.op in ("Pack", "ConcatV2") for user in users)
-
-
-def infer_shapes(graph: SourceGraph, roots: list[Port], inference: dict[str, Array]) -> set[str]:
-    shapeless = set()
-    needed, demands = graph.upstream((port.node for port in roots), controls=False), Demands(graph)
-    for node in (node for node in graph if node.op == "Placeholder" and node.name in needed):
-        declared = node.attrs.get("shape")
-        if declared is None or None in declared[1:]:
-            shape = node.attrs["shape"] = () if node.name in inference else demands.refine(node.name, declared)
-            if declared is None and (shape is None or shape.count(None) > 1):
-                shapeless.add(node.name)
-    return shapeless
-
-
-def sketch(value: Value) -> str:
-    sizes = (None, None, None) if value.shape is None else fixed_part(value.shape)
-    return ",".join(str(size or ("SIZE" if axis else -1)) for axis, size in enumerate(sizes))
 
 
 def defaults(graph: SourceGraph, named: Collection[Port]) -> dict[Port, Array]:

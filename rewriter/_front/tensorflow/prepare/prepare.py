@@ -10,17 +10,21 @@ import numpy as np
 from rewriter._base.errors import ConversionError, UsageError
 from rewriter._base.options import InputSpec, Options
 from rewriter._front.interface import Prepared
-from rewriter._front.tensorflow.load.graph import Port
+from rewriter._front.tensorflow.find.fetchers import fetched_for
+from rewriter._front.tensorflow.find.frozen_input import without_input
+from rewriter._front.tensorflow.find.outputs import find_outputs
+from rewriter._front.tensorflow.load.graph import Port, SourceGraph
 from rewriter._front.tensorflow.load.model import Model
-from rewriter._front.tensorflow.prepare import placeholders, roles, switches
+from rewriter._front.tensorflow.prepare import placeholders, switches
 from rewriter._front.tensorflow.prepare.cuts import cut
 from rewriter._front.tensorflow.prepare.dead_branches import remove_dead_branches
 from rewriter._front.tensorflow.prepare.dilations import restore_dilations
 from rewriter._front.tensorflow.prepare.dropout import remove_dropout
+from rewriter._front.tensorflow.prepare.input_shapes import InputShapes
 from rewriter._front.tensorflow.prepare.lifting import Lifted, LiftedState, lift_state
 from rewriter._front.tensorflow.prepare.literals import literals_equal_to
 from rewriter._front.tensorflow.prepare.names import resolve_input, resolve_output
-from rewriter._front.tensorflow.prepare.outputs import find_outputs, leftover_stacks
+from rewriter._front.tensorflow.prepare.pins import pin_tensors
 from rewriter._front.tensorflow.prepare.regularisers import find_regularisers
 from rewriter._front.tensorflow.prepare.variables import find_variables
 from rewriter._front.tensorflow.prepare.writes import Reason, Writes
@@ -28,7 +32,7 @@ from rewriter._front.tensorflow.reference.session import Decisions, TensorFlowRe
 from rewriter._front.tensorflow.translate.translator import Translator
 from rewriter._ir import ops, walk
 from rewriter._ir.program import NEXT, Program, State
-from rewriter._ir.sizes import may_equal
+from rewriter._ir.sizes import fixed, may_equal
 from rewriter._ir.value import Value
 from rewriter._language.library import Library
 
@@ -36,7 +40,9 @@ from rewriter._language.library import Library
 def prepare(model: Model, options: Options, library: Library) -> Prepared:
     graph = model.graph
     placeholders.normalise(model)
-    named = _named_inputs(model, options)
+    graph.saved = {node.name for node in model.graph_def.node}.union(model.inlined)
+    pinned = pin_tensors(model, options.pin)
+    named = _named_inputs(model, options, pinned)
     notes: list[str] = []
     outputs = _outputs(model, options, named, notes)
     taken = model.inputs | {spec.name: port for port, spec in named.items()}
@@ -46,6 +52,7 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
     regularisers, variables = find_regularisers(graph), find_variables(graph, library)
     results = [*outputs.values(), *handed_on]
     writes = Writes(model, variables, results, [port.node for port in named])
+    named = _with_fetched(graph, named, [*results, *map(Port, writes.state)], notes)
     inference = switches.inference_values(graph, regularisers, results, writes.state)
     kept = {port.node for port in named if options.inputs or port.node not in inference}
     named = {port: spec for port, spec in named.items() if port.node in kept}
@@ -67,10 +74,10 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
     lifted = lift_state(model, variables, results, writes, library)
     results += [state.final for state in lifted.states]
     removal = remove_dropout(graph, regularisers.dropouts, results, options.keep_dropout)
-    shapeless = placeholders.infer_shapes(graph, results, inference)
 
     restore_dilations(graph)
-    translator = Translator(graph, scoped=True, measures=options.frees_time)
+    shapes = InputShapes(graph, results, inference)
+    translator = shapes.translated(functools.partial(Translator, graph, scoped=True, measures=options.frees_time))
     inputs = {spec.name: translator.value(Port(cuts[port])) for port, spec in named.items()}
     program = Program(translator.graph, inputs, {name: translator.value(port) for name, port in wanted.items()})
     program.notes += notes + removal.notes
@@ -90,6 +97,13 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
         program.states.append(State(name, output))
     program.optional = {name: value for name, value in pins.optional.items() if Port(name) in tensors.values()}
     program.traced = _traced(model, translator, lifted)
+    own_names = {x.attrs["name"]: name for name, x in program.inputs.items()}
+    if not own_names and not options.outputs and not model.outputs and not pinned:
+        raise without_input(graph)
+    for name in (own_names[own] for own in sorted(shapes.guessed) if own in own_names):
+        sizes = [fixed(size) or -1 for size in program.inputs[name].dims]
+        program.notes.append(f"Assumed that '{name}' has the shape {sizes}. --inputs can give another.")
+    fixed_tensors = pinned | {Port(name): value for name, value in pins.fixed.items() if name in relevant}
     # A write that is said to change nothing runs all the same, so that this claim is checked.
     skipped = [name for name, reason in left_out.items() if reason is not Reason.UNREAD]
     decisions = Decisions(skipped, {(name, position): number for (name, position), number in removal.operands.items()})
@@ -97,19 +111,26 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
         program,
         functools.partial(TensorFlowReference, model, decisions),
         {name: str(port) for name, port in tensors.items()},
-        {str(Port(name)): value for name, value in pins.fixed.items() if name in relevant},
+        {str(port): value for port, value in fixed_tensors.items()},
         {str(Port(name)): value for name, value in inference.items() if name in kept},
         {name: str(left_out[name]) for name in sorted(left_out)},
-        {name: placeholders.sketch(x) for name, x in program.inputs.items() if x.attrs["name"] in shapeless},
+        {own_names[own]: rank for own, rank in shapes.unknown.items() if own in own_names},
         functools.partial(literals_equal_to, graph, results),
         functools.partial(_node_at, model, translator),
+        functools.partial(_marked, graph),
     )
 
 
 def _traced(model: Model, translator: Translator, lifted: Lifted) -> dict[Value, str]:
-    saved = {node.name for node in model.graph_def.node}.union(model.inlined)
-    saved -= {state.placeholder for state in lifted.states}  # in the file, these are handles
+    saved = set(model.graph.saved) - {state.placeholder for state in lifted.states}  # in the file, these are handles
     return translator.tensor_names(saved.__contains__)
+
+
+def _marked(graph: SourceGraph, tensor: str) -> str | None:
+    """Authors name a tensor by an Identity."""
+    port = Port.parse(tensor)
+    copies = (user for user in graph.users(port.node) if user.op == "Identity" and user.inputs == [port])
+    return next((f"{copy.name}:0" for copy in copies if copy.name in graph.saved), None)
 
 
 def _node_at(model: Model, translator: Translator, name: str) -> tuple[str, Sequence[Value]]:
@@ -126,10 +147,14 @@ def _unread(states: list[LiftedState], results: list[Value], translator: Transla
     return [state for state in states if translator.value(Port(state.placeholder)) not in read]
 
 
-def _named_inputs(model: Model, options: Options) -> dict[Port, InputSpec]:
+def _named_inputs(model: Model, options: Options, pinned: Collection[Port]) -> dict[Port, InputSpec]:
     named: dict[Port, InputSpec] = {}
     for spec in options.inputs or [InputSpec(name, None) for name in model.inputs]:
         name, port = resolve_input(spec.name, model, "--inputs")
+        if port in pinned and options.inputs:
+            raise UsageError(f"Both --inputs and --pin name '{name}'.", "Leave it out of one.")
+        if port in pinned:
+            continue
         earlier = named[port].shape if port in named else None
         if None not in (earlier, spec.shape) and earlier != spec.shape:
             raise UsageError(f"--inputs gives '{name}' two shapes.", "Name it once.")
@@ -141,18 +166,22 @@ def _named_inputs(model: Model, options: Options) -> dict[Port, InputSpec]:
     return named
 
 
+def _with_fetched(
+    graph: SourceGraph, named: dict[Port, InputSpec], roots: list[Port], notes: list[str]
+) -> dict[Port, InputSpec]:
+    fetched, unneeded = fetched_for(graph, roots, named)
+    for node in dict.fromkeys(graph[port.node].name for port in fetched):
+        notes.append(f"'{node}' ({graph[node].op}) only fetches or decodes data, so its results are the inputs.")
+    kept = {port: spec for port, spec in named.items() if port not in unneeded}
+    return kept | {port: InputSpec(str(port), None) for port in fetched}
+
+
 def _outputs(model: Model, options: Options, named: Collection[Port], notes: list[str]) -> dict[str, Port]:
-    graph = model.graph
     if options.outputs:
         return dict(resolve_output(name, model, "--outputs") for name in options.outputs)
     if model.outputs:
         return dict(model.outputs)
-    saved = {node.name for node in model.graph_def.node}
-    sinks = find_outputs(graph, saved, named, [node.name for node in graph if roles.mutates(node)])
-    leftovers = leftover_stacks(graph, sinks)
-    for port in leftovers:
-        notes.append(f"Assumed that '{port}', an unnamed stack of inner steps, is no output. --outputs can name it.")
-    return {str(port): port for port in sinks if port not in leftovers}
+    return {str(port): port for port in find_outputs(model, named, notes)}
 
 
 def _add_lifted(program: Program, lifted: Lifted, translator: Translator) -> None:

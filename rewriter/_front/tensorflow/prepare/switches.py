@@ -16,8 +16,6 @@ from rewriter._front.tensorflow.translate.guards import MERGES, SWITCHES, Guards
 from rewriter._ir.value import Array
 from rewriter._ir.walk import reach
 
-_WITH_WEIGHTS = ("MatMul", "BatchMatMul", "Einsum", "LSTMBlock", "GRUBlock", "BlockLSTM", "Cudnn", *kinds.CONVOLUTIONS)
-
 
 class _Setting(NamedTuple):
     """What the outputs pass through when a scalar has one value."""
@@ -87,7 +85,7 @@ class _Search:
         return True
 
     def _precedes_weights(self, name: str) -> bool:
-        return any(self._graph[later].op.startswith(_WITH_WEIGHTS) for later in self._graph.downstream([name]))
+        return any(self._graph[later].op.startswith(kinds.WITH_WEIGHTS) for later in self._graph.downstream([name]))
 
     def _is_stored(self, name: str) -> bool:
         node = self._graph[name]

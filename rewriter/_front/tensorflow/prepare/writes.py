@@ -6,7 +6,7 @@ import enum
 import functools
 from collections.abc import Collection, Iterable, Sequence
 
-from rewriter._front.tensorflow import variable_ops
+from rewriter._front.tensorflow import kinds, variable_ops
 from rewriter._front.tensorflow.load.attributes import array_of
 from rewriter._front.tensorflow.load.graph import Node, Port
 from rewriter._front.tensorflow.load.model import Model
@@ -16,8 +16,6 @@ from rewriter._front.tensorflow.prepare.scalars import ARITHMETIC, VIEWS, passed
 from rewriter._front.tensorflow.prepare.variables import Variable
 from rewriter._front.tensorflow.translate.guards import MERGES, Guards
 from rewriter._ir.walk import reach
-
-_SHAPE_ONLY = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 
 
 class Reason(enum.StrEnum):
@@ -88,7 +86,7 @@ class Writes:
 
         def operands(port: Port) -> list[Port]:
             node = graph[port.node]
-            measures = node.op in _SHAPE_ONLY or variable_ops.reads_shape(node.op)
+            measures = node.op in kinds.SHAPE_ONLY or variable_ops.reads_shape(node.op)
             ignores_values = measures or (node.op == "Mul" and any(map(is_zero, node.inputs)))
             return [] if ignores_values or node.op in roles.PLACEHOLDERS else graph.operands(port)
 

@@ -35,6 +35,8 @@ def _concat(node: Node, *inputs: Value) -> Value | None:
 
 @translates("Pack")
 def _pack(node: Node, *parts: Value) -> Value:
+    if len({part.rank for part in parts} - {None}) > 1:
+        raise ValueError("its parts differ in their number of axes")
     return build.stack(parts, node.attrs.get("axis", 0))
 
 

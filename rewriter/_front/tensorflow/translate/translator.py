@@ -12,7 +12,8 @@ from rewriter._front.tensorflow.translate import results  # noqa: F401  (it load
 from rewriter._front.tensorflow.translate.frames import Frame, find_frames, is_invariant, raise_loop
 from rewriter._front.tensorflow.translate.guards import ENTERS, EXITS, MERGES, SWITCHES, Guards
 from rewriter._front.tensorflow.translate.measures import Measures
-from rewriter._front.tensorflow.translate.nodes import translate_node
+from rewriter._front.tensorflow.translate.nodes import RULES, translate_node
+from rewriter._front.tensorflow.translate.refusals import refused_results
 from rewriter._ir import build, ops
 from rewriter._ir.graph import Graph
 from rewriter._ir.value import BOOL, Array, Source, Value
@@ -25,7 +26,7 @@ class Translator:
     def __init__(
         self, source: SourceGraph, graph: Graph | None = None, scoped: bool = False, measures: bool = False
     ) -> None:
-        """`scoped` notes how deep in branches each value lies, which a mere look at a constant does not need."""
+        """`scoped` is for the program itself: it notes how deep in branches a value lies, and goes on past errors."""
         self._is_scoped = scoped
         self._iterations: tuple[Value, ...] = ()
         self.source = source
@@ -61,7 +62,7 @@ class Translator:
             operands = [*map(self.source.origin, self._operands(node))]
             missing = [operand.node for operand in operands if operand.node not in self.known]
             if missing and waiting.get(node.name) == operands:
-                raise _invalid(node, "it lies on a cycle that is not a well-formed loop")
+                raise self._invalid(node, "it lies on a cycle that is not a well-formed loop")
             if missing:
                 waiting[node.name] = operands
                 pending += reversed(missing)
@@ -78,7 +79,7 @@ class Translator:
     def _result(self, port: Port) -> Value:
         values = self.known[port.node]
         if port.number >= len(values):
-            raise _invalid(self.source[port.node], f"its result {port.number} is used, but is not available")
+            raise self._invalid(self.source[port.node], f"its result {port.number} is used, but is not available")
         return values[port.number]
 
     def _operands(self, node: Node) -> Sequence[Port]:
@@ -88,7 +89,7 @@ class Translator:
             if node.name in self._invariants:
                 return [self._invariants[node.name]]
             if any(self.source[port.node].op == "NextIteration" for port in node.inputs):
-                raise _invalid(node, "a tensor inside a loop cannot be an input or an output")
+                raise self._invalid(node, "a tensor inside a loop cannot be an input or an output")
             return self._merged(node)
         return node.inputs[:1] if node.op in SWITCHES else node.inputs
 
@@ -107,7 +108,9 @@ class Translator:
         return taken if len(taken) == 1 else [*node.inputs, predicate]
 
     def _translate(self, node: Node, inputs: Sequence[Value]) -> None:
-        self.graph.source = Source(node.name, len(self.guards.of_node(node.name)) if self._is_scoped else 0)
+        self.graph.source = Source(
+            self.source.saved_name(node.name), len(self.guards.of_node(node.name)) if self._is_scoped else 0
+        )
         self.graph.iterations = self._iterations
         try:
             if node.op in EXITS:
@@ -121,11 +124,12 @@ class Translator:
                 self.known[node.name] = self._measures.translate(node, inputs)
             else:
                 self.known[node.name] = translate_node(self.graph, node, inputs)
-        except KeyError as error:
-            raise _invalid(node, f"it lacks {error}") from error
         except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
             # Wrong counts, types and shapes in a damaged file surface in all these forms.
-            raise _invalid(node, first_line(error)) from error
+            reason = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+            if not self._is_scoped or node.op not in RULES:
+                raise self._invalid(node, reason) from error
+            self.known[node.name] = refused_results(self.graph, node, inputs, reason)
 
     def _inside(self, frame: Frame, iteration: Value, variables: dict[str, Sequence[Value]]) -> Translator:
         if self._depth >= limits.NESTING:
@@ -164,9 +168,8 @@ class Translator:
                             found.setdefault(value, str(port))
         return found
 
-
-def _invalid(node: Node, reason: str) -> ConversionError:
-    return ConversionError(
-        f"The node '{node.name}' ({node.op}) cannot be converted: {reason}.",
-        "Check the shapes given with --inputs, or cut the node off with --inputs or --outputs.",
-    )
+    def _invalid(self, node: Node, reason: str) -> ConversionError:
+        return ConversionError(
+            f"The node '{self.source.saved_name(node.name)}' ({node.op}) cannot be converted: {reason}.",
+            "Check the shapes given with --inputs, or cut the node off with --inputs or --outputs.",
+        )

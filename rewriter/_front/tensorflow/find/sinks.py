@@ -1,11 +1,10 @@
-"""The outputs of a graph that does not name them."""
+"""The results that nothing reads, less the plumbing of loops, branches and variables."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
 
-from rewriter._base.errors import ConversionError
 from rewriter._front.tensorflow import variable_ops
 from rewriter._front.tensorflow.load.attributes import ForeignType
 from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
@@ -14,15 +13,14 @@ from rewriter._front.tensorflow.translate.guards import EXITS, MERGES, SWITCHES
 from rewriter._front.tensorflow.translate.results import result_count
 
 
-def find_outputs(
-    graph: SourceGraph, saved: Collection[str], cuts: Collection[Port], writes: Collection[str]
-) -> list[Port]:
+def find_sinks(graph: SourceGraph, saved: Collection[str], cuts: Collection[str]) -> list[Port]:
     """The results that depend on an input or a state, and that nothing reads.
 
     `saved` holds the nodes of the file itself: what an inlined function leaves unused is no output.
     """
+    writes = [node.name for node in graph if roles.mutates(node)]
     written = [graph.origin(graph[name].inputs[0]).node for name in writes if graph[name].inputs]
-    sources = [*(node.name for node in graph if node.op in roles.PLACEHOLDERS), *(port.node for port in cuts)]
+    sources = [*(node.name for node in graph if node.op in roles.PLACEHOLDERS), *cuts]
     training = graph.downstream(node.name for node in graph if roles.is_training_or_saving(node))
     dependent = graph.downstream([*sources, *written], controls=False) - training - {*sources, *writes}
     candidates = [node for node in graph if node.name in dependent and node.name in saved and not _is_chore(node)]
@@ -33,9 +31,12 @@ def find_outputs(
         sinks = [node for node in candidates if node.name not in read and not _is_pivot(node, graph)]
     waiting = graph.downstream(writes)
     sinks = [node for node in sinks if node.name in waiting] or sinks
-    if not sinks:
-        raise ConversionError("No result of the graph depends on an input.", "Name them with --inputs and --outputs.")
-    return [Port(node.name, n) for node in sorted(sinks, key=lambda node: node.name) for n in range(result_count(node))]
+    return [Port(node.name, n) for node in sorted(sinks, key=lambda node: node.name) for n in range(_wanted(node))]
+
+
+def _wanted(node: Node) -> int:
+    """The further results of these ops serve only gradients."""
+    return 1 if node.op in MERGES or node.op.startswith("FusedBatchNorm") else result_count(node)
 
 
 def leftover_stacks(graph: SourceGraph, sinks: Sequence[Port]) -> list[Port]:

@@ -1,0 +1,98 @@
+"""Refusals that name every cause, and suggestions that have been tried."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rewriter._app.analysis import Analysis, analyse
+from rewriter._app.cuts import nearest_cut
+from rewriter._base.errors import ConversionError, RewriterError, UsageError
+from rewriter._base.options import DEFAULT_OPSET, Options, input_specs, parse_options
+from rewriter._emit.blockers import Blocker, find_blockers
+
+_ROUNDS = 4  # a suggestion may lead to another refusal
+_MOST = 8  # suggestions that are tried and shown
+_NAMED = 12  # blockers in one message
+
+
+def check_shapes(analysis: Analysis) -> None:
+    if shapeless := analysis.prepared.shapeless:
+        raise UsageError(
+            f"The graph does not tell the shape of {' and '.join(map(repr, shapeless))}.",
+            "Give it with --inputs: a number for each fixed size, -1 for a free one, or [] for a scalar.",
+            [{"inputs": [f"{name}[{','.join(['-1'] * rank)}]" for name, rank in shapeless.items()]}],
+        )
+
+
+def blockers_of(analysis: Analysis) -> list[Blocker]:
+    return find_blockers(analysis.program.values(), analysis.options.opset or DEFAULT_OPSET)
+
+
+def check_ops(analysis: Analysis) -> None:
+    blockers = blockers_of(analysis)
+    if not blockers:
+        return
+    causes = [str(blocker) for blocker in blockers]
+    if len(causes) == 1:
+        message = f"The node {causes[0]}."
+    else:
+        more = "; 'rewriter inspect' lists the others" if len(causes) > _NAMED else ""
+        message = f"{len(causes)} nodes cannot be converted: {'; '.join(causes[:_NAMED])}{more}."
+    cut = nearest_cut(analysis, blockers)
+    hint = f"Cut {'them' if len(causes) > 1 else 'it'} off with --inputs or --outputs."
+    raise ConversionError(message, hint, [cut] if cut else [])
+
+
+@contextlib.contextmanager
+def suggestions_tried(source: Path, options: Options) -> Iterator[None]:
+    """A refusal that leaves this block suggests only what converts."""
+    try:
+        yield
+    except RewriterError as error:
+        tried = (completed(source, options, changes) for changes in error.suggestions[:_MOST])
+        error.suggestions = tuple(filter(None, tried))
+        raise
+
+
+def completed(source: Path, options: Options, suggestion: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The suggestion and all that it needs besides, or None if it leads nowhere."""
+    changes: dict[str, Any] = {}
+    for _ in range(_ROUNDS):
+        changes |= _in_full(changed(options, changes), suggestion)
+        try:
+            analysis = analyse(source, changed(options, changes))
+            check_shapes(analysis)
+            analysis.fold()
+            check_ops(analysis)
+            analysis.emit()
+        except RewriterError as error:
+            if not error.suggestions:
+                return None
+            suggestion = error.suggestions[0]
+        else:
+            return changes
+    return None
+
+
+def _in_full(options: Options, suggestion: Mapping[str, Any]) -> dict[str, Any]:
+    """Inputs and pins are added to those that were given. New names no longer fit another list."""
+    changes = dict(suggestion)
+    if "inputs" in changes:
+        added = {spec.name for spec in input_specs(changes["inputs"])}
+        earlier = [spec for spec in options.inputs if spec.name not in added and f"{spec.name}:0" not in added]
+        changes["inputs"] = [*map(str, earlier), *changes["inputs"]]
+    if "pin" in changes:
+        changes["pin"] = [*(f"{name}={value}" for name, value in options.pin), *changes["pin"]]
+    for side in ("inputs", "outputs"):
+        if side in changes and getattr(options, f"rename_{side}"):
+            changes[f"rename_{side}"] = []
+    return changes
+
+
+def changed(options: Options, changes: Mapping[str, Any]) -> Options:
+    parsed = parse_options(changes)
+    return replace(options, **{key: getattr(parsed, key) for key in changes})

@@ -1,0 +1,58 @@
+"""`inspect`: whatever stops a conversion is a finding here, not an error."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from rewriter._app.analysis import Analysis, analyse, describe_tensors
+from rewriter._app.guidance import blockers_of, changed, check_ops, check_shapes, suggestions_tried
+from rewriter._base.errors import RewriterError, UsageError
+from rewriter._base.options import Options
+from rewriter._base.report import Inspection
+from rewriter._front.opening import open_model
+
+
+def inspect_model(source: Path, options: Options) -> tuple[Inspection, Analysis | None]:
+    """If the options leave a choice open, the findings are those of the first suggestion."""
+    analysis, refusal = None, None
+    try:
+        with suggestions_tried(source, options):
+            analysis = analyse(source, options)
+            analysis.fold()
+            check_shapes(analysis)
+            check_ops(analysis)
+    except RewriterError as error:
+        if analysis is None and isinstance(error, UsageError) and not error.suggestions:
+            raise
+        refusal = error
+    if refusal is None:
+        return _findings(source, options, analysis), analysis
+    causes = [str(blocker) for blocker in blockers_of(analysis)] if analysis else []
+    if isinstance(refusal, UsageError) or not causes:
+        causes.insert(0, f"{refusal.message} {refusal.hint}")
+    if analysis is None and refusal.suggestions:
+        options = changed(options, refusal.suggestions[0])
+        analysis = analyse(source, options)
+        analysis.fold()
+    found = _findings(source, options, analysis)
+    return replace(found, blockers=tuple(causes), suggestions=tuple(map(dict, refusal.suggestions))), analysis
+
+
+def _findings(source: Path, options: Options, analysis: Analysis | None) -> Inspection:
+    model = open_model(source, options.tag, options.signature_def)
+    survey = model.survey()
+    if analysis is None:
+        found = Inspection(
+            str(source), model.kind, model.node_count, survey.inputs, survey.outputs(), {}, (), (), (), (), {}, ()
+        )
+        return replace(found, other_signatures=survey.other_signatures)
+    prepared = analysis.prepared
+    used = {*prepared.tensors, *prepared.tensors.values(), *prepared.pinned}
+    unused = (info for info in survey.inputs if info.name not in used and model.tensor(info.name, True) not in used)
+    return replace(
+        analysis.inspection(),
+        other_inputs=tuple(unused),
+        other_signatures=survey.other_signatures,
+        tensors=describe_tensors(analysis),
+    )

@@ -1,0 +1,51 @@
+"""The outputs of a graph that does not name them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from rewriter._front.tensorflow.find.fetchers import find_fetchers
+from rewriter._front.tensorflow.find.frozen_input import without_input
+from rewriter._front.tensorflow.find.predictions import Predictions
+from rewriter._front.tensorflow.find.sinks import find_sinks, leftover_stacks
+from rewriter._front.tensorflow.find.towers import of_one_tower
+from rewriter._front.tensorflow.find.training import Training
+from rewriter._front.tensorflow.load.graph import Port
+from rewriter._front.tensorflow.load.model import Model
+from rewriter._front.tensorflow.prepare import roles
+
+
+def find_outputs(model: Model, named: Collection[Port], notes: list[str]) -> list[Port]:
+    graph, fetchers = model.graph, find_fetchers(model.graph)
+    saved = {node.name for node in model.graph_def.node}
+    sinks = find_sinks(graph, saved, {*fetchers, *(port.node for port in named)})
+    if any(map(roles.is_training_or_saving, graph)):  # pruning would have taken these out
+        training = Training(graph, fetchers, named)
+        predictions = Predictions(training)
+        if found := predictions.among(sinks):
+            found = of_one_tower(training, predictions, found, notes)
+            if training.is_training:
+                notes += _left_out(training, found)
+            return found
+    if not sinks:
+        raise without_input(graph)
+    leftovers = leftover_stacks(graph, sinks)
+    for port in leftovers:
+        notes.append(f"Assumed that '{port}', an unnamed stack of inner steps, is no output. --outputs can name it.")
+    return [port for port in sinks if port not in leftovers]
+
+
+def _left_out(training: Training, outputs: Collection[Port]) -> list[str]:
+    flow = training.flow
+    labels = _listed(flow.before(training.comparisons).intersection(training.labels))
+    what = f"Its loss is left out, and with it {labels}" if labels else "Its loss is left out"
+    notes = [f"Assumed that the outputs are what this training graph predicts. {what}. --outputs can name others."]
+    trained = {port for port in flow.before(training.uses) if port.node in training.differentiated}
+    if unused := _listed(trained.intersection(training.weights) - flow.before(outputs)):
+        notes.append(f"The outputs do not use all trained weights: not {unused}.")
+    return notes
+
+
+def _listed(ports: Collection[Port]) -> str:
+    names = [f"'{port}'" for port in sorted(ports)]
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")

@@ -1,0 +1,41 @@
+"""A node that cannot be translated stays in the program, so that one refusal can name every such node."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rewriter._front.tensorflow import registry
+from rewriter._front.tensorflow.load.graph import Node
+from rewriter._ir import ops
+from rewriter._ir.graph import Graph
+from rewriter._ir.ops.definition import NoFormError, Tensor, Writer
+from rewriter._ir.ops.opaque import ResultType
+from rewriter._ir.value import Value
+
+
+@dataclass(frozen=True, eq=False)
+class _Refused:
+    name: str
+    attrs: Mapping[str, Any]
+    reason: str
+    results: Sequence[ResultType]
+    is_pure = False
+
+    def types(self, inputs: Sequence[Value]) -> Sequence[ResultType]:
+        return self.results
+
+    def evaluate(self, inputs: Sequence[Value]) -> None:
+        return None
+
+    def onnx(self, b: Writer, inputs: Sequence[Value]) -> list[Tensor]:
+        raise NoFormError(f"cannot be converted: {self.reason}")
+
+
+def refused_results(graph: Graph, node: Node, inputs: Sequence[Value], reason: str) -> list[Value]:
+    results = [(dtype if isinstance(dtype, np.dtype) else None, None) for dtype in registry.result_types(node)]
+    whole = graph.op(ops.Foreign, *inputs, node=_Refused(node.op, node.attrs, reason, results), arity=len(inputs))
+    return [graph.output(whole, index) for index in range(len(results))]

@@ -1,0 +1,60 @@
+"""The free sizes of inputs that the ops allow only one value for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from rewriter._ir import ops, walk
+from rewriter._ir.sizes import Free, Size, Symbol, fixed
+from rewriter._ir.value import Value
+
+_STRICT = frozenset({ops.Concat, ops.Stack, ops.MatMul, ops.Assume})  # they do not broadcast
+
+
+def demanded_sizes(results: Sequence[Value]) -> dict[Symbol, int]:
+    """What only one side of a conditional demands does not count."""
+    values = walk.ordered(results, lambda value: value.inputs[:1] if value.op is ops.Choose else value.inputs)
+    found: dict[Symbol, int] = {}
+    for value in values:
+        if value.op in _STRICT and value.shape is not None:
+            for size, number in _demands(value):
+                found |= _solved(size, number)
+    return found
+
+
+def likely_widths(results: Sequence[Value]) -> dict[Symbol, int]:
+    """A sequence that is flattened into rows of some width most likely has that width."""
+    found: dict[Symbol, int] = {}
+    for value in walk.ordered(results):
+        flattens = value.op is ops.Reshape and value.rank == 2 and (value.inputs[0].rank or 0) > 2
+        if flattens and (width := fixed(value.dims[1])):
+            found |= _solved(value.inputs[0].dims[-1], width)
+    return found
+
+
+def _demands(value: Value) -> Iterator[tuple[Size, int]]:
+    if any(x.shape is None for x in value.inputs):
+        return
+    if value.op is ops.Assume:
+        yield from ((old, new) for old, new in zip(value.inputs[0].dims, value.dims) if isinstance(new, int))
+    elif value.op in (ops.Concat, ops.Stack):
+        for axis, sizes in enumerate(zip(*(x.dims for x in value.inputs))):
+            number = next((size for size in sizes if isinstance(size, int)), None)
+            if number is not None and (value.op is ops.Stack or axis != value.attrs["axis"]):
+                yield from ((size, number) for size in sizes)
+    elif value.op is ops.MatMul and isinstance(rows := value.inputs[1].size(-2), int):
+        yield value.inputs[0].dims[-1], rows
+
+
+def _solved(size: Size, number: int) -> dict[Symbol, int]:
+    """The size of an input that makes `size` this number, if there is just one."""
+    while isinstance(size, Free) and len(size.symbols) == 1 and number > 0 and number % size.scale == 0:
+        [symbol], number = size.symbols, number // size.scale
+        if symbol.origin.op is ops.Input:
+            return {symbol: number}
+        parts = [part.size(symbol.axis) for part in symbol.origin.inputs] if symbol.origin.op is ops.Concat else []
+        free = [part for part in parts if not isinstance(part, int)]
+        if len(free) != 1 or free[0] is None:
+            break
+        size, number = free[0], number - sum(part for part in parts if isinstance(part, int))
+    return {}

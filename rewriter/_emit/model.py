@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import onnx
@@ -20,7 +20,9 @@ from rewriter._emit.naming import name_everything
 from rewriter._emit.nodes import Walk
 from rewriter._emit.probes import choose_probes
 from rewriter._emit.writer import GraphWriter, data_type
+from rewriter._ir import ops, walk
 from rewriter._ir.program import Program
+from rewriter._ir.value import Value
 
 
 @dataclass
@@ -58,7 +60,8 @@ def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int) -> E
         node.resize_outputs(max(len(node.outputs), index + 1))
         node.outputs[index].name = node.outputs[index].name or None
     name_everything(graph, names)
-    _check(model, interface)
+    notes = _declare_ranks(model, program)
+    _check(model)
 
     order = {node: position for position, node in enumerate(graph)}
     found = [
@@ -70,7 +73,7 @@ def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int) -> E
     placed = sorted((order[node], probe.tensor, probe.side is None, probe) for node, probe in found if node in order)
     landmarks = list({tensor: probe for _, tensor, _, probe in placed}.values())
     probes = [probe for probe in landmarks if probe.tensor in chosen and probe.onnx not in program.outputs]
-    notes = [f"onnxruntime has no {op} for float64, so that is computed in float32." for op in sorted(b.narrowed)]
+    notes += [f"onnxruntime has no {op} for float64, so that is computed in float32." for op in sorted(b.narrowed)]
     return Emitted(model, probes, landmarks, notes)
 
 
@@ -104,15 +107,35 @@ def _add_outputs(
         names[tensor] = name
 
 
-def _check(model: ir.Model, interface: Mapping[str, TensorInfo]) -> None:
-    graph = model.graph
-    if any(tensor.shape is None for tensor in graph.outputs):
+def _declare_ranks(model: ir.Model, program: Program) -> list[str]:
+    """ONNX's checker wants a rank for each output, although runtimes accept a result of another."""
+    notes, unknown = [], [tensor for tensor in model.graph.outputs if tensor.shape is None]
+    if unknown:
         passes.ShapeInferencePass(strict_mode=False)(model)
-    for tensor in (*graph.inputs, *graph.outputs):
+    for tensor in unknown:
         if tensor.shape is None:
-            raise ConversionError(f"The shape of '{tensor.name}' is unknown.", "Give the inputs' shapes with --inputs.")
-        if interface[tensor.name or ""].shape is None:
-            tensor.shape = ir.Shape([size if isinstance(size, int) else None for size in tensor.shape])
+            rank = _usual_rank(program.outputs[tensor.name or ""])
+            tensor.shape = ir.Shape([None] * rank)
+            notes.append(f"The number of axes of '{tensor.name}' depends on the inputs. It is declared as {rank}.")
+        tensor.shape = ir.Shape([size if isinstance(size, int) else None for size in tensor.shape])
+    return notes
+
+
+def _usual_rank(result: Value) -> int:
+    def make(value: Value, inputs: Sequence[Value]) -> Value:
+        new = walk.rebuilt(value, inputs)
+        if isinstance(definition := new.definition, ops.SqueezeAll):
+            return definition.usual()
+        return inputs[1] if new.op is ops.Choose and new.shape is None else new
+
+    rank = walk.rewrite([result], make=make)[0].rank
+    return 1 if rank is None else rank
+
+
+def _check(model: ir.Model) -> None:
+    graph = model.graph
+    for tensor in (tensor for tensor in graph.inputs if tensor.shape is None):
+        raise ConversionError(f"The shape of '{tensor.name}' is unknown.", "Give it with --inputs.")
     for result in (result for node in graph.all_nodes() for result in node.outputs if not result.is_graph_output()):
         result.type = result.shape = None  # a runtime infers these
     try:

@@ -82,6 +82,7 @@ from rewriter._ir.ops.layout import (
     Reverse,
     ReverseSequence,
     Squeeze,
+    SqueezeAll,
     Stack,
     Tile,
     Transpose,

@@ -109,6 +109,20 @@ class Squeeze(_Movement):
         return b.op("Squeeze", x, b.ints(self.axis))
 
 
+class SqueezeAll(Op):
+    """Every axis of size 1 goes, so the rank depends on the free sizes."""
+
+    def usual(self) -> Value:
+        """The result where no free size is 1."""
+        x = self.x
+        for axis in reversed(range(x.rank or 0)):
+            x = build.squeeze(x, axis) if x.dims[axis] == 1 else x
+        return x
+
+    def onnx(self, b: Writer, x: Tensor) -> Tensor:
+        return b.op("Squeeze", x)
+
+
 class Reshape(_Movement):
     takes_sizes = 1
 

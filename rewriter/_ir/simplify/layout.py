@@ -141,6 +141,12 @@ def _squeeze(value: Value) -> Value | None:
     return build.take(x, value.attrs["axis"], 0) if x.size(value.attrs["axis"]) == 1 and _opens(x) else None
 
 
+@rule(ops.SqueezeAll)
+def _squeeze_all(value: Value) -> Value | None:
+    shape = value.inputs[0].shape
+    return None if shape is None or None in map(fixed, shape) else ops.SqueezeAll(value, value).usual()
+
+
 def _opens(x: Value) -> bool:
     return x.op in (ops.Narrow, ops.ExpandDims, ops.Transpose, ops.Stack, ops.Reverse)
 

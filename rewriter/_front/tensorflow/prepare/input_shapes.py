@@ -87,13 +87,13 @@ def _is_alone(value: Value) -> bool:
 
 def _likely_shape(node: Node, fitting: Mapping[int, Sequence[Value]]) -> tuple[int | None, ...] | None:
     readers = fitting[max(fitting)]
-    if readers and all(user.op is ops.Reshape and user.shape is not None for user in readers):
+    if readers and all(user.op is ops.Reshape and user.rank in fitting for user in readers):
         return fixed_part(readers[0].dims)  # the shape that it is given at once
     is_whole = node.attrs["dtype"].kind in "iu"
     if is_whole and any(user.op in (ops.Less, ops.ReverseSequence) for user in fitting.get(1, ())):
         return (None,)  # the lengths of the rows
     least = min(fitting)
-    if fitting[least] and all(_serves_others(user, least) for user in fitting[least]):
+    if least > 1 or (fitting[least] and all(_serves_others(user, least) for user in fitting[least])):
         return (None,) * least
     return None
 

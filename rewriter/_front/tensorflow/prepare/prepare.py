@@ -76,6 +76,7 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
     removal = remove_dropout(graph, regularisers.dropouts, results, options.keep_dropout)
 
     restore_dilations(graph)
+    _prune(graph, [*results, *map(Port, cuts.values())])
     shapes = InputShapes(graph, results, inference)
     translator = shapes.translated(functools.partial(Translator, graph, scoped=True, measures=options.frees_time))
     inputs = {spec.name: translator.value(Port(cuts[port])) for port, spec in named.items()}
@@ -121,6 +122,18 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
     )
 
 
+def _prune(graph: SourceGraph, roots: Sequence[Port]) -> None:
+    """How a loop's results are read decides its form, and a gradient's reads must not count. Copies stay, as names."""
+
+    def copies(name: str) -> list[str]:
+        return [user.name for user in graph.users(name) if user.op == "Identity" and not user.controls]
+
+    placeholders = [node.name for node in graph if node.op == "Placeholder"]
+    needed = graph.upstream([*(port.node for port in roots), *placeholders])
+    if len(needed) < len(graph):
+        graph.remove(set(graph.nodes) - walk.reach(needed, copies))
+
+
 def _traced(model: Model, translator: Translator, lifted: Lifted) -> dict[Value, str]:
     saved = set(model.graph.saved) - {state.placeholder for state in lifted.states}  # in the file, these are handles
     return translator.tensor_names(saved.__contains__)
@@ -134,6 +147,8 @@ def _marked(graph: SourceGraph, tensor: str) -> str | None:
 
 
 def _node_at(model: Model, translator: Translator, name: str) -> tuple[str, Sequence[Value]]:
+    if (node := Port.parse(name).node) in model.graph.saved and node not in model.graph:
+        return node, ()
     origin = model.graph.origin(resolve_output(name, model, "--at")[1])
     return origin.node, translator.known.get(origin.node, ())[origin.number : origin.number + 1]
 

@@ -204,9 +204,9 @@ def _expand_dims(node: Node, x: Value, along: Value) -> Value | None:
 @translates("Squeeze")
 def _squeeze(node: Node, x: Value) -> Value | None:
     axes = {build.from_front(axis, x.rank) for axis in node.attrs.get("squeeze_dims", ())}
-    if not axes and (x.shape is None or None in map(fixed, x.shape)):
-        return None
-    for axis in sorted(axes or [axis for axis, size in enumerate(x.dims) if size == 1], key=abs, reverse=True):
+    if not axes:
+        return build.apply(ops.SqueezeAll, x)
+    for axis in sorted(axes, key=abs, reverse=True):
         x = build.squeeze(x, axis)
     return x
 

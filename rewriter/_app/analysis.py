@@ -20,6 +20,7 @@ from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 from rewriter._language.library import load_library
 from rewriter._stream import axes
+from rewriter._stream.channels import put_channels_first
 from rewriter._stream.fixed_sizes import follow_fixed_states
 from rewriter._verify.domains import domains
 
@@ -29,7 +30,7 @@ class Analysis:
     def __init__(self, source: Path, options: Options) -> None:
         self.source, self.options = source, options
         self.library = load_library(options.patterns)
-        self.model = open_model(source, options.tag, options.signature_def)
+        self.model = open_model(source, options.tag, options.signature_def, options.concrete_function)
         self.prepared = self.model.prepare(options, self.library)
         self.program = self.prepared.program
         self._rename()
@@ -81,6 +82,7 @@ class Analysis:
         if self.options.fold:
             self.folding.fold(self.options)
         follow_fixed_states(self.program)
+        put_channels_first(self.program, self.options, self.prepared.tensors, self.model.tensor)
 
     def apply_rules(self, program: Program, opset: int) -> None:
         if self.options.fold:

@@ -26,6 +26,9 @@ def convert(
     pin: Mapping[str, Any] | Names = (),
     tag: str | None = None,
     signature_def: str | None = None,
+    concrete_function: int | None = None,
+    inputs_as_nchw: Names = (),
+    outputs_as_nchw: Names = (),
     use_default: Names = (),
     ignore_default: Names = (),
     rename_inputs: Names = (),
@@ -66,6 +69,9 @@ def inspect(
     pin: Mapping[str, Any] | Names = (),
     tag: str | None = None,
     signature_def: str | None = None,
+    concrete_function: int | None = None,
+    inputs_as_nchw: Names = (),
+    outputs_as_nchw: Names = (),
     patterns: PathLike | Iterable[PathLike] = (),
     runtime: str = "onnxruntime",
 ) -> Inspection:
@@ -86,10 +92,13 @@ def verify(
     samples: PathLike | None = None,
     tag: str | None = None,
     signature_def: str | None = None,
+    concrete_function: int | None = None,
+    inputs_as_nchw: Names = (),
+    outputs_as_nchw: Names = (),
     patterns: PathLike | Iterable[PathLike] = (),
 ) -> Verification:
     """Check an existing ONNX file against its source. Raises `MismatchError` if they disagree."""
-    options = parse_options({"samples": samples, "tag": tag, "signature_def": signature_def, "patterns": patterns})
+    options = parse_options(locals())
     with quiet:
         from rewriter._app.reverification import verify_file
 

@@ -104,6 +104,8 @@ class Conversion:
         return metadata.Origin(
             tag=self._options.tag,
             signature_def=self._options.signature_def,
+            concrete_function=self._options.concrete_function,
+            channels_first=self.analysis.program.channels_first,
             tensors=prepared.tensors,
             pinned=metadata.pins(prepared.pinned),
             variables={state.input: state.variable for state in states if state.variable},

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from rewriter._base import metadata
@@ -12,6 +14,7 @@ from rewriter._base.report import TensorInfo, Verification
 from rewriter._front.interface import Model
 from rewriter._front.opening import open_model
 from rewriter._language.library import load_library
+from rewriter._stream.channels import channels_first_names
 from rewriter._verify.candidate import Candidate
 from rewriter._verify.check import Check
 from rewriter._verify.domains import domains
@@ -22,19 +25,25 @@ _WRONG_PAIR = "Check that the file was made from this model. If it was, convert 
 def verify_file(source: Path, converted: Path, options: Options) -> Verification:
     library, candidate = load_library(options.patterns), Candidate(converted)
     stored = candidate.origin or metadata.Origin()
-    model = open_model(source, options.tag or stored.tag, options.signature_def or stored.signature_def)
+    chooser = options if options.signature_def or options.concrete_function is not None else stored
+    tag = stored.tag if options.tag is None else options.tag
+    model = open_model(source, tag, chooser.signature_def, chooser.concrete_function)
     tensors = _tensors(model, candidate, source)
+    turned = channels_first_names(options, _ranks(candidate.inputs), _ranks(candidate.outputs), tensors, model.tensor)
+    origin = candidate.origin or metadata.Origin(tensors=tensors)
+    origin = replace(origin, channels_first=sorted({*origin.channels_first, *turned}))
     inputs = {name: tensor for name, tensor in tensors.items() if name in candidate.inputs}
     outputs = tuple(tensor for name, tensor in tensors.items() if name in candidate.outputs)
     required = [name for name in inputs if name not in candidate.defaults]
-    specs = tuple(InputSpec(inputs[name], _declared(stored.in_source(candidate.inputs[name]))) for name in required)
-    check = Check(model.open_reference, candidate, candidate.origin or metadata.Origin(tensors=tensors), {})
+    specs = tuple(InputSpec(inputs[name], _declared(candidate.inputs[name], origin)) for name in required)
+    check = Check(model.open_reference, candidate, origin, {})
     # To learn which inputs are valid, and to decide about switches, dropout and writes once more.
     with contextlib.suppress(ConversionError, UsageError):
         prepared = model.prepare(Options(inputs=specs, outputs=outputs, keep_dropout=stored.keeps_dropout), library)
         by_tensor = {prepared.tensors.get(name): domain for name, domain in domains(prepared).items()}
         found = {name: by_tensor[tensor] for name, tensor in inputs.items() if tensor in by_tensor}
-        origin = candidate.origin or metadata.Origin(tensors=tensors, pinned=metadata.pins(prepared.pinned))
+        if not candidate.origin:
+            origin = replace(origin, pinned=metadata.pins(prepared.pinned))
         check = Check(prepared.open_reference, candidate, origin, found)
     try:
         return check.run(options.samples)
@@ -54,5 +63,15 @@ def _tensors(model: Model, candidate: Candidate, source: Path) -> dict[str, str]
     return tensors
 
 
-def _declared(info: TensorInfo) -> tuple[int | None, ...] | None:
-    return None if info.shape is None else tuple(size if isinstance(size, int) else None for size in info.shape)
+def _ranks(infos: Mapping[str, TensorInfo]) -> dict[str, int | None]:
+    return {name: None if info.shape is None else len(info.shape) for name, info in infos.items()}
+
+
+def _declared(info: TensorInfo, origin: metadata.Origin) -> tuple[int | None, ...] | None:
+    """An input's shape in the source."""
+    shape = origin.in_source(info).shape
+    if shape is None:
+        return None
+    if info.name in origin.channels_first:
+        shape = tuple(shape[axis] for axis in metadata.TO_NHWC)
+    return tuple(size if isinstance(size, int) else None for size in shape)

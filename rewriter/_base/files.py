@@ -54,8 +54,9 @@ def decode_text(data: bytes, errors: str = "strict") -> str:
 def check_target(target: Path, sources: Iterable[Path]) -> None:
     """Refuse before the work is done, not after."""
     try:
-        if not target.parent.is_dir():
-            raise UsageError(f"The folder '{target.parent}' does not exist.", "Create it, or write elsewhere.")
+        nearest = next((folder for folder in target.parents if folder.exists()), None)
+        if nearest and not nearest.is_dir():
+            raise UsageError(f"Cannot write '{target}': '{nearest}' is not a folder.", "Write elsewhere.")
         if not target.exists():
             return
     except OSError as error:
@@ -66,21 +67,39 @@ def check_target(target: Path, sources: Iterable[Path]) -> None:
         raise UsageError(f"Writing '{target}' would overwrite an input or another model.", "Choose another name.")
 
 
+@contextlib.contextmanager
+def _folder_for(target: Path) -> Iterator[None]:
+    """Make the folders that are missing, and remove them again if they stay empty."""
+    missing: list[Path] = []
+    try:
+        try:
+            missing = [folder for folder in target.resolve().parents if not folder.exists()]
+            target.resolve().parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise unwritable(target, error) from error
+        yield
+    finally:
+        for folder in missing:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+
 def write_atomically(target: Path, data: bytes | Path) -> None:
     """`data` is the contents, or a file to copy."""
     real = target.resolve()
     partial = real.with_name(f".{uuid.uuid4().hex}{_PARTIAL}")
-    try:
-        with partial.open("xb") as file:
-            with data.open("rb") if isinstance(data, Path) else io.BytesIO(data) as source:
-                shutil.copyfileobj(source, file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(real)
-    except OSError as error:
-        raise unwritable(target, error) from error
-    finally:
-        partial.unlink(missing_ok=True)
+    with _folder_for(target):
+        try:
+            with partial.open("xb") as file:
+                with data.open("rb") if isinstance(data, Path) else io.BytesIO(data) as source:
+                    shutil.copyfileobj(source, file)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(real)
+        except OSError as error:
+            raise unwritable(target, error) from error
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def data_name(model: Path, digest: str) -> str:
@@ -97,15 +116,16 @@ def staged(target: Path) -> Iterator[Path]:
     """A place to write a model and its weights. They replace `target` if the block ends without an error."""
     real = target.resolve()
     folder = real.with_name(f".{uuid.uuid4().hex}{_PARTIAL}")
-    try:
-        folder.mkdir()
-    except OSError as error:
-        raise unwritable(target, error) from error
-    try:
-        yield folder / real.name
-        _publish(folder / real.name, real)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    with _folder_for(target):
+        try:
+            folder.mkdir()
+        except OSError as error:
+            raise unwritable(target, error) from error
+        try:
+            yield folder / real.name
+            _publish(folder / real.name, real)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _publish(model: Path, target: Path) -> None:

@@ -19,6 +19,7 @@ from rewriter._base.report import TensorInfo
 
 STATE_KEY = "rewriter.state"
 ORIGIN_KEY = "rewriter.origin"
+TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Origin:
     version: int = 1
     tag: str | None = None
     signature_def: str | None = None
+    concrete_function: int | None = None
     tensors: dict[str, str] = field(default_factory=dict)  # ONNX input or output -> TensorFlow tensor
     pinned: dict[str, Any] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)  # state input -> TensorFlow variable
@@ -69,6 +71,7 @@ class Origin:
     streams: bool = False  # chunks of a sequence give the results of the whole
     keeps_dropout: bool = False
     probes: list[Probe] = field(default_factory=list)
+    channels_first: list[str] = field(default_factory=list)  # inputs and outputs: NCHW here, and NHWC in TensorFlow
 
     def in_source(self, info: TensorInfo) -> TensorInfo:
         """An input, at the length that it has in TensorFlow."""

@@ -33,6 +33,9 @@ class Options:
     pin: tuple[tuple[str, str], ...] = ()  # each tensor, and its value as JSON
     tag: str | None = None
     signature_def: str | None = None
+    concrete_function: int | None = None
+    inputs_as_nchw: tuple[str, ...] = ()
+    outputs_as_nchw: tuple[str, ...] = ()
     use_default: tuple[str, ...] = ()
     ignore_default: tuple[str, ...] = ()
     rename_inputs: tuple[str, ...] = ()
@@ -69,6 +72,7 @@ class Options:
             ("--no-fold and --steps", not self.fold and self.steps),
             ("--no-fold and --expose-state", not self.fold and self.expose_state),
             ("--dynamic-time and --steps", self.dynamic_time and self.steps),
+            ("--signature_def and --concrete_function", self.signature_def and self.concrete_function is not None),
             ("--no-verify and --samples", not self.verify and self.samples),
         ):
             if clash:
@@ -122,6 +126,7 @@ def paths(given: PathLike | Iterable[PathLike]) -> tuple[Path, ...]:
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("outputs", "use_default", "ignore_default", "rename_inputs", "rename_outputs"), names),
+    **dict.fromkeys(("inputs_as_nchw", "outputs_as_nchw"), names),
     "inputs": input_specs,
     "state": state_pairs,
     "pin": pins,

@@ -16,7 +16,7 @@ _WINDOWS = ops.CONVOLUTIONS | ops.POOLS
 def lower_layouts(program: Program) -> None:
     """A bias also joins the product or the convolution before it."""
     users = walk.users_of(program.values())
-    channels_first: set[Value] = set()
+    channels_first = {value for name, value in program.inputs.items() if name in program.channels_first}
     window_inputs: set[Value] = set()  # these are turned in any case
 
     def make(value: Value, inputs: Sequence[Value]) -> Value:

@@ -35,6 +35,7 @@ class Program:
     defaults: dict[str, Array] = field(default_factory=dict)  # by placeholder: what it is in TensorFlow if not fed
     optional: dict[str, Array] = field(default_factory=dict)  # likewise, for those that ONNX need not be fed either
     traced: dict[Value, str] = field(default_factory=dict)  # the tensor of the source that a value equals
+    channels_first: list[str] = field(default_factory=list)  # the inputs and outputs that were turned to NCHW
 
     def values(self) -> list[Value]:
         return walk.ordered(self.outputs.values())

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rewriter._base.errors import MismatchError
-from rewriter._base.metadata import Origin, Probe
+from rewriter._base.metadata import TO_NCHW, TO_NHWC, Origin, Probe
 from rewriter._base.report import TensorInfo
 from rewriter._front.interface import OpenReference, Reference, UnavailableError
 from rewriter._ir.value import Array
@@ -78,7 +78,7 @@ class Rig(contextlib.ExitStack):
         start = model.start(self.rows(feeds[0]))
         state, calls = start, []
         for feed in feeds:
-            given = {origin.tensors[name]: value for name, value in (model.defaults | feed).items()} | self._pinned
+            given = self._for_source(model.defaults | feed) | self._pinned
             expected = reference.call(self._fetches, given, seconds)
             for array in (expected[tensor] for tensor in self._outputs.values()):
                 if array.dtype.kind == "f" and np.isnan(array).any():
@@ -87,7 +87,8 @@ class Rig(contextlib.ExitStack):
             results = self.session.call(inputs)
             state = model.next_state(results)
             seen = self._probed(inputs, expected)
-            seen += [self._seen(name, results[name], expected, tensor) for name, tensor in self._outputs.items()]
+            wanted = self._from_source(expected)
+            seen += [Observation(name, results[name], wanted[name], self._is_narrow(name)) for name in wanted]
             for pair in model.pairs:
                 got = state[pair.input]
                 if variable := origin.variables.get(pair.input):
@@ -95,13 +96,28 @@ class Rig(contextlib.ExitStack):
                         raise MismatchError(f"TensorFlow has no state like '{pair.input}'.", "Check the source model.")
                     seen.append(Observation(pair.output, got, stored, reference.is_narrow(variable)))
                 for initial, final in self._finals.get(pair.input, ()):  # fed back, it must unpack to the final state
-                    again = reference.call([initial], given | {origin.tensors[pair.input]: got}, seconds, update=False)
+                    again = reference.call(
+                        [initial], given | self._for_source({pair.input: got}), seconds, update=False
+                    )
                     seen.append(self._seen(pair.output, again[initial], expected, final))
             if chunks:
-                whole = results | {name: expected[tensor] for name, tensor in self._outputs.items()}
-                seen += self._in_chunks(inputs, whole, chunks)
+                seen += self._in_chunks(inputs, results | wanted, chunks)
             calls.append(Call(inputs, seen))
         return calls
+
+    def _for_source(self, feed: Feed) -> Feed:
+        turned = {name: x.transpose(TO_NHWC) for name, x in feed.items() if name in self._origin.channels_first}
+        return {self._origin.tensors[name]: x for name, x in (feed | turned).items()}
+
+    def _from_source(self, results: Feed) -> Feed:
+        outputs = {name: results[tensor] for name, tensor in self._outputs.items()}
+        for name, x in outputs.items():
+            if name in self._origin.channels_first and x.ndim == len(TO_NCHW):
+                outputs[name] = x.transpose(TO_NCHW)
+        return outputs
+
+    def _is_narrow(self, output: str) -> bool:
+        return output in self._outputs and self.reference.is_narrow(self._outputs[output])
 
     def _seen(self, label: str, got: Array, expected: Feed, tensor: str) -> Observation:
         return Observation(label, got, expected[tensor], self.reference.is_narrow(tensor))
@@ -140,8 +156,7 @@ class Rig(contextlib.ExitStack):
             parts, axis = [piece[name] for piece in pieces], _time_axis(info)
             if axis is not None or parts[-1].shape == whole[name].shape:
                 got = parts[-1] if axis is None else np.concatenate(parts, axis)
-                is_narrow = name in self._outputs and self.reference.is_narrow(self._outputs[name])
-                seen.append(Observation(f"{name} in chunks", got, whole[name], is_narrow))
+                seen.append(Observation(f"{name} in chunks", got, whole[name], self._is_narrow(name)))
         return seen
 
 

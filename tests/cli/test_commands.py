@@ -77,14 +77,14 @@ def test_a_tf2onnx_command_line(cli, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("a.pb b.onnx --inputs-as-nchw x", "tf2onnx's --inputs-as-nchw is not supported"),
+        ("a.pb b.onnx --custom-ops x", "tf2onnx's --custom-ops is not supported"),
         ("a.pb b.onnx --frobnicate", "--frobnicate"),
         ("a.pb b.onnx --dynamic_time", "Try --dynamic-time"),
         ("inspct a.pb", "Did you mean 'inspect'?"),
         ("verify a.onnx fixtures", "TensorFlow model first"),
         ("a.pb", "one model and one file"),
         ("", "one model and one file"),
-        ("a.pb nowhere/b.onnx", "'nowhere' does not exist"),
+        ("a.pb README.md/b.onnx", "'README.md' is not a folder"),
     ],
 )
 def test_bad_usage(cli, arguments, message):

@@ -26,7 +26,6 @@ _TF2ONNX_ONLY = [
     "--keras",
     "--tflite",
     "--tfjs",
-    "--concrete_function",
     "--use-graph-names",
     "--custom-ops",
     "--extra_opset",
@@ -34,8 +33,6 @@ _TF2ONNX_ONLY = [
     "--continue_on_error",
     "--debug",
     "--output_frozen_graph",
-    "--inputs-as-nchw",
-    "--outputs-as-nchw",
     "--dequantize",
 ]
 
@@ -143,8 +140,11 @@ def _tf2onnx_flags(parser: Parser) -> None:
 
 def _model_flags(parser: Parser, cuts: bool) -> None:
     add = parser.add_argument_group("the model").add_argument
-    add("--tag", help="the SavedModel's tags, as a comma list")
+    add("--tag", help="the SavedModel's tags, as a comma list; '' for none")
     add("--signature_def", metavar="NAME", help="the SavedModel's signature")
+    add("--concrete_function", type=int, metavar="N", help="in place of a signature: a traced function of __call__")
+    add("--inputs-as-nchw", action="append", metavar="LIST", help="NHWC inputs that are NCHW in the ONNX model")
+    add("--outputs-as-nchw", action="append", metavar="LIST", help="NHWC outputs that are NCHW in the ONNX model")
     if cuts:
         add("--inputs", action="append", metavar="LIST", help="tensors to feed: x, x:0, x[-1,128,9] or x[]")
         add("--outputs", action="append", metavar="LIST", help="tensors to compute")

@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 
 from rewriter._base.options import Options
 from rewriter._front.interface import Prepared, Reference
-from rewriter._front.tensorflow.load.graph import Port
 from rewriter._front.tensorflow.load.model import Model
+from rewriter._front.tensorflow.prepare.names import find_tensor
 from rewriter._front.tensorflow.prepare.prepare import prepare
 from rewriter._front.tensorflow.reference.session import Decisions, TensorFlowReference
 from rewriter._ir.value import DType
@@ -20,12 +20,14 @@ class TensorFlowModel:
         self.kind, self.node_count = model.kind, len(model.graph)
 
     def prepare(self, options: Options, library: Library) -> Prepared:
-        return prepare(self._model, options, library)
+        prepared = prepare(self._model, options, library)
+        prepared.program.notes[:0] = self._model.notes
+        return prepared
 
     def tensor(self, name: str, is_input: bool) -> str | None:
         graph, signature = self._model.graph, self._model.inputs if is_input else self._model.outputs
-        port = signature.get(name) or Port.parse(name)
-        return str(port) if port.node in graph and not graph[port.node].op.startswith("Var") else None
+        port = find_tensor(name, self._model, signature)
+        return str(port) if port and port.node in graph and not graph[port.node].op.startswith("Var") else None
 
     def open_reference(self, fed: Mapping[str, DType], fetched: Collection[str], jitter: bool = False) -> Reference:
         return TensorFlowReference(self._model, Decisions(), fed, fetched, jitter)

@@ -1,39 +1,49 @@
-"""Variables' values. The graph's own restore ops say which entry belongs to which variable.
+"""Variables' values. The restore ops of the meta graph's own Saver say which entry belongs to which variable.
 
-Names cannot: a Keras layer's h and c share one, and their suffixes follow no order.
+Names cannot: a Keras layer's h and c share one, and their suffixes follow no order. Nor can any other Saver of the
+graph, which may well map each weight to its moving average.
 """
 
 from __future__ import annotations
 
 import functools
-import glob
 import math
-from pathlib import Path
-from typing import Any
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rewriter._base.errors import LoadError, first_line
 from rewriter._front.tensorflow import variable_ops
 from rewriter._front.tensorflow.library import tensorflow
+from rewriter._front.tensorflow.load import schema
 from rewriter._front.tensorflow.load.attributes import array_of
-from rewriter._front.tensorflow.load.graph import Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.load.paths import CheckpointFiles
 from rewriter._ir.value import Array
+
+RESTORE_OPS = ("RestoreV2", "RestoreSlice", "Restore")
+_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+
+
+class _Entry(NamedTuple):
+    key: str
+    part: str  # of a partitioned variable
+    shape: tuple[int, ...] | None  # what a reshaping Saver makes of it
 
 
 class Checkpoint:
-    def __init__(self, prefix: Path, graph: SourceGraph, saver: Any) -> None:
-        self.prefix, self.restore_op, self.path_tensor = prefix, saver.restore_op_name, saver.filename_tensor_name
-        restoring = graph.upstream([self.restore_op]) if self.restore_op in graph else set()
-        paths = {graph.origin(graph[name].inputs[0]) for name in restoring if graph[name].op == "RestoreV2"}
-        self.reads_only_itself = paths == {Port.parse(self.path_tensor)}
-        self._entries: dict[str, tuple[str, str]] = {}
-        for node in graph:
-            if variable_ops.overwrites(node.op) and len(node.inputs) == 2:
-                variable, value = map(graph.origin, node.inputs)
-                if graph[value.node].op == "RestoreV2":
-                    key, part = (_text(graph, port, value.number) for port in graph[value.node].inputs[1:3])
-                    self._entries[variable.node] = key, part
+    def __init__(self, files: CheckpointFiles, graph: SourceGraph, saver: Any) -> None:
+        self.prefix, self._files = files.prefix, files.paths
+        self.restore_op, self.path_tensor = saver.restore_op_name, saver.filename_tensor_name
+        own = graph.upstream([self.restore_op]) if self.restore_op in graph else set()
+        reads = [graph[name] for name in own if graph[name].op in RESTORE_OPS]
+        self.reads_only_itself = {graph.origin(node.inputs[0]) for node in reads} == {Port.parse(self.path_tensor)}
+        self._entries: dict[str, set[_Entry]] = defaultdict(set)
+        for node in graph:  # a meta graph that names no Saver leaves only all of them to go by
+            is_write = variable_ops.overwrites(node.op) and len(node.inputs) == 2
+            if is_write and (node.name in own or not own) and (entry := _restored_by(node, graph)):
+                self._entries[graph.origin(node.inputs[0]).node].add(entry)
 
     @functools.cached_property
     def _reader(self) -> Any:
@@ -43,26 +53,62 @@ class Checkpoint:
     def _shapes(self) -> dict[str, list[int]]:
         return self._reader.get_variable_to_shape_map()
 
-    @functools.cached_property
-    def _data_files(self) -> list[Path]:
-        return list(self.prefix.parent.glob(glob.escape(self.prefix.name) + ".data-*"))
-
     def holds(self, variable: str) -> bool:
         return variable in self._entries
 
     def value(self, variable: str) -> Array | None:
         if not self.holds(variable):
             return None
-        key, part = self._entries[variable]
+        if len(keys := sorted({entry.key for entry in self._entries[variable]})) > 1:
+            raise LoadError(
+                f"The variable '{variable}' is restored from both '{keys[0]}' and '{keys[1]}'.",
+                "Write the .meta file with the Saver that wrote the checkpoint: saver.export_meta_graph(path).",
+            )
+        entry = max(self._entries[variable], key=lambda entry: entry.shape is not None)
+        return self._read(entry, f"the variable '{variable}'")
+
+    def variables_of_objects(self) -> dict[int, str]:
+        """The variable that each object of a TensorFlow 2 SavedModel stands for, by the object's number."""
+        objects = schema.message("TrackableObjectGraph")
+        objects.ParseFromString(self._read(_Entry(_OBJECT_GRAPH, "", None), "the list of objects", object).item())
+        by_key = {entry.key: variable for variable, entries in self._entries.items() for entry in entries}
+        return {
+            number: by_key[attribute.checkpoint_key]
+            for number, node in enumerate(objects.nodes)
+            for attribute in node.attributes
+            if attribute.checkpoint_key in by_key
+        }
+
+    def _read(self, entry: _Entry, what: str, dtype: Any = None) -> Array:
         try:
-            if math.prod(self._shapes.get(key, [])) > sum(path.stat().st_size for path in self._data_files):
+            if math.prod(self._shapes.get(entry.key, [])) > sum(path.stat().st_size for path in self._files):
                 raise ValueError("its shape is larger than the checkpoint")
-            return np.asarray(self._reader.get_tensor(key))[_slices(part)]
+            value = np.asarray(self._reader.get_tensor(entry.key), dtype)[_slices(entry.part)]
+            return value if entry.shape is None else value.reshape(entry.shape)
         except (tensorflow().errors.OpError, RuntimeError, ValueError, IndexError) as error:
             raise LoadError(
-                f"Cannot read the variable '{variable}' from '{self.prefix}': {first_line(error)}.",
-                "Copy the checkpoint again, with its .index and all its .data files.",
+                f"Cannot read {what} from '{self.prefix}': {first_line(error)}.",
+                "Copy the checkpoint again, with all its files.",
             ) from error
+
+
+def _restored_by(write: Node, graph: SourceGraph) -> _Entry | None:
+    value, shape = graph.origin(write.inputs[1]), None
+    if (reshape := graph[value.node]).op == "Reshape" and len(reshape.inputs) == 2:
+        value = graph.origin(reshape.inputs[0])
+        if graph[value.node].op not in RESTORE_OPS or (sizes := _constant(graph, reshape.inputs[1])) is None:
+            return None
+        shape = tuple(sizes) if all(isinstance(size, int) for size in sizes) else None
+    read = graph[value.node]
+    if read.op not in RESTORE_OPS:
+        return None
+    key, *part = (_text(graph, port, value.number) for port in read.inputs[1:3])
+    return _Entry(key, "".join(part), shape)
+
+
+def _constant(graph: SourceGraph, port: Port) -> list[Any] | None:
+    node = graph[graph.origin(port).node]
+    return array_of(node.attrs["value"], node.name).ravel().tolist() if node.op == "Const" else None
 
 
 def _text(graph: SourceGraph, port: Port, position: int) -> str:

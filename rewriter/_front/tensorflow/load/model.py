@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rewriter._base.errors import LoadError, UsageError
+from rewriter._base.errors import UsageError
+from rewriter._front.tensorflow.load.aliases import Aliases, find_aliases
 from rewriter._front.tensorflow.load.checkpoint import Checkpoint
+from rewriter._front.tensorflow.load.concrete_functions import Caller, by_index, concrete_functions, obvious_index
 from rewriter._front.tensorflow.load.formats import read_message
 from rewriter._front.tensorflow.load.functions import Site, flatten
 from rewriter._front.tensorflow.load.graph import Port, SourceGraph, malformed
-from rewriter._front.tensorflow.load.paths import checkpoint_prefix, graph_file
+from rewriter._front.tensorflow.load.paths import checkpoint_files, graph_file
 from rewriter._front.tensorflow.load.validation import validate
 from rewriter._front.tensorflow.load.weights import without_weights
 from rewriter._ir.value import Array
@@ -31,36 +33,42 @@ class Model:
     outputs: dict[str, Port] = field(default_factory=dict)
     other_signatures: list[Port] = field(default_factory=list)  # their outputs
     checkpoint: Checkpoint | None = None
+    aliases: Aliases = field(default_factory=lambda: Aliases({}))
+    notes: list[str] = field(default_factory=list)  # on what loading assumed
 
     def site(self, name: str) -> Site:
         return self.inlined.get(name) or Site(name)
 
 
-def load(source: Path, tag: str | None = None, signature: str | None = None) -> Model:
+def load(
+    source: Path, tag: str | None = None, signature: str | None = None, concrete_function: int | None = None
+) -> Model:
     path = graph_file(source)
     message = read_message(path)
     kind = message.DESCRIPTOR.name
-    if kind == "GraphDef":
-        return _model(path, kind, message)
     meta = _tagged(message, tag) if kind == "SavedModel" else message
-    model = _model(path, kind, meta.graph_def)
-    prefix = checkpoint_prefix(path, kind == "SavedModel")
-    if Path(f"{prefix}.index").is_file():
-        model.checkpoint = Checkpoint(prefix, model.graph, meta.saver_def)
-    if chosen := _signature(meta, signature):
+    is_traced = kind != "GraphDef" and meta.HasField("object_graph_def")
+    if concrete_function is not None and not is_traced:
+        raise UsageError(f"--concrete_function is set, but '{source}' is no TensorFlow 2 SavedModel.", "Leave it out.")
+    if kind == "GraphDef":
+        return _model(path, kind, *without_weights(message))
+    model = _model(path, kind, *without_weights(meta.graph_def))
+    if files := checkpoint_files(path, kind == "SavedModel"):
+        model.checkpoint = Checkpoint(files, model.graph, meta.saver_def)
+    chosen = _signature(meta, signature) if concrete_function is None else None
+    if chosen:
         model.inputs, model.outputs = (_ports(side, model.graph) for side in (chosen.inputs, chosen.outputs))
+    elif is_traced:  # TensorFlow 2's own graph then only reads and restores the variables
+        model = _calling(model, meta, concrete_function)
+    if chosen or is_traced:
         others = (info.name for each in meta.signature_def.values() if each != chosen for info in each.outputs.values())
         model.other_signatures = [port for port in map(Port.parse, others) if port.node in model.graph]
-    elif meta.HasField("object_graph_def"):  # TensorFlow 2's own graph then only reads and restores the variables
-        raise LoadError(
-            f"The SavedModel '{path.parent}' has no signature, so it does not say what to compute.",
-            "Load it, and save it again with tf.saved_model.save(model, path, signatures=FUNCTION).",
-        )
+    if is_traced:
+        model.aliases = find_aliases(model.graph_def, model.outputs.values())
     return model
 
 
-def _model(path: Path, kind: str, saved: Any) -> Model:
-    graph_def, weights = without_weights(saved)
+def _model(path: Path, kind: str, graph_def: Any, weights: dict[str, Array]) -> Model:
     nodes, sites = flatten(graph_def)
     graph = SourceGraph(nodes)
     validate(graph)
@@ -69,13 +77,28 @@ def _model(path: Path, kind: str, saved: Any) -> Model:
     return Model(path, kind, graph_def, weights, graph, sites)
 
 
+def _calling(model: Model, meta: Any, index: int | None) -> Model:
+    """The model with a call of one of its concrete functions, which takes the place of a signature."""
+    functions, notes = concrete_functions(meta), []
+    if index is None:
+        index = obvious_index(functions, str(model.path.parent))
+        notes.append(f"The SavedModel has no signature. Took concrete function {index}, {functions[index]}.")
+    function = by_index(functions, index)
+    variables = model.checkpoint.variables_of_objects() if model.checkpoint else {}
+    inputs, outputs = Caller(model.graph_def, meta, variables).call(function)
+    called = _model(model.path, model.kind, model.graph_def, model.weights)
+    return replace(called, inputs=inputs, outputs=outputs, checkpoint=model.checkpoint, notes=notes)
+
+
 def _tagged(saved_model: Any, tag: str | None) -> Any:
+    """An empty `tag` is the graph without tags, as TensorFlow Hub's modules have one."""
     metas = {",".join(sorted(meta.meta_info_def.tags)): meta for meta in saved_model.meta_graphs}
-    if tag is None and len(metas) == 1:
+    if not tag and len(metas) == 1:
         return saved_model.meta_graphs[0]
     wanted = ",".join(sorted(("serve" if tag is None else tag).split(",")))
     if wanted not in metas:
-        raise UsageError(f"The SavedModel has no graph tagged '{wanted}'.", _choose("--tag", list(metas)))
+        choices = [tags or '""' for tags in metas]
+        raise UsageError(f"The SavedModel has no graph tagged '{wanted}'.", _choose("--tag", choices))
     return metas[wanted]
 
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import glob
+import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from rewriter._base.errors import LoadError
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
-CHECKPOINT_PART = re.compile(r"\.(index|data-\d+-of-\d+)$")
+CHECKPOINT_PART = re.compile(r"(\.index|\.data-\d+-of-\d+|-\d{5}-of-\d{5})$")
+_TABLE_END = bytes.fromhex("57fb808b247547db")
 
 
 def graph_file(source: Path) -> Path:
@@ -23,7 +27,7 @@ def graph_file(source: Path) -> Path:
             )
         return found[0]
     meta = Path(CHECKPOINT_PART.sub("", str(source)) + ".meta")
-    is_part = bool(CHECKPOINT_PART.search(source.name))
+    is_part = bool(CHECKPOINT_PART.search(source.name)) or _is_old_checkpoint(source)
     if (is_part or not source.exists()) and meta.is_file():
         return meta
     if is_part and source.is_file():
@@ -34,15 +38,38 @@ def graph_file(source: Path) -> Path:
     return source
 
 
-def checkpoint_prefix(path: Path, saved_model: bool) -> Path:
-    return path.parent / "variables" / "variables" if saved_model else path.with_suffix("")
+class CheckpointFiles(NamedTuple):
+    prefix: Path  # what TensorFlow's readers take
+    paths: list[Path]
+
+
+def checkpoint_files(path: Path, saved_model: bool) -> CheckpointFiles | None:
+    """Those that go with the graph in `path`."""
+    prefix = path.parent / "variables" / "variables" if saved_model else path.with_suffix("")
+    named = sorted(prefix.parent.glob(glob.escape(prefix.name) + "*")) if prefix != path else []
+    parts = [each for each in named if CHECKPOINT_PART.sub("", each.name) == prefix.name and each != prefix]
+    if Path(f"{prefix}.index").is_file():
+        return CheckpointFiles(prefix, parts)
+    if prefix != path and _is_old_checkpoint(prefix):
+        return CheckpointFiles(prefix, [prefix])
+    shards = [each for each in parts if _is_old_checkpoint(each)]
+    return CheckpointFiles(Path(f"{prefix}-?????-of-?????"), shards) if shards else None
+
+
+def _is_old_checkpoint(path: Path) -> bool:
+    """Before TensorFlow 0.12, a checkpoint was one table, or one for each shard."""
+    try:
+        if not path.is_file() or path.suffix == ".index":
+            return False
+        with path.open("rb") as file:
+            file.seek(-len(_TABLE_END), os.SEEK_END)
+            return file.read() == _TABLE_END
+    except OSError:
+        return False
 
 
 def files_of(source: Path) -> list[Path]:
     """Every file that may be read for this model."""
     path = graph_file(source)
-    files = [path]
-    for prefix in (checkpoint_prefix(path, True), checkpoint_prefix(path, False)):
-        if Path(f"{prefix}.index").is_file():
-            files += sorted(f for f in prefix.parent.iterdir() if CHECKPOINT_PART.sub("", str(f)) == str(prefix))
-    return list(dict.fromkeys(files))
+    checkpoints = filter(None, (checkpoint_files(path, True), checkpoint_files(path, False)))
+    return list(dict.fromkeys([path, *(each for checkpoint in checkpoints for each in checkpoint.paths)]))

@@ -15,7 +15,8 @@ _INPUTS = {
     **dict.fromkeys(("Identity", "Enter", "Exit", "NextIteration", "LoopCond", "PlaceholderWithDefault"), 1),
     **dict.fromkeys(("RefIdentity", "RefEnter", "RefExit", "RandomUniform", "Unpack"), 1),
     **dict.fromkeys(("Switch", "RefSwitch", "MatMul", "Transpose"), 2),
-    "RestoreV2": 3,
+    **dict.fromkeys(("RestoreV2", "RestoreSlice"), 3),
+    "Restore": 2,
 }
 _TYPED = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 _COUNTS = ("num", "num_split", "num_partitions")

@@ -13,20 +13,21 @@ from rewriter._front.tensorflow.reference.repair import node_of
 from rewriter._ir.value import Array
 from rewriter._ir.walk import reach
 
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
-def cut(graph_def: Any, fed: Mapping[str, Any]) -> dict[str, str]:
+def cut(graph_def: Any, fed: Mapping[str, Any], places: Mapping[str, tuple[Site, int]]) -> dict[str, str]:
     """Make a placeholder of any shape for each fed tensor, and return its name."""
     tf, nodes = tensorflow(), {node.name: node for node in graph_def.node}
     feeds = {}
     for tensor, dtype in fed.items():
-        if node_of(tensor) not in nodes:
-            raise UnavailableError(f"TensorFlow cannot feed '{tensor}', which lies inside a function")
-        node = nodes[node_of(tensor)]
+        site, number = places[tensor]
+        if site.callers or site.name not in nodes:
+            raise UnavailableError(f"TensorFlow cannot feed '{tensor}', which lies inside a loop or a branch")
+        node = nodes[site.name]
         if not node.op.startswith(("Placeholder", "Const")):
-            spellings = (tensor, tensor.removesuffix(":0"))
-            node = graph_def.node.add(name=f"{tensor.replace(':', '_')}/fed")
+            spellings = [f"{site.name}:{number}"] if number else [f"{site.name}:0", site.name]
+            node = graph_def.node.add(name=f"{site.name}_{number}/fed")
             for reader in graph_def.node:
                 reader.input[:] = [node.name if name in spellings else name for name in reader.input]
         name = node.name
@@ -133,14 +134,14 @@ def expose(graph_def: Any, wanted: Mapping[str, tuple[Site, int]]) -> dict[str, 
     for tensor, (site, number) in wanted.items():
         node, chain = top.get(site.top), []
         for depth, name in enumerate((*site.callers, site.name)[1:], start=1):
-            if node is None or node.op not in _CALLS:
+            if node is None or node.op not in CALLS:
                 break
             chain.append((node, called(site.callers[:depth], node)))
             node = next((inner for inner in chain[-1][1].node_def if inner.name == name), None)
         if node is None or len(chain) < len(site.callers) or (chain and node.op in functions):
             continue
         for call, function in reversed(chain):
-            spelled, dtype = _result(node, number)
+            spelled, dtype = results_of(node, op_definition(node.op))[number]
             result = function.signature.output_arg.add(name=f"shown_{len(function.ret)}", type=dtype)
             function.ret[result.name] = spelled
             call.attr["Tout"].list.type.append(dtype)
@@ -149,9 +150,8 @@ def expose(graph_def: Any, wanted: Mapping[str, tuple[Site, int]]) -> dict[str, 
     return found
 
 
-def _result(node: Any, number: int) -> tuple[str, int]:
-    """How a function spells a node's result, and its type."""
-    definition = op_definition(node.op)
+def results_of(node: Any, definition: Any) -> list[tuple[str, int]]:
+    """How a function spells each result of a node, and its type."""
     attrs = {attr.name: attr.default_value for attr in definition.attr} | dict(node.attr)
     results = []
     for argument in definition.output_arg:
@@ -161,4 +161,4 @@ def _result(node: Any, number: int) -> tuple[str, int]:
         elif argument.number_attr:
             types *= attrs[argument.number_attr].i
         results += [(f"{node.name}:{argument.name}:{index}", dtype) for index, dtype in enumerate(types)]
-    return results[number]
+    return results

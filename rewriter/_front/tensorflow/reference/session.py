@@ -15,9 +15,13 @@ from rewriter._base.noise import quiet
 from rewriter._front.interface import UnavailableError
 from rewriter._front.tensorflow import safety
 from rewriter._front.tensorflow.library import tensorflow
+from rewriter._front.tensorflow.load.checkpoint import RESTORE_OPS
+from rewriter._front.tensorflow.load.functions import Site
 from rewriter._front.tensorflow.load.graph import Port
 from rewriter._front.tensorflow.load.model import Model
 from rewriter._front.tensorflow.reference import edits
+from rewriter._front.tensorflow.reference.bypass import bypass
+from rewriter._front.tensorflow.reference.inlining import Inlining
 from rewriter._front.tensorflow.reference.repair import node_of, repair
 from rewriter._ir.value import Array, DType
 from rewriter._ir.walk import reach
@@ -48,26 +52,38 @@ class TensorFlowReference:
         tf = self._tf = tensorflow()
         self._model, self._random = model, np.random.default_rng(0) if jitter else None
         graph_def = tf.compat.v1.GraphDef.FromString(model.graph_def.SerializeToString())
-        self._feeds = edits.cut(graph_def, fed)
+        self._index(graph_def)
+        restore = self._unsafe_restore()
+        sites = [model.site(Port.parse(tensor).node) for tensor in fed]
+        tails = self._unsafe_calls(fetched)
+        cuts = [node_of(tensor) for call in tails for tensor in self._nodes[call].input]
+        self._inlining = Inlining(graph_def, [*restore, *tails, *(site.top for site in sites if site.callers)])
+        places = {tensor: self._place(tensor) for tensor in fed}
+        self._feeds = edits.cut(graph_def, fed, places)
         self._saved = repair(graph_def)
         self._saved |= {name: model.weights[name] for name in self._saved.keys() & model.weights.keys()}
         weights = edits.restore_weights(
             graph_def, {name: self._jittered(array) for name, array in model.weights.items()}
         )
         edits.fill_operands(
-            graph_def, {(model.site(name), k): n for (name, k), n in decisions.dropout_operands.items()}
+            graph_def, {(self._site(name), k): n for (name, k), n in decisions.dropout_operands.items()}
         )
-        inner = {tensor: Port.parse(tensor) for tensor in fetched if tensor not in self._feeds}
-        self._fetches = self._feeds | edits.expose(
-            graph_def, {t: (model.site(p.node), p.number) for t, p in inner.items()}
-        )
+        inner = {tensor: self._place(tensor) for tensor in fetched if tensor not in self._feeds}
+        self._fetches = self._feeds | edits.expose(graph_def, inner)
         self.fetchable = [tensor for tensor in fetched if tensor in self._fetches]
-        self._nodes = {node.name: node for node in graph_def.node}
-        self._functions = {function.signature.name: function for function in graph_def.library.function}
+        self._index(graph_def)
         roots = [node_of(self._fetches[tensor]) for tensor in self.fetchable]
+        given = {*map(node_of, self._feeds.values()), *weights}
+        if tails or any(site.callers or site.name not in given for site in sites):
+            cuts += [site.name for site, _ in places.values()]
+            bypass(graph_def, roots, cuts, given, self._writes, self._is_unsafe)
+        if model.checkpoint and restore:
+            given.add(node_of(model.checkpoint.path_tensor))
+            bypass(graph_def, restore, restore, given, self._writes, self._is_unsafe)
+        self._index(graph_def)
         self._updates = self._writes_apart(self._upstream(roots) | weights.keys(), decisions)
         edits.run_last(graph_def, {name: self._upstream([name]) for name in self._updates}, roots)
-        self._nodes = {node.name: node for node in graph_def.node}
+        self._index(graph_def)
         running = self._upstream([*roots, *self._updates])
         for name in running - set(map(node_of, self._feeds.values())) - weights.keys():
             if self._nodes[name].op == "Placeholder":
@@ -79,7 +95,7 @@ class TensorFlowReference:
             raise UnavailableError("the model has no restore op that reads its own checkpoint and nothing else")
         starting = self._upstream([*self._initialisers.values(), *map(node_of, self._feeds.values())])
         self._check_safe(running | starting, ())
-        self._check_safe(self._upstream(self._restore), ["RestoreV2"])
+        self._check_safe(self._upstream(self._restore), RESTORE_OPS)
         needed = running | starting | self._upstream(self._restore)
         self._weights = {f"{name}:0": array for name, array in weights.items() if name in needed}
         self._session = self._open(graph_def, needed)
@@ -93,6 +109,33 @@ class TensorFlowReference:
         )
         self._narrow = model.graph.downstream(halves, controls=False)
 
+    def _index(self, graph_def: Any) -> None:
+        self._nodes = {node.name: node for node in graph_def.node}
+        self._functions = {function.signature.name: function for function in graph_def.library.function}
+
+    def _site(self, name: str) -> Site:
+        return self._inlining.site(self._model.site(name))
+
+    def _place(self, tensor: str) -> tuple[Site, int]:
+        port = Port.parse(tensor)
+        return self._inlining.tensor(self._model.site(port.node), port.number)
+
+    def _unsafe_restore(self) -> list[str]:
+        """The restore op, if it also fills tables or iterators. Only its writes to variables are then run."""
+        checkpoint = self._model.checkpoint
+        restore = [checkpoint.restore_op] if checkpoint and checkpoint.restore_op in self._nodes else []
+        return restore if any(self._is_unsafe(self._nodes[name]) for name in self._upstream(restore)) else []
+
+    def _unsafe_calls(self, fetched: Iterable[str]) -> list[str]:
+        """Those that hold a fetched tensor. It may well come before what cannot run, such as a table of labels."""
+        sites = (self._model.site(Port.parse(tensor).node) for tensor in fetched)
+        return sorted(
+            name for name in {site.top for site in sites if site.callers} if self._is_unsafe(self._nodes[name])
+        )
+
+    def _is_unsafe(self, node: Any) -> bool:
+        return self._objection([node], RESTORE_OPS) is not None
+
     def _upstream(self, names: Iterable[str]) -> set[str]:
         return reach(names, lambda name: map(node_of, self._nodes[name].input))
 
@@ -105,7 +148,7 @@ class TensorFlowReference:
         if decisions.skipped_writes is None or not any(node.op in _VARIABLES for node in self._nodes.values()):
             return []
         fed = set(map(node_of, self._feeds.values()))
-        skipped = {self._model.site(name).top for name in decisions.skipped_writes} - set(running)
+        skipped = {self._site(name).top for name in decisions.skipped_writes} - set(running)
         found = []
         for name, node in self._nodes.items():
             if name not in running and name not in skipped and self._writes(node):
@@ -142,13 +185,17 @@ class TensorFlowReference:
         return sorted(reach(first, lambda f: [name for node in self._functions[f].node_def for name in callees(node)]))
 
     def _check_safe(self, names: Collection[str], allowed: Collection[str]) -> None:
-        nodes = [self._nodes[name] for name in sorted(names)]
-        nodes += [node for function in self._called(nodes) for node in self._functions[function].node_def]
-        for op, name in {node.op: node.name for node in nodes}.items():
+        if reason := self._objection([self._nodes[name] for name in sorted(names)], allowed):
+            raise UnavailableError(reason)
+
+    def _objection(self, nodes: Sequence[Any], allowed: Collection[str]) -> str | None:
+        called = [node for function in self._called(nodes) for node in self._functions[function].node_def]
+        for op, name in {node.op: node.name for node in (*nodes, *called)}.items():
             if op.startswith("CudnnRNN"):
-                raise UnavailableError(f"TensorFlow cannot run '{name}' ({op}) on a CPU")
+                return f"TensorFlow cannot run '{name}' ({op}) on a CPU"
             if op not in self._functions and op not in allowed and op != "Print" and (reason := safety.objection(op)):
-                raise UnavailableError(f"the node '{name}' ({op}) {reason}")
+                return f"the node '{name}' ({op}) {reason}"
+        return None
 
     def _open(self, graph_def: Any, names: Collection[str]) -> Any:
         tf = self._tf

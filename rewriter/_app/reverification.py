@@ -39,7 +39,8 @@ def verify_file(source: Path, converted: Path, options: Options) -> Verification
     check = Check(model.open_reference, candidate, origin, {})
     # To learn which inputs are valid, and to decide about switches, dropout and writes once more.
     with contextlib.suppress(ConversionError, UsageError):
-        prepared = model.prepare(Options(inputs=specs, outputs=outputs, keep_dropout=stored.keeps_dropout), library)
+        pins = tuple(stored.pin_flags.items())
+        prepared = model.prepare(Options(specs, outputs, pin=pins, keep_dropout=stored.keeps_dropout), library)
         by_tensor = {prepared.tensors.get(name): domain for name, domain in domains(prepared).items()}
         found = {name: by_tensor[tensor] for name, tensor in inputs.items() if tensor in by_tensor}
         if not candidate.origin:

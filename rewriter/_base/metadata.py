@@ -63,6 +63,7 @@ class Origin:
     concrete_function: int | None = None
     tensors: dict[str, str] = field(default_factory=dict)  # ONNX input or output -> TensorFlow tensor
     pinned: dict[str, Any] = field(default_factory=dict)
+    pin_flags: dict[str, str] = field(default_factory=dict)  # those that --pin gave, as it gave them
     variables: dict[str, str] = field(default_factory=dict)  # state input -> TensorFlow variable
     finals: dict[str, list[list[str]]] = field(default_factory=dict)  # state input -> [initial, final] tensors
     exposed: list[str] = field(default_factory=list)  # state inputs that are constants in TensorFlow
@@ -82,7 +83,12 @@ class Origin:
 
 
 def pins(values: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
-    return {name: {"dtype": value.dtype.name, "value": value.tolist()} for name, value in values.items()}
+    return {name: {"dtype": value.dtype.name, "value": _plain(value)} for name, value in values.items()}
+
+
+def _plain(value: NDArray[Any]) -> Any:
+    """JSON has no bytes."""
+    return (np.char.decode(value.astype(bytes), "utf-8") if value.dtype == object else value).tolist()
 
 
 def raw_bytes(initial: NDArray[Any] | None) -> bytes | None:

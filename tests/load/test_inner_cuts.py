@@ -6,7 +6,7 @@ import pytest
 import rewriter
 from rewriter._front.opening import open_model
 from rewriter.runtime import Stream
-from support import assert_close, normal, run_onnx, tf
+from support import assert_close, graph, normal, output, placeholder, run_onnx, run_tensorflow, tf
 
 INNER = "StatefulPartitionedCall/StatefulPartitionedCall"
 CUT = f"{INNER}/StatefulPartitionedCall/embedded:0"
@@ -63,14 +63,30 @@ def test_an_input_and_an_output_both_inside(convert, tagger):
     assert_close(run_onnx(report.target, {CUT: embedded})[f"{INNER}/hidden:0"], tf.tanh(embedded @ module.kernel))
 
 
+def test_a_pin_inside_is_verified_now_and_later(convert, tagger):
+    module, folder = tagger
+    report, embedded = convert(folder, inputs=f"{CUT}[-1,4]", pin={f"{INNER}/factor": [[3]]}), normal(5, 4)
+    module.calls.assign(1)
+    assert_close(Stream(report.target)({CUT: embedded})["y"], module.head(embedded, 3.0))
+    assert rewriter.verify(folder, report.target).status == "passed"
+
+
+def test_pinned_text_is_stored_for_later(convert):
+    with graph() as made:
+        output(placeholder("x", 2) * tf.where(tf.equal(placeholder("mode", dtype="string"), "é"), 2.0, 3.0))
+    report, x = convert(made, pin="mode=é"), normal(2)
+    assert_close(run_onnx(report.target, {"x:0": x})["y:0"], run_tensorflow(made, "y:0", {"x:0": x, "mode:0": "é"}))
+    assert rewriter.verify(report.source, report.target).status == "passed"
+
+
 def test_the_reference_feeds_any_tensor_inside(tagger):
     module, folder = tagger
     feed = {CUT: normal(5, 4), f"{INNER}/factor:0": np.float32([[3]])}
-    output = "StatefulPartitionedCall:0"
-    reference = open_model(folder, None, None).open_reference({name: x.dtype for name, x in feed.items()}, [output])
+    y = "StatefulPartitionedCall:0"
+    reference = open_model(folder, None, None).open_reference({name: x.dtype for name, x in feed.items()}, [y])
     reference.reset()
     module.calls.assign(1)
-    assert_close(reference.call([output], feed, 60)[output], module.head(*feed.values()))
+    assert_close(reference.call([y], feed, 60)[y], module.head(*feed.values()))
 
 
 def test_an_output_before_a_table_of_labels(convert, tmp_path):
@@ -97,6 +113,6 @@ def test_a_cut_after_the_embedding_of_a_keras_model(convert, tmp_path):
     model = tf.keras.Sequential([layers.Input((None,), dtype="int32"), embedding, lstm], name="model")
     model.export(tmp_path / "saved", verbose=False)
     cut = "StatefulPartitionedCall/model/embedding/GatherV2:0"
-    report, x = convert(tmp_path / "saved", inputs=f"{cut}[-1,-1,3]"), normal(2, 5, 3)
+    report, x = convert(tmp_path / "saved", inputs=cut), normal(2, 5, 3)
     assert (len(report.inputs), len(report.layers)) == (1, 1)
     assert_close(run_onnx(report.target, {report.inputs[0].name: x})["output_0"], lstm(x))

@@ -36,7 +36,7 @@ def test_only_the_meta_graphs_own_saver_counts(convert, tmp_path, resource, own)
     assert_restored(convert, tmp_path / "model.meta", expected)
 
 
-def test_savers_that_disagree_are_refused_if_the_meta_graph_names_none(tmp_path):
+def test_savers_that_disagree_are_refused_if_the_meta_graph_names_none(convert, tmp_path):
     with graph(), v1.Session() as session:
         kernel, bias = dense()
         saver, _ = v1.train.Saver(), v1.train.Saver({"average": kernel, "bias": bias})
@@ -44,7 +44,7 @@ def test_savers_that_disagree_are_refused_if_the_meta_graph_names_none(tmp_path)
         saver.save(session, str(tmp_path / "model"))
         v1.train.export_meta_graph(str(tmp_path / "model.meta"))
     with pytest.raises(rewriter.LoadError, match="both 'average' and 'kernel'"):
-        rewriter.inspect(tmp_path / "model.meta", outputs="y")
+        convert(tmp_path / "model.meta", outputs="y")
 
 
 @pytest.mark.parametrize("resource", [False, True])

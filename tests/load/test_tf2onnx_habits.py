@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 
 import numpy as np
@@ -96,7 +97,7 @@ def test_without_a_signature_the_one_inference_function_is_taken(convert, tmp_pa
         convert(tmp_path / "saved")
 
 
-def test_without_a_signature_several_functions_are_listed(convert, tmp_path):
+def test_without_a_signature_several_functions_are_listed(cli, convert, tmp_path):
     module = tf.Module()
     module.total = tf.Variable([1.0, 2.0])
     module.add = tf.function(lambda parts: {"sum": module.total.assign_add(parts["b"] - parts["a"])})
@@ -106,9 +107,19 @@ def test_without_a_signature_several_functions_are_listed(convert, tmp_path):
     tf.saved_model.save(module, tmp_path / "saved", signatures={})
     with pytest.raises(rewriter.LoadError, match=r"--concrete_function 1 for scale\(x=float32\[-1,2\]\)"):
         convert(tmp_path / "saved")
+    assert cli("inspect", tmp_path / "saved").out.count(".onnx --concrete_function") == 2
     stream, feed = Stream(convert(tmp_path / "saved", concrete_function=0).target), {"a": normal(2), "b": normal(2)}
     for _ in range(2):
         assert_close(stream(feed)["sum"], module.add(feed)["sum"])
+
+
+def test_the_command_that_inspect_suggests_keeps_the_flags(cli, pair, tmp_path):
+    def suggested(*arguments):
+        return shlex.split(json.loads(cli("inspect", *arguments, "--json").out)["command"])[3:]
+
+    assert suggested(pair[1], "--tag", "", "--concrete_function", 0) == ["--tag", "", "--concrete_function", "0"]
+    source = save(images(1, 5, 6, 3), tmp_path / "images.pb")
+    assert suggested(source, "--inputs-as-nchw", "x") == ["--inputs-as-nchw", "x"]
 
 
 def test_a_concrete_function_that_is_not_there(convert, pair):
@@ -195,9 +206,9 @@ def test_a_state_is_turned_on_both_sides_or_on_neither(convert):
 
 
 @pytest.mark.parametrize(("name", "message"), [("x", "has rank 3"), ("scores", "is no input")])
-def test_channels_first_where_it_cannot_take_effect(name, message):
+def test_channels_first_where_it_cannot_take_effect(convert, name, message):
     with pytest.raises(rewriter.UsageError, match=message):
-        rewriter.inspect(FIXTURES / "classifier.pb", inputs_as_nchw=name)
+        convert(FIXTURES / "classifier.pb", inputs_as_nchw=name)
 
 
 def test_the_flags_in_a_manifest(cli, pair, tmp_path):

@@ -65,6 +65,7 @@ def obvious_index(functions: Sequence[ConcreteFunction], folder: str) -> int:
         raise LoadError(
             f"The SavedModel '{folder}' has no signature, so it does not say what to compute.",
             _choices(functions) if functions else _SAVE_AGAIN,
+            [{"concrete_function": index} for index in fitting],
         )
     return fitting[0]
 

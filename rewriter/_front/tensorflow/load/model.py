@@ -35,6 +35,7 @@ class Model:
     checkpoint: Checkpoint | None = None
     aliases: Aliases = field(default_factory=lambda: Aliases({}))
     notes: list[str] = field(default_factory=list)  # on what loading assumed
+    other_signature_names: tuple[str, ...] = ()
 
     def site(self, name: str) -> Site:
         return self.inlined.get(name) or Site(name)
@@ -63,6 +64,8 @@ def load(
     if chosen or is_traced:
         others = (info.name for each in meta.signature_def.values() if each != chosen for info in each.outputs.values())
         model.other_signatures = [port for port in map(Port.parse, others) if port.node in model.graph]
+        names = (name for name, each in meta.signature_def.items() if each != chosen and not name.startswith("__"))
+        model.other_signature_names = tuple(sorted(names))
     if is_traced:
         model.aliases = find_aliases(model.graph_def, model.outputs.values())
     return model

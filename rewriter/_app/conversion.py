@@ -109,7 +109,10 @@ class Conversion:
         return metadata.Origin(
             tag=self._options.tag,
             signature_def=self._options.signature_def,
+            concrete_function=self._options.concrete_function,
+            channels_first=self.analysis.program.channels_first,
             tensors=prepared.tensors,
+            pin_flags=dict(self._options.pin),
             pinned=metadata.pins(prepared.pinned),
             variables={state.input: state.variable for state in states if state.variable},
             finals={state.input: [list(pair) for pair in state.tensors] for state in states if state.tensors},

@@ -40,7 +40,7 @@ def inspect_model(source: Path, options: Options) -> tuple[Inspection, Analysis 
 
 
 def _findings(source: Path, options: Options, analysis: Analysis | None) -> Inspection:
-    model = open_model(source, options.tag, options.signature_def)
+    model = open_model(source, options.tag, options.signature_def, options.concrete_function)
     survey = model.survey()
     if analysis is None:
         found = Inspection(

@@ -19,6 +19,7 @@ from rewriter._base.report import TensorInfo
 
 STATE_KEY = "rewriter.state"
 ORIGIN_KEY = "rewriter.origin"
+TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,10 @@ class Origin:
     version: int = 1
     tag: str | None = None
     signature_def: str | None = None
+    concrete_function: int | None = None
     tensors: dict[str, str] = field(default_factory=dict)  # ONNX input or output -> TensorFlow tensor
     pinned: dict[str, Any] = field(default_factory=dict)
+    pin_flags: dict[str, str] = field(default_factory=dict)  # those that --pin gave, as it gave them
     variables: dict[str, str] = field(default_factory=dict)  # state input -> TensorFlow variable
     finals: dict[str, list[list[str]]] = field(default_factory=dict)  # state input -> [initial, final] tensors
     exposed: list[str] = field(default_factory=list)  # state inputs that are constants in TensorFlow
@@ -69,6 +72,7 @@ class Origin:
     streams: bool = False  # chunks of a sequence give the results of the whole
     keeps_dropout: bool = False
     probes: list[Probe] = field(default_factory=list)
+    channels_first: list[str] = field(default_factory=list)  # inputs and outputs: NCHW here, and NHWC in TensorFlow
 
     def in_source(self, info: TensorInfo) -> TensorInfo:
         """An input, at the length that it has in TensorFlow."""
@@ -79,7 +83,12 @@ class Origin:
 
 
 def pins(values: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
-    return {name: {"dtype": value.dtype.name, "value": value.tolist()} for name, value in values.items()}
+    return {name: {"dtype": value.dtype.name, "value": _plain(value)} for name, value in values.items()}
+
+
+def _plain(value: NDArray[Any]) -> Any:
+    """JSON has no bytes."""
+    return (np.char.decode(value.astype(bytes), "utf-8") if value.dtype == object else value).tolist()
 
 
 def raw_bytes(initial: NDArray[Any] | None) -> bytes | None:

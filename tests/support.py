@@ -172,3 +172,19 @@ def python(*arguments, **options):
     """A fresh interpreter, for what must be seen from outside."""
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, **{"cwd": ROOT, "timeout": 300, **options})
+
+
+def variable(*shape, name=None):
+    return v1.Variable(normal(*shape), name=name, use_resource=False)
+
+
+def trainable(cell):
+    cell.kernel, cell.bias = variable(*cell.kernel.shape), variable(*cell.bias.shape)
+    return cell
+
+
+def checkpoint(made, folder):
+    with made.as_default(), v1.Session() as session:
+        saver = v1.train.Saver()
+        session.run(v1.global_variables_initializer())
+        return Path(saver.save(session, str(folder / "model")) + ".meta")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rewriter._app.analysis import Analysis, analyse, describe_tensors
 from rewriter._app.guidance import blockers_of, changed, check_ops, check_shapes, suggestions_tried
-from rewriter._base.errors import RewriterError, UsageError
+from rewriter._base.errors import ConversionError, RewriterError, UsageError
 from rewriter._base.options import Options
 from rewriter._base.report import Inspection
 from rewriter._front.opening import open_model
@@ -23,8 +23,8 @@ def inspect_model(source: Path, options: Options) -> tuple[Inspection, Analysis 
             check_shapes(analysis)
             check_ops(analysis)
     except RewriterError as error:
-        if analysis is None and isinstance(error, UsageError) and not error.suggestions:
-            raise
+        if analysis is None and not isinstance(error, ConversionError) and not error.suggestions:
+            raise  # the file does not load, or the flags are wrong
         refusal = error
     if refusal is None:
         return _findings(source, options, analysis), analysis

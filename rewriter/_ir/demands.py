@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from rewriter._ir import ops, walk
-from rewriter._ir.sizes import Free, Size, Symbol, fixed
+from rewriter._ir.sizes import Free, Size, Symbol, fixed_part
 from rewriter._ir.value import Value
 
 _STRICT = frozenset({ops.Concat, ops.Stack, ops.MatMul, ops.Assume})  # they do not broadcast
@@ -22,13 +22,17 @@ def demanded_sizes(results: Sequence[Value]) -> dict[Symbol, int]:
     return found
 
 
-def likely_widths(results: Sequence[Value]) -> dict[Symbol, int]:
-    """A sequence that is flattened into rows of some width most likely has that width."""
+def likely_sizes(results: Sequence[Value]) -> dict[Symbol, int]:
+    """A sequence that is flattened into rows most likely has their width, and the length that it gets back."""
     found: dict[Symbol, int] = {}
-    for value in walk.ordered(results):
-        flattens = value.op is ops.Reshape and value.rank == 2 and (value.inputs[0].rank or 0) > 2
-        if flattens and (width := fixed(value.dims[1])):
-            found |= _solved(value.inputs[0].dims[-1], width)
+    for value in (value for value in walk.ordered(results) if value.op is ops.Reshape):
+        before, after = value.inputs[0].shape or (), fixed_part(value.shape or ())
+        if len(before) > 2 and len(after) == 2 and after[1]:
+            found |= _solved(before[-1], after[1])
+        elif len(before) == 2 and len(after) == 3 and after[1] and after[2] == before[1]:
+            rows = before[0]
+            if isinstance(rows, Free) and rows.scale == 1 and len(rows.symbols) == 2:
+                found |= _solved(Free(1, rows.symbols[1:]), after[1])
     return found
 
 

@@ -90,11 +90,11 @@ def test_a_saved_model_keeps_its_signatures_names(convert, trained, name):
     assert rewriter.verify(trained / "saved", report.target).status == "passed"
 
 
-def test_tags_and_signatures_are_listed_when_one_must_be_chosen(trained):
+def test_tags_and_signatures_are_listed_when_one_must_be_chosen(trained, convert):
     with pytest.raises(rewriter.UsageError, match="--tag one of: train; cpu,serve"):
-        rewriter.inspect(trained / "saved")
+        convert(trained / "saved")
     with pytest.raises(rewriter.UsageError, match="--signature_def one of: doubled; scores"):
-        rewriter.inspect(trained / "saved", tag="serve,cpu")
+        convert(trained / "saved", tag="serve,cpu")
 
 
 @pytest.mark.parametrize(

@@ -58,10 +58,10 @@ def test_an_old_scalar_shape_means_unknown_and_is_inferred(convert):
 
 
 def test_a_shape_that_cannot_be_inferred_asks_for_the_flag(convert):
-    graph_def = old_graph(lambda x: tf.reshape(tf.transpose(x, [1, 0, 2]), [-1, 3]))
-    with pytest.raises(rewriter.UsageError, match=r"--inputs 'x:0\[-1,SIZE,SIZE\]'"):
+    graph_def = old_graph(tf.tanh)
+    with pytest.raises(rewriter.UsageError, match=r"--inputs 'x:0\[-1\]'"):
         convert(graph_def)
-    assert convert(graph_def, inputs="x[-1,2,3]").outputs[0].shape == (None, 3)
+    assert convert(graph_def, inputs="x[-1,2,3]").outputs[0].shape == ("batch", 2, 3)
 
 
 @pytest.mark.parametrize(

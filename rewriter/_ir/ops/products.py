@@ -20,6 +20,8 @@ class MatMul(Op):
         left, right = (operand.shape for operand in self.inputs[:2])
         if left is None or right is None:
             return None
+        if min(len(left), len(right)) < 2:
+            raise ValueError("it takes matrices")
         return (*(broadcast([left[:-2], right[:-2]]) or ()), left[-2], right[-1])
 
     def evaluate(self, left: Array, right: Array) -> Array:

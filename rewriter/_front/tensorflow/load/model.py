@@ -100,8 +100,11 @@ def _tagged(saved_model: Any, tag: str | None) -> Any:
         return saved_model.meta_graphs[0]
     wanted = ",".join(sorted(("serve" if tag is None else tag).split(",")))
     if wanted not in metas:
-        choices = [tags or '""' for tags in metas]
-        raise UsageError(f"The SavedModel has no graph tagged '{wanted}'.", _choose("--tag", choices))
+        raise UsageError(
+            f"The SavedModel has no graph tagged '{wanted}'.",
+            _choose("--tag", [tags or '""' for tags in metas]),
+            [{"tag": tags} for tags in metas if tag is None],
+        )
     return metas[wanted]
 
 
@@ -111,7 +114,8 @@ def _signature(meta: Any, name: str | None) -> Any:
         return meta.signature_def[names[0]] if names else None
     wanted = name or _DEFAULT_SIGNATURE
     if wanted not in names:
-        raise UsageError(f"The model has no signature '{wanted}'.", _choose("--signature_def", names))
+        choices = [{"signature_def": other} for other in names if name is None]
+        raise UsageError(f"The model has no signature '{wanted}'.", _choose("--signature_def", names), choices)
     return meta.signature_def[wanted]
 
 

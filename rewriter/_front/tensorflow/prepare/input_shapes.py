@@ -8,7 +8,8 @@ from rewriter._base.errors import ConversionError
 from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.translate.translator import Translator
 from rewriter._ir import ops, walk
-from rewriter._ir.demands import demanded_sizes, likely_widths
+from rewriter._ir.demands import demanded_sizes, likely_sizes
+from rewriter._ir.program import Program
 from rewriter._ir.sizes import Symbol, fixed_part
 from rewriter._ir.value import Value
 
@@ -18,8 +19,8 @@ _RANKS = range(6)
 class InputShapes:
     def __init__(self, graph: SourceGraph, roots: Sequence[Port], scalars: Collection[str]) -> None:
         self._graph, self._roots = graph, roots
-        self.guessed: set[str] = set()  # the ops allow other shapes too
-        self.unknown: dict[str, int] = {}  # nothing tells their rank; with the least that fits
+        self._guessed: set[str] = set()  # the ops allow other shapes too
+        self._unknown: dict[str, int] = {}  # nothing tells their rank; with the least that fits
         needed = graph.upstream((port.node for port in roots), controls=False)
         inputs = [node for node in graph if node.op == "Placeholder" and node.name in needed]
         self._shapeless = [node for node in inputs if node.attrs.get("shape") is None]
@@ -34,8 +35,17 @@ class InputShapes:
         while True:
             translator = new_translator()
             results = [*map(translator.value, self._roots)]
-            if not self._fix(demanded_sizes(results)) and not self._guess_widths(results):
+            if not self._fix(demanded_sizes(results)) and not self._guess_sizes(results):
                 return translator
+
+    def notes(self, program: Program) -> list[str]:
+        guessed = {name: x for name, x in program.inputs.items() if x.attrs["name"] in self._guessed}
+        shapes = {name: [size or -1 for size in fixed_part(x.dims)] for name, x in guessed.items()}
+        return [f"Assumed that '{name}' has the shape {shapes[name]}. --inputs can give another." for name in shapes]
+
+    def unknown(self, program: Program) -> dict[str, int]:
+        own = {name: x.attrs["name"] for name, x in program.inputs.items()}
+        return {name: self._unknown[own[name]] for name in own if own[name] in self._unknown}
 
     def _fix(self, sizes: Mapping[Symbol, int]) -> bool:
         for symbol, size in sizes.items():
@@ -43,12 +53,12 @@ class InputShapes:
             attrs["shape"] = tuple(size if axis == symbol.axis else old for axis, old in enumerate(attrs["shape"]))
         return bool(sizes)
 
-    def _guess_widths(self, results: Sequence[Value]) -> bool:
+    def _guess_sizes(self, results: Sequence[Value]) -> bool:
         names = {node.name for node in self._shapeless}
-        widths = likely_widths(results) if names else {}
-        widths = {symbol: size for symbol, size in widths.items() if symbol.origin.attrs["name"] in names}
-        self.guessed |= {symbol.origin.attrs["name"] for symbol in widths}
-        return self._fix(widths)
+        sizes = likely_sizes(results) if names else {}
+        sizes = {symbol: size for symbol, size in sizes.items() if symbol.origin.attrs["name"] in names}
+        self._guessed |= {symbol.origin.attrs["name"] for symbol in sizes}
+        return self._fix(sizes)
 
     def _find_rank(self, node: Node, may_guess: bool) -> None:
         trials = {rank: self._trial(node, rank) for rank in _RANKS}
@@ -58,9 +68,9 @@ class InputShapes:
         if len(fitting) > 1 and may_guess:
             node.attrs["shape"] = _likely_shape(node, fitting)
             if node.attrs["shape"] is None:
-                self.unknown[node.name] = min(rank for rank in fitting if rank or len(fitting) == 1)
+                self._unknown[node.name] = min(rank for rank in fitting if rank or len(fitting) == 1)
             else:
-                self.guessed.add(node.name)
+                self._guessed.add(node.name)
 
     def _trial(self, node: Node, rank: int) -> tuple[float, list[Value]]:
         """How far translation gets at this rank, and the first ops that do more with the input than copy it."""
@@ -93,6 +103,8 @@ def _likely_shape(node: Node, fitting: Mapping[int, Sequence[Value]]) -> tuple[i
     if is_whole and any(user.op in (ops.Less, ops.ReverseSequence) for user in fitting.get(1, ())):
         return (None,)  # the lengths of the rows
     least = min(fitting)
+    if any(user.op is ops.Less and user.rank == 0 for user in fitting[least]):
+        return ()  # a threshold
     if least > 1 or (fitting[least] and all(_serves_others(user, least) for user in fitting[least])):
         return (None,) * least
     return None

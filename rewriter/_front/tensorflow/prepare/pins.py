@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from rewriter._front.tensorflow.translate.translator import Translator
 from rewriter._ir.value import Array
 
 
-def pin_tensors(model: Model, pins: Sequence[tuple[str, str]]) -> dict[Port, Array]:
+def read_pins(model: Model, pins: Sequence[tuple[str, str]]) -> dict[Port, Array]:
     graph, upstream = model.graph, Translator(model.graph)
     values: dict[Port, Array] = {}
     for name, text in pins:
@@ -29,14 +29,20 @@ def pin_tensors(model: Model, pins: Sequence[tuple[str, str]]) -> dict[Port, Arr
             value = _parsed(name, text, **described(graph, port, InputSpec(name, None), upstream))
             if not np.array_equal(values.setdefault(port, value), value):
                 raise UsageError(f"--pin gives '{name}' two values.", "Name it once.")
+    return values
+
+
+def apply_pins(graph: SourceGraph, values: Mapping[Port, Array]) -> set[Port]:
+    """Returns those that lie inside a loop or a branch."""
     guards = Guards(graph) if values else None
+    inner = {port for port in values if guards and guards.of_port(port)}
     for port, value in values.items():
         node = Node("", "Const", attrs={"value": value})
-        if guards and guards.of_port(port):  # an operand that it does not pass on keeps it in its branch
+        if port in inner:  # an operand that it does not pass on keeps it in its branch
             constant = graph.put(Node(graph.fresh_name(f"{port.node}/pinned"), "Const", attrs=node.attrs))
             node = Node("", "IdentityN", [constant, *graph[port.node].inputs[:1]], graph[port.node].controls)
         replace_result(graph, port, node)
-    return values
+    return inner
 
 
 def _read_as(graph: SourceGraph, port: Port) -> list[Port]:

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from rewriter._base.errors import ConversionError, UsageError
-from rewriter._base.options import InputSpec, Options
+from rewriter._base.options import Options
 from rewriter._front.interface import Prepared
-from rewriter._front.tensorflow.find.fetchers import fetched_for
 from rewriter._front.tensorflow.find.frozen_input import without_input
-from rewriter._front.tensorflow.find.outputs import find_outputs
 from rewriter._front.tensorflow.load.graph import Port, SourceGraph
 from rewriter._front.tensorflow.load.model import Model
-from rewriter._front.tensorflow.prepare import placeholders, switches
+from rewriter._front.tensorflow.prepare import interface, placeholders, switches
 from rewriter._front.tensorflow.prepare.cuts import cut
 from rewriter._front.tensorflow.prepare.dead_branches import remove_dead_branches
 from rewriter._front.tensorflow.prepare.dilations import restore_dilations
@@ -24,7 +22,7 @@ from rewriter._front.tensorflow.prepare.input_shapes import InputShapes
 from rewriter._front.tensorflow.prepare.lifting import Lifted, LiftedState, lift_state
 from rewriter._front.tensorflow.prepare.literals import literals_equal_to
 from rewriter._front.tensorflow.prepare.names import resolve_input, resolve_output
-from rewriter._front.tensorflow.prepare.pins import pin_tensors
+from rewriter._front.tensorflow.prepare.pins import apply_pins, read_pins
 from rewriter._front.tensorflow.prepare.regularisers import find_regularisers
 from rewriter._front.tensorflow.prepare.variables import find_variables
 from rewriter._front.tensorflow.prepare.writes import Reason, Writes
@@ -32,7 +30,7 @@ from rewriter._front.tensorflow.reference.session import Decisions, TensorFlowRe
 from rewriter._front.tensorflow.translate.translator import Translator
 from rewriter._ir import ops, walk
 from rewriter._ir.program import NEXT, Program, State
-from rewriter._ir.sizes import fixed, may_equal
+from rewriter._ir.sizes import may_equal
 from rewriter._ir.value import Value
 from rewriter._language.library import Library
 
@@ -41,18 +39,22 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
     graph = model.graph
     placeholders.normalise(model)
     graph.saved = {node.name for node in model.graph_def.node}.union(model.inlined)
-    pinned = pin_tensors(model, options.pin)
-    named = _named_inputs(model, options, pinned)
+    pinned = read_pins(model, options.pin)
+    named = interface.named_inputs(model, options, pinned)
     notes: list[str] = []
-    outputs = _outputs(model, options, named, notes)
+    outputs = interface.chosen_outputs(model, options, named, notes)
     taken = model.inputs | {spec.name: port for port, spec in named.items()}
     outputs = {f"{name}_out" if taken.get(name, port) != port else name: port for name, port in outputs.items()}
     handed_on = [resolve_output(after, model, "--state")[1] for _, after in options.state]
+    for name in (name for name, port in outputs.items() if port in pinned):
+        raise UsageError(f"--pin names the output '{name}'.", "Leave it out, or name other outputs.")
+    inner = apply_pins(graph, pinned)
 
     regularisers, variables = find_regularisers(graph), find_variables(graph, library)
     results = [*outputs.values(), *handed_on]
     writes = Writes(model, variables, results, [port.node for port in named])
-    named = _with_fetched(graph, named, [*results, *map(Port, writes.state)], notes)
+    named = interface.with_fetched(graph, named, [*results, *map(Port, writes.state)], notes)
+    averages = writes.moving_averages
     inference = switches.inference_values(graph, regularisers, results, writes.state)
     kept = {port.node for port in named if options.inputs or port.node not in inference}
     named = {port: spec for port, spec in named.items() if port.node in kept}
@@ -69,7 +71,8 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
         variables = find_variables(graph, library)
     for port in (port for port in results if port.node not in graph):
         raise ConversionError(f"The output '{port}' is computed only in training.", "Name another with --outputs.")
-    writes = Writes(model, variables, results, cuts.values())
+    switched_off = [name for name, statistics in averages.items() if not any(node in graph for node in statistics)]
+    writes = Writes(model, variables, results, cuts.values(), switched_off)
     left_out = {name: Reason.TRAINS for name in all_writes if name not in graph} | writes.left_out
     lifted = lift_state(model, variables, results, writes, library)
     results += [state.final for state in lifted.states]
@@ -98,16 +101,14 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
         program.states.append(State(name, output))
     program.optional = {name: value for name, value in pins.optional.items() if Port(name) in tensors.values()}
     program.traced = _traced(model, translator, lifted)
-    own_names = {x.attrs["name"]: name for name, x in program.inputs.items()}
-    if not own_names and not options.outputs and not model.outputs and not pinned:
+    if not (options.outputs or model.outputs or pinned) and _is_constant(program):
         raise without_input(graph)
-    for name in (own_names[own] for own in sorted(shapes.guessed) if own in own_names):
-        sizes = [fixed(size) or -1 for size in program.inputs[name].dims]
-        program.notes.append(f"Assumed that '{name}' has the shape {sizes}. --inputs can give another.")
+    program.notes += shapes.notes(program)
     fixed_tensors = pinned | {Port(name): value for name, value in pins.fixed.items() if name in relevant}
     # A write that is said to change nothing runs all the same, so that this claim is checked.
     skipped = [name for name, reason in left_out.items() if reason is not Reason.UNREAD]
-    decisions = Decisions(skipped, {(name, position): number for (name, position), number in removal.operands.items()})
+    operands = {(name, position): number for (name, position), number in removal.operands.items()}
+    decisions = Decisions(skipped, operands, {str(port): pinned[port] for port in inner})
     return Prepared(
         program,
         functools.partial(TensorFlowReference, model, decisions),
@@ -115,11 +116,15 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
         {str(port): value for port, value in fixed_tensors.items()},
         {str(Port(name)): value for name, value in inference.items() if name in kept},
         {name: str(left_out[name]) for name in sorted(left_out)},
-        {own_names[own]: rank for own, rank in shapes.unknown.items() if own in own_names},
+        shapes.unknown(program),
         functools.partial(literals_equal_to, graph, results),
         functools.partial(_node_at, model, translator),
         functools.partial(_marked, graph),
     )
+
+
+def _is_constant(program: Program) -> bool:
+    return not program.inputs and all(value.op.is_pure for value in program.values())
 
 
 def _prune(graph: SourceGraph, roots: Sequence[Port]) -> None:
@@ -160,43 +165,6 @@ def _unread(states: list[LiftedState], results: list[Value], translator: Transla
         walk.ordered(results if states else [], lambda v: [translator.value(finals[v])] if v in finals else v.inputs)
     )
     return [state for state in states if translator.value(Port(state.placeholder)) not in read]
-
-
-def _named_inputs(model: Model, options: Options, pinned: Collection[Port]) -> dict[Port, InputSpec]:
-    named: dict[Port, InputSpec] = {}
-    for spec in options.inputs or [InputSpec(name, None) for name in model.inputs]:
-        name, port = resolve_input(spec.name, model, "--inputs")
-        if port in pinned and options.inputs:
-            raise UsageError(f"Both --inputs and --pin name '{name}'.", "Leave it out of one.")
-        if port in pinned:
-            continue
-        earlier = named[port].shape if port in named else None
-        if None not in (earlier, spec.shape) and earlier != spec.shape:
-            raise UsageError(f"--inputs gives '{name}' two shapes.", "Name it once.")
-        named[port] = InputSpec(name, earlier if spec.shape is None else spec.shape)
-    for before, _ in options.state:
-        name, port = resolve_input(before, model, "--state")
-        if model.graph[port.node].op != "Placeholder":
-            named.setdefault(port, InputSpec(name, None))
-    return named
-
-
-def _with_fetched(
-    graph: SourceGraph, named: dict[Port, InputSpec], roots: list[Port], notes: list[str]
-) -> dict[Port, InputSpec]:
-    fetched, unneeded = fetched_for(graph, roots, named)
-    for node in dict.fromkeys(graph[port.node].name for port in fetched):
-        notes.append(f"'{node}' ({graph[node].op}) only fetches or decodes data, so its results are the inputs.")
-    kept = {port: spec for port, spec in named.items() if port not in unneeded}
-    return kept | {port: InputSpec(str(port), None) for port in fetched}
-
-
-def _outputs(model: Model, options: Options, named: Collection[Port], notes: list[str]) -> dict[str, Port]:
-    if options.outputs:
-        return dict(resolve_output(name, model, "--outputs") for name in options.outputs)
-    if model.outputs:
-        return dict(model.outputs)
-    return {str(port): port for port in find_outputs(model, named, notes)}
 
 
 def _add_lifted(program: Program, lifted: Lifted, translator: Translator) -> None:

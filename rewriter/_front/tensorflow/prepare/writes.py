@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from rewriter._front.tensorflow import kinds, variable_ops
 from rewriter._front.tensorflow.load.attributes import array_of
@@ -29,10 +29,15 @@ class Reason(enum.StrEnum):
 
 
 class Writes:
-    """`named` holds the inputs that the user or a signature gave, if any."""
+    """`named` holds the inputs that the user or a signature gave, if any. `averaging` holds writes known to train."""
 
     def __init__(
-        self, model: Model, variables: Sequence[Variable], outputs: Collection[Port], named: Collection[str]
+        self,
+        model: Model,
+        variables: Sequence[Variable],
+        outputs: Collection[Port],
+        named: Collection[str],
+        averaging: Collection[str] = (),
     ) -> None:
         self._model, self._graph, self._named = model, model.graph, named
         self._variable = {node.name: variable for variable in variables for node in variable.nodes}
@@ -40,7 +45,7 @@ class Writes:
         self._sources: dict[str, set[str]] = {}
         self.state: set[str] = set()
         self.apart: set[str] = set()  # the state writes that no output waits for
-        self.left_out: dict[str, Reason] = {}
+        self.left_out = {name: Reason.TRAINS for name in averaging if name in self._target}
         if self._target:
             self._sort(outputs)
 
@@ -49,7 +54,7 @@ class Writes:
         awaited = graph.upstream(port.node for port in outputs)
         self._inputs = {name for name in awaited if graph[name].op in roles.PLACEHOLDERS} | set(self._named)
         apart = [graph[name] for name in self._target if name not in awaited]
-        self.left_out = self._learning(apart)
+        self.left_out |= self._learning(apart)
         for evidence in (self._of_other_calls, self._restoring_copies, self._constants):
             self.left_out |= evidence([write for write in apart if write.name not in self.left_out])
         self.state = self._read_by(outputs)
@@ -111,7 +116,7 @@ class Writes:
         gradients = [n.name for n in graph if roles.trains(n) or (n.name in with_labels and n.attrs.get("transpose_a"))]
         learned = graph.downstream(gradients, controls=False)
         weights = {self._target[name].name for name in learned & self._target.keys()}
-        averages = self._moving_averages(writes)
+        averages = [write.name for write in writes if write.name in self.moving_averages]
         training = graph.downstream([*gradients, *averages])
         restoring = graph.downstream(node.name for node in graph if roles.saves_or_restores(node))
         found = {}
@@ -137,23 +142,25 @@ class Writes:
         )
         return is_blend and any(node.name in weights for node in nodes)
 
-    def _moving_averages(self, writes: Iterable[Node]) -> list[str]:
-        """A running mean alone is state. It trains if a tower also normalises by the same batch's statistics."""
-        graph, statistics = self._graph, batch_statistics(self._graph)
+    @functools.cached_property
+    def moving_averages(self) -> dict[str, set[str]]:
+        """Each with its batch statistics. A running mean alone is state; it trains if a tower normalises by those."""
+        graph = self._graph
+        statistics = batch_statistics(graph) if self._target else set()
 
         def operands(port: Port) -> list[Port]:
             return passed_on(graph, port) if graph[port.node].op in VIEWS | ARITHMETIC else []
 
-        def averages(write: Node) -> bool:
-            ports = reach(write.inputs[1:], operands)
-            fused = (port for port in ports if port.number or not graph[port.node].op.startswith("Fused"))
-            reads_itself = not variable_ops.overwrites(write.op) or self._target[write.name].name in self._upstream(
-                write
-            )
+        found = {}
+        for name, variable in self._target.items() if statistics else ():
+            ports = reach(graph[name].inputs[1:], operands)
+            averaged = {port.node for port in ports if port.number or not graph[port.node].op.startswith("Fused")}
             is_from_data = any(graph[port.node].op.startswith(("MatMul", "BatchMatMul")) for port in ports)
-            return any(port.node in statistics for port in fused) and reads_itself and not is_from_data
-
-        return [write.name for write in writes if statistics and averages(write)]
+            if is_from_data or averaged.isdisjoint(statistics):
+                continue
+            if not variable_ops.overwrites(graph[name].op) or variable.name in self._upstream(graph[name]):
+                found[name] = averaged & statistics
+        return found
 
     def _of_other_calls(self, writes: Sequence[Node]) -> dict[str, Reason]:
         """Setters, and the work of other signatures. A write may also just delay an input that no output reads."""

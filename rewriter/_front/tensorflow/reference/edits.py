@@ -162,3 +162,22 @@ def results_of(node: Any, definition: Any) -> list[tuple[str, int]]:
             types *= attrs[argument.number_attr].i
         results += [(f"{node.name}:{argument.name}:{index}", dtype) for index, dtype in enumerate(types)]
     return results
+
+
+def pin(graph_def: Any, site: Site, number: int, value: Array) -> None:
+    """Nothing can be fed inside a loop or a branch, so there a pinned tensor becomes a constant."""
+    tf = tensorflow()
+    function = next((each for each in graph_def.library.function if each.signature.name == site.function), None)
+    body = function.node_def if function else graph_def.node
+    old = next(node for node in body if node.name == site.name)
+    spellings = [f"{old.name}:{number}", *([] if number else [old.name])]
+    if function:
+        spellings = [results_of(old, op_definition(old.op))[number][0]]
+    new = f"{old.name}/pinned_{number}" + (":output:0" if function else "")
+    for reader in body:
+        reader.input[:] = [new if name in spellings else name for name in reader.input]
+    if function:
+        function.ret.update({key: new for key, name in function.ret.items() if name in spellings})
+    constant = body.add(name=node_of(new), op="Const", input=[f"^{old.name}"])
+    constant.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value))
+    constant.attr["dtype"].type = constant.attr["value"].tensor.dtype

@@ -37,6 +37,7 @@ class Decisions:
 
     skipped_writes: Collection[str] | None = None  # None: run only the writes that the outputs wait for
     dropout_operands: Mapping[tuple[str, int], int] = field(default_factory=dict)
+    inner_pins: Mapping[str, Array] = field(default_factory=dict)  # by tensor: those inside a loop or a branch
 
 
 class TensorFlowReference:
@@ -52,6 +53,9 @@ class TensorFlowReference:
         tf = self._tf = tensorflow()
         self._model, self._random = model, np.random.default_rng(0) if jitter else None
         graph_def = tf.compat.v1.GraphDef.FromString(model.graph_def.SerializeToString())
+        for tensor, value in decisions.inner_pins.items():
+            edits.pin(graph_def, model.site(Port.parse(tensor).node), Port.parse(tensor).number, value)
+        fed = {tensor: dtype for tensor, dtype in fed.items() if tensor not in decisions.inner_pins}
         self._index(graph_def)
         restore = self._unsafe_restore()
         sites = [model.site(Port.parse(tensor).node) for tensor in fed]
@@ -153,9 +157,12 @@ class TensorFlowReference:
         for name, node in self._nodes.items():
             if name not in running and name not in skipped and self._writes(node):
                 needs = self._upstream([name]).difference(running, fed)
-                if skipped.isdisjoint(needs) and all(self._nodes[other].op != "Placeholder" for other in needs):
+                if skipped.isdisjoint(needs) and not any(map(self._is_unfed, needs)):
                     found.append(name)
         return found
+
+    def _is_unfed(self, name: str) -> bool:
+        return self._nodes[name].op.startswith(("IteratorGet", "QueueDequeue")) or self._nodes[name].op == "Placeholder"
 
     def is_narrow(self, tensor: str) -> bool:
         return Port.parse(tensor).node in self._narrow or bool(self._narrow and self._has_writes)
@@ -284,7 +291,7 @@ class TensorFlowReference:
         self, tensors: Sequence[str], inputs: Mapping[str, Array], seconds: float, update: bool = True
     ) -> dict[str, Array]:
         self._is_fresh = self._is_fresh and not self._has_writes
-        feed = {self._feeds[tensor]: value for tensor, value in inputs.items()}
+        feed = {self._feeds[tensor]: value for tensor, value in inputs.items() if tensor in self._feeds}
         results = self._run([[self._fetches[t] for t in tensors], self._updates if update else []], feed, seconds)[0]
         return dict(zip(tensors, map(np.asarray, results)))
 

@@ -230,7 +230,7 @@ def _windowed(node: Node, x: Value, *kernel: Value) -> Value | None:
 
 
 @translates("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
-def _batch_norm(node: Node, x: Value, scale: Value, offset: Value, mean: Value, variance: Value) -> Value:
+def _batch_norm(node: Node, x: Value, scale: Value, offset: Value, mean: Value, variance: Value) -> list[Value]:
     """In training mode, as Keras 2 normalises a layer, the statistics are those of `x`."""
     layout = node.attrs.get("data_format", b"NHWC")
     wide = build.cast(build.with_rank(x, len(layout)), scale.dtype)
@@ -242,14 +242,17 @@ def _batch_norm(node: Node, x: Value, scale: Value, offset: Value, mean: Value, 
             vector = build.expand_dims(vector, axis)
         return vector
 
+    stored = [mean, variance]
     if node.attrs.get("is_training", True):
+        stored = []
         others = [axis for axis in range(len(layout)) if axis != channels]
         wide = build.apply(ops.Sub, wide, build.reduce(ops.Mean, wide, others, keep_dims=True))
         mean, variance = x.graph.const(0, scale.dtype), build.reduce(ops.Mean, build.apply(ops.Square, wide), others)
     inverse = build.apply(ops.Rsqrt, build.apply(ops.Add, variance, node.attrs.get("epsilon", 1e-4)))
     factor = build.apply(ops.Mul, scale, inverse)
     shift = offset if mean.fill == 0 else build.apply(ops.Sub, offset, build.apply(ops.Mul, mean, factor))
-    return build.cast(build.apply(ops.Add, build.apply(ops.Mul, wide, spread(factor)), spread(shift)), x.dtype)
+    y = build.apply(ops.Add, build.apply(ops.Mul, wide, spread(factor)), spread(shift))
+    return [build.cast(y, x.dtype), *stored]
 
 
 @translates("Dequantize")

@@ -9,7 +9,7 @@ from rewriter._front.tensorflow.translate.lists import full_list, padded, writte
 from rewriter._ir import build, loop, ops, walk
 from rewriter._ir.loop import UNBOUNDED, Loop
 from rewriter._ir.shapes import size_in
-from rewriter._ir.sizes import Free
+from rewriter._ir.sizes import Free, Size
 from rewriter._ir.value import INT32, Value
 
 
@@ -26,10 +26,11 @@ def counted_results(
     replaced = {now: value for now, value in counters.items() if value is not None}
     condition, *following = walk.rewrite([condition, *following], replaced)
     users = walk.users_of(walk.ordered([condition, *following], lambda v: v.inputs if key in v.loops else ()))
+    is_even = functools.partial(_keeps_its_shape, key=key, following=dict(zip(current, following)))
     lists = {
         now: then
         for now, then in zip(current, following)
-        if _only_collects(now, then, users) and _filled(then, step) and (now in stacked or _keeps_its_shape(then, key))
+        if _only_collects(now, then, users) and _filled(then, step) and (now in stacked or is_even(then.inputs[2]))
     }
     states = {now: then for now, then in zip(current, following) if now not in lists}
     bounds, tests = _bounds(condition, step)
@@ -174,7 +175,19 @@ def _only_collects(now: Value, then: Value, users: Mapping[Value, Sequence[Value
     return then.op is ops.ListSet and then.inputs[0] is now and users[now] == [then] and not users.get(then)
 
 
-def _keeps_its_shape(write: Value, key: object) -> bool:
-    shape = write.inputs[2].shape
-    free = [size for size in shape or () if isinstance(size, Free)]
-    return shape is not None and not any(key in symbol.origin.loops for size in free for symbol in size.symbols)
+def _keeps_its_shape(item: Value, key: object, following: Mapping[Value, Value]) -> bool:
+    """A size may be the broadcast of others, if it holds in the first step all those that it will ever meet."""
+
+    def parts(size: Size | None, ever: bool) -> list[Size | None]:
+        if not isinstance(size, Free) or not any(key in symbol.origin.loops for symbol in size.symbols):
+            return []
+        symbol = size.symbols[0]
+        if size != Free(1, (symbol,)) or not (symbol.covers or symbol.origin in following):
+            return [None]
+        states = [*symbol.origin.inputs, following[symbol.origin]][: 2 if ever else 1] if not symbol.covers else []
+        return [*symbol.covers, *(state.size(symbol.axis) for state in states)]
+
+    def sources(size: Size | None, ever: bool) -> set[Size | None]:
+        return {part for part in walk.reach([size], lambda each: parts(each, ever)) if not parts(part, ever)}
+
+    return item.shape is not None and all(sources(n, True) == sources(n, False) - {None} for n in item.shape)

@@ -99,6 +99,8 @@ def raise_loop(
 
     body, current, following = _with_item_ranks(settled, len(varying), key)
     condition = body.value(frame.condition)
+    if condition.rank:
+        raise ValueError("its loop's condition is no scalar")
     graph.source = around
     stacked = [now for now, variable in zip(current, varying) if _is_only_stacked(variable, source)]
     finals = counted_results(key, condition, current, following, stacked)

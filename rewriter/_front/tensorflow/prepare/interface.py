@@ -1,0 +1,50 @@
+"""The inputs and outputs: those that the user or a signature names, else those that are found."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from rewriter._base.errors import UsageError
+from rewriter._base.options import InputSpec, Options
+from rewriter._front.tensorflow.find.fetchers import fetched_for
+from rewriter._front.tensorflow.find.outputs import find_outputs
+from rewriter._front.tensorflow.load.graph import Port, SourceGraph
+from rewriter._front.tensorflow.load.model import Model
+from rewriter._front.tensorflow.prepare.names import resolve_input, resolve_output
+
+
+def named_inputs(model: Model, options: Options, pinned: Collection[Port]) -> dict[Port, InputSpec]:
+    named: dict[Port, InputSpec] = {}
+    for spec in options.inputs or [InputSpec(name, None) for name in model.inputs]:
+        name, port = resolve_input(spec.name, model, "--inputs")
+        if port in pinned and options.inputs:
+            raise UsageError(f"Both --inputs and --pin name '{name}'.", "Leave it out of one.")
+        if port in pinned:
+            continue
+        earlier = named[port].shape if port in named else None
+        if None not in (earlier, spec.shape) and earlier != spec.shape:
+            raise UsageError(f"--inputs gives '{name}' two shapes.", "Name it once.")
+        named[port] = InputSpec(name, earlier if spec.shape is None else spec.shape)
+    for before, _ in options.state:
+        name, port = resolve_input(before, model, "--state")
+        if model.graph[port.node].op != "Placeholder":
+            named.setdefault(port, InputSpec(name, None))
+    return named
+
+
+def with_fetched(
+    graph: SourceGraph, named: dict[Port, InputSpec], roots: list[Port], notes: list[str]
+) -> dict[Port, InputSpec]:
+    fetched, unneeded = fetched_for(graph, roots, named)
+    for node in dict.fromkeys(graph[port.node].name for port in fetched):
+        notes.append(f"'{node}' ({graph[node].op}) only fetches or decodes data, so its results are the inputs.")
+    kept = {port: spec for port, spec in named.items() if port not in unneeded}
+    return kept | {port: InputSpec(str(port), None) for port in fetched}
+
+
+def chosen_outputs(model: Model, options: Options, named: Collection[Port], notes: list[str]) -> dict[str, Port]:
+    if options.outputs:
+        return dict(resolve_output(name, model, "--outputs") for name in options.outputs)
+    if model.outputs:
+        return dict(model.outputs)
+    return {str(port): port for port in find_outputs(model, named, notes)}

@@ -73,7 +73,7 @@ class InputShapes:
                 self._guessed.add(node.name)
 
     def _trial(self, node: Node, rank: int) -> tuple[float, list[Value]]:
-        """How far translation gets at this rank, and the first ops that do more with the input than copy it."""
+        """How far translation gets at this rank, and where the input goes once it has been copied or scaled."""
         node.attrs["shape"] = (None,) * rank
         translator = Translator(self._graph)
         try:
@@ -86,9 +86,8 @@ class InputShapes:
             return value.op in (ops.Cast, ops.Assume) or (value.op in ops.ELEMENTWISE and _is_alone(value))
 
         own = walk.ordered([x], lambda value: [*filter(is_own, users[value])])
-        return float("inf"), [
-            user for value in own for user in users[value] if user not in own and user.op is not ops.Dim
-        ]
+        readers = [user for value in own for user in users[value] if user not in own and user.op is not ops.Dim]
+        return float("inf"), [*readers, *(value for value in own if value in results)]
 
 
 def _is_alone(value: Value) -> bool:
@@ -105,7 +104,7 @@ def _likely_shape(node: Node, fitting: Mapping[int, Sequence[Value]]) -> tuple[i
     least = min(fitting)
     if any(user.op is ops.Less and user.rank == 0 for user in fitting[least]):
         return ()  # a threshold
-    if least > 1 or (fitting[least] and all(_serves_others(user, least) for user in fitting[least])):
+    if least > 1 or all(_serves_others(user, least) for user in fitting[least]):
         return (None,) * least
     return None
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from rewriter._ir import ops, walk
-from rewriter._ir.sizes import Free, Size, Symbol, fixed_part
+from rewriter._ir.sizes import Free, Size, Symbol, divide, fixed_part, product
 from rewriter._ir.value import Value
 
-_STRICT = frozenset({ops.Concat, ops.Stack, ops.MatMul, ops.Assume})  # they do not broadcast
+_STRICT = frozenset({ops.Concat, ops.Stack, ops.MatMul, ops.Assume, ops.Squeeze})  # they do not broadcast
 
 
 def demanded_sizes(results: Sequence[Value]) -> dict[Symbol, int]:
@@ -41,6 +41,8 @@ def _demands(value: Value) -> Iterator[tuple[Size, int]]:
         return
     if value.op is ops.Assume:
         yield from ((old, new) for old, new in zip(value.inputs[0].dims, value.dims) if isinstance(new, int))
+    elif value.op is ops.Squeeze:
+        yield value.inputs[0].dims[value.attrs["axis"]], 1
     elif value.op in (ops.Concat, ops.Stack):
         for axis, sizes in enumerate(zip(*(x.dims for x in value.inputs))):
             number = next((size for size in sizes if isinstance(size, int)), None)
@@ -56,9 +58,25 @@ def _solved(size: Size, number: int) -> dict[Symbol, int]:
         [symbol], number = size.symbols, number // size.scale
         if symbol.origin.op is ops.Input:
             return {symbol: number}
-        parts = [part.size(symbol.axis) for part in symbol.origin.inputs] if symbol.origin.op is ops.Concat else []
-        free = [part for part in parts if not isinstance(part, int)]
-        if len(free) != 1 or free[0] is None:
+        earlier = _earlier(symbol, number)
+        if earlier is None:
             break
-        size, number = free[0], number - sum(part for part in parts if isinstance(part, int))
+        size, number = earlier
     return {}
+
+
+def _earlier(symbol: Symbol, number: int) -> tuple[Size, int] | None:
+    """What a size of an operand must be, for an op to give this number."""
+    value = symbol.origin
+    if any(x.shape is None for x in value.inputs):
+        return None
+    if value.op is ops.Concat:
+        parts = [part.dims[symbol.axis] for part in value.inputs]
+        free = [part for part in parts if not isinstance(part, int)]
+        return (free[0], number - sum(part for part in parts if isinstance(part, int))) if len(free) == 1 else None
+    if value.op is ops.Reshape:
+        others = product(size for axis, size in enumerate(value.dims) if axis != symbol.axis)
+        scale = others.scale if isinstance(others, Free) else others
+        rest = divide(product(value.inputs[0].dims) * scale, others)
+        return None if rest is None else (rest, number * scale)
+    return None

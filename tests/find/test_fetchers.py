@@ -35,6 +35,7 @@ def test_the_fetched_features_are_the_input(convert, tmp_path, fetch):
     with graph() as made:
         x, labels = fetch()
         y = tf.matmul(unroll(trainable(Gru()), x)[0][-1], variable(4, 5), name="y")
+        v1.Variable(0, use_resource=False).count_up_to(1)  # as a queue counts its epochs
         v1.metrics.mean_squared_error(labels, y)
         v1.train.AdamOptimizer().minimize(tf.reduce_mean(tf.square(y - labels)))
     report = convert(checkpoint(made, tmp_path))

@@ -65,6 +65,7 @@ LOSSES = {
     "sigmoid": (lambda y: tf.nn.sigmoid_cross_entropy_with_logits(placeholder("labels", None, 5), y), ["logits:0"]),
     "huber": (lambda y: v1.losses.huber_loss(placeholder("labels", None, 5), y), ["logits:0"]),
     "accuracy": (sparse_entropy, ["class:0", "logits:0"]),
+    "leaky": (lambda y: tf.square(tf.maximum(0.1 * y, y, "leaky") - placeholder("labels", None, 5)), ["leaky:0"]),
     "written out": (written_out_entropy, ["shares:0"]),
     "rescaled": (rescaled_distance, ["degrees:0"]),
 }
@@ -119,6 +120,18 @@ def test_both_heads_are_outputs(convert, tmp_path):
         h = last_step(trainable(Gru()), placeholder("x", None, 4, 3))
         trained(sum(tf.reduce_sum(tf.square(dense(h, n) - placeholder(f"label{n}", None, n))) for n in (1, 2)))
     assert names(convert(checkpoint(made, tmp_path)).outputs) == ["logits:0", "logits_1:0"]
+
+
+def test_a_part_that_the_checkpoint_lacks_is_no_output(convert, tmp_path):
+    with graph() as made, v1.Session() as session:
+        h = last_step(trainable(Gru()), placeholder("x", None, 4, 3))
+        first, saver = dense(h), v1.train.Saver()
+        trained(tf.square(tf.tanh(dense(h)) @ variable(5, 5) - placeholder("labels", None, 5)))
+        session.run(v1.global_variables_initializer())
+        saver.save(session, str(tmp_path / "model"))
+    report = convert(tmp_path / "model.meta")
+    assert names(report.outputs) == [first.name]
+    assert_agrees(report, made, {"x:0": X})
 
 
 def test_a_loop_that_only_normalises_the_loss_is_no_prediction(convert, tmp_path):

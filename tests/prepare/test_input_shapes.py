@@ -30,6 +30,11 @@ def flattened_for_a_product():
     [
         (through_a_loop, ("batch", "time", 3), False),
         (unrolled_from_a_constant, (2, 4, 3), False),
+        (
+            lambda: unroll(Gru(), [tf.squeeze(x, 1) for x in tf.split(shapeless(), 4, 1)], [tf.zeros([2, 4])])[0][-1],
+            (2, 4, 3),
+            False,
+        ),
         (flattened_for_a_product, ("batch", 4, 3), True),
         (lambda: unroll(Gru(), tf.reshape(shapeless(), [-1, 4, 3]))[0][-1], ("batch", 4, 3), True),
         (lambda: unroll(Gru(), placeholder("x", None, 4, None), [tf.zeros([2, 4])])[0][-1], (2, 4, 3), False),

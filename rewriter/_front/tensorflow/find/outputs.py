@@ -21,7 +21,8 @@ def find_outputs(model: Model, named: Collection[Port], notes: list[str]) -> lis
     sinks = find_sinks(graph, saved, {*fetchers, *(port.node for port in named)})
     if any(map(roles.is_training_or_saving, graph)):  # pruning would have taken these out
         training = Training(graph, fetchers, named)
-        predictions = Predictions(training)
+        unsaved = [port for port in training.weights if model.checkpoint and not model.checkpoint.holds(port.node)]
+        predictions = Predictions(training, unsaved)
         if found := predictions.among(sinks):
             found = of_one_tower(training, predictions, found, notes)
             if training.is_training:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from rewriter._front.tensorflow import kinds
 from rewriter._front.tensorflow.find.training import ACTIVATIONS, Training
@@ -27,9 +27,11 @@ _DECIDING = ("Round", "Floor", "Sign", "Greater", "GreaterEqual", "Less", "LessE
 
 
 class Predictions:
-    def __init__(self, training: Training) -> None:
+    def __init__(self, training: Training, unsaved: Collection[Port]) -> None:
+        """`unsaved` holds the weights that the checkpoint lacks."""
         self._training, self._flow, self._guards = training, training.flow, training.guards
         self._weights = self._flow.spread({port: 1 << k for k, port in enumerate(training.weights)})
+        self._unsaved = self._flow.after(unsaved)
 
     def weights_behind(self, port: Port) -> int:
         return self._weights[self._flow.vertex(port)]
@@ -42,11 +44,12 @@ class Predictions:
         found = list(dict.fromkeys([*sinks, *scored]))
         if self._training.is_training:
             found += self._scores(found)
+        found = [port for port in found if flow.vertex(port) not in self._unsaved] or found
         sets = set(map(self.weights_behind, found))
         largest = {bits for bits in sets if not any(bits != other and bits & other == bits for other in sets)}
         deepest = [port for port in dict.fromkeys(found) if self.weights_behind(port) in largest]
         repeated = reach((source for port in deepest for source in self._kept_in(port)), self._kept_in)
-        marked = [port for port in sinks if flow.op(port) == "Identity"]
+        marked = [port for port in sinks if flow.op(port) == "Identity" and port in found]
         return sorted({*(port for port in deepest if flow.vertex(port) not in repeated or port in sinks), *marked})
 
     def _may_predict(self, port: Port) -> bool:
@@ -91,10 +94,18 @@ class Predictions:
         """Less those that only help a gradient."""
         flow, graph = self._flow, self._training.graph
         readers = [reader for reader in flow.readers[flow.vertex(port)] if port in flow.operands[reader]]
-        return [reader for reader in readers if flow.readers[reader] or not graph.users(reader.node)] or readers
+        readers = [reader for reader in readers if flow.readers[reader] or not graph.users(reader.node)] or readers
+        return readers[1:] if len(readers) == 2 and self._is_leaky_relu(readers[1]) else readers
+
+    def _is_leaky_relu(self, port: Port) -> bool:
+        """As TensorFlow 1 writes it: maximum(alpha * x, x)."""
+        sources = self._flow.sources(port)
+        return self._flow.op(port) == "Maximum" and any(a in self._flow.sources(b) for a in sources for b in sources)
 
     def _continues(self, reader: Port) -> bool:
         flow = self._flow
+        if self._is_leaky_relu(reader):
+            return self._may_predict(reader)
         is_plain = flow.op(reader) in _PLAIN - _OF_A_LOSS and result_count(flow.graph[reader.node]) == 1
         adds_epsilon = any(flow.op(later) == "Log" for later in flow.readers[reader])
         return is_plain and not adds_epsilon and self._may_predict(reader) and reader in self._roots

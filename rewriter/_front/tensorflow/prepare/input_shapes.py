@@ -104,7 +104,7 @@ def _likely_shape(node: Node, fitting: Mapping[int, Sequence[Value]]) -> tuple[i
     least = min(fitting)
     if any(user.op is ops.Less and user.rank == 0 for user in fitting[least]):
         return ()  # a threshold
-    if least > 1 or all(_serves_others(user, least) for user in fitting[least]):
+    if least or all(_serves_others(user, least) for user in fitting[least]):
         return (None,) * least
     return None
 

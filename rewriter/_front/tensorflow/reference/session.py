@@ -159,7 +159,19 @@ class TensorFlowReference:
                 needs = self._upstream([name]).difference(running, fed)
                 if skipped.isdisjoint(needs) and not any(map(self._is_unfed, needs)):
                     found.append(name)
-        return found
+        return self._sharing_variables(found, running)
+
+    def _sharing_variables(self, writes: Sequence[str], running: Collection[str]) -> list[str]:
+        """Any other cannot reach an output, but may fail, as the epoch counter of an input queue does."""
+        touched = {name: self._variables_in(self._upstream([name])) for name in writes}
+        shared = self._variables_in(running)
+        while more := {key for keys in touched.values() if keys & shared for key in keys} - shared:
+            shared |= more
+        return [name for name in writes if touched[name] & shared]
+
+    def _variables_in(self, names: Iterable[str]) -> set[object]:
+        nodes = (self._nodes[name] for name in names if self._nodes[name].op in _VARIABLES)
+        return {node.attr["shared_name"].s or node.name for node in nodes}
 
     def _is_unfed(self, name: str) -> bool:
         return self._nodes[name].op.startswith(("IteratorGet", "QueueDequeue")) or self._nodes[name].op == "Placeholder"

@@ -155,7 +155,7 @@ def assert_agrees(report, made, *feeds):
     """TensorFlow itself judges the written file, call after call, on inputs that the verifier did not draw."""
     stream = Stream(report.target)
     with made.as_default(), v1.Session() as session:
-        session.run([each.initializer for each in v1.global_variables()])
+        session.run([*(each.initializer for each in v1.global_variables()), v1.tables_initializer()])
         for feed in feeds:
             feed = {name: np.asarray(x, made.get_tensor_by_name(name).dtype.as_numpy_dtype) for name, x in feed.items()}
             results = stream(feed)
@@ -164,6 +164,8 @@ def assert_agrees(report, made, *feeds):
                 assert results[name].dtype == expected.dtype
                 if expected.dtype.kind == "f":
                     assert_close(results[name], expected)
+                elif expected.dtype == object:
+                    assert np.char.encode(results[name].astype(str), "utf-8").tolist() == expected.tolist()
                 else:
                     assert results[name].tolist() == expected.tolist()
 

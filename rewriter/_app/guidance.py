@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rewriter._app.analysis import Analysis, analyse
-from rewriter._app.cuts import nearest_cut
+from rewriter._app.cuts import way_round
 from rewriter._base.errors import ConversionError, RewriterError, UsageError
 from rewriter._base.options import DEFAULT_OPSET, Options, input_specs, parse_options
 from rewriter._emit.blockers import Blocker, find_blockers
@@ -42,8 +42,10 @@ def check_ops(analysis: Analysis) -> None:
     else:
         more = "; 'rewriter inspect' lists the others" if len(causes) > _NAMED else ""
         message = f"{len(causes)} nodes cannot be converted: {'; '.join(causes[:_NAMED])}{more}."
-    cut = nearest_cut(analysis, blockers)
+    cut = way_round(analysis, blockers)
     hint = f"Cut {'them' if len(causes) > 1 else 'it'} off with --inputs or --outputs."
+    if cut and "pin" in cut:
+        hint = "Add --pin. The number below is only the usual one."
     raise ConversionError(message, hint, [cut] if cut else [])
 
 

@@ -16,7 +16,7 @@ from rewriter._ir.value import Value
 
 class Blocker(NamedTuple):
     value: Value
-    reason: str
+    reason: NoFormError
 
     def __str__(self) -> str:
         return f"'{self.value.name}' ({self.value.kind}) {self.reason}"
@@ -55,14 +55,14 @@ def _writes_itself(value: Value) -> bool:
     return isinstance(definition, ops.Foreign) or not is_list
 
 
-def _objection(value: Value, opset: int) -> str | None:
+def _objection(value: Value, opset: int) -> NoFormError | None:
     definition, b = value.definition, _Scratch(opset)
     try:
         written = definition.onnx(b, *map(b.of, definition.inputs))
     except OpsetTooLowError as error:
-        return _objection(value, error.opset) if error.opset in OPSETS else "has no ONNX form"
+        return _objection(value, error.opset) if error.opset in OPSETS else NoFormError("has no ONNX form")
     except NoFormError as error:
-        return str(error)
+        return error
     if definition.has_results and definition.result >= len(written):
-        return f"has no ONNX form for its result {definition.result}"
+        return NoFormError(f"has no ONNX form for its result {definition.result}")
     return None

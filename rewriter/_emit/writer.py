@@ -37,6 +37,7 @@ _WIDER = {
 _ON_FLOAT32 = _names("""
     Tan Sinh Cosh Asin Acos Atan Asinh Acosh Atanh Erf LeakyRelu Elu Selu Softplus Softsign Conv AveragePool
 """)
+_ML_OPSET = "ai.onnx.ml", 2
 _SHARED_BYTES = 256  # smaller constants are shared by content here, and larger ones were as values
 
 
@@ -159,6 +160,12 @@ class GraphWriter:
                     result.dtype = data_type(dtype)
             self._nodes[key] = list(node.outputs)
         return self._nodes[key]
+
+    def ml(self, op_type: str, dtype: DType, /, *inputs: Tensor, **attrs: Any) -> Tensor:
+        self._main.opset_imports.setdefault(*_ML_OPSET)
+        [result] = self._node(op_type, [dtype], inputs, attrs)
+        result.producer().domain = _ML_OPSET[0]
+        return result
 
     def inline(self, model: bytes, inputs: Mapping[str, Tensor]) -> list[Tensor]:
         proto = onnx.load_from_string(model)

@@ -24,12 +24,18 @@ def lengths_of(live: Value) -> Value | None:
     times, lengths = live.inputs
     if lengths.dtype is None or lengths.dtype.kind != "i" or lengths.size(0) != live.size(1):
         return None
-    if times.const is not None:
-        counts_up = np.array_equal(times.const.ravel(), np.arange(times.const.size))
-    else:
-        counts_up = times is build.cast(build.expand_dims(build.arange(live.graph, live.dims[0]), 1), times.dtype)
-        counts_up |= times is build.expand_dims(build.cast(build.arange(live.graph, live.dims[0]), times.dtype), 1)
-    return build.cast(lengths, INT32) if counts_up else None
+    return (
+        build.cast(lengths, INT32) if times.rank == 2 and counts_up(times) and times.size(0) == live.size(0) else None
+    )
+
+
+def counts_up(numbers: Value) -> bool:
+    """Whether they are 0, 1, 2, ... along one axis."""
+    if numbers.const is not None:
+        return np.array_equal(numbers.const.ravel(), np.arange(numbers.const.size))
+    while numbers.op in (ops.Cast, ops.ExpandDims):
+        numbers = numbers.inputs[0]
+    return numbers.op is ops.Range and (numbers.inputs[0].scalar, numbers.inputs[2].scalar) == (0, 1)
 
 
 def orient(program: Program, options: Options) -> None:

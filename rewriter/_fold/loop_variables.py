@@ -6,6 +6,7 @@ import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 
+from rewriter._fold.lengths import masked_by_lengths
 from rewriter._ir import build, ops, walk
 from rewriter._ir.loop import Loop, carried
 from rewriter._ir.program import Program
@@ -21,7 +22,8 @@ def tidy_loops(program: Program) -> None:
         for whole in loops:
             loop, used = Loop.of(whole), {user.attrs["index"]: user for user in users[whole]}
             whole.graph.source = whole.source
-            replacements |= _trimmed(loop, used) or _unpacked(loop, used) or _last_steps(loop, used, users)
+            tidier = _trimmed(loop, used) or _unpacked(loop, used) or _last_steps(loop, used, users)
+            replacements |= tidier or masked_by_lengths(program, loop, used, users)
         if not replacements:
             return
         program.rewrite(replacements)

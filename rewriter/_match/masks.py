@@ -42,7 +42,7 @@ def masks_around(results: Sequence[Value], users: Users, roots: Collection[Value
             mask = _selecting(user, value)
             if mask and (not found or mask in found):
                 found[mask] = None
-            elif not _keeps_rows_apart(user, value):
+            elif not keeps_rows_apart(user, value):
                 return ()
             elif user not in reached:
                 reached.append(user)
@@ -56,7 +56,7 @@ def _selecting(user: Value, value: Value) -> Mask | None:
     return Mask(condition, user.inputs[2] is value) if condition.rank == 2 and condition.size(1) == 1 else None
 
 
-def _keeps_rows_apart(user: Value, value: Value) -> bool:
+def keeps_rows_apart(user: Value, value: Value) -> bool:
     if user.rank != 2 or not user.op.is_pure:
         return False
     rows = [fate for position, axis, fate in user.definition.flows() if user.inputs[position] is value and axis == 0]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
+from rewriter._ir import ops
 from rewriter._ir.value import Value
 from rewriter._language import polynomials
 from rewriter._language.polynomials import Polynomial
@@ -14,7 +15,8 @@ _EXPANSIONS = 10
 
 class Skeleton:
     def __init__(self, values: Iterable[Value], activations: Activations) -> None:
-        self._expansions: dict[Value, list[Polynomial[Value]]] = {}
+        self._expansions: dict[tuple[Value, bool], list[Polynomial[Value]]] = {}
+        self._candidates: set[Value] = set()  # input + gate * product, where a candidate has no activation
         self._blends: set[Value] = set()  # arithmetic on at least one activation
         gated: set[Value] = set()
         for value in values:
@@ -23,6 +25,8 @@ class Skeleton:
             elif value.op.name in polynomials.ARITHMETIC and not gated.isdisjoint(value.inputs):
                 gated.add(value)
                 self._blends.add(value)
+                if value.op is ops.Add and not gated.issuperset(value.inputs):
+                    self._candidates.add(value)
 
     def is_blend(self, value: Value) -> bool:
         return value in self._blends
@@ -32,10 +36,19 @@ class Skeleton:
 
         A step's gates are all newer than its state, so one of these stops exactly at the state.
         """
-        found = self._expansions.setdefault(value, [{(value,): 1}])
+        passes_a_candidate = False
+        for expansion in self._expanded(value, degree, closed=frozenset()):
+            passes_a_candidate |= any(atom in self._candidates for factors in expansion for atom in factors)
+            yield expansion
+        if passes_a_candidate:
+            yield from self._expanded(value, degree, closed=self._candidates)
+
+    def _expanded(self, value: Value, degree: int, closed: Collection[Value]) -> Iterator[Polynomial[Value]]:
+        found = self._expansions.setdefault((value, bool(closed)), [{(value,): 1}])
         for count in range(1, _EXPANSIONS + 1):
             if count == len(found):
-                open_atoms = [atom for factors in found[-1] for atom in factors if atom in self._blends]
+                atoms = (atom for factors in found[-1] for atom in factors)
+                open_atoms = [atom for atom in atoms if atom in self._blends and atom not in closed]
                 if not open_atoms:
                     return
                 newest = max(open_atoms, key=lambda atom: atom.index)

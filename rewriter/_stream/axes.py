@@ -8,9 +8,10 @@ from collections.abc import Collection, Iterable
 from networkx.utils import UnionFind
 
 from rewriter._fold.recurrence import recurrences
-from rewriter._ir import ops
+from rewriter._ir import ops, walk
 from rewriter._ir.ops.definition import Axis, Fate
 from rewriter._ir.program import Program
+from rewriter._ir.shapes import size_in
 from rewriter._ir.sizes import Free, Size, Symbol
 from rewriter._ir.value import Value
 
@@ -32,6 +33,9 @@ def _sources(symbol: Symbol) -> list[Symbol]:
     sizes = [origin.inputs[position].dims[axis] for position, axis, _ in flows]
     if isinstance(origin, ops.Foreign):  # it most likely keeps its axes in order
         sizes = [x.dims[symbol.axis] for x in origin.inputs if x.rank == symbol.origin.rank]
+    if isinstance(origin, ops.Range):  # such as the starts of frames, whose count is computed from a length
+        numbers = walk.ordered(origin.inputs, lambda value: value.inputs if value.rank in (0, 1) else ())
+        sizes = [size_in(number) or 0 for number in numbers if number.op is ops.Dim]
     return [source for size in (*symbol.covers, *sizes) for source in symbols_of(size)]
 
 
@@ -40,6 +44,7 @@ def time_symbols(values: list[Value]) -> set[Symbol]:
     reads = [value for value in values if value.op is ops.Gather and value.inputs[1].op in (ops.Iteration, ops.Range)]
     reads = [read for read in reads if read.inputs[1].loops or read.size(read.attrs["axis"]) in steps]
     steps += [read.inputs[0].size(read.attrs["axis"]) or 0 for read in reads]
+    steps += [value.inputs[0].dims[-1] for value in values if value.op is ops.Frames]
     found = [symbol for size in steps for symbol in symbols_of(size)]
     for symbol in found:
         found += [source for source in _sources(symbol) if source not in found]

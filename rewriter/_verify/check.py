@@ -135,7 +135,7 @@ class _Runs:
 
         with self._runtime_must_succeed("ordinary inputs"):
             try:
-                first = search.accepted(Sizes(5, 7), drawer, self.check.step_counts, attempt)
+                first = search.accepted(drawer.first_sizes, drawer, self.check.step_counts, attempt)
             except UnavailableError:
                 if failures:
                     raise failures[0] from None
@@ -164,7 +164,8 @@ class _Runs:
             yield replace(first, batch=1), CALLS if self.check.model.pairs else 1
             yield from ((replace(first, batch=rows), 1) for rows in (2, 11))
         if drawer.has_free_length:
-            for length in dict.fromkeys((first.length + 1, first.length + 3, 2 * first.length, 4, 2, 1)):
+            shortest = () if "DFT" in self.check.model.ops else (2, 1)  # TensorFlow aborts on a transform of length 0
+            for length in dict.fromkeys((first.length + 1, first.length + 3, 2 * first.length, 4, *shortest)):
                 yield replace(first, length=length), 1
 
     def _may_be_too_short(self, error: RuntimeFailure) -> bool:

@@ -27,6 +27,8 @@ class Domain:
     padding: Any = None  # a step that holds only this is masked
     always: Array | None = None  # a training switch's inference value
     thresholds: list[float] = field(default_factory=list)  # the numbers that it is compared with
+    keys: Array | None = None  # of the table in which it is looked up
+    window: int = 0  # how many of its elements go into one frame of a spectrum
     may_be_large: bool = False  # it sizes no tensor and counts no loop
 
 
@@ -55,6 +57,8 @@ def _domain(source: Value, users: walk.Users, loops: Mapping[object, Loop]) -> D
                 rows.append(fixed(first.size(user.attrs["axis"])))
             elif user.op is ops.GatherNd and last is value and user.attrs.get("batch_dims"):
                 rows.append(fixed(first.size(user.attrs["batch_dims"])))
+            elif user.op is ops.Position:
+                domain.keys = last.const
             elif user.op is ops.OneHot and first is value:
                 rows.append(user.inputs[1].scalar)
             elif user.op is ops.Fill and first is value and source.rank == 0 and user.rank == 2:
@@ -68,10 +72,18 @@ def _domain(source: Value, users: walk.Users, loops: Mapping[object, Loop]) -> D
                     limits.append(fixed(loops[first.attrs["loop"]].steps))
                 else:
                     counts.append(0 if first.const is None else int(first.const.max(initial=0)) + 1)
+    domain.window = _window(source, users)
     domain.ids = min(filter(None, rows), default=None)
     domain.is_length = bool(limits or counts)
     domain.longest = min(filter(None, [*limits, max(counts, default=0)]), default=None)
     return domain
+
+
+def _window(source: Value, users: walk.Users) -> int:
+    if all(isinstance(size, int) for size in source.shape or ()):
+        return 0
+    later = walk.reach([source], lambda value: () if value.op is ops.MatMul else users[value])
+    return max((value.inputs[-1].scalar or 0 for value in later if value.op is ops.RealFourier), default=0)
 
 
 def _is_integer(value: Value) -> bool:

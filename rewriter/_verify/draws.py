@@ -38,6 +38,7 @@ class Sizes:
     stretch: int = 1  # an input may hold all its steps along its first axis
     apart: bool = True  # axes of different names get different sizes
     style: Style = Style.ANY
+    pooling: int = 1  # a convolution may leave this many times fewer steps for the lengths to count
 
 
 class Edge(NamedTuple):
@@ -62,6 +63,18 @@ class Drawer:
     def has_free_length(self) -> bool:
         return any(axis != _row_axis(info) for info in self.inputs for axis in _free_axes(info))
 
+    @property
+    def first_sizes(self) -> Sizes:
+        """A signal that is shorter than a window gives no frame at all, and would show nothing."""
+        return Sizes(5, max([7, *(4 * domain.window + 7 for domain in self.domains.values())]))
+
+    @property
+    def has_lengths(self) -> bool:
+        return any(domain.is_length for domain in self.domains.values())
+
+    def _steps(self, sizes: Sizes) -> int:
+        return max((self.steps or sizes.length) // sizes.pooling, 1)
+
     def _domain(self, name: str) -> Domain:
         return self.domains.get(name, Domain())
 
@@ -84,9 +97,9 @@ class Drawer:
         random, feed, shapes = np.random.default_rng(call), dict(given or {}), self._shapes(sizes)
         drawn = [info for info in self.inputs if info.name not in feed and info.name not in self.defaults]
         for info in drawn:
-            if info.shape is None or info.dtype in (None, "object"):
+            if info.shape is None or info.dtype is None:
                 raise UnavailableError(f"no input can be made up for '{info.name}'")
-            domain, steps = self._domain(info.name), self.steps or sizes.length
+            domain, steps = self._domain(info.name), self._steps(sizes)
             feed[info.name] = draw(random, info.dtype, shapes[info.name], domain, call, steps, sizes.style)
         for info in (info for info in drawn if self._domain(info.name).is_batch_size):
             widest = max(self.inputs, key=lambda other: len(other.shape or ()))
@@ -103,7 +116,7 @@ class Drawer:
             scaled = {name: np.asarray(x * factor, x.dtype) for name, x in data.items()}
             yield Edge(f"{what} floats", scaled, max(factor, 1))
         yield from _flags({name: x for name, x in free.items() if x.dtype.kind == "b"})
-        choices = {name: self._numbers(name, x, self.steps or sizes.length) for name, x in free.items()}
+        choices = {name: self._numbers(name, x, self._steps(sizes)) for name, x in free.items()}
         choices = {name: numbers for name, numbers in choices.items() if numbers}
         groups = [[name] for name in choices] if len(choices) <= _ONE_BY_ONE else []
         random = np.random.default_rng(0)
@@ -139,7 +152,7 @@ class Drawer:
                 found["large numbers"] = [half, half - 1, -half, 3]
         elif dtype.kind == "f" and ordinary.size == 1:
             found = {f"{number:g}": [number] for number in (0, 1, -0.5, 0.3, 4)}
-        for threshold in domain.thresholds[:3] if dtype.kind != "b" else ():
+        for threshold in domain.thresholds[:3] if dtype.kind not in "bO" else ():
             step = max(abs(threshold) / 8, 0.125) if dtype.kind == "f" else 1
             around = [threshold - step, threshold, threshold + step]
             if ordinary.size == 1:
@@ -189,6 +202,8 @@ def draw(
         lengths = np.array([longest, 0, (longest + 1) // 2, 1, max(longest - 1, 1)])[rows % 5]
         least = {Style.ANY: 0, Style.POSITIVE: 1}.get(style, longest)
         return np.maximum(lengths, least).astype(dtype).reshape(shape)
+    if dtype.kind == "O" or domain.keys is not None:
+        return _keys(random, dtype, shape, domain)
     if dtype.kind == "b":
         return np.asarray(random.random(shape) < (0.6 if style is Style.ANY else 1))
     if domain.ids or dtype.kind in "iu":
@@ -201,6 +216,16 @@ def draw(
         for row, pattern in enumerate(rows % 5):
             values[row, spans[pattern]] = domain.padding
     return values
+
+
+def _keys(random: np.random.Generator, dtype: Any, shape: Sequence[int], domain: Domain) -> Array:
+    """Mostly keys of the table, among them its first and its last, and some that it lacks."""
+    known = [] if domain.keys is None else domain.keys.tolist()
+    known = [*known[:2], *known[-2:], *(known[k] for k in random.integers(0, len(known) or 1, 12 if known else 0))]
+    if dtype.kind != "O":
+        return random.choice(np.array([*known, 0, -1, max(known, default=0) + 1]), shape).astype(dtype)
+    words = [word.decode() for word in known if word.decode(errors="replace").encode() == word]
+    return np.asarray(random.choice(np.array([*words, "", "Unknown", "two words", "Übel"], object), shape), object)
 
 
 def _integers(random: np.random.Generator, dtype: Any, shape: Sequence[int], domain: Domain, style: Style) -> Array:

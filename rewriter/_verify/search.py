@@ -42,6 +42,9 @@ def _alternatives(sizes: Sizes, reason: str, drawer: Drawer, step_counts: Sequen
         return
     sizes = replace(sizes, apart=False)
     yield sizes
+    if drawer.has_lengths and drawer.has_free_length and re.search(r"seq_lens?\(|sequence_length\(", reason):
+        yield replace(sizes, length=2 * sizes.length, pooling=2 * sizes.pooling)
+        return
     named = [int(digits) for digits in re.findall(r"(?<![\w/.])\d{1,5}(?![\w/.]\w)", reason)]
     numbers = [number for number in dict.fromkeys(named) if number > 0][:6]
     if drawer.has_free_length:

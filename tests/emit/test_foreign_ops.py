@@ -69,12 +69,6 @@ def test_other_opsets_even_past_the_last_that_tf2onnx_writes(convert, name, opse
     assert_agrees(report, made, {"x:0": normal(3, 6, 4)})
 
 
-def test_a_spectrogram_of_any_length(convert):
-    with graph() as made:
-        output(tf.abs(tf.signal.rfft(placeholder("x", None, None, 8))))
-    assert_agrees(convert(made), made, {"x:0": normal(2, 3, 8)}, {"x:0": normal(1, 5, 8)})
-
-
 def test_a_large_constant_operand(convert):
     with graph() as made:
         output(tf.tensor_scatter_nd_update(weights(300, 100), [[7]], placeholder("x", 1, 100)))
@@ -83,7 +77,7 @@ def test_a_large_constant_operand(convert):
 
 def test_a_use_that_tf2onnx_lacks_is_refused_by_name(convert):
     with graph() as made:
-        output(tf.math.real(tf.signal.rfft(placeholder("x", None, 8)), name="part"))
+        output(tf.math.real(tf.signal.rfft2d(placeholder("x", None, 8, 8)), name="part"))
     with pytest.raises(rewriter.ConversionError, match=r"'part/?\w*' \(Real\) has no ONNX form"):
         convert(made)
 

@@ -22,7 +22,7 @@ from rewriter._ir import build, ops
 from rewriter._ir.graph import Graph
 from rewriter._ir.ops.definition import NoFormError, Tensor, Writer
 from rewriter._ir.ops.opaque import ResultType
-from rewriter._ir.sizes import fixed, fixed_part
+from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import FLOAT32, Array, Value
 
 _SIZES, _INT64 = "/sizes", 9
@@ -121,33 +121,14 @@ def foreign_results(graph: Graph, node: Node, operands: Sequence[Value]) -> list
     if node.op in _INTERPOLATING:  # ONNX would interpolate in the image's own type
         node = replace(node, attrs=node.attrs | {"T": FLOAT32})
         operands = [build.cast(operands[0], FLOAT32), *operands[1:]]
-    if node.op == "ComplexAbs" and (magnitudes := _spectrum_by_rows(graph, node, operands[0])):
-        return [magnitudes]
-    return _results(graph, node, operands)
-
-
-def _spectrum_by_rows(graph: Graph, node: Node, spectrum: Value) -> Value | None:
-    """With free sizes tf2onnx transforms only a matrix, and a spectrogram has a batch of frames."""
-    before = spectrum.definition
-    if not isinstance(before, ops.Foreign) or before.kind != "RFFT" or spectrum.rank in (None, 2):
-        return None
-    assert isinstance(before.node, TensorFlowOp)
-    frames, length = before.inputs
-    width, bins = fixed(frames.dims[-1]), fixed(spectrum.dims[-1])
-    if not width or not bins:
-        return None
-    [rows] = _results(graph, before.node.steps[-1].node, [build.reshape(frames, [-1, width]), length])
-    return build.reshape(_results(graph, node, [rows])[0], [*frames.dims[:-1], bins])
-
-
-def _results(graph: Graph, node: Node, operands: Sequence[Value]) -> list[Value]:
     steps: list[_Step] = []
     inputs: list[Value] = []
     sources: list[tuple[int | None, int]] = []
     for x in operands:
         before = x.definition
-        if isinstance(before, ops.Foreign) and (x.dtype is None or x.dtype.kind == "c"):
-            assert isinstance(before.node, TensorFlowOp)
+        is_foreign = isinstance(before, ops.Foreign) and isinstance(before.node, TensorFlowOp)
+        if is_foreign and (x.dtype is None or x.dtype.kind == "c"):
+            assert isinstance(before, ops.Foreign) and isinstance(before.node, TensorFlowOp)
             offset = len(steps)
             for earlier in before.node.steps:
                 moved = (

@@ -11,7 +11,8 @@ _CONTAINED = re.compile(
     r"Assert|If|While|Case|StatefulPartitionedCall|Variable(V2|Shape)?|VarHandleOp|VarIsInitializedOp"
     r"|IsVariableInitialized|ReadVariableOp|DisableCopyOnRead|Assign(Add|Sub)?VariableOp|ResourceGather(Nd)?"
     r"|ResourceScatter\w+|ResourceStridedSliceAssign|TensorArray\w*|Stack(Push|Pop)?V2|CheckNumerics(V2)?"
-    r"|CudnnRNN(V2|V3)?|DeepCopy"
+    r"|CudnnRNN(V2|V3)?|DeepCopy|GuaranteeConst"
+    r"|(Mutable)?HashTable(V2)?|LookupTable(Find|Size|Import|Export|Insert|Remove)(V2)?|InitializeTable(V2)?"
 )
 # These reach outside although they are not marked.
 _REACHING_OUT = re.compile(

@@ -72,7 +72,7 @@ from rewriter._ir.ops.elementwise import (
     TruncateDiv,
     Where,
 )
-from rewriter._ir.ops.indexing import Gather, GatherNd, Narrow, OneHot, Slice, Span, Take
+from rewriter._ir.ops.indexing import Coordinates, Gather, GatherNd, Narrow, OneHot, Slice, Span, Take
 from rewriter._ir.ops.layout import (
     Assume,
     BroadcastTo,
@@ -118,6 +118,7 @@ from rewriter._ir.ops.reductions import (
     TopK,
 )
 from rewriter._ir.ops.scatter import Scatter
+from rewriter._ir.ops.signal import Complex, Fourier, Frames, InverseRealFourier, RealFourier
 from rewriter._ir.ops.sources import (
     Cap,
     Const,
@@ -131,6 +132,7 @@ from rewriter._ir.ops.sources import (
     Range,
     Shape,
 )
+from rewriter._ir.ops.text import Decimal, Position, Table
 from rewriter._ir.ops.windows import AvgPool, AvgPool3D, Conv2D, Conv3D, DepthwiseConv2dNative, MaxPool, MaxPool3D
 
 ELEMENTWISE = frozenset(op for op in Op.defined.values() if op.is_elementwise)

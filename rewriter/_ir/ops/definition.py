@@ -40,6 +40,14 @@ class NoFormError(Exception):
     """This use of an op cannot be written in ONNX. The argument says why."""
 
 
+class NeedsConstantError(NoFormError):
+    """It could be written if one operand were a constant, such as `example`."""
+
+    def __init__(self, reason: str, operand: Value, example: object) -> None:
+        super().__init__(reason)
+        self.operand, self.example = operand, example
+
+
 class Writer(Protocol):
     """What an op writes its ONNX form with."""
 
@@ -51,6 +59,9 @@ class Writer(Protocol):
     def several(
         self, op_type: str, dtypes: Sequence[DType | None], /, *inputs: Tensor, **attrs: Any
     ) -> list[Tensor]: ...
+
+    def ml(self, op_type: str, dtype: DType, /, *inputs: Tensor, **attrs: Any) -> Tensor:
+        """An op of the ai.onnx.ml domain."""
 
     def of(self, value: Value) -> Tensor:
         """The tensor of an operand, or of anything that an operand is computed from."""

@@ -11,7 +11,7 @@ from rewriter._ir import build
 from rewriter._ir.ops.definition import Axis, Fate, NoFormError, Op, Tensor, Writer, kept
 from rewriter._ir.shapes import Sketch, described, size_in
 from rewriter._ir.sizes import Size, fixed
-from rewriter._ir.value import INT32, INT64, Array, Value
+from rewriter._ir.value import INT32, INT64, Array, DType, Value
 
 END = 2**63 - 1
 
@@ -220,3 +220,22 @@ class OneHot(Op):
         if (self.inputs[2].scalar, self.inputs[3].scalar) == (1, 0):
             return b.cast(hits, self.value.dtype)
         return b.op("Where", hits, on, off)
+
+
+class Coordinates(Op):
+    """[count, rank]: where its operand is true, in order."""
+
+    def infer_dtype(self) -> DType | None:
+        return INT64
+
+    def infer_shape(self) -> Sketch:
+        return None if self.x.const is None else int(np.count_nonzero(self.x.const)), self.x.rank
+
+    def evaluate(self, x: Array) -> Array:
+        return np.argwhere(x)
+
+    def needs_length(self, position: int, axis: int) -> str | None:
+        return None
+
+    def onnx(self, b: Writer, x: Tensor) -> Tensor:
+        return b.op("Transpose", b.several("NonZero", [INT64], x)[0], perm=[1, 0])

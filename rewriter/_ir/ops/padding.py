@@ -57,7 +57,14 @@ class PadV2(_Padding):
         return np.pad(x, margins, constant_values=filler) if x.ndim else x
 
     def onnx(self, b: Writer, x: Tensor, margins: Tensor, filler: Tensor) -> Tensor:
-        return b.op("Pad", x, self.pads(b, margins), filler)
+        if self.x.dtype != object:
+            return b.op("Pad", x, self.pads(b, margins), filler)
+        # onnxruntime pads no text, so the elements' numbers are padded.
+        shape = b.op("Shape", x)
+        count = b.op("ReduceProd", shape, keepdims=0)
+        numbers = b.op("Pad", b.op("Reshape", b.op("Range", 0, count, 1), shape), self.pads(b, margins), count)
+        texts = b.op("Concat", *(b.op("Reshape", part, b.ints(-1)) for part in (x, filler)), axis=0)
+        return b.op("Gather", texts, numbers)
 
 
 class MirrorPad(_Padding):

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from rewriter._ir import build, ops
+from collections.abc import Sequence
+
+from rewriter._ir import build, ops, walk
 from rewriter._ir.simplify.registry import rule
 from rewriter._ir.sizes import absorbs_shape
 from rewriter._ir.value import INT32, INT64, Value
+
+_WEIGHT_OPS = 32
 
 
 def _owns_a_size(value: Value) -> bool:
@@ -72,3 +76,23 @@ def _plus_zero(value: Value) -> Value | None:
             return kept
     undoes = value.op is ops.Add and value.dtype == INT32 and left.op is ops.Sub and left.inputs[1] is right
     return left.inputs[0] if undoes and right.shape == () else None
+
+
+@rule(ops.MatMul)
+def _computed_weights(value: Value) -> Value | None:
+    """An activation of constant arithmetic is not evaluated, since it may be a step. Here it is weights."""
+    x, weights = value.inputs
+    if weights.const is not None:
+        return None
+    parts = [weights]
+    for part in parts:
+        if part.op is ops.Input or part.loops or not part.op.is_pure or len(parts) > _WEIGHT_OPS:
+            return None
+        parts += [operand for operand in part.inputs if operand.const is None]
+
+    def make(old: Value, inputs: Sequence[Value]) -> Value:
+        new = walk.rebuilt(old, inputs)
+        return new if new.const is None else new.graph.const(new.const)
+
+    [evaluated] = walk.rewrite([weights], make=make)
+    return None if evaluated.const is None else build.apply(ops.MatMul, x, evaluated)

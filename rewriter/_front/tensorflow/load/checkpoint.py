@@ -36,7 +36,7 @@ class Checkpoint:
     def __init__(self, files: CheckpointFiles, graph: SourceGraph, saver: Any) -> None:
         self.prefix, self._files = files.prefix, files.paths
         self.restore_op, self.path_tensor = saver.restore_op_name, saver.filename_tensor_name
-        own = graph.upstream([self.restore_op]) if self.restore_op in graph else set()
+        own = self._own = graph.upstream([self.restore_op]) if self.restore_op in graph else set()
         reads = [graph[name] for name in own if graph[name].op in RESTORE_OPS]
         self.reads_only_itself = {graph.origin(node.inputs[0]) for node in reads} == {Port.parse(self.path_tensor)}
         self._entries: dict[str, set[_Entry]] = defaultdict(set)
@@ -66,6 +66,14 @@ class Checkpoint:
             )
         entry = max(self._entries[variable], key=lambda entry: entry.shape is not None)
         return self._read(entry, f"the variable '{variable}'")
+
+    def restored(self, port: Port, graph: SourceGraph) -> Array | None:
+        """What a result of one of the Saver's restore ops is."""
+        read = graph[port.node]
+        if read.op not in RESTORE_OPS or read.name not in self._own:
+            return None
+        key = _text(graph, read.inputs[1], port.number)
+        return self._read(_Entry(key, "", None), f"'{key}'")
 
     def variables_of_objects(self) -> dict[int, str]:
         """The variable that each object of a TensorFlow 2 SavedModel stands for, by the object's number."""

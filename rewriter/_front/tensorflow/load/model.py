@@ -8,6 +8,7 @@ from typing import Any
 
 from rewriter._base.errors import UsageError
 from rewriter._front.tensorflow.load.aliases import Aliases, find_aliases
+from rewriter._front.tensorflow.load.assets import asset_names
 from rewriter._front.tensorflow.load.checkpoint import Checkpoint
 from rewriter._front.tensorflow.load.concrete_functions import Caller, by_index, concrete_functions, obvious_index
 from rewriter._front.tensorflow.load.formats import read_message
@@ -36,6 +37,7 @@ class Model:
     aliases: Aliases = field(default_factory=lambda: Aliases({}))
     notes: list[str] = field(default_factory=list)  # on what loading assumed
     other_signature_names: tuple[str, ...] = ()
+    assets: dict[str, str] = field(default_factory=dict)  # the file's name, by the node that holds its path
 
     def site(self, name: str) -> Site:
         return self.inlined.get(name) or Site(name)
@@ -68,6 +70,7 @@ def load(
         model.other_signature_names = tuple(sorted(names))
     if is_traced:
         model.aliases = find_aliases(model.graph_def, model.outputs.values())
+    model.assets = asset_names(meta)
     return model
 
 

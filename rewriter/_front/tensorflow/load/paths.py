@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rewriter._base.errors import LoadError
+from rewriter._front.tensorflow.load.assets import asset_files
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 CHECKPOINT_PART = re.compile(r"(\.index|\.data-\d+-of-\d+|-\d{5}-of-\d{5})$")
@@ -72,4 +73,5 @@ def files_of(source: Path) -> list[Path]:
     """Every file that may be read for this model."""
     path = graph_file(source)
     checkpoints = filter(None, (checkpoint_files(path, True), checkpoint_files(path, False)))
-    return list(dict.fromkeys([path, *(each for checkpoint in checkpoints for each in checkpoint.paths)]))
+    assets = asset_files(path) if path.name in SAVED_MODEL_FILES else []
+    return list(dict.fromkeys([path, *(each for checkpoint in checkpoints for each in checkpoint.paths), *assets]))

@@ -24,6 +24,7 @@ from rewriter._front.tensorflow.prepare.literals import literals_equal_to
 from rewriter._front.tensorflow.prepare.names import resolve_input, resolve_output
 from rewriter._front.tensorflow.prepare.pins import apply_pins, read_pins
 from rewriter._front.tensorflow.prepare.regularisers import find_regularisers
+from rewriter._front.tensorflow.prepare.tables import fill_tables
 from rewriter._front.tensorflow.prepare.variables import find_variables
 from rewriter._front.tensorflow.prepare.writes import Reason, Writes
 from rewriter._front.tensorflow.reference.session import Decisions, TensorFlowReference
@@ -74,6 +75,7 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
     switched_off = [name for name, statistics in averages.items() if not any(node in graph for node in statistics)]
     writes = Writes(model, variables, results, cuts.values(), switched_off)
     left_out = {name: Reason.TRAINS for name in all_writes if name not in graph} | writes.left_out
+    fillings = fill_tables(model, [*results, *map(Port, writes.state)])
     lifted = lift_state(model, variables, results, writes, library)
     results += [state.final for state in lifted.states]
     removal = remove_dropout(graph, regularisers.dropouts, results, options.keep_dropout)
@@ -108,7 +110,7 @@ def prepare(model: Model, options: Options, library: Library) -> Prepared:
     # A write that is said to change nothing runs all the same, so that this claim is checked.
     skipped = [name for name, reason in left_out.items() if reason is not Reason.UNREAD]
     operands = {(name, position): number for (name, position), number in removal.operands.items()}
-    decisions = Decisions(skipped, operands, {str(port): pinned[port] for port in inner})
+    decisions = Decisions(skipped, operands, {str(port): pinned[port] for port in inner}, dict(fillings))
     return Prepared(
         program,
         functools.partial(TensorFlowReference, model, decisions),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from rewriter._front.tensorflow.load.checkpoint import RESTORE_OPS
 from rewriter._front.tensorflow.load.functions import Site
 from rewriter._front.tensorflow.load.graph import Port
 from rewriter._front.tensorflow.load.model import Model
-from rewriter._front.tensorflow.reference import edits
+from rewriter._front.tensorflow.reference import edits, stand_ins
 from rewriter._front.tensorflow.reference.bypass import bypass
 from rewriter._front.tensorflow.reference.inlining import Inlining
 from rewriter._front.tensorflow.reference.repair import node_of, repair
@@ -38,6 +39,7 @@ class Decisions:
     skipped_writes: Collection[str] | None = None  # None: run only the writes that the outputs wait for
     dropout_operands: Mapping[tuple[str, int], int] = field(default_factory=dict)
     inner_pins: Mapping[str, Array] = field(default_factory=dict)  # by tensor: those inside a loop or a branch
+    fillings: Mapping[str, Path | None] = field(default_factory=dict)  # the ops that fill tables, and the file of each
 
 
 class TensorFlowReference:
@@ -55,6 +57,10 @@ class TensorFlowReference:
         graph_def = tf.compat.v1.GraphDef.FromString(model.graph_def.SerializeToString())
         for tensor, value in decisions.inner_pins.items():
             edits.pin(graph_def, model.site(Port.parse(tensor).node), Port.parse(tensor).number, value)
+        self._file_readers = {model.site(name)[:2] for name, file in decisions.fillings.items() if file}
+        for name, file in decisions.fillings.items():
+            if file:
+                stand_ins.read_only_this_file(graph_def, model.site(name), file)
         fed = {tensor: dtype for tensor, dtype in fed.items() if tensor not in decisions.inner_pins}
         self._index(graph_def)
         restore = self._unsafe_restore()
@@ -94,15 +100,19 @@ class TensorFlowReference:
                 edits.fill_in(self._nodes[name])
         self._variables = sorted(name for name in running if self._nodes[name].op in _VARIABLES)
         self._initialisers = self._constant_writes(running)
-        self._restore = [model.checkpoint.restore_op] if model.checkpoint and self._variables else []
+        is_restored = self._variables or any(self._nodes[name].op.startswith("MutableHashTable") for name in running)
+        self._restore = [model.checkpoint.restore_op] if model.checkpoint and is_restored else []
+        fillers = sorted({self._site(name).top for name in decisions.fillings})
         if self._restore and not (model.checkpoint and model.checkpoint.reads_only_itself):
             raise UnavailableError("the model has no restore op that reads its own checkpoint and nothing else")
-        starting = self._upstream([*self._initialisers.values(), *map(node_of, self._feeds.values())])
+        starting = self._upstream([*self._initialisers.values(), *fillers, *map(node_of, self._feeds.values())])
         self._check_safe(running | starting, ())
         self._check_safe(self._upstream(self._restore), RESTORE_OPS)
         needed = running | starting | self._upstream(self._restore)
         self._weights = {f"{name}:0": array for name, array in weights.items() if name in needed}
+        self._kept_alive: list[object] = []
         self._session = self._open(graph_def, needed)
+        self._run(fillers, {})
         self._accessors = {name: self._accessor(name) for name in self._variables}
         self._has_writes = any(self._writes(self._nodes[name]) for name in running)
         self._is_fresh = False
@@ -208,11 +218,15 @@ class TensorFlowReference:
             raise UnavailableError(reason)
 
     def _objection(self, nodes: Sequence[Any], allowed: Collection[str]) -> str | None:
-        called = [node for function in self._called(nodes) for node in self._functions[function].node_def]
-        for op, name in {node.op: node.name for node in (*nodes, *called)}.items():
+        placed = [(node, "") for node in nodes]
+        placed += [(node, function) for function in self._called(nodes) for node in self._functions[function].node_def]
+        for op, name in {
+            node.op: node.name for node, at in placed if (node.name, at) not in self._file_readers
+        }.items():
             if op.startswith("CudnnRNN"):
                 return f"TensorFlow cannot run '{name}' ({op}) on a CPU"
-            if op not in self._functions and op not in allowed and op != "Print" and (reason := safety.objection(op)):
+            is_exempt = op in self._functions or op in allowed or op in stand_ins.REPLACED
+            if not is_exempt and (reason := safety.objection(op)):
                 return f"the node '{name}' ({op}) {reason}"
         return None
 
@@ -226,6 +240,7 @@ class TensorFlowReference:
                 function.attr.pop(key, None)
         for node in (*needed.node, *(node for function in needed.library.function for node in function.node_def)):
             _localise(node)
+            stand_ins.replace_op(node, self._kept_alive)
             if self._random and node.op == "Const" and node.attr["value"].tensor.tensor_content:
                 weights = self._jittered(tf.make_ndarray(node.attr["value"].tensor))
                 node.attr["value"].tensor.tensor_content = weights.tobytes()
@@ -275,7 +290,7 @@ class TensorFlowReference:
 
     def reset(self) -> None:
         """Put every variable back to what the file holds, or to zero if it holds nothing."""
-        if not self._variables or self._is_fresh:
+        if not (self._variables or self._restore) or self._is_fresh:
             return
         self._is_fresh = True
         checkpoint = self._model.checkpoint
@@ -321,8 +336,4 @@ def _localise(node: Any) -> None:
     node.device = ""
     for key in ("_class", "_output_shapes", "_XlaMustCompile", "_kernel"):
         if key in node.attr:
-            del node.attr[key]
-    if node.op == "Print":  # it would write a customer's text to the terminal
-        node.op, node.input[:] = "Identity", node.input[:1]
-        for key in set(node.attr) - {"T"}:
             del node.attr[key]

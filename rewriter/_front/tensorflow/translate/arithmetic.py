@@ -11,6 +11,7 @@ import numpy as np
 from rewriter._front.tensorflow import kinds
 from rewriter._front.tensorflow.load.attributes import ForeignType
 from rewriter._front.tensorflow.load.graph import Node
+from rewriter._front.tensorflow.translate import complex_numbers
 from rewriter._front.tensorflow.translate.nodes import axis_of, integers, translates
 from rewriter._ir import build, ops
 from rewriter._ir.sizes import fixed
@@ -33,7 +34,8 @@ def _leaky_relu(node: Node, x: Value) -> Value:
 
 
 @translates("Identity", "RefIdentity", "StopGradient", "Snapshot", "PreventGradient", "CheckNumerics", any_type=True)
-def _identity(node: Node, x: Value) -> Value:
+@translates("GuaranteeConst", "Print", any_type=True)
+def _identity(node: Node, x: Value, *printed: Value) -> Value:
     return x
 
 
@@ -45,7 +47,9 @@ def _ensure_shape(node: Node, x: Value) -> Value:
 @translates("Cast")
 def _cast(node: Node, x: Value) -> Value | None:
     target = node.attrs["DstT"]
-    return None if isinstance(target, ForeignType) or target.kind == "c" else build.cast(x, target)
+    if isinstance(target, ForeignType):
+        return None
+    return complex_numbers.cast(complex_numbers.of_real(x), target) if target.kind == "c" else build.cast(x, target)
 
 
 @translates("Div", "RealDiv")
@@ -137,6 +141,7 @@ def _select(node: Node, condition: Value, yes: Value, no: Value) -> Value | None
 
 @translates("Shape", any_type=True)
 def _shape(node: Node, x: Value) -> Value:
+    x = x.inputs[0] if x.op is ops.Complex else x
     return build.cast(build.apply(ops.Shape, x), node.attrs.get("out_type", INT32))
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from rewriter._front.tensorflow.load.graph import Node
-from rewriter._front.tensorflow.translate.lists import padded
 from rewriter._front.tensorflow.translate.nodes import translates
 from rewriter._ir import build, loop, ops
 from rewriter._ir.build import apply
@@ -63,9 +62,13 @@ def _lstm_sequence(node: Node, limit: Value, x: Value, c: Value, h: Value, *weig
         results = _lstm_step(node, build.gather(x, time), states[0], states[1], *weights)
         return [results[1], results[6]], results
 
-    count = limit.inputs[0] if limit.op is ops.Cast and limit.inputs[0].dtype == INT32 else build.cast(limit, INT32)
     length = build.size_value(x.graph, x.dims[0])
-    return [padded(length, rows) for rows in loop.scan(step, count, [c, h])[2:]]
+    results = loop.scan(step, length, [c, h])[2:]
+    limit = build.cast(limit, INT32)
+    if limit is length:
+        return results
+    is_run = build.reshape(apply(ops.Less, build.arange(x.graph, x.dims[0]), limit), (x.dims[0], 1, 1))
+    return [apply(ops.Where, is_run, rows, 0) for rows in results]
 
 
 _CUDNN_GATES = {b"lstm": 4, b"gru": 3, b"rnn_tanh": 1, b"rnn_relu": 1}

@@ -11,12 +11,19 @@ from rewriter._front.tensorflow.translate.nodes import axis_of, integers, transl
 from rewriter._ir import build, ops
 from rewriter._ir.ops.indexing import END
 from rewriter._ir.sizes import Size, divide, fixed
-from rewriter._ir.value import INT32, INT64, Value
+from rewriter._ir.value import BOOL, INT32, INT64, Value
 
 
-@translates("Reshape", "Tile", "BroadcastTo", "Fill", "Range", "Pad", "PadV2")
+@translates("Reshape", "Tile", "BroadcastTo", "Fill", "Range", "PadV2")
 def _as_it_is(node: Node, *inputs: Value) -> Value:
     return build.apply(ops.Op.defined[node.op], *inputs)
+
+
+@translates("Pad")
+def _pad(node: Node, x: Value, margins: Value) -> Value:
+    if x.dtype == object:
+        return build.apply(ops.PadV2, x, margins, x.graph.const(b"", x.dtype))
+    return build.apply(ops.Pad, x, margins)
 
 
 @translates("MirrorPad")
@@ -166,6 +173,11 @@ def _gather(node: Node, table: Value, indices: Value, along: Value | int = 0) ->
 @translates("GatherNd")
 def _gather_by_coordinates(node: Node, table: Value, indices: Value) -> Value:
     return build.apply(ops.GatherNd, table, indices)
+
+
+@translates("Where")
+def _coordinates(node: Node, x: Value) -> Value | None:
+    return build.apply(ops.Coordinates, build.cast(x, BOOL)) if x.rank else None
 
 
 @translates("Transpose")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -10,6 +11,7 @@ import numpy as np
 from rewriter._front.tensorflow.foreign import foreign_results
 from rewriter._front.tensorflow.load.attributes import array_of
 from rewriter._front.tensorflow.load.graph import Node
+from rewriter._front.tensorflow.translate.complex_numbers import is_complex, translate_complex
 from rewriter._ir import build
 from rewriter._ir.graph import Graph
 from rewriter._ir.value import Value
@@ -39,6 +41,8 @@ def translate_node(graph: Graph, node: Node, inputs: Sequence[Value]) -> Sequenc
     result = None
     if node.op in RULES and (node.op in _ON_ANY_TYPE or all(map(_is_plain, inputs))):
         result = RULES[node.op](node, *inputs)
+    if result is None and any(map(is_complex, inputs)):
+        result = translate_complex(node, inputs, functools.partial(translate_node, graph))
     if result is None:
         return foreign_results(graph, node, inputs)
     return [result] if isinstance(result, Value) else result

@@ -21,7 +21,7 @@ from rewriter._ir.value import Value
 class _Refused:
     name: str
     attrs: Mapping[str, Any]
-    reason: str
+    error: NoFormError
     results: Sequence[ResultType]
     is_pure = False
 
@@ -32,10 +32,12 @@ class _Refused:
         return None
 
     def onnx(self, b: Writer, inputs: Sequence[Value]) -> list[Tensor]:
-        raise NoFormError(f"cannot be converted: {self.reason}")
+        raise self.error
 
 
-def refused_results(graph: Graph, node: Node, inputs: Sequence[Value], reason: str) -> list[Value]:
-    results = [(dtype if isinstance(dtype, np.dtype) else None, None) for dtype in registry.result_types(node)]
-    whole = graph.op(ops.Foreign, *inputs, node=_Refused(node.op, node.attrs, reason, results), arity=len(inputs))
+def refused_results(graph: Graph, node: Node, inputs: Sequence[Value], error: NoFormError) -> list[Value]:
+    dtypes = [dtype if isinstance(dtype, np.dtype) else None for dtype in registry.result_types(node)]
+    shapes = node.attrs.get("_output_shapes") or ()
+    results = list(zip(dtypes, shapes if len(shapes) == len(dtypes) else [None] * len(dtypes)))
+    whole = graph.op(ops.Foreign, *inputs, node=_Refused(node.op, node.attrs, error, results), arity=len(inputs))
     return [graph.output(whole, index) for index in range(len(results))]

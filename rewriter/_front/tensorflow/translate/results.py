@@ -9,7 +9,18 @@ from collections.abc import Sequence
 
 from rewriter._front.tensorflow import registry, variable_ops
 from rewriter._front.tensorflow.load.graph import Node
-from rewriter._front.tensorflow.translate import arithmetic, composites, fused, layout, lists, scatters  # noqa: F401  (they register rules)
+from rewriter._front.tensorflow.translate import (  # noqa: F401  (they register rules)
+    arithmetic,
+    composites,
+    decoders,
+    fused,
+    layout,
+    lists,
+    scatters,
+    signal,
+    text,
+)
+from rewriter._front.tensorflow.translate.complex_numbers import FORMULAS
 from rewriter._front.tensorflow.translate.nodes import RULES
 
 _BATCH_NORM = ("y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2")
@@ -25,6 +36,7 @@ SEVERAL: dict[str, Sequence[str]] = {
     "CudnnRNN": _CUDNN,
     "GRUBlockCell": ("r", "u", "c", "h"),
     **dict.fromkeys(("SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits"), ("loss", "backprop")),
+    "CTCGreedyDecoder": ("decoded_indices", "decoded_values", "decoded_shape", "log_probability"),
     "ListDiff": ("out", "idx"),
     **dict.fromkeys(("TensorListConcat", "TensorListConcatV2"), ("tensor", "lengths")),
     "TensorListPopBack": ("output_handle", "tensor"),
@@ -55,4 +67,4 @@ def result_count(node: Node) -> int:
 
 
 def _has_one_result(op: str) -> bool:
-    return op in RULES or op in PLUMBING or variable_ops.is_declared(op)
+    return op in RULES or op in PLUMBING or op in FORMULAS or variable_ops.is_declared(op)

@@ -42,3 +42,13 @@ def _update_slice(node: Node, table: Value, begin: Value, end: Value, strides: V
 
 def _spread(values: Value, like: Value) -> Value:
     return build.apply(ops.BroadcastTo, values, build.apply(ops.Shape, like))
+
+
+@translates("SparseToDense")
+def _to_dense(node: Node, coordinates: Value, shape: Value, values: Value, default: Value) -> Value | None:
+    if coordinates.rank != 2 or default.dtype == object:
+        return None
+    table = build.apply(ops.Fill, shape, default)
+    if values.rank != 1:
+        values = _spread(values, build.take(coordinates, 1, 0))
+    return build.apply(ops.Scatter, table, coordinates, values, combine=None)

@@ -16,9 +16,12 @@ from rewriter._front.tensorflow.translate.nodes import RULES, translate_node
 from rewriter._front.tensorflow.translate.refusals import refused_results
 from rewriter._ir import build, ops
 from rewriter._ir.graph import Graph
+from rewriter._ir.ops.definition import NoFormError
 from rewriter._ir.value import BOOL, Array, Source, Value
 
 _PASS_THROUGH = (*ENTERS, "NextIteration", "LoopCond")
+# Wrong counts, types and shapes in a damaged file surface in all these forms.
+_DAMAGE = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 _PLUMBING = (*SWITCHES, *_PASS_THROUGH)
 
 
@@ -124,12 +127,12 @@ class Translator:
                 self.known[node.name] = self._measures.translate(node, inputs)
             else:
                 self.known[node.name] = translate_node(self.graph, node, inputs)
-        except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
-            # Wrong counts, types and shapes in a damaged file surface in all these forms.
+        except (NoFormError, *_DAMAGE) as error:
             reason = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
             if not self._is_scoped or node.op not in RULES:
                 raise self._invalid(node, reason) from error
-            self.known[node.name] = refused_results(self.graph, node, inputs, reason)
+            refusal = error if isinstance(error, NoFormError) else NoFormError(f"cannot be converted: {reason}")
+            self.known[node.name] = refused_results(self.graph, node, inputs, refusal)
 
     def _inside(self, frame: Frame, iteration: Value, variables: dict[str, Sequence[Value]]) -> Translator:
         if self._depth >= limits.NESTING:

@@ -1,0 +1,74 @@
+"""What runs in the place of an op that must not run as it is, or that this TensorFlow lacks."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rewriter._front.tensorflow.library import tensorflow
+from rewriter._front.tensorflow.load.functions import Site
+from rewriter._ir.value import Array
+
+REPLACED = ("Print", "PrintV2", "GatherTree", "Addons>GatherTree")
+_STRING = 7
+
+
+def replace_op(node: Any, keep_alive: list[object]) -> None:
+    if node.op == "Print":  # it would write a customer's text to the terminal
+        _become(node, "Identity", node.input[:1], keep={"T"})
+    elif node.op == "PrintV2":  # and this one to a file
+        _become(node, "NoOp", [], keep=set())
+    elif node.op in REPLACED:
+        tf = tensorflow()
+        dtype = tf.as_dtype(node.attr["T"].type)
+        with tf.Graph().as_default() as graph:
+            operands = [tf.compat.v1.placeholder(each) for each in (dtype, dtype, tf.int32, dtype)]
+            model = tf.numpy_function(_gather_tree, operands, dtype, stateful=False).op.node_def
+        keep_alive.append(graph)  # which holds the function
+        _become(node, model.op, node.input[:4], keep=set())
+        node.MergeFrom(type(node)(attr=model.attr))
+
+
+def _become(node: Any, op: str, operands: list[str], keep: set[str]) -> None:
+    node.op, node.input[:] = op, [*operands, *(name for name in node.input if name.startswith("^"))]
+    for key in set(node.attr) - keep:
+        del node.attr[key]
+
+
+def _gather_tree(ids: Array, parents: Array, lengths: Array, end: Array) -> Array:
+    """tf.contrib's op, one beam at a time."""
+    if ids.shape != parents.shape or lengths.shape != ids.shape[1:2]:
+        raise ValueError(f"GatherTree got the shapes {ids.shape}, {parents.shape} and {lengths.shape}")
+    beams = np.full_like(ids, end)
+    for row, beam in np.ndindex(ids.shape[1:]):
+        path: list[int] = []
+        current = beam
+        for time in reversed(range(min(len(ids), int(lengths[row])))):
+            path.insert(0, ids[time, row, current])
+            current = parents[time, row, current]
+        length = path.index(int(end)) if end in path else len(path)
+        beams[:length, row, beam] = path[:length]
+    return beams
+
+
+def read_only_this_file(graph_def: Any, site: Site, file: Path) -> None:
+    """The op that fills a table gets the checked path, whatever the graph would compute."""
+    tf = tensorflow()
+    bodies = {function.signature.name: function.node_def for function in graph_def.library.function}
+    body = bodies[site.function] if site.function else graph_def.node
+
+    def path_in(body: Any, owner: Any, is_function: bool) -> str:
+        constant = body.add(name=f"{owner.name}/path_{len(body)}", op="Const")
+        constant.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(bytes(file)))
+        constant.attr["dtype"].type = _STRING
+        return constant.name + (":output:0" if is_function else "")
+
+    filler = next(node for node in body if node.name == site.name)
+    filler.input[1] = path_in(body, filler, bool(site.function))
+    if site.callers:  # the call passes the path too, and would read it from a variable that nothing has set
+        call = next(node for node in graph_def.node if node.name == site.top)
+        for position, dtype in enumerate(call.attr["Tin"].list.type):
+            if dtype == _STRING:
+                call.input[position] = path_in(graph_def.node, call, False)

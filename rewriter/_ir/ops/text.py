@@ -1,0 +1,67 @@
+"""Tables, and numbers as text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rewriter._ir.ops.definition import Axis, NoFormError, Op, Tensor, Writer, kept
+from rewriter._ir.shapes import Sketch
+from rewriter._ir.value import INT64, Array, DType, Value
+
+
+class Table(Op):
+    """Of constant keys and values. It is no tensor: a lookup takes those two, so it is never written."""
+
+    def infer_dtype(self) -> DType | None:
+        return None
+
+
+class _OnEachElement(Op):
+    def infer_shape(self) -> Sketch:
+        return self.x.shape
+
+    def fates(self, position: int) -> list[Axis]:
+        return super().fates(position) if position else kept(range(len(self.x.dims)))
+
+    def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
+        return self.remade(*operands)
+
+
+class Position(_OnEachElement):
+    """Where each element is among the distinct keys that the second operand holds, or their count if nowhere."""
+
+    def infer_dtype(self) -> DType | None:
+        return INT64
+
+    def evaluate(self, x: Array, keys: Array) -> Array:
+        places = {key: place for place, key in enumerate(keys.tolist())}
+        return np.reshape([places.get(item, len(keys)) for item in x.ravel().tolist()], x.shape)
+
+    def onnx(self, b: Writer, x: Tensor, unused: Tensor) -> Tensor:
+        keys = self.inputs[1].array
+        if keys.dtype.kind not in "Oiu":
+            raise NoFormError("has keys that are neither text nor whole numbers")
+        if keys.dtype != object:
+            places = {"keys_int64s": keys.tolist(), "values_int64s": list(range(len(keys)))}
+            return b.ml("LabelEncoder", INT64, b.cast(x, INT64), default_int64=len(keys), **places)
+        # Text in ONNX is UTF-8, so no input can equal a key that is not.
+        words = {
+            word: place for place, key in enumerate(keys) if (word := key.decode(errors="replace")).encode() == key
+        }
+        places = {"keys_strings": list(words), "values_int64s": list(words.values())}
+        return b.ml("LabelEncoder", INT64, x, default_int64=len(keys), **places)
+
+
+class Decimal(_OnEachElement):
+    """Whole numbers, written out."""
+
+    def infer_dtype(self) -> DType | None:
+        return np.dtype(object)
+
+    def evaluate(self, x: Array) -> Array:
+        return x.astype(bytes).astype(object)
+
+    def onnx(self, b: Writer, x: Tensor) -> Tensor:
+        return b.cast(x, self.value.dtype)

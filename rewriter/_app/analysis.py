@@ -129,6 +129,7 @@ class Analysis:
             rules_applied=self.rules_applied,
             notes=(*program.notes, *_constant_starts(layers)),
             optional=tuple(optional),
+            rolled=tuple(self.folding.leftovers.rolled),
             why_left_out=self.prepared.writes_left_out,
         )
 

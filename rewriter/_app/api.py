@@ -36,6 +36,7 @@ def convert(
     patterns: PathLike | Iterable[PathLike] = (),
     opset: int | None = None,
     fold: bool = True,
+    roll: bool = True,
     require_fold: bool = False,
     verify: bool = True,
     samples: PathLike | None = None,

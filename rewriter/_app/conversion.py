@@ -55,7 +55,8 @@ class Conversion:
             left = found.unfolded[:1]
             cause = f"at '{left[0].node}' {left[0].reason}" if left else "no recurrent layer was found"
             raise ConversionError(f"--require-fold is set, but {cause}.", "'rewriter explain' shows more.")
-        lengths = make_streamable(program, options, found.unfolded)
+        left = tuple(each for each in found.unfolded if each not in analysis.folding.leftovers.whole_layers)
+        lengths = make_streamable(program, options, left)
         program.notes += analysis.prepared.mentions({length for _, length in lengths.values()})
         streams = bool((options.frees_time or options.expose_state) and program.states)
         hazards = chunking_hazards(program) if streams else []
@@ -64,7 +65,9 @@ class Conversion:
         if options.batch_size:
             fix_sizes(program, options.batch_size, None)
         self._progress("Converting")
-        step_counts = sorted({layer.steps for layer in found.layers if layer.steps})
+        step_counts = sorted(
+            {layer.steps for layer in found.layers if layer.steps} | {each.steps for each in found.rolled if each.steps}
+        )
         with files.staged(self._target) as path:
             emitted, candidate = self._emit(origin, path.with_name(f"free {path.name}"[:64]) if options.steps else path)
             check = Check(

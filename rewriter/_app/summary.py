@@ -68,9 +68,12 @@ def findings(found: Inspection, verbose: bool) -> Rows:
     yield from (("Optional", f"{name} = {found.pinned[name]} unless it is fed") for name in found.optional)
     yield from (("Pinned", f"{name} = {value}") for name, value in found.pinned.items() if name not in found.optional)
     yield from _rows("Folded" if isinstance(found, Report) else "Layers", layers or ["none"], verbose)
-    yield from _rows("Not folded", [unfolded_text(left) for left in found.unfolded], verbose)
+    rolled = {each.node for each in found.rolled}
+    unfolded = [left for left in found.unfolded if left.node not in rolled]
+    yield from _rows("Rolled", [unfolded_text(each) for each in found.rolled], verbose)
+    yield from _rows("Not folded", [unfolded_text(left) for left in unfolded], verbose)
     if found.unfolded:
-        yield "Not folded", "'rewriter explain' tells more"
+        yield "Not folded" if unfolded else "Rolled", "'rewriter explain' tells more"
     for reason, count in Counter(found.why_left_out.values()).items():
         yield "Left out", f"{counted(count, 'write')}, {'each of which' if count > 1 else 'which'} {reason}"
         yield from (("Left out", f"  {name}") for name, why in found.why_left_out.items() if verbose and why == reason)

@@ -17,7 +17,7 @@ Names: TypeAlias = str | Iterable[str]
 
 OPSETS = range(13, 29)  # onnxruntime loads no later one
 DEFAULT_OPSET = 15
-RUNTIMES = ("onnxruntime", "openvino", "tensorrt")
+RUNTIMES = ("onnxruntime", "openvino", "tensorrt", "opencv")
 
 
 class InputSpec(NamedTuple):
@@ -47,6 +47,7 @@ class Options:
     patterns: tuple[Path, ...] = ()
     opset: int | None = None  # the default, or as much more as an op needs
     fold: bool = True
+    roll: bool = True
     require_fold: bool = False
     verify: bool = True
     samples: Path | None = None

@@ -36,7 +36,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Unfolded:
-    """Something recurrent that stays as ordinary ops."""
+    """Something recurrent that is no ONNX cell. It stays as ordinary ops, which may be rolled into a loop."""
 
     node: str
     steps: int | None  # None for a loop, and 0 where a layer is only split
@@ -86,6 +86,7 @@ class Inspection(_Record):
     notes: tuple[str, ...]
     optional: tuple[str, ...] = field(default=(), kw_only=True)  # those of `pinned` that may still be fed
     why_left_out: dict[str, str] = field(default_factory=dict, kw_only=True)
+    rolled: tuple[Unfolded, ...] = field(default=(), kw_only=True)  # each Scan or Loop, with why it is no ONNX cell
     # Only `inspect` fills in the rest.
     blockers: tuple[str, ...] = field(default=(), kw_only=True)
     suggestions: tuple[dict[str, Any], ...] = field(default=(), kw_only=True)  # keywords with which it converts

@@ -19,6 +19,7 @@ from rewriter._emit.lowering import lower
 from rewriter._emit.naming import name_everything
 from rewriter._emit.nodes import Walk
 from rewriter._emit.probes import choose_probes
+from rewriter._emit.scans import keep_only_scans
 from rewriter._emit.writer import GraphWriter, data_type
 from rewriter._ir import ops, walk
 from rewriter._ir.program import Program
@@ -39,6 +40,7 @@ def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int) -> E
     program = replace(program, traced=dict(program.traced))
     chosen = choose_probes(program)
     guard_empty_runs(program)
+    keep_only_scans(program)
     lower_layouts(program)
     ends = lower(program)
 

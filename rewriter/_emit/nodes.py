@@ -46,8 +46,10 @@ class Walk:
         if isinstance(unit, Conditional):
             b.tensors.update(zip(unit.results, self._conditional(unit, region)))
             return
-        is_loop = unit.op is ops.Loop
-        tensors = self._loop(unit, region) if is_loop else unit.definition.onnx(b, *map(b.of, unit.inputs))
+        if unit.op is ops.Loop:
+            tensors = self._scan(unit, region) if Loop.of(unit).sequences else self._loop(unit, region)
+        else:
+            tensors = unit.definition.onnx(b, *map(b.of, unit.inputs))
         if unit.op.has_results:
             b.tensors.update((unit.graph.output(unit, index), tensor) for index, tensor in enumerate(tensors))
         else:
@@ -74,6 +76,20 @@ class Walk:
             b.tensors.update(zip((loop.iteration, *loop.carried), (b.cast(counter, INT32), *variables)))
             last = self._body(region.child(whole, 0), parts.outputs)[1:]
         return _like(last, b.several("Loop", _dtypes(last), count, first, *_flat(initial), body=body))
+
+    def _scan(self, whole: Value, region: Region) -> list[Tensor]:
+        b, loop, parts = self._b, Loop.of(whole), self._plan.loops[whole]
+        inputs, parameters = (
+            list(map(b.of, parts.inputs)),
+            {each: ir.val(None) for each in (*loop.carried, *loop.items)},
+        )
+        for value, tensor in parameters.items():
+            _describe(tensor, value)
+        body = ir.Graph(list(parameters.values()), [], nodes=[], name="step")
+        with b.inside(body):
+            b.tensors.update(parameters)
+            last = self._body(region.child(whole, 0), parts.outputs)
+        return b.several("Scan", _dtypes(last), *inputs, body=body, num_scan_inputs=len(loop.sequences))
 
     def _body(self, region: Region, results: Sequence[Value]) -> list[Tensor]:
         b = self._b

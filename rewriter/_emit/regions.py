@@ -1,4 +1,4 @@
-"""In which graph each value is written: the main one, a branch of an If, or the body of a Loop.
+"""In which graph each value is written: the main one, a branch of an If, or the body of a loop.
 
 A value stays as deep as the source had it. What is random or can fail thus runs only when and as often as it did.
 """
@@ -56,6 +56,8 @@ def loop_parts(whole: Value) -> LoopParts:
     loop = Loop.of(whole)
     whole.graph.source = whole.source
     initial, step = [state.inputs[0] for state in loop.carried], loop.iteration
+    if loop.sequences:
+        return LoopParts([*initial, *loop.sequences], [*loop.following, *loop.collected])
     count = build.cast(build.apply(ops.Maximum, loop.count, 0), INT64)
     first = build.with_rank(loop.at(step.graph.const(0, step.dtype), initial, [loop.condition])[0], 0)
     [following] = loop.at(build.apply(ops.Add, step, 1), loop.following, [loop.condition])
@@ -80,7 +82,7 @@ class Plan:
 
     def _unit(self, value: Value) -> Unit | None:
         """None for what no node computes."""
-        if value.const is not None or value.op in (ops.Input, ops.Iteration, ops.Carried):
+        if value.const is not None or value.op in (ops.Input, ops.Iteration, ops.Item, ops.Carried):
             return None
         return value.inputs[0] if value.op is ops.Output else self._conditionals.get(value, value)
 

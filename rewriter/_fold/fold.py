@@ -13,9 +13,12 @@ from rewriter._fold.buffers import pair_buffers
 from rewriter._fold.chains import Chain, changes_of_weights, find_chains, interrupted
 from rewriter._fold.directions import orient
 from rewriter._fold.handover import EVERY, LAST
+from rewriter._fold.leftovers import Leftovers
 from rewriter._fold.loop_variables import tidy_loops
 from rewriter._fold.loops import NotFoldableError, fold_loop, loop_steps
 from rewriter._fold.pairing import Span, pair_states
+from rewriter._fold.rolled_spans import rolled_spans
+from rewriter._fold.rolling import worth_rolling
 from rewriter._fold.scheduling import schedule
 from rewriter._fold.time_axis import TimeAxis
 from rewriter._fold.unrolled import fold_chain
@@ -26,9 +29,10 @@ from rewriter._ir.value import Value
 from rewriter._language.library import Library
 from rewriter._match.near_misses import near_misses
 from rewriter._match.steps import Step, StepFinder
+from rewriter._repeat.finder import find_runs
 
 _BY_RUNTIME = "Ordinary ops compute it correctly. docs/folding.md lists what each target takes."
-_AS_A_LOOP = "It stays an ONNX Loop. If that value is not needed, leave it out with --outputs."
+_AS_A_LOOP = "It stays a loop. If that value is not needed, leave it out with --outputs."
 
 
 class Folding:
@@ -45,7 +49,10 @@ class Folding:
         }
         chains = find_chains(readings, self.finder, declared)
         broken, self.unfolded = interrupted(chains)
+        self.leftovers = Leftovers(self.unfolded)
         self.chains = [chain for chain in chains if chain not in broken]
+        in_chains = {value for chain in self.chains if len(chain.steps) > 1 for s in chain.steps for value in s.insides}
+        self.runs = worth_rolling(find_runs(self.finder.values, in_chains))
         self.joints = changes_of_weights(self.chains)
         for step in itertools.chain(*(chain.steps for chain in chains), *self.loops.values()):
             self.finder.explained |= step.insides
@@ -55,7 +62,8 @@ class Folding:
         order = {value: position for position, value in enumerate(self.finder.values)}
         spans = {chain.steps[0].hidden: self._chain_span(chain) for chain in self.chains}
         spans |= {step.hidden: _loop_span(whole, step) for whole, steps in self.loops.items() for step in steps}
-        pair_states(self.program, [spans[start] for start in sorted(spans, key=order.__getitem__)])
+        cells = [spans[start] for start in sorted(spans, key=order.__getitem__)]
+        pair_states(self.program, [*cells, *rolled_spans(self.runs, list(self.loops), cells, self.finder.users)])
         pair_buffers(self.program, is_recurrent=bool(spans))
 
     def _chain_span(self, chain: Chain) -> Span:
@@ -84,7 +92,8 @@ class Folding:
         program.notes += self.joints
         self.unfolded += [miss.as_unfolded() for miss in misses]
         chains = []
-        for chain in self.chains:
+        may_roll = options.roll and targets.takes_loops(options)
+        for chain in self._outside_runs() if may_roll else self.chains:
             if reason := objection(chain.steps, len(chain.steps)):
                 self.unfolded.append(Unfolded(chain.steps[0].hidden.name, len(chain.steps), reason, _BY_RUNTIME))
             else:
@@ -104,6 +113,12 @@ class Folding:
                     self.unfolded.append(Unfolded(error.culprit.name, None, error.reason, _AS_A_LOOP))
         program.rewrite(replacements, TimeAxis(users).make)
         orient(program, options)
+        self.leftovers.settle(program, may_roll)
+
+    def _outside_runs(self) -> list[Chain]:
+        """Where a lone step is part of a larger one that repeats, a node for each would grow with the length."""
+        repeated = {value for run in self.runs for value in run.values}
+        return [chain for chain in self.chains if len(chain.steps) > 1 or chain.steps[0].hidden not in repeated]
 
 
 def _loop_span(whole: Value, step: Step) -> Span:

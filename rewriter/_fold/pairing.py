@@ -13,6 +13,7 @@ import numpy as np
 
 from rewriter._fold.chains import viewed
 from rewriter._fold.handover import LAST, PICKED, Change, Trail, Way, cut_like, way_of
+from rewriter._fold.layers import CELL_STATES, ROLLED, numbered, rolled_states
 from rewriter._fold.packed_states import packed_like, row_axis
 from rewriter._ir import ops, walk
 from rewriter._ir.program import NEXT, Program, State
@@ -20,14 +21,12 @@ from rewriter._ir.sizes import fixed, may_equal
 from rewriter._ir.value import Array, Value
 from rewriter._match.weights import Cell
 
-STATE_NAMES = ("h", "c")
-
 
 @dataclass(frozen=True, eq=False)
 class Span:
     """A layer from its first to its last state, whether or not it gets folded."""
 
-    cell: Cell
+    cell: Cell | None  # None where no pattern knows it
     initial: tuple[Value | None, ...]
     final: tuple[Value, ...]
     trail: Trail
@@ -36,27 +35,33 @@ class Span:
     guessed: bool = False
     goes_on: Callable[[], bool] = lambda: False  # its final state is not the end of the layer
 
+    @property
+    def kind(self) -> str:
+        return self.cell.kind.lower() if self.cell else ROLLED
+
+    def name(self, position: int) -> str:
+        return (CELL_STATES if self.cell else rolled_states(len(self.final)))[position]
+
 
 class _Part(NamedTuple):
     """One state in a placeholder."""
 
     span: Span
-    position: int  # 0 for h, 1 for c
+    position: int
     final: Value
     trail: Trail
+
+    @property
+    def is_cell_state(self) -> bool:
+        return self.span.name(self.position) == "c"
 
 
 class _UnpairedError(Exception):
     pass
 
 
-def labelled(spans: Sequence[Span]) -> dict[Span, str]:
-    """lstm1, lstm2, gru3: layers are numbered in the order of the data flow."""
-    return {span: f"{span.cell.kind.lower()}{number}" for number, span in enumerate(spans, start=1)}
-
-
 def pair_states(program: Program, spans: Sequence[Span]) -> None:
-    labels = labelled(spans)
+    labels = dict(zip(spans, numbered([span.kind for span in spans])))
     starts: dict[Value, list[tuple[Span, int]]] = {}
     for span in spans:
         for position, initial in enumerate(span.initial):
@@ -66,8 +71,8 @@ def pair_states(program: Program, spans: Sequence[Span]) -> None:
     pairing, paired = _Pairing(program, spans), {}
     packs = {name: {p: uses for p, uses in starts.items() if viewed(p) is x} for name, x in program.inputs.items()}
     # A cell state is never a prediction, so how it is handed on tells how h is.
-    for name in sorted(packs, key=lambda name: all(k == 0 for uses in packs[name].values() for _, k in uses)):
-        holds = ", ".join(f"{labels[span]} {STATE_NAMES[k]}" for uses in packs[name].values() for span, k in uses)
+    for name in sorted(packs, key=lambda name: all(s.name(k) != "c" for uses in packs[name].values() for s, k in uses)):
+        holds = ", ".join(f"{labels[span]} {span.name(k)}" for uses in packs[name].values() for span, k in uses)
         if program.inputs[name] in known:
             known[program.inputs[name]].holds = holds
         elif packs[name]:
@@ -85,7 +90,8 @@ def pair_states(program: Program, spans: Sequence[Span]) -> None:
     for state in program.states:
         state.row_axis = row_axes.get(program.inputs[state.input])
         state.initial = _default(program, state) if state.initial is None else state.initial
-    order = {viewed(part): position for position, part in reversed(list(enumerate(starts)))}
+    of_cells = [part for part, uses in starts.items() if uses[0][0].cell]
+    order = {viewed(part): position for position, part in reversed(list(enumerate(of_cells)))}
     lifted = [state for state in program.states if state.variable]
     lifted.sort(key=lambda state: (order.get(program.inputs[state.input], len(starts)), state.variable))
     program.states = [state for state in program.states if not state.variable] + lifted
@@ -129,7 +135,7 @@ class _Pairing:
             self._assume(f"'{name}' is the state h and not the input, as the libraries order equal sizes")
         output, ways = self._chosen(name, parts, packed)
         for value, part in parts.items():
-            if part.position == 1:
+            if part.is_cell_state:
                 self._cell_states[part.span] = ways.get(value)
         if output is None:
             output = program.fresh_name(NEXT + name)
@@ -211,7 +217,9 @@ class _Pairing:
 
     def _when(self, part: _Part) -> Hashable:
         """When an h must be handed on, if its c tells."""
-        if part.position == 1 or part.span not in self._cell_states:
+        if part.span.cell is None and len(part.span.final) > 1:
+            return LAST  # nothing tells which of them is a prediction, and all must be of one step
+        if part.is_cell_state or part.span not in self._cell_states:
             return None
         way = self._cell_states[part.span]
         return LAST if way is None else way.when
@@ -222,7 +230,7 @@ class _Pairing:
             return False
         cell_state = self._cell_states.get(part.span)
         is_c_changed = cell_state is not None and cell_state.change == Change.ANY
-        return part.position == 1 or is_c_changed or way.change != Change.ANY
+        return part.is_cell_state or is_c_changed or way.change != Change.ANY
 
 
 def _how(ways: Mapping[Value, Way]) -> str:
@@ -244,7 +252,7 @@ def _go_side_by_side(spans: Sequence[Span]) -> bool:
 
 def _run(span: Span, spans: Sequence[Span], program: Program, name: str) -> list[Span]:
     """A layer may be several spans, as where one step differs. One with other weights after it is a decoder."""
-    following = {other.initial: other for other in spans}
+    following = {other.initial: other for other in spans if other.cell and span.cell}
     run = [span]
     while run[-1].final in following:
         run.append(following[run[-1].final])
@@ -262,7 +270,7 @@ def _name_variables(program: Program) -> None:
         assert state.variable is not None
         words = state.holds.replace(",", "").split()
         own = re.sub(r"\W+", "_", state.variable, flags=re.ASCII).strip("_")
-        if len(set(words[::2])) == 1:
+        if len(set(words[::2])) == 1 and not words[0].startswith(ROLLED):
             wish = f"{words[0]}_{''.join(words[1::2])}"
         else:
             wish = own if 0 < len(own) <= 24 else f"state{number}"

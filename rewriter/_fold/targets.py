@@ -51,6 +51,10 @@ def _tensorrt(cell: Cell) -> str | None:
     return None
 
 
+def takes_loops(options: Options) -> bool:
+    return options.runtime != "opencv"
+
+
 def takes_both_directions(options: Options, cell: Cell) -> bool:
     """TensorRT pads a GRU's alphas by position, and then finds that the two directions' differ."""
     counts = {len(activation.parameters) for activation in cell.activations}

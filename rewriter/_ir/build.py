@@ -178,8 +178,11 @@ def constant_rows(state: Value) -> Array | None:
     """What a state holds if that is a constant: one row, where the batch size is free."""
     if state.const is not None:
         return state.const
+    if state.shape is None:
+        return None
+    row = [fixed(size) or 1 for size in state.shape]
     if state.fill is not None:
-        return np.array([[state.fill]], state.dtype)
+        return np.full([1] * len(row), state.fill, state.dtype)
     if state.op in (ops.BroadcastTo, ops.Tile) and (rows := state.inputs[0].const) is not None:
-        return rows.reshape(1, -1) if rows.size == state.size(1) and rows.shape[-1] == rows.size else None
+        return rows.reshape(row) if [*[1] * (len(row) - rows.ndim), *rows.shape] == row else None
     return None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rewriter._ir import build, ops, walk
@@ -31,9 +32,13 @@ class Loop:
         n = value.attrs["variables"]
         return cls(value.attrs["loop"], count, condition, tuple(rest[:n]), tuple(rest[n : 2 * n]), tuple(rest[2 * n :]))
 
-    def results(self) -> list[Value]:
+    @property
+    def value(self) -> Value:
         inputs = (self.count, self.condition, *self.carried, *self.following, *self.collected)
-        whole = self.count.graph.op(ops.Loop, *inputs, loop=self.key, variables=len(self.carried))
+        return self.count.graph.op(ops.Loop, *inputs, loop=self.key, variables=len(self.carried))
+
+    def results(self) -> list[Value]:
+        whole = self.value
         return [build.output(whole, index) for index in range(len(self.carried) + len(self.collected))]
 
     @property
@@ -44,6 +49,42 @@ class Loop:
     def steps(self) -> Size | None:
         """How often it runs, if that is a size."""
         return size_in(self.count) if self.condition.fill else None
+
+    @property
+    def sequences(self) -> tuple[Value, ...]:
+        """What it scans. A loop that has any is a layer, and reads their items in place of its iteration."""
+        return self.count.inputs if self.count.op is ops.Steps else ()
+
+    @property
+    def items(self) -> list[Value]:
+        return items(self.count, self.key) if self.sequences else []
+
+    def body(self) -> list[Value]:
+        """The values that change from one iteration to the next, in order."""
+        roots = [self.condition, *self.following, *self.collected]
+        values = walk.ordered(roots, lambda value: value.inputs if self.varies(value) else ())
+        return [value for value in values if self.varies(value)]
+
+    def replaced(self, given: Mapping[Value, Value], count: Value | None = None) -> Loop:
+        """The loop with other values in its body. What they are made of is left as it is."""
+
+        def operands(value: Value) -> Sequence[Value]:
+            return value.inputs if self.varies(value) and value not in given else ()
+
+        parts = ([self.condition], self.carried, self.following, self.collected)
+        new = dict(given)
+        for value in walk.ordered(itertools.chain(*parts), operands):
+            if value not in given:
+                new[value] = walk.rebuilt(value, [new[x] for x in value.inputs]) if self.varies(value) else value
+        (condition,), *rest = (tuple(new[value] for value in part) for part in parts)
+        return Loop(self.key, count or self.count, condition, *rest)
+
+    def indexed(self) -> Loop:
+        """The same loop, with its items gathered by the iteration."""
+        if not self.sequences:
+            return self
+        reads = {item: build.gather(sequence, self.iteration) for item, sequence in zip(self.items, self.sequences)}
+        return self.replaced(reads, build.size_value(self.count.graph, self.steps or 0))
 
     def at(self, time: Value, states: Sequence[Value], body: Sequence[Value]) -> list[Value]:
         """What these values of its body are in one iteration."""
@@ -56,6 +97,10 @@ class Loop:
 def iteration(graph: Graph, key: object) -> Value:
     """0, 1, 2, ..."""
     return graph.op(ops.Iteration, loop=key, dtype=INT32)
+
+
+def items(steps: Value, key: object) -> list[Value]:
+    return [steps.graph.op(ops.Item, steps, loop=key, position=position) for position in range(len(steps.inputs))]
 
 
 def carried(

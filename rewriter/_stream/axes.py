@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 
 from networkx.utils import UnionFind
 
-from rewriter._fold.recurrence import recurrences
+from rewriter._fold.layers import layers
 from rewriter._ir import ops, walk
 from rewriter._ir.ops.definition import Axis, Fate
 from rewriter._ir.program import Program
@@ -40,7 +40,7 @@ def _sources(symbol: Symbol) -> list[Symbol]:
 
 
 def time_symbols(values: list[Value]) -> set[Symbol]:
-    steps = [whole.inputs[0].dims[0] for whole in recurrences(values)]
+    steps = [sequence.dims[0] for layer in layers(values) for sequence in layer.sequences]
     reads = [value for value in values if value.op is ops.Gather and value.inputs[1].op in (ops.Iteration, ops.Range)]
     reads = [read for read in reads if read.inputs[1].loops or read.size(read.attrs["axis"]) in steps]
     steps += [read.inputs[0].size(read.attrs["axis"]) or 0 for read in reads]
@@ -77,7 +77,7 @@ def axis_names(program: Program) -> dict[Size, str]:
             ties.union(*(size for size in pair if isinstance(size, Free)))
     shapes = [[size for size in x.shape or () if isinstance(size, Free)] for x in program.inputs.values()]
     times = {ties[size] for shape in shapes for size in shape if is_among(size, timed)}
-    rows = [whole.inputs[0].dims[1] for whole in recurrences(values)]
+    rows = [layer.rows for layer in layers(values)]
     firsts = [next((size for size in shape if ties[size] not in times), None) for shape in shapes]
     batches = [ties[size] for size in firsts if size is not None]
     batches.sort(key=lambda size: all(ties[other] != size for other in rows))  # a layer's own comes first

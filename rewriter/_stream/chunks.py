@@ -6,8 +6,9 @@ from collections.abc import Collection
 
 from rewriter._fold.chains import viewed
 from rewriter._fold.directions import lengths_of
-from rewriter._fold.recurrence import Recurrence, Recurrent, recurrences
-from rewriter._ir import ops
+from rewriter._fold.layers import Layer, layers
+from rewriter._fold.recurrence import Recurrence, Recurrent
+from rewriter._ir import ops, walk
 from rewriter._ir.ops.definition import Fate
 from rewriter._ir.program import Program
 from rewriter._ir.shapes import size_in
@@ -20,8 +21,8 @@ def chunking_hazards(program: Program) -> list[str]:
     values = program.values()
     timed = time_symbols(values)
     states = {program.inputs[state.input] for state in program.states}
-    hazards = [(whole, _of_layer(Recurrence.of(whole), states)) for whole in recurrences(values)]
-    others = (program.outputs[state.output] for state in program.states if state.row_axis is None)
+    hazards = [(layer.whole, _of_layer(layer, states)) for layer in layers(values)]
+    others = (program.outputs[state.output] for state in program.states if state.row_axis is None and not state.exposed)
     hazards += [(value, "is a state that advances with each call, not with each step") for value in others]
     altered = (program.outputs[state.output] for state in program.states if not state.is_final)
     hazards += [(value, "hands on another state than its layer's last") for value in altered]
@@ -38,17 +39,35 @@ def chunking_hazards(program: Program) -> list[str]:
     ]
 
 
-def _of_layer(layer: Recurrence, states: Collection[Value]) -> str | None:
-    if any(direction.backwards for direction in layer.directions):
+def _of_layer(layer: Layer, states: Collection[Value]) -> str | None:
+    if any(each.backwards for each in layer.passes):
         return "runs backwards in time"
-    if any(viewed(state) not in states for state in layer.directions[0].initial):
+    if any(viewed(state) not in states for state in layer.initial):
         return "starts from a state that is not carried between calls"
-    return "counts its lengths from the start of each call" if layer.live and lengths_of(layer.live) else None
+    if layer.whole.op is Recurrent:
+        live = Recurrence.of(layer.whole).live
+        return "counts its lengths from the start of each call" if live and lengths_of(live) else None
+    return "counts its steps from the start of each call" if any(map(_counts_steps, layer.sequences)) else None
+
+
+def _counts_steps(sequence: Value) -> bool:
+    """Whether it is made of the step's number, or of constants that differ by step."""
+
+    def along_time(value: Value) -> list[Value]:
+        is_plain = value.const is None and (value.op.is_elementwise or value.op.is_movement or value.op is ops.Gather)
+        return (
+            [x for x in value.inputs if x.size(0) == sequence.dims[0] and (x.rank == value.rank or x.const is None)]
+            if is_plain
+            else []
+        )
+
+    parts = walk.ordered([sequence], along_time)
+    return any(part.op is ops.Range or (part.const is not None and part.fill is None) for part in parts)
 
 
 def _of_op(value: Value, timed: Collection[Symbol]) -> str | None:
     op = value.definition
-    if isinstance(op, Recurrent) or value.op.has_results:
+    if isinstance(op, Recurrent | ops.Steps) or value.op.has_results:
         return None
     for position, axis, (fate, _) in op.flows():
         if not is_among(op.inputs[position].dims[axis], timed) or fate in (Fate.KEPT, Fate.REGROUPED, Fate.MEASURED):

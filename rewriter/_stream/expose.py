@@ -2,48 +2,49 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from rewriter._base.errors import ConversionError
-from rewriter._fold.pairing import STATE_NAMES
+from rewriter._fold.layers import layers, numbered
 from rewriter._fold.recurrence import Recurrence, recurrences
 from rewriter._ir import walk
 from rewriter._ir.build import constant_rows
 from rewriter._ir.program import NEXT, Program, State
-from rewriter._ir.sizes import fixed
-from rewriter._ir.value import FLOAT32, Value
+from rewriter._ir.sizes import Free, fixed_part
+from rewriter._ir.value import Array, Value
 
 
 def expose_state(program: Program) -> None:
-    numbers = itertools.count(1)
+    values = program.values()
+    for whole in (cells := recurrences(values)):
+        _check_not_continued(whole, cells)
+    found = layers(values)
+    labels = iter(numbered(each.kind for layer in found for each in layer.passes))
     replacements: dict[Value, Value] = {}
-    wholes = recurrences(program.values())
-    for whole in wholes:
-        old = Recurrence.of(whole)
-        _check_not_continued(whole, wholes)
-        directions, exposed = [], []
-        for side, direction in enumerate(old.directions):
-            label, initial = f"{direction.cell.kind.lower()}{next(numbers)}", list(direction.initial)
-            for k, width in enumerate(direction.cell.state_widths):
-                if (rows := constant_rows(initial[k])) is not None:
-                    name, batch = program.fresh_name(f"{label}_{STATE_NAMES[k]}"), fixed(old.sequence.dims[1])
-                    initial[k] = program.inputs[name] = program.graph.input(name, FLOAT32, (batch, width))
-                    start = np.broadcast_to(rows, (batch or 1, width))
-                    program.states.append(
-                        State(name, NEXT + name, f"{label} {STATE_NAMES[k]}", start, row_axis=0, exposed=True)
-                    )
-                    exposed.append((NEXT + name, side, k))
-            directions.append(replace(direction, initial=tuple(initial)))
+    for layer in found:
+        named = [(next(labels), each) for each in layer.passes]
+        holds = [f"{label} {name}" for label, each in named for name, _ in zip(each.names, each.initial)]
+        initial, exposed = layer.initial, {}
+        for position, state in enumerate(layer.initial):
+            if (rows := constant_rows(state)) is not None:
+                exposed[position] = name = _add_state(program, state, rows, holds[position])
+                initial[position] = program.inputs[name]
         if exposed:
-            program.graph.source = whole.source
-            new = replace(old, directions=tuple(directions))
-            replacements[whole] = new.value
-            program.outputs |= {name: new.finals(side)[k] for name, side, k in exposed}
+            replacements[layer.whole], finals = layer.started_from(initial)
+            program.outputs |= {NEXT + name: finals[position] for position, name in exposed.items()}
     program.rewrite(replacements)
+
+
+def _add_state(program: Program, constant: Value, rows: Array, holds: str) -> str:
+    assert constant.dtype is not None
+    name, shape = program.fresh_name(holds.replace(" ", "_")), fixed_part(constant.dims)
+    program.inputs[name] = program.graph.input(name, constant.dtype, shape)
+    start = np.broadcast_to(rows, [size or 1 for size in shape])
+    row_axis = next((axis for axis, size in enumerate(constant.dims) if isinstance(size, Free)), 0) if shape else None
+    program.states.append(State(name, NEXT + name, holds, start, row_axis=row_axis, exposed=True))
+    return name
 
 
 def _check_not_continued(whole: Value, wholes: Sequence[Value]) -> None:

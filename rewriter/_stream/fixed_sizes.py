@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from rewriter._base.errors import UsageError
+from rewriter._fold.layers import layers
 from rewriter._fold.recurrence import Recurrence, recurrences
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed
@@ -48,7 +49,7 @@ def fix_sizes(program: Program, batch: int | None, steps: int | None) -> None:
             state.initial = np.broadcast_to(state.initial, shape)
     program.rewrite(replacements)
     if batch and BATCH not in names.values():
-        rows = [whole.inputs[0].dims[1] for whole in recurrences(program.values())]
+        rows = [layer.rows for layer in layers(program.values())]
         rows = rows or [value.dims[0] for value in program.inputs.values() if value.dims]
         if batch not in rows:
             raise UsageError(

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rewriter._base.errors import ConversionError
-from rewriter._fold.recurrence import Recurrent, recurrences
+from rewriter._fold.layers import Layer, layers
+from rewriter._fold.recurrence import Recurrent
 from rewriter._ir import build, ops, walk
 from rewriter._ir.ops.definition import Fate
 from rewriter._ir.program import Program
@@ -38,17 +39,17 @@ class _BakedError(Exception):
 
 def free_time(program: Program) -> dict[str, list[int]]:
     """Returns the time axis of each input that was freed, and the size that it had."""
-    layers = [whole for whole in recurrences(program.values()) if fixed(whole.inputs[0].dims[0])]
-    if not layers:
+    bound = [layer for layer in layers(program.values()) if fixed(layer.steps) and _reads_data(layer)]
+    if not bound:
         program.rewrite(make=_resolved)
         return {}
     failures: list[tuple[int, _BakedError]] = []
-    for choice in itertools.islice(_choices(program, layers), _TRIALS):
+    for choice in itertools.islice(_choices(program, bound), _TRIALS):
         trial = _Trial(program, choice)
         try:
             roots = [*program.inputs.values(), *program.outputs.values()]
             new = walk.rewritten(roots, {}, trial.make)
-            trial.check(layers)
+            trial.check(bound)
         except _BakedError as error:
             failures.append((len(trial.freed) * 1000 + len(trial.timed), error))
             continue
@@ -57,11 +58,16 @@ def free_time(program: Program) -> dict[str, list[int]]:
         program.inputs = {name: trial.new.get(value, value) for name, value in program.inputs.items()}
         program.notes += trial.notes
         return sizes  # type: ignore[return-value]
-    furthest = max(failures, key=lambda failure: failure[0])[1] if failures else _untraced(layers[0])
+    furthest = max(failures, key=lambda failure: failure[0])[1] if failures else _untraced(bound[0].whole)
     raise ConversionError(
         f"The step count cannot be changed: the node '{furthest.value.name}' {furthest.reason}.",
         "Keep the length fixed, or cut before that node with --outputs.",
     )
+
+
+def _reads_data(layer: Layer) -> bool:
+    """A decoder may scan nothing but constants. Its length is its own."""
+    return layer.whole.op is Recurrent or any(sequence.const is None for sequence in layer.sequences)
 
 
 def _resolved(value: Value, inputs: Sequence[Value]) -> Value:
@@ -74,8 +80,8 @@ def _untraced(layer: Value) -> _BakedError:
     return _BakedError(layer, "starts a layer whose steps are not an axis of any input")
 
 
-def _choices(program: Program, layers: Sequence[Value]) -> Iterator[dict[str, Timed]]:
-    counts = sorted({steps for whole in layers if (steps := fixed(whole.inputs[0].dims[0]))})
+def _choices(program: Program, bound: Sequence[Layer]) -> Iterator[dict[str, Timed]]:
+    counts = sorted({steps for layer in bound if (steps := fixed(layer.steps))})
     states = {state.input for state in program.states}
     options: dict[str, list[Timed]] = {}
     for name, value in program.inputs.items():
@@ -97,12 +103,13 @@ class _Trial:
         self.timed: dict[Value, Timed] = {}  # by the old value
         self.freed: set[Value] = set()
         self.notes: list[str] = []
+        self._scans: dict[Value, Timed] = {}  # by the old count of a rolled layer
         self._measuring: set[Value] = set()  # the old values that are computed from the length
 
-    def check(self, layers: Sequence[Value]) -> None:
-        for layer in layers:
-            if layer not in self.freed:
-                raise _untraced(layer)
+    def check(self, bound: Sequence[Layer]) -> None:
+        for layer in bound:
+            if layer.whole not in self.freed:
+                raise _untraced(layer.whole)
         for state in self._program.states:
             if (output := self._program.outputs[state.output]) in self.timed:
                 raise _BakedError(output, "makes a state whose size depends on it")
@@ -123,6 +130,7 @@ class _Trial:
             new = self._on_sequences(old.definition, [self.new[x] for x in old.definition.inputs])
         elif old.op is ops.Output:
             new = old.definition.remade(*(self.new[x] for x in old.definition.inputs))
+            self._follow_scan(old)
         else:
             new = _resolved(old, inputs)
         if not self._measuring.isdisjoint(old.inputs) and old not in self.timed:
@@ -170,6 +178,8 @@ class _Trial:
         old, first = op.value, self.timed.get(op.x)
         if isinstance(op, Recurrent):
             return self._layer(op, inputs)
+        if isinstance(op, ops.Steps):
+            return self._scanned(op, inputs)
         if old.op is ops.Reshape and first:
             return self._reshape(old, inputs[0], first)
         flows = list(op.flows())
@@ -219,6 +229,21 @@ class _Trial:
         if op.value.rank == 3:
             self.timed[op.value] = first
         return op.remade(*inputs)
+
+    def _scanned(self, op: ops.Steps, inputs: list[Value]) -> Value:
+        found = {position: self.timed[x] for position, x in enumerate(op.inputs) if x in self.timed}
+        if any(timed.axis != 0 or timed.inner != 1 for timed in found.values()):
+            raise _untraced(op.value)
+        self._scans[op.value] = found[min(found)]
+        length = inputs[min(found)].dims[0]
+        return op.remade(*(self._conformed(op.value, position, x, 0, length) for position, x in enumerate(inputs)))
+
+    def _follow_scan(self, result: Value) -> None:
+        whole = result.inputs[0]
+        if whole.op is ops.Loop and whole.inputs[0] in self._scans:
+            self.freed.add(whole)
+            if result.attrs["index"] >= whole.attrs["variables"]:
+                self.timed[result] = self._scans[whole.inputs[0]]
 
     def _cut(self, old: Value, x: Value, timed: Timed) -> Value:
         length, attrs = old.inputs[0].dims[timed.axis], old.attrs

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rewriter._base.errors import ConversionError
 from rewriter._base.options import Options
 from rewriter._base.report import Unfolded
-from rewriter._fold.recurrence import recurrences
+from rewriter._fold.layers import layers
 from rewriter._ir.program import Program
 from rewriter._stream.axes import TIME, axis_names
 from rewriter._stream.expose import expose_state
@@ -18,7 +18,7 @@ def make_streamable(program: Program, options: Options, unfolded: Sequence[Unfol
     """Returns the time axis of each input that was freed, and the size that it had."""
     if options.expose_state and unfolded:
         raise ConversionError(
-            f"--expose-state needs every layer folded whole, but at '{unfolded[0].node}' {unfolded[0].reason}.",
+            f"--expose-state needs each layer in one piece, but at '{unfolded[0].node}' {unfolded[0].reason}.",
             "Convert without it, or cut the states out with --inputs and --state.",
         )
     lengths = free_time(program) if options.frees_time else {}
@@ -28,6 +28,6 @@ def make_streamable(program: Program, options: Options, unfolded: Sequence[Unfol
     if options.expose_state:
         expose_state(program)
         if not program.states:
-            cause = "no layer starts from a constant" if recurrences(program.values()) else "no layer was found"
+            cause = "no layer starts from a constant" if layers(program.values()) else "no layer was found"
             raise ConversionError(f"--expose-state is set, but {cause}.", "Leave the flag out.")
     return lengths

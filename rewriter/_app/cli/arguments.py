@@ -166,6 +166,7 @@ def _conversion_flags(parser: Parser) -> None:
     add("--rename-outputs", action="append", metavar="LIST", help="new names, in the order of the outputs")
     for flag, dest, text in (
         ("--no-fold", "fold", "leave every cell as ordinary ops"),
+        ("--no-roll", "roll", "leave the steps of other cells unrolled, and their loops as they are"),
         ("--no-verify", "verify", "skip the check against TensorFlow"),
     ):
         add(flag, dest=dest, action="store_false", default=None, help=text)

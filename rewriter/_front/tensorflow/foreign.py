@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -53,6 +53,12 @@ class TensorFlowOp:
     @property
     def is_pure(self) -> bool:
         return not any(step.node.op in kinds.RANDOM or safety.objection(step.node.op) for step in self.steps)
+
+    @property
+    def computation(self) -> Hashable:
+        if not self.is_pure:
+            return self
+        return tuple((node.op, repr(sorted(node.attrs.items())), operands) for node, operands in self.steps)
 
     def types(self, inputs: Sequence[Value]) -> Sequence[ResultType]:
         dtypes = [each if isinstance(each, np.dtype) else None for each in registry.result_types(self.steps[-1].node)]

@@ -1,7 +1,7 @@
 """Every op's definition, and the families that the stages treat alike."""
 
 # ruff: noqa: F401
-from rewriter._ir.ops.control import Carried, Choose, Iteration, Loop, Output
+from rewriter._ir.ops.control import Carried, Choose, Item, Iteration, Loop, Output, Steps
 from rewriter._ir.ops.definition import Op
 from rewriter._ir.ops.elementwise import (
     Abs,

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from rewriter._ir.ops.definition import Axis, Fate, Op
-from rewriter._ir.shapes import Sketch, size_in
+from rewriter._ir.shapes import Sketch, agreed, size_in
 from rewriter._ir.sizes import Free, Size
-from rewriter._ir.value import DType, Value
+from rewriter._ir.value import INT32, DType, Value
 
 
 class Output(Op):
@@ -39,6 +39,34 @@ class Iteration(Op):
 
     def infer_shape(self) -> Sketch:
         return ()
+
+
+class Steps(Op):
+    """The common length of some sequences. A loop with this count takes one item of each in every iteration."""
+
+    def infer_dtype(self) -> DType | None:
+        return INT32
+
+    def infer_shape(self) -> Sketch:
+        return ()
+
+    def elements(self) -> list[Size | None] | None:
+        return [agreed([sequence.dims[0] for sequence in self.inputs])]
+
+    def fates(self, position: int) -> list[Axis]:
+        return [Axis(Fate.CONTRACTED, 0), *[Axis(Fate.MEASURED)] * (len(self.inputs[position].dims) - 1)]
+
+
+class Item(Op):
+    """What one of the sequences of a Steps holds in this iteration of its `loop`."""
+
+    position: int
+
+    def infer_dtype(self) -> DType | None:
+        return self.x.inputs[self.position].dtype
+
+    def infer_shape(self) -> Sketch:
+        return self.x.inputs[self.position].dims[1:]
 
 
 class Carried(Op):

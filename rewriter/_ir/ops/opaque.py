@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Protocol
 
 from rewriter._ir.ops.definition import Op, Tensor, Writer
@@ -23,6 +23,10 @@ class ForeignOp(Protocol):
 
     @property
     def is_pure(self) -> bool: ...
+
+    @property
+    def computation(self) -> Hashable:
+        """Equal for two nodes that compute the same function."""
 
     def types(self, inputs: Sequence[Value]) -> Sequence[ResultType]: ...
 

@@ -143,9 +143,13 @@ class TensorFlowReference:
     def _unsafe_calls(self, fetched: Iterable[str]) -> list[str]:
         """Those that hold a fetched tensor. It may well come before what cannot run, such as a table of labels."""
         sites = (self._model.site(Port.parse(tensor).node) for tensor in fetched)
-        return sorted(
-            name for name in {site.top for site in sites if site.callers} if self._is_unsafe(self._nodes[name])
-        )
+        calls = (self._nodes[name] for name in {site.top for site in sites if site.callers})
+        return sorted(call.name for call in calls if self._is_unsafe(call) or self._looks_up(call))
+
+    def _looks_up(self, call: Any) -> bool:
+        """Only the tables that the outputs need get filled."""
+        inside = (node for function in self._called([call]) for node in self._functions[function].node_def)
+        return any(node.op.startswith("LookupTable") for node in inside)
 
     def _is_unsafe(self, node: Any) -> bool:
         return self._objection([node], RESTORE_OPS) is not None

@@ -1,0 +1,31 @@
+"""A loop over sequences is written as a Scan, or as a Loop where a Scan cannot serve."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rewriter._ir import ops, walk
+from rewriter._ir.emptiness import may_be_zero
+from rewriter._ir.loop import Loop
+from rewriter._ir.program import Program
+from rewriter._ir.value import Value
+
+
+def keep_only_scans(program: Program) -> None:
+    """Afterwards, every loop that has sequences is a Scan."""
+
+    def make(value: Value, inputs: Sequence[Value]) -> Value:
+        new = walk.rebuilt(value, inputs)
+        if new.op is not ops.Loop or _can_scan(Loop.of(new)):
+            return new
+        loop = Loop.of(new).indexed()
+        value.graph.source = value.source
+        return loop.value
+
+    if any(value.op is ops.Steps for value in program.values()):
+        program.rewrite(make=make)
+
+
+def _can_scan(loop: Loop) -> bool:
+    """onnxruntime's Scan needs a step, and states that keep their shapes."""
+    return not may_be_zero(loop.steps or 0) and all(state.attrs["changing"] == frozenset() for state in loop.carried)

@@ -1,0 +1,131 @@
+"""A loop's body runs once a step, so what does not depend on the state is done before it, for all steps at once."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+from rewriter._fold.batching import over_time
+from rewriter._ir import build, ops, walk
+from rewriter._ir.loop import Loop, items
+from rewriter._ir.program import Program
+from rewriter._ir.sizes import fixed_part
+from rewriter._ir.value import Value
+from rewriter._repeat.likeness import may_fail
+
+# For each product with weights: the axis of the weights that meets the last axis of its operand.
+_PRODUCTS = {ops.MatMul: 0, ops.Conv2D: 2, ops.Conv3D: 3}
+
+
+def lift_inputs(program: Program) -> None:
+    """Each counted loop that reads sequences comes out as a scan of them."""
+
+    def make(value: Value, inputs: Sequence[Value]) -> Value:
+        new = walk.rebuilt(value, inputs)
+        if new.op is not ops.Loop or not is_counted(Loop.of(new)):
+            return new
+        loop = _lifted(_with_products_apart(Loop.of(new)))
+        value.graph.source = value.source
+        return loop.value
+
+    if any(value.op is ops.Loop for value in program.values()):
+        program.rewrite(make=make)
+
+
+def is_counted(loop: Loop) -> bool:
+    passed_on = (*loop.carried, *loop.collected)
+    are_tensors = all(value.dtype is not None and value.shape is not None for value in passed_on)
+    return bool(loop.condition.fill and loop.carried) and are_tensors
+
+
+def _from_the_state(loop: Loop, body: Sequence[Value]) -> set[Value]:
+    found = set(loop.carried)
+    for value in body:
+        if not found.isdisjoint(value.inputs):
+            found.add(value)
+    return found
+
+
+def _with_products_apart(loop: Loop) -> Loop:
+    """[x, h] @ W + b becomes (x @ W1 + b) + h @ W2."""
+    body = loop.body()
+    stateful, users = _from_the_state(loop, body), walk.users_of([*body, loop.value])
+    for product in (value for value in body if _joins_input_and_state(value, stateful)):
+        product.graph.source = product.source
+        ahead, recurrent = (_share(product, stateful, wanted) for wanted in (False, True))
+        total = product
+        if len(users[product]) == 1 and (user := users[product][0]).op is ops.Add and user.shape == product.shape:
+            for bias in (x for x in user.inputs if not loop.varies(x)):
+                total, ahead = user, build.apply(ops.Add, ahead, bias)
+        return _with_products_apart(loop.replaced({total: build.apply(ops.Add, recurrent, ahead)}))
+    return loop
+
+
+def _joins_input_and_state(value: Value, stateful: Collection[Value]) -> bool:
+    if value.op not in _PRODUCTS or len(value.inputs) != 2 or value.attrs.get("data_format", b"").startswith(b"NC"):
+        return False
+    joined, weights = value.inputs
+    if joined.op is not ops.Concat or weights.const is None or weights.rank != _PRODUCTS[value.op] + 2:
+        return False
+    is_whole_axis = joined.attrs["axis"] + 1 == joined.rank and joined.size(-1) == weights.size(-2)
+    return is_whole_axis and bool(build.spans(joined)) and len({part in stateful for part in joined.inputs}) == 2
+
+
+def _share(product: Value, stateful: Collection[Value], of_the_state: bool) -> Value:
+    joined, weights = product.inputs
+    chosen = [(x, span) for x, span in zip(joined.inputs, build.spans(joined)) if (x in stateful) == of_the_state]
+    rows = [row for _, span in chosen for row in range(*span)]
+    operand = build.concat([part for part, _ in chosen], joined.attrs["axis"])
+    return product.definition.remade(operand, product.graph.const(weights.array.take(rows, _PRODUCTS[product.op])))
+
+
+def _lifted(loop: Loop) -> Loop:
+    graph, body = loop.count.graph, loop.body()
+    sequences = dict(zip(loop.items, loop.sequences))
+    if not sequences:
+        zero, one = (graph.const(number, loop.count.dtype) for number in (0, 1))
+        sequences[loop.iteration] = build.cast(graph.op(ops.Range, zero, loop.count, one), loop.iteration.dtype)
+    has_branches = any(value.op in (ops.Choose, ops.Loop) for value in body)
+    for value in body:
+        is_guarded = has_branches and value.source.depth > loop.value.source.depth + 1 and may_fail(value)
+        if not is_guarded and value not in sequences and (sequence := _for_all_steps(value, loop, sequences)):
+            sequences[value] = sequence
+    roots = [*loop.following, *loop.collected]
+    inside = walk.ordered(roots, lambda value: value.inputs if loop.varies(value) and value not in sequences else ())
+    _hoist([value for value in inside if not loop.varies(value)], loop.value.source.depth)
+    read = [value for value in inside if value in sequences]
+    if not set(read) - {loop.iteration}:
+        return loop
+    steps = graph.op(ops.Steps, *(sequences[value] for value in read))
+    return loop.replaced(dict(zip(read, items(steps, loop.key))), steps)
+
+
+def _for_all_steps(value: Value, loop: Loop, sequences: Mapping[Value, Value]) -> Value | None:
+    operands = value.definition.inputs
+    varying = [loop.varies(operand) for operand in operands]
+    if (
+        value.op.has_results
+        or not value.op.is_pure
+        or not any(varying)
+        or not value.loops <= {loop.key, *loop.value.loops}
+    ):
+        return None
+    if any(varies and x not in sequences for x, varies in zip(operands, varying)) or _grows(value, sequences):
+        return None
+    sequence = over_time(value, [sequences.get(x, x) for x in operands], varying)
+    if sequence is None or sequence.shape is None or fixed_part(sequence.shape[1:]) != fixed_part(value.dims):
+        return None
+    return sequence
+
+
+def _grows(value: Value, sequences: Collection[Value]) -> bool:
+    """A step's input, spread over a memory, could be too large to keep for all steps."""
+    spreads = value.op.is_elementwise or value.op in (ops.Tile, ops.BroadcastTo)
+    return spreads and (value.rank or 0) > 2 and all(x.shape != value.shape for x in value.inputs if x in sequences)
+
+
+def _hoist(constants_of_the_loop: Sequence[Value], depth: int) -> None:
+    """What is the same in every step was written in the body, but need not stay there."""
+    for value in walk.ordered(constants_of_the_loop, lambda value: value.inputs if value.source.depth > depth else ()):
+        is_ready = all(x.const is not None or x.source.depth <= depth for x in value.inputs)
+        if value.source.depth == depth + 1 and is_ready and value.op.is_pure and not may_fail(value):
+            value.source = value.source._replace(depth=depth)

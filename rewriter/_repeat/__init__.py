@@ -1,0 +1,1 @@
+"""Finds steps that repeat, by structure alone. It knows no pattern, and changes nothing."""

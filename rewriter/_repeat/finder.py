@@ -1,0 +1,75 @@
+"""The runs in a graph. Values with one outline, each computed from the one before, are tried as anchors."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from rewriter._ir import walk
+from rewriter._ir.value import Value
+from rewriter._repeat.columns import Columns
+from rewriter._repeat.likeness import FEWEST_STEPS, Likeness, operands
+from rewriter._repeat.period import period_at
+from rewriter._repeat.run import Run, cut_into_steps
+
+_MOST_PER_STEP = 4  # anchors of one outline
+
+
+def find_runs(values: Iterable[Value], excluded: Collection[Value] = ()) -> list[Run]:
+    """No two share a value, and none holds an excluded one."""
+    likeness = Likeness(values, excluded)
+    alike: dict[int, list[Value]] = defaultdict(list)
+    for value in likeness.values:
+        if value in likeness.free and value.const is None and value.inputs:
+            alike[likeness.outline(value)].append(value)
+    runs: list[Run] = []
+    for group in sorted(alike.values(), key=len):  # the rarest first, so that a step wins over what repeats inside it
+        members = [value for value in group if value in likeness.free]
+        for anchors in _lineages(members, likeness.free) if len(members) >= FEWEST_STEPS else ():
+            runs += _runs_along(likeness, anchors)
+    return sorted(runs, key=lambda run: run.output.index)
+
+
+def _lineages(members: Sequence[Value], free: Collection[Value]) -> Iterator[list[Value]]:
+    """The members in lines of descent. One cell may well run over several sequences."""
+    oldest, is_member = min(value.index for value in members), set(members)
+    latest: dict[Value, Value] = {}  # the youngest member that each value is or depends on
+    parents: dict[Value, Value | None] = {}
+    for value in walk.ordered(members, lambda value: operands(value) if value.index > oldest and value in free else ()):
+        found = [latest[operand] for operand in operands(value) if operand in latest and value in free]
+        parent = max(found, key=lambda member: member.index, default=None)
+        if value in is_member:
+            parents[value], latest[value] = parent, value
+        elif parent is not None:
+            latest[value] = parent
+    while parents:
+        last, parent = parents.popitem()
+        line = [last]
+        while parent is not None and parent in parents:
+            line.append(parent)
+            parent = parents.pop(parent)
+        yield line[::-1]
+
+
+def _runs_along(likeness: Likeness, anchors: Sequence[Value]) -> Iterator[Run]:
+    """An odd step splits a line of anchors, so what a run leaves on either side is tried again."""
+    pending = [anchors]
+    while pending:
+        line = [anchor for anchor in pending.pop() if anchor in likeness.free]
+        if len(line) < FEWEST_STEPS:
+            continue
+        middle = (len(line) - 1) // 2
+        if run := _run_through(likeness, line, middle):
+            likeness.free -= {value for value in run.values if value.const is None}
+            yield run
+        pending += [line[:middle], line[middle + 1 :]]
+
+
+def _run_through(likeness: Likeness, line: Sequence[Value], middle: int) -> Run | None:
+    for stride in range(1, _MOST_PER_STEP + 1):
+        anchors, place = line[middle % stride :: stride], middle // stride
+        roles = period_at(likeness, anchors, place) if len(anchors) >= FEWEST_STEPS and place else None
+        columns = Columns(likeness, roles) if roles else None
+        if columns and columns.is_sound and (run := cut_into_steps(columns)):
+            return run
+    return None

@@ -1,0 +1,131 @@
+"""Columns cut into steps. Any cut gives the right numbers; the source's own gives its states too."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from rewriter._ir import ops
+from rewriter._ir.value import Value
+from rewriter._repeat.columns import Columns
+from rewriter._repeat.likeness import FEWEST_STEPS
+from rewriter._repeat.period import Link
+
+Series: TypeAlias = tuple[Value, ...]  # what each step reads from outside
+
+
+@dataclass(eq=False)
+class Run:
+    """Steps that are one computation, each fed by those before it."""
+
+    steps: list[list[Value]]  # each step's values by role, each after its operands
+    operands: list[list[Link | Series]]  # by role
+    initial: dict[Link, Value]  # the states: what each link with a delay reads in the first step
+
+    def final(self, state: Link) -> Value:
+        return self.steps[-state.delay][state.role]
+
+    @functools.cached_property
+    def values(self) -> set[Value]:
+        return {value for step in self.steps for value in step}
+
+    @functools.cached_property
+    def series(self) -> list[Series]:
+        return list(dict.fromkeys(x for role in self.operands for x in role if not isinstance(x, Link)))
+
+    @property
+    def sequences(self) -> list[Series]:
+        return [series for series in self.series if len(set(series)) > 1]
+
+    @property
+    def has_input(self) -> bool:
+        """Without new data in each step, it is a decoder or an iteration, and no layer."""
+        return any(series[-1].const is None for series in self.sequences)
+
+    @property
+    def weights(self) -> set[Value]:
+        constants = (series[0] for series in self.series if series[0] is series[-1] and series[0].op is ops.Const)
+        return {value for value in constants if value.fill is None and value.array.dtype.kind == "f"}
+
+    @property
+    def inputs(self) -> list[Value]:
+        return list(dict.fromkeys([*self.initial.values(), *(value for series in self.series for value in series)]))
+
+    @property
+    def output(self) -> Value:
+        """The value that stands for it in messages."""
+        return self.steps[0][max(state.role for state in self.initial)]
+
+
+def cut_into_steps(columns: Columns) -> Run | None:
+    """Each role starts as early as it can, so the first step reads what the source starts from."""
+    starts = _in_order(columns, [min(column) for column in columns.operands])
+    lengths = _lengths(columns, starts)
+    count = min(lengths)
+    short = [number for number in _schedule(starts) if lengths[number] == count]
+    if 2 * len(short) <= len(lengths) and all(map(columns.extend, short)):
+        count += 1
+    if count < FEWEST_STEPS:
+        return None
+    runs = [_run(columns, each, count) for each in (_postponed(columns, starts, count), starts)]
+    return max(runs, key=_plainness) if runs[0].initial else None
+
+
+def _links(columns: Columns) -> Iterator[tuple[int, Link]]:
+    return ((number, link) for number, role in enumerate(columns.roles) for link in role.links if link)
+
+
+def _delay(starts: Sequence[int], reader: int, link: Link) -> int:
+    return link.delay + starts[link.role] - starts[reader]
+
+
+def _in_order(columns: Columns, starts: list[int]) -> list[int]:
+    """No role may start so early that its reader would need the value of a later step."""
+    while early := [(reader, link) for reader, link in _links(columns) if _delay(starts, reader, link) < 0]:
+        for reader, link in early:
+            starts[link.role] = max(starts[link.role], starts[reader] - link.delay)
+    return starts
+
+
+def _lengths(columns: Columns, starts: Sequence[int]) -> list[int]:
+    return [max(column) - start + 1 for column, start in zip(columns.operands, starts)]
+
+
+def _schedule(starts: Sequence[int]) -> list[int]:
+    return sorted(range(len(starts)), key=starts.__getitem__)
+
+
+def _postponed(columns: Columns, starts: Sequence[int], count: int) -> list[int]:
+    """What makes an initial state may look like the end of a step. Such roles have one value to spare."""
+    spare = {number for number, length in enumerate(_lengths(columns, starts)) if length > count}
+    for number in _schedule(starts):
+        column, links = columns.operands[number], columns.roles[number].links
+        reads_input = any(len({each[k] for each in column.values()}) > 1 for k, link in enumerate(links) if not link)
+        if reads_input or any(link.role not in spare for link in links if link and not _delay(starts, number, link)):
+            spare.discard(number)
+    return [start + (number in spare) for number, start in enumerate(starts)]
+
+
+def _plainness(run: Run) -> tuple[int, int]:
+    given = [value for value in run.initial.values() if value.is_constant or value.op is ops.Input]
+    return len(given), -len(run.initial)
+
+
+def _run(columns: Columns, starts: Sequence[int], count: int) -> Run:
+    order = _schedule(starts)
+    places = {number: place for place, number in enumerate(order)}
+    run = Run([[columns.values[number][starts[number] + t] for number in order] for t in range(count)], [], {})
+    for number in order:
+        run.operands.append([])
+        for position, link in enumerate(columns.roles[number].links):
+            if link is None:
+                column = columns.operands[number]
+                run.operands[-1].append(tuple(column[starts[number] + t][position] for t in range(count)))
+                continue
+            delay = _delay(starts, number, link)
+            run.operands[-1].append(Link(places[link.role], delay))
+            for back in range(1, delay + 1):
+                run.initial[Link(places[link.role], back)] = columns.initial(link.role, starts[link.role] - back)
+    return run

@@ -15,7 +15,7 @@ from rewriter._fold.directions import orient
 from rewriter._fold.handover import EVERY, LAST
 from rewriter._fold.leftovers import Leftovers
 from rewriter._fold.loop_variables import tidy_loops
-from rewriter._fold.loops import NotFoldableError, fold_loop, loop_steps
+from rewriter._fold.loops import AS_A_LOOP, NotFoldableError, fold_loop, loop_steps
 from rewriter._fold.pairing import Span, pair_states
 from rewriter._fold.rolled_spans import rolled_spans
 from rewriter._fold.rolling import worth_rolling
@@ -32,7 +32,6 @@ from rewriter._match.steps import Step, StepFinder
 from rewriter._repeat.finder import find_runs
 
 _BY_RUNTIME = "Ordinary ops compute it correctly. docs/folding.md lists what each target takes."
-_AS_A_LOOP = "It stays a loop. If that value is not needed, leave it out with --outputs."
 
 
 class Folding:
@@ -53,7 +52,7 @@ class Folding:
         self.chains = [chain for chain in chains if chain not in broken]
         in_chains = {value for chain in self.chains if len(chain.steps) > 1 for s in chain.steps for value in s.insides}
         self.runs = worth_rolling(find_runs(self.finder.values, in_chains))
-        self.joints = changes_of_weights(self.chains)
+        self.joints: list[str] = []
         for step in itertools.chain(*(chain.steps for chain in chains), *self.loops.values()):
             self.finder.explained |= step.insides
         self.finder.explained |= {state for chain in broken for state in chain.steps[0].before if state}
@@ -89,7 +88,6 @@ class Folding:
         program, users = self.program, self.finder.users
         objection = functools.partial(targets.objection, options)
         misses = near_misses(self.finder, self.library)
-        program.notes += self.joints
         self.unfolded += [miss.as_unfolded() for miss in misses]
         chains = []
         may_roll = options.roll and targets.takes_loops(options)
@@ -100,17 +98,20 @@ class Folding:
                 chains.append(chain)
         chains, left, needed = schedule(chains, list(program.outputs.values()), users)
         self.unfolded += left
+        self.joints = changes_of_weights(chains)
+        program.notes += self.joints
         replacements: dict[Value, Value] = {}
         for chain in chains:
             replacements |= fold_chain(chain, users, needed, program.traced)
         for whole, steps in self.loops.items():
             loop = Loop.of(whole)
             try:
-                results = fold_loop(loop, steps, objection)
+                results, left = fold_loop(loop, steps, objection, may_roll)
                 replacements |= {build.output(whole, index): result for index, result in enumerate(results)}
             except NotFoldableError as error:
-                if not any(loop.varies(miss.roots[0]) for miss in misses):
-                    self.unfolded.append(Unfolded(error.culprit.name, None, error.reason, _AS_A_LOOP))
+                left = [Unfolded(error.culprit.name, None, error.reason, AS_A_LOOP)]
+            if not any(loop.varies(miss.roots[0]) for miss in misses):
+                self.unfolded += left
         program.rewrite(replacements, TimeAxis(users).make)
         orient(program, options)
         self.leftovers.settle(program, may_roll)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 
 from rewriter._base.report import Unfolded
@@ -37,12 +37,14 @@ class Leftovers:
             first = reasons[run][0] if reasons[run] else Unfolded(run.output.name, None, _NO_PATTERN, MISS_HINT)
             self.rolled.append(replace(first, steps=len(run.steps)))
             self.whole_layers.update(reasons[run] if run in whole else ())
-        loops = {value.attrs["loop"]: self._about(Loop.of(value).body()) for value in values if value.op is ops.Loop}
+        loops = {_identity(loop): self._about(loop.body()) for loop in _loops(values)}
         lift_inputs(program)
-        for loop in (Loop.of(value) for value in program.values() if value.op is ops.Loop):
-            if loop.sequences and loop.key in loops:
-                self.rolled += [replace(each, steps=fixed(loop.steps)) for each in loops[loop.key][:1]]
-                self.whole_layers.update(loops[loop.key])
+        for loop in _loops(program.values()):
+            if loop.sequences and _identity(loop) in loops:
+                about = loops[_identity(loop)]
+                first = about[0] if about else Unfolded(loop.value.name, None, _NO_PATTERN, MISS_HINT)
+                self.rolled.append(replace(first, steps=fixed(loop.steps)))
+                self.whole_layers.update(about)
 
     def _about(self, values: Collection[Value]) -> list[Unfolded]:
         names = {value.name for value in values}
@@ -54,6 +56,15 @@ class Leftovers:
             found.append(Unfolded(run.output.name, len(run.steps), _NO_PATTERN, MISS_HINT))
             self.unfolded += found
         return found
+
+
+def _loops(values: Iterable[Value]) -> list[Loop]:
+    return [Loop.of(value) for value in values if value.op is ops.Loop]
+
+
+def _identity(loop: Loop) -> Hashable:
+    """The parts of one loop share its key, but not its variables."""
+    return loop.key, frozenset(state.attrs["slot"] for state in loop.carried)
 
 
 def goes_on(run: Run, users: walk.Users) -> bool:

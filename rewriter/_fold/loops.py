@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from rewriter._base.report import Unfolded
 from rewriter._fold.batching import over_time
+from rewriter._fold.lifting import is_counted
+from rewriter._fold.loop_parts import Part, parts_of
 from rewriter._fold.recurrence import Direction, Recurrence, Result, initial_states
 from rewriter._ir import build, ops, walk
 from rewriter._ir.emptiness import may_be_zero
@@ -13,6 +16,9 @@ from rewriter._ir.loop import Loop
 from rewriter._ir.sizes import Size
 from rewriter._ir.value import Value
 from rewriter._match.steps import Step
+
+AS_A_LOOP = "It stays a loop. If that value is not needed, leave it out with --outputs."
+_UNKNOWN_STATE = "the loop carries a value that is not the state of a known cell"
 
 
 class NotFoldableError(Exception):
@@ -34,21 +40,24 @@ def loop_steps(loop: Loop, readings: Mapping[Value, Sequence[Step]]) -> list[Ste
 
 
 def fold_loop(
-    loop: Loop, steps: Sequence[Step], objection: Callable[[list[Step], Size | None], str | None]
-) -> list[Value]:
-    """What the loop's results are without the loop."""
+    loop: Loop, steps: Sequence[Step], objection: Callable[[list[Step], Size | None], str | None], may_split: bool
+) -> tuple[list[Value], list[Unfolded]]:
+    """What the loop's results are without the loop, and the parts of it that became loops of their own."""
     if not loop.condition.fill:
         raise NotFoldableError(loop.condition, "the loop's condition is not a plain count of steps")
     for step in steps:
         if reason := objection([step], loop.steps):
             raise NotFoldableError(step.hidden, reason)
-    return _Sequences(loop, steps).results()
+    sequences = _Sequences(loop, steps, may_split and bool(steps) and is_counted(loop))
+    return sequences.results(), [
+        Unfolded(part.carried[0].name, None, _UNKNOWN_STATE, AS_A_LOOP) for part in sequences.parts
+    ]
 
 
 class _Sequences:
     """Each value of a loop's body, for all iterations at once."""
 
-    def __init__(self, loop: Loop, steps: Sequence[Step]) -> None:
+    def __init__(self, loop: Loop, steps: Sequence[Step], may_split: bool) -> None:
         self._loop = loop
         self._owners: dict[Value, Step] = {step.hidden: step for step in steps}
         self._states = {old: (step, k) for step in steps for k, old in enumerate(step.before) if old is not None}
@@ -57,6 +66,9 @@ class _Sequences:
             for now, then in zip(loop.carried, loop.following):
                 if step.mask and tuple(step.mask.sides(then)) == (step.results[0], now):
                     self._owners[then], self._held[then] = step, now.inputs[0]
+        self.parts = parts_of(loop, {*self._states, *self._owners}) if may_split else []
+        self._in_part = {value: part for part in self.parts for value in part.inside}
+        self._finals: dict[Value, Value] = {}  # of the parts' states
         self._recurrences: dict[Step, Recurrence] = {}
         graph = loop.count.graph
         self._times = graph.op(
@@ -67,16 +79,26 @@ class _Sequences:
 
     def results(self) -> list[Value]:
         loop = self._loop
-        plain = [then for now, then in zip(loop.carried, loop.following) if now not in self._states]
-        wanted: list[Step | Value] = [*self._steps, *plain, *loop.collected]
+        plain = [
+            then
+            for now, then in zip(loop.carried, loop.following)
+            if now not in self._states and now not in self._in_part
+        ]
+        wanted: list[Step | Part | Value] = [*self._steps, *self.parts, *plain, *loop.collected]
         for node in walk.ordered(wanted, self._needs):
             if isinstance(node, Step):
                 self._recurrences[node] = self._recurrence(node)
+            elif isinstance(node, Part):
+                finals, sequences = node.results(loop, self._sequence)
+                self._finals |= finals
+                self._known |= sequences
             elif loop.varies(node) and node not in self._known:
                 self._known[node] = self._lift(node)
         return [*map(self._final, loop.carried, loop.following), *map(self._sequence, loop.collected)]
 
     def _final(self, now: Value, then: Value) -> Value:
+        if now in self._finals:
+            return self._finals[now]
         if now in self._states:
             step, position = self._states[now]
             return self._recurrences[step].finals()[position]
@@ -90,10 +112,14 @@ class _Sequences:
     def _needs(self, node: Any) -> Sequence[Any]:
         if isinstance(node, Step):
             return [*node.inputs, *([node.mask.live] if node.mask else [])]
+        if isinstance(node, Part):
+            return node.inputs
+        if node in self._in_part:
+            return [self._in_part[node]]
         if node.op is ops.Carried and node in self._loop.carried:
             if node in self._states:
                 raise NotFoldableError(node, "a cell's state is used outside the cell, or by its own input")
-            raise NotFoldableError(node, "the loop carries a value that is not the state of a known cell")
+            raise NotFoldableError(node, _UNKNOWN_STATE)
         return (
             [self._owners[node]] if node in self._owners else node.definition.inputs if self._loop.varies(node) else ()
         )

@@ -77,15 +77,30 @@ def _roll(run: Run, needed: Collection[Value]) -> dict[Value, Value]:
         return {}
     following = [body[role] if delay == 1 else states[Link(role, delay - 1)] for role, delay in states]
     finals = {run.final(link): position for position, link in enumerate(states)}
-    columns = [[value for value in column if value in needed] for column in zip(*run.steps)]
-    collected = [role for role, column in enumerate(columns) if any(value not in finals for value in column)]
+    collected = _collected(run, needed, finals)
     graph.source = source
     outputs = tuple(body[role] for role in collected)
     results = Loop(key, steps, graph.const(True), tuple(states.values()), tuple(following), outputs).results()
     replacements = {value: results[position] for value, position in finals.items()}
     for role, sequence in zip(collected, results[len(states) :]):
         replacements |= {step[role]: build.take(sequence, 0, time) for time, step in enumerate(run.steps)}
-    return {old: new for old, new in replacements.items() if old in needed and old.const is None}
+    return {old: new for old, new in replacements.items() if old.const is None}
+
+
+def _collected(run: Run, needed: Collection[Value], finals: Collection[Value]) -> list[int]:
+    """The roles whose values are read from outside."""
+    read = [[value in needed and value not in finals for value in column] for column in zip(*run.steps)]
+    roles = [role for role, column in enumerate(read) if any(column[1:])]
+    at_hand = {run.steps[0][role] for role in roles}
+    for role, value in enumerate(run.steps[0]):
+        # A first step's masked state is its masked output too. That is better made outside, as the others are.
+        if (
+            read[role][0]
+            and role not in roles
+            and not (value.op is ops.Where and at_hand >= run.values.intersection(value.inputs))
+        ):
+            roles.append(role)
+    return roles
 
 
 def _body(run: Run, states: Mapping[Link, Value], reads: Mapping[Any, Value]) -> list[Value]:

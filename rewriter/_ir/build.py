@@ -66,6 +66,13 @@ def expand_dims(x: Value, axis: int) -> Value:
     return x.graph.op(ops.ExpandDims, x, axis=from_front(axis, None if x.rank is None else x.rank + 1))
 
 
+def by_row(vector: Value, rank: int) -> Value:
+    """One element for each row of a tensor of this rank, ready to broadcast against it."""
+    for axis in range(1, rank):
+        vector = expand_dims(vector, axis)
+    return vector
+
+
 def squeeze(x: Value, axis: int) -> Value:
     return x.graph.op(ops.Squeeze, x, axis=from_front(axis, x.rank))
 

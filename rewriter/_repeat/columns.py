@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 
 from rewriter._ir import build, ops
-from rewriter._ir.sizes import Free, absorbs_shape
+from rewriter._ir.sizes import Free, Size, absorbs_shape
 from rewriter._ir.value import Value
 from rewriter._repeat.likeness import Likeness, may_fail, operands, operation, same_type
 from rewriter._repeat.period import Link, Role
@@ -70,8 +70,9 @@ class Columns:
 
     def _record(self, number: int, time: int, value: Value, found: Sequence[Value]) -> None:
         self.values[number][time], self.operands[number][time] = value, found
-        for link, operand in zip(self.roles[number].links, found):
-            if link:
+        role = self.roles[number]
+        for link, operand, example in zip(role.links, found, operands(role.example)):
+            if link and (same_type(operand, example) or time - link.delay not in self.values[link.role]):
                 self.values[link.role][time - link.delay] = operand
 
     def _fitting_operands(self, number: int, time: int, value: Value) -> Sequence[Value] | None:
@@ -90,14 +91,14 @@ class Columns:
         if link is None:
             may_differ = not role.shared[position] and operand.sizes is None and example.sizes is None
             return operand is example or (may_differ and same_type(operand, example))
-        if self.values[link.role].get(time - link.delay, operand) is not operand:
+        if not self.values[link.role].get(time - link.delay, operand).equals(operand):
             return False
         return same_type(operand, example) or (role.example.op.is_elementwise and _widens(operand, example))
 
     def initial(self, number: int, time: int) -> Value:
         """A role's value before its first period, in the shape that it has later."""
         value, example = self.values[number][time], self.roles[number].example
-        return value if same_type(value, example) else build.broadcast_to(value, example.dims)
+        return value if same_type(value, example) else build.broadcast_to(value, _input_sizes(example))
 
     def extend(self, number: int) -> bool:
         """Add a role's next value, which the graph lacks since nothing reads it."""
@@ -126,9 +127,20 @@ class Columns:
 
 def _widens(start: Value, state: Value) -> bool:
     """Whether an initial state can be broadcast to its later shape before the first step runs."""
-    origins = [symbol.origin for size in state.dims if isinstance(size, Free) for symbol in size.symbols]
-    is_known = all(origin.op is ops.Input for origin in origins)
-    return is_known and start.dtype == state.dtype and absorbs_shape(state.shape, start.shape)
+    fits = start.dtype == state.dtype and absorbs_shape(state.shape, start.shape)
+    return fits and len(_input_sizes(state)) == state.rank
+
+
+def _input_sizes(state: Value) -> list[Size]:
+    """Its sizes, as far as the model's inputs tell them."""
+    sizes: list[Size] = []
+    for size in state.dims:
+        if isinstance(size, Free):
+            given = [each for each in size.covers if all(symbol.origin.op is ops.Input for symbol in each.symbols)]
+            sizes += sorted(given, key=lambda each: each.symbols[0].origin.index)[-1:]
+        else:
+            sizes.append(size)
+    return sizes
 
 
 def _continued(before: Value, last: Value, depth: int = _DEEPEST_GUESS) -> Value | None:

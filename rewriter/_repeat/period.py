@@ -30,6 +30,10 @@ class Role(NamedTuple):
     links: tuple[Link | None, ...]  # None for an operand from outside
     shared: tuple[bool, ...]  # whether each operand is a constant that all steps must have in common
 
+    @property
+    def has_weights(self) -> bool:
+        return self.example.op in (ops.MatMul, ops.Einsum, *ops.CONVOLUTIONS) and any(self.shared)
+
 
 def period_at(likeness: Likeness, anchors: Sequence[Value], middle: int) -> list[Role] | None:
     """The roles of the period that starts at `anchors[middle]`, each after those that it reads without delay."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -62,15 +63,29 @@ class Run:
 def cut_into_steps(columns: Columns) -> Run | None:
     """Each role starts as early as it can, so the first step reads what the source starts from."""
     starts = _in_order(columns, [min(column) for column in columns.operands])
-    lengths = _lengths(columns, starts)
-    count = min(lengths)
-    short = [number for number in _schedule(starts) if lengths[number] == count]
-    if 2 * len(short) <= len(lengths) and all(map(columns.extend, short)):
-        count += 1
+    count = _completed(columns, starts)
     if count < FEWEST_STEPS:
         return None
     runs = [_run(columns, each, count) for each in (_postponed(columns, starts, count), starts)]
     return max(runs, key=_plainness) if runs[0].initial else None
+
+
+def _completed(columns: Columns, starts: Sequence[int]) -> int:
+    """How many steps there are, once the last ones have what was pruned from them."""
+    lengths = _lengths(columns, starts)
+    usual = statistics.median_high(lengths)
+    if any(_reads_input(columns, number) for number in range(len(starts))):
+        with_weights = [length for length, role in zip(lengths, columns.roles) if role.has_weights]
+        usual = max([usual, *with_weights])
+    for count in range(min(lengths), usual):
+        if not all(columns.extend(number) for number in _schedule(starts) if lengths[number] <= count):
+            return count
+    return usual
+
+
+def _reads_input(columns: Columns, number: int) -> bool:
+    series = zip(columns.roles[number].links, *columns.operands[number].values())
+    return any(link is None and len(set(values)) > 1 for link, *values in series)
 
 
 def _links(columns: Columns) -> Iterator[tuple[int, Link]]:
@@ -101,9 +116,8 @@ def _postponed(columns: Columns, starts: Sequence[int], count: int) -> list[int]
     """What makes an initial state may look like the end of a step. Such roles have one value to spare."""
     spare = {number for number, length in enumerate(_lengths(columns, starts)) if length > count}
     for number in _schedule(starts):
-        column, links = columns.operands[number], columns.roles[number].links
-        reads_input = any(len({each[k] for each in column.values()}) > 1 for k, link in enumerate(links) if not link)
-        if reads_input or any(link.role not in spare for link in links if link and not _delay(starts, number, link)):
+        same_step = [link.role for link in columns.roles[number].links if link and not _delay(starts, number, link)]
+        if _reads_input(columns, number) or not spare.issuperset(same_step):
             spare.discard(number)
     return [start + (number in spare) for number, start in enumerate(starts)]
 

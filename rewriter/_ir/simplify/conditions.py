@@ -92,5 +92,5 @@ def _shortcut_of_a_mask(value: Value) -> Value | None:
         return general if tuple(parts) == general.inputs else None
     if general.op is not ops.Where or extreme.inputs[0].rank != 1 or step.shape != ():
         return None
-    mask = build.expand_dims(build.apply(ops.Less, step, extreme.inputs[0]), 1)
+    mask = build.by_row(build.apply(ops.Less, step, extreme.inputs[0]), general.rank or 2)
     return general if general.inputs[0] is mask and general.inputs[side].equals(shortcut) else None

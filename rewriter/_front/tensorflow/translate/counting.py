@@ -131,13 +131,17 @@ def _idle_past(bound: Value, step: Value, states: dict[Value, Value], collected:
     longest = [part for part in _joined_by(ops.Maximum, bound) if part.op is ops.Max and part.inputs[0].rank == 1]
     if not longest:
         return False
-    live = build.expand_dims(build.apply(ops.Less, step, longest[0].inputs[0]), 1)
+    live = build.apply(ops.Less, step, longest[0].inputs[0])
 
     def idles_as(value: Value, idle: Value) -> bool:
         if value.op is ops.Concat and value.attrs["axis"] == 1 and (spans := build.spans(value)):
             parts = [build.narrow(idle, 1, *span) if idle.shape else idle for span in spans]
             return all(map(idles_as, value.inputs, parts))
-        return value.op is ops.Where and value.inputs[0] is live and value.inputs[2].equals(idle)
+        return (
+            value.op is ops.Where
+            and value.inputs[0] is build.by_row(live, value.rank or 2)
+            and value.inputs[2].equals(idle)
+        )
 
     zero = step.graph.const(0)
     return all(map(idles_as, states.values(), states)) and all(idles_as(value, zero) for value in collected)

@@ -30,6 +30,7 @@ from rewriter._language.library import Library
 from rewriter._match.near_misses import near_misses
 from rewriter._match.steps import Step, StepFinder
 from rewriter._repeat.finder import find_runs
+from rewriter._repeat.run import Run
 
 _BY_RUNTIME = "Ordinary ops compute it correctly. docs/folding.md lists what each target takes."
 
@@ -50,19 +51,26 @@ class Folding:
         broken, self.unfolded = interrupted(chains)
         self.leftovers = Leftovers(self.unfolded)
         self.chains = [chain for chain in chains if chain not in broken]
-        in_chains = {value for chain in self.chains if len(chain.steps) > 1 for s in chain.steps for value in s.insides}
-        self.runs = worth_rolling(find_runs(self.finder.values, in_chains))
         self.joints: list[str] = []
         for step in itertools.chain(*(chain.steps for chain in chains), *self.loops.values()):
             self.finder.explained |= step.insides
         self.finder.explained |= {state for chain in broken for state in chain.steps[0].before if state}
+
+    @functools.cached_property
+    def _runs(self) -> list[Run]:
+        """The steps that repeat, other than those that will be ONNX cells."""
+        roots = list(self.program.outputs.values())
+        chains, _, _ = schedule([chain for chain in self.chains if len(chain.steps) > 1], roots, self.finder.users)
+        in_cells = {value for chain in chains for step in chain.steps for value in step.insides}
+        return worth_rolling(find_runs(self.finder.values, in_cells))
 
     def pair_states(self) -> None:
         order = {value: position for position, value in enumerate(self.finder.values)}
         spans = {chain.steps[0].hidden: self._chain_span(chain) for chain in self.chains}
         spans |= {step.hidden: _loop_span(whole, step) for whole, steps in self.loops.items() for step in steps}
         cells = [spans[start] for start in sorted(spans, key=order.__getitem__)]
-        pair_states(self.program, [*cells, *rolled_spans(self.runs, list(self.loops), cells, self.finder.users)])
+        runs = self._runs if len(self.program.inputs) > 1 else []
+        pair_states(self.program, [*cells, *rolled_spans(runs, list(self.loops), cells, self.finder.users)])
         pair_buffers(self.program, is_recurrent=bool(spans))
 
     def _chain_span(self, chain: Chain) -> Span:
@@ -118,7 +126,9 @@ class Folding:
 
     def _outside_runs(self) -> list[Chain]:
         """Where a lone step is part of a larger one that repeats, a node for each would grow with the length."""
-        repeated = {value for run in self.runs for value in run.values}
+        if all(len(chain.steps) > 1 for chain in self.chains):
+            return self.chains
+        repeated = {value for run in self._runs for value in run.values}
         return [chain for chain in self.chains if len(chain.steps) > 1 or chain.steps[0].hidden not in repeated]
 
 

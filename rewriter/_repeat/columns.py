@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from rewriter._ir import build, ops
 from rewriter._ir.sizes import Free, Size, absorbs_shape
-from rewriter._ir.value import Value
+from rewriter._ir.value import BOOL, Value
 from rewriter._repeat.likeness import Likeness, may_fail, operands, operation, same_type
 from rewriter._repeat.period import Link, Role
 
@@ -118,11 +118,13 @@ class Columns:
         return True
 
     def _next_input(self, latest: Sequence[Value]) -> Value | None:
-        """Such as the last step's mask. It must continue the series, and the graph must have it too."""
+        """It must continue the series. Unless it is a mask, something in the graph must read it too."""
         if len(latest) < 3 or _continued(latest[0], latest[1]) is not latest[2]:
             return None
         following = _continued(latest[1], latest[2])
-        return following if following is not None and self._likeness.users.get(following) else None
+        if following is None or (following.dtype != BOOL and not self._likeness.users.get(following)):
+            return None
+        return following
 
 
 def _widens(start: Value, state: Value) -> bool:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from networkx.utils import UnionFind
 
 from rewriter._fold.layers import layers
 from rewriter._ir import ops, walk
+from rewriter._ir.loop import Loop
 from rewriter._ir.ops.definition import Axis, Fate
 from rewriter._ir.program import Program
 from rewriter._ir.shapes import size_in
@@ -51,7 +52,19 @@ def time_symbols(values: list[Value]) -> set[Symbol]:
     return set(found)
 
 
-def _ties(values: Iterable[Value]) -> UnionFind[Size]:
+def _around_scans(values: Iterable[Value]) -> Iterator[tuple[Size, Size]]:
+    """A rolled layer's rows are the same before it, in its body, and after it."""
+    for loop in (Loop.of(value) for value in values if value.op is ops.Loop):
+        if not loop.sequences or any(x.op is ops.Concat and x.attrs["axis"] == 0 for x in loop.body()):
+            continue
+        inside = [*loop.following, *loop.collected]
+        rows = [result.size(-len(x.dims)) if x.shape else None for result, x in zip(loop.results(), inside)]
+        pairs = [*zip(rows, (x.size(0) for x in inside))]
+        pairs += [(state.inputs[0].size(0), state.size(0)) for state in loop.carried]
+        yield from ((a, b) for a, b in pairs if isinstance(a, Free) and isinstance(b, Free) and a.scale == b.scale)
+
+
+def _ties(values: Sequence[Value]) -> UnionFind[Size]:
     """The free sizes that meet in some op, and so must agree."""
     ties: UnionFind[Size] = UnionFind()
     for value in values:
@@ -65,6 +78,8 @@ def _ties(values: Iterable[Value]) -> UnionFind[Size]:
                 meeting[fate].append(size)
         for sizes in meeting.values():
             ties.union(*(part for size in sizes if isinstance(size, Free) for part in size.covers))
+    for pair in _around_scans(values):
+        ties.union(*(part for size in pair if isinstance(size, Free) for part in size.covers))
     return ties
 
 

@@ -47,6 +47,14 @@ def _still_uniform(value: Value) -> Value | None:
     return value.graph.op(ops.Fill, build.shape_value(value.graph, value.shape), number)
 
 
+@rule(*ops.CONVOLUTIONS)
+def _zeros_with_zeros(value: Value) -> Value | None:
+    """Keras 2 shapes a convolutional cell's zero state in this way."""
+    if any(x.fill != 0 for x in value.inputs) or value.shape is None or _owns_a_size(value):
+        return None
+    return build.full(value.graph, value.shape, 0, value.dtype)
+
+
 @rule(ops.Cast)
 def _cast(value: Value) -> Value | None:
     x = value.inputs[0]

@@ -15,6 +15,8 @@ from rewriter._emit.nodes import NeedsOpsetError
 from rewriter._emit.rules import apply_rules
 from rewriter._fold.fold import Folding
 from rewriter._fold.recurrence import Recurrence, recurrences
+from rewriter._fold.targets import takes_loops
+from rewriter._fold.unrolling import unroll_loops
 from rewriter._front.opening import open_model
 from rewriter._ir.build import constant_rows
 from rewriter._ir.program import Program
@@ -85,6 +87,8 @@ class Analysis:
     def fold(self) -> None:
         if self.options.fold:
             self.folding.fold(self.options)
+        if not takes_loops(self.options):
+            unroll_loops(self.program, self.options.runtime)
         follow_fixed_states(self.program)
         put_channels_first(self.program, self.options, self.prepared.tensors, self.model.tensor)
 

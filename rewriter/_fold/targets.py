@@ -20,6 +20,8 @@ def objection(options: Options, steps: list[Step], count: Size | None) -> str | 
         return reason
     if options.runtime == "tensorrt" and (reason := _tensorrt(cell)):
         return reason
+    if options.runtime == "opencv" and (reason := _opencv(step)):
+        return reason
     if any(activation.name == "Softplus" for activation in cell.activations):
         inputs = [x for each in steps for x in each.inputs]
         if options.expose_state or may_overflow(cell, inputs, steps[0].before):
@@ -36,6 +38,16 @@ def _openvino(options: Options, step: Step, count: Size | None) -> str | None:
     for activation in step.cell.activations:
         if activation.name not in ("Sigmoid", "Tanh", "Relu"):
             return f"OpenVINO has no {activation.name} activation in recurrent ops"
+    return None
+
+
+def _opencv(step: Step) -> str | None:
+    if step.mask:
+        return "OpenCV ignores sequence lengths"
+    if step.cell.peepholes is not None:
+        return "OpenCV 4 computes peepholes wrongly"
+    if any(activation.name not in ("Sigmoid", "Tanh") for activation in step.cell.activations):
+        return "OpenCV has only Sigmoid and Tanh in recurrent ops"
     return None
 
 

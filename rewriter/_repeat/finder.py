@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import itertools
+import math
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from rewriter._ir import walk
 from rewriter._ir.value import Value
 from rewriter._repeat.columns import Columns
 from rewriter._repeat.likeness import FEWEST_STEPS, Likeness, operands
-from rewriter._repeat.period import period_at
+from rewriter._repeat.period import Role, period_at
 from rewriter._repeat.run import Run, cut_into_steps
 
 _MOST_PER_STEP = 4  # anchors of one outline
@@ -22,11 +24,13 @@ def find_runs(values: Iterable[Value], excluded: Collection[Value] = ()) -> list
     for value in likeness.values:
         if value in likeness.free and value.const is None and value.inputs:
             alike[likeness.outline(value)].append(value)
+    groups = sorted(alike.values(), key=len)  # the rarest first, so that a step wins over what repeats inside it
     runs: list[Run] = []
-    for group in sorted(alike.values(), key=len):  # the rarest first, so that a step wins over what repeats inside it
-        members = [value for value in group if value in likeness.free]
-        for anchors in _lineages(members, likeness.free) if len(members) >= FEWEST_STEPS else ():
-            runs += _runs_along(likeness, anchors)
+    for only_simple in (True, False):
+        for group in groups:
+            members = [value for value in group if value in likeness.free]
+            for anchors in _lineages(members, likeness.free) if len(members) >= FEWEST_STEPS else ():
+                runs += _runs_along(likeness, anchors, only_simple)
     return sorted(runs, key=lambda run: run.output.index)
 
 
@@ -51,7 +55,7 @@ def _lineages(members: Sequence[Value], free: Collection[Value]) -> Iterator[lis
         yield line[::-1]
 
 
-def _runs_along(likeness: Likeness, anchors: Sequence[Value]) -> Iterator[Run]:
+def _runs_along(likeness: Likeness, anchors: Sequence[Value], only_simple: bool) -> Iterator[Run]:
     """An odd step splits a line of anchors, so what a run leaves on either side is tried again."""
     pending = [anchors]
     while pending:
@@ -59,17 +63,25 @@ def _runs_along(likeness: Likeness, anchors: Sequence[Value]) -> Iterator[Run]:
         if len(line) < FEWEST_STEPS:
             continue
         middle = (len(line) - 1) // 2
-        if run := _run_through(likeness, line, middle):
+        if run := _run_through(likeness, line, middle, only_simple):
             likeness.free -= {value for value in run.values if value.const is None}
             yield run
         pending += [line[:middle], line[middle + 1 :]]
 
 
-def _run_through(likeness: Likeness, line: Sequence[Value], middle: int) -> Run | None:
+def _run_through(likeness: Likeness, line: Sequence[Value], middle: int, only_simple: bool) -> Run | None:
     for stride in range(1, _MOST_PER_STEP + 1):
         anchors, place = line[middle % stride :: stride], middle // stride
         roles = period_at(likeness, anchors, place) if len(anchors) >= FEWEST_STEPS and place else None
-        columns = Columns(likeness, roles) if roles else None
-        if columns and columns.is_sound and (run := cut_into_steps(columns)):
+        if not roles or (only_simple and _may_be_several_steps(roles)):
+            continue
+        columns = Columns(likeness, roles)
+        if columns.is_sound and (run := cut_into_steps(columns)):
             return run
     return None
+
+
+def _may_be_several_steps(roles: Sequence[Role]) -> bool:
+    """Anchors that are read with a long delay skip steps, and then every op is in the period several times."""
+    counts = Counter((role.operation, *itertools.compress(operands(role.example), role.shared)) for role in roles)
+    return math.gcd(*counts.values()) > 1

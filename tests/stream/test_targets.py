@@ -1,10 +1,12 @@
 import sys
 
+import cv2
 import numpy as np
 import pytest
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2
 
+import rewriter
 from support import (
     FIXTURES,
     Gru,
@@ -12,6 +14,7 @@ from support import (
     Rnn,
     assert_close,
     graph,
+    loop,
     normal,
     output,
     placeholder,
@@ -52,6 +55,31 @@ def test_openvino_gets_only_what_it_computes_correctly(convert, name, sizes, kin
     results = run_openvino(report.target, feed)
     for key, expected in run_onnx(report.target, feed).items():
         np.testing.assert_allclose(results[key], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "kinds"),
+    [("block_cells", ["GRU"]), ("static_lengths", []), ("keras_masked_dropout", []), ("sine_loop", [])],
+)
+def test_opencv_gets_no_loop_and_no_lengths(convert, name, kinds):
+    with graph() as made:
+        output(loop(Rnn(activation=tf.sin), placeholder("x", None, 5, 3))[0])
+    report = convert(made if name == "sine_loop" else FIXTURES / "tf1" / f"{name}.pb", runtime="opencv")
+    assert [layer.kind for layer in report.layers] == kinds and not {"Scan", "Loop"} & report.onnx_ops.keys()
+    feed = {"x:0": np.float32([[1, 0, 3, 2, 0]] * 3) if "keras" in name else normal(3, 5, 3)}
+    feed |= {"lengths:0": np.int32([5, 0, 2])} if "lengths" in name else {}
+    net = cv2.dnn.readNetFromONNX(report.target)
+    for key, array in feed.items():
+        net.setInput(array, key)
+    for key, expected in run_onnx(report.target, feed).items():
+        np.testing.assert_allclose(net.forward(key), expected, atol=1e-5)
+
+
+def test_opencv_cannot_have_a_loop_of_free_length(convert):
+    with graph() as made:
+        output(loop(Rnn(activation=tf.sin), placeholder("x", None, None, 3))[0])
+    with pytest.raises(rewriter.ConversionError, match="no fixed number of steps"):
+        convert(made, runtime="opencv")
 
 
 def test_tensorrt_would_misplace_a_grus_alpha(convert):

@@ -1,0 +1,39 @@
+"""For a runtime that has no loops, each is written out step by step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rewriter._base.errors import ConversionError
+from rewriter._ir import build, ops
+from rewriter._ir.loop import Loop
+from rewriter._ir.program import Program
+from rewriter._ir.sizes import fixed
+from rewriter._ir.value import Value
+
+_MOST_VALUES = 1_000_000
+
+
+def unroll_loops(program: Program, runtime: str) -> None:
+    while loops := [value for value in program.values() if value.op is ops.Loop and not value.loops]:
+        results = {whole: _unrolled(whole, runtime) for whole in loops}
+        program.rewrite({build.output(whole, k): x for whole in loops for k, x in enumerate(results[whole])})
+
+
+def _unrolled(whole: Value, runtime: str) -> Sequence[Value]:
+    loop = Loop.of(whole)
+    count = fixed(loop.steps)
+    if not count or count * len(loop.body()) > _MOST_VALUES:
+        cause = "has too many steps to unroll" if count else "has no fixed number of steps"
+        raise ConversionError(
+            f"--target {runtime} takes no loop, and the one at '{whole.name}' {cause}.",
+            "Fix the length with a shape in --inputs, or choose another target.",
+        )
+    states, steps = [state.inputs[0] for state in loop.carried], []
+    for time in range(count):
+        given = {loop.iteration: whole.graph.const(time, loop.iteration.dtype), **dict(zip(loop.carried, states))}
+        step = loop.replaced(given)
+        states = list(step.following)
+        steps.append(step.collected)
+    whole.graph.source = whole.source
+    return [*states, *map(build.stack, zip(*steps))]

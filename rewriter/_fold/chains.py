@@ -43,9 +43,12 @@ def find_chains(
     outputs = {step.after[0]: step for steps in readings.values() for step in steps}
 
     def merit(step: Step) -> tuple[int, ...]:
-        return length[step], _evidence(step, declared, outputs), step.cell.projection is None, step.mask is None
+        counts = length[step] > 1 or _stands_alone(step, declared)
+        evidence = _evidence(step, declared, outputs)
+        return length[step], counts, evidence, step.cell.projection is None, step.mask is None
 
     chains = []
+    doubtful = []  # lone steps that may as well be feed-forward gates
     taken: set[Value] = set()
     for root in reversed(list(readings)):
         if root in taken:
@@ -62,15 +65,19 @@ def find_chains(
         rivals = [step for step in readings[root] if merit(step) == merit(best) and step.before != best.before]
         if len(steps) > 1 or _stands_alone(best, declared):
             chains.append(Chain(steps[::-1], guessed=len(steps) == 1 and bool(rivals)))
-    return chains[::-1]
+        elif best.cell.kind != "RNN" and best.has_recurrent_weights and not root.loops:
+            doubtful.append(Chain(steps))
+            finder.explained |= best.insides
+    # Those that follow each other after all are kept, so that they are reported.
+    return chains[::-1] + interrupted(doubtful[::-1])[0]
 
 
 def _stands_alone(step: Step, declared: Mapping[Value, Value]) -> bool:
-    """One plain step is a dense layer, unless its result is known to come back. In a loop, the loop decides."""
+    """A step that may be a feed-forward layer counts if its result is known to come back. A loop decides itself."""
     if step.hidden.loops:
         return False
     h = step.before[0]
-    return step.cell.kind != "RNN" or (h is not None and declared.get(h) is step.after[0])
+    return step.is_unmistakable or (h is not None and declared.get(h) is step.after[0])
 
 
 def viewed(value: Value) -> Value:

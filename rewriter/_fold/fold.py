@@ -45,6 +45,7 @@ class Folding:
         }
         chains = find_chains(readings, self.finder, declared)
         broken, self.unfolded = interrupted(chains)
+        self.unfolded += self.finder.too_large()
         self.chains = [chain for chain in chains if chain not in broken]
         self.joints = changes_of_weights(self.chains)
         for step in itertools.chain(*(chain.steps for chain in chains), *self.loops.values()):

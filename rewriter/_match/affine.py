@@ -7,7 +7,7 @@ weights. Weights stay constant values, so that slicing one is done once and not 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,18 +15,12 @@ import numpy as np
 from rewriter._ir import build, ops
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import FLOAT32, Value
+from rewriter._match.blocks import Padding, Product, TooLargeError
 from rewriter._match.hoisting import per_step
 
 _DEPTH = 24
-
-
-class Product(NamedTuple):
-    source: Value
-    weights: Value  # a matrix, or a vector that scales each column
-
-    @property
-    def is_dense(self) -> bool:
-        return self.weights.rank == 2
+_COPIES = 16  # of a state side by side, one for each gate
+_SUMS = (ops.Add, ops.AddN, ops.Sub, ops.Neg)
 
 
 class Form(NamedTuple):
@@ -34,8 +28,14 @@ class Form(NamedTuple):
     bias: Value | None
 
     def map(self, change: Callable[[Value], Value]) -> Form:
-        products = tuple(Product(source, change(weights)) for source, weights in self.products)
+        products = tuple(product._replace(weights=change(product.weights)) for product in self.products)
         return Form(products, None if self.bias is None else change(self.bias))
+
+    def scaled(self, op: type[ops.Op], row: Value) -> Form:
+        products = tuple(
+            p._replace(weights=build.apply(op, p.weights, build.narrow(row, 0, p.start, p.stop))) for p in self.products
+        )
+        return Form(products, None if self.bias is None else build.apply(op, self.bias, row))
 
     def plus(self, other: Form) -> Form:
         if self.bias is None or other.bias is None:
@@ -45,12 +45,37 @@ class Form(NamedTuple):
 
 class AffineForms:
     def __init__(self) -> None:
+        self.padding = Padding()
         self._rows: dict[tuple[Value, int], Value | None] = {}
         self._forms: dict[tuple[Value, frozenset[Value]], Form] = {}
 
     def of(self, value: Value, states: frozenset[Value]) -> Form:
         """The form of a matrix of known width. The walk stops at `states`."""
-        return self._form(value, states, _DEPTH)
+        form, width = self._form(value, states, _DEPTH), fixed(value.size(1))
+        assert width is not None
+        blocks = [product for product in form.products if product.stop - product.start < width]
+        if not blocks:
+            return form
+        try:
+            joined = self.padding.joined(blocks, width)
+        except TooLargeError:
+            return Form((Product(value, self._ones(value, width)),), None)
+        return Form((*(product for product in form.products if product not in blocks), *joined), form.bias)
+
+    def scaled_in(self, value: Value, states: frozenset[Value]) -> list[Value]:
+        """The matrices that this sum multiplies by a constant vector. Each may be a state with diagonal weights."""
+        found, reached = [], [value]
+        for outer in reached:
+            operands: Sequence[Value] = ()
+            if outer.op in (ops.Mul, ops.Div):
+                orders = (outer.inputs, outer.inputs[::-1]) if outer.op is ops.Mul else (outer.inputs,)
+                operands = [x for x, factor in orders if x.rank == 2 and _is_vector(factor) and factor not in states]
+                found += [_untiled(x) for x in operands]
+            elif outer.op in (*_SUMS, ops.Narrow, ops.Concat):
+                operands = outer.inputs
+            if len(reached) < 2 * _DEPTH:
+                reached += [x for x in operands if x not in states and x not in reached]
+        return list(dict.fromkeys(found))
 
     def forget(self) -> None:
         self._forms.clear()
@@ -75,7 +100,7 @@ class AffineForms:
         op, inputs = value.op, value.inputs
         if op is ops.MatMul:
             return Form((Product(*inputs),), None) if inputs[1].const is not None else None
-        if op in (ops.Add, ops.AddN, ops.Sub, ops.Neg):
+        if op in _SUMS:
             forms = [form for form in map(operand, inputs) if form is not None]
             if len(forms) < len(inputs):
                 return None
@@ -86,11 +111,13 @@ class AffineForms:
             for x, factor in (inputs, inputs[::-1]) if op is ops.Mul else (inputs,):
                 row = None if factor in states else self._row(factor, width)
                 if row and (form := operand(x)) and form.products:
-                    return form.map(functools.partial(_scaled, op, row))
+                    return form.scaled(op, row)
             return None
         if op is ops.Narrow and value.attrs["axis"] == 1 and fixed(inputs[0].size(1)):
             whole = self._form(inputs[0], states, depth)
             return _columns(whole, value.attrs["start"], value.attrs["stop"])
+        if parts := _side_by_side(value):
+            return _joined(parts, [self._form(part, states, depth) for part in parts])
         unhoisted = per_step(value)
         return None if unhoisted is None else self._form(unhoisted, states, depth)
 
@@ -109,40 +136,50 @@ class AffineForms:
         return self._rows[value, width]
 
 
-def _scaled(op: type[ops.Op], factor: Value, weights: Value) -> Value:
-    return build.apply(op, weights, factor)
+def _is_vector(value: Value) -> bool:
+    return value.const is not None and value.const.shape[:-1] in ((), (1,))
+
+
+def _side_by_side(value: Value) -> Sequence[Value]:
+    """The matrices whose columns make up this one, if it is a Concat or a Tile."""
+    parts: Sequence[Value] = ()
+    if value.op is ops.Concat and value.attrs["axis"] == 1:
+        parts = value.inputs
+    elif value.op is ops.Tile and (counts := value.inputs[1].const) is not None:
+        if counts.shape == (2,) and counts[0] == 1 and counts[1] <= _COPIES:
+            parts = value.inputs[:1] * int(counts[1])
+    return parts if all(part.rank == 2 and fixed(part.size(1)) for part in parts) else ()
+
+
+def _untiled(value: Value) -> Value:
+    parts = _side_by_side(value)
+    return parts[0] if len(set(parts)) == 1 else value
+
+
+def _joined(parts: Sequence[Value], forms: Sequence[Form]) -> Form:
+    products, biases, start = [], [], 0
+    for part, form in zip(parts, forms):
+        width = fixed(part.size(1)) or 0
+        products += [product._replace(start=start + product.start) for product in form.products]
+        biases.append(form.bias or part.graph.const(np.broadcast_to(np.float32(0), (width,))))
+        start += width
+    return Form(tuple(products), build.concat(biases, 0) if any(form.bias for form in forms) else None)
 
 
 def _tells_something(form: Form, states: Collection[Value], value: Value) -> bool:
     """Otherwise the value stays whole: it is an input, or a product that a pattern will look into."""
     if len(form.products) == 1 and value.op in (ops.Add, ops.AddN):
         return True
-    return any(product.is_dense or product.source in states for product in form.products)
+    uniform = {state.fill for state in states} - {None}  # a slice of such a state is a new value
+    return any(p.is_dense or p.source in states or p.source.fill in uniform for p in form.products)
 
 
 def _columns(form: Form, start: int, stop: int) -> Form:
-    def cut(x: Value) -> Value:
-        return build.narrow(x, -1, start, stop)
-
-    products = tuple(Product(p.source if p.is_dense else cut(p.source), cut(p.weights)) for p in form.products)
-    return Form(products, None if form.bias is None else cut(form.bias))
-
-
-def carvings(product: Product, depth: int = 4) -> Iterator[tuple[Product, tuple[Product, ...]]]:
-    """Each source that a dense product reads, with the products that remain. The last operand comes first."""
-    yield product, ()
-    joined, weights = product
-    if joined.op is not ops.Concat or joined.attrs["axis"] != 1 or not depth:
-        return
-    widths = [fixed(part.size(1)) for part in joined.inputs]
-    if widths.count(None) > 1:
-        return
-    parts, start = [], 0
-    for part, width in zip(joined.inputs, widths):
-        if width is None:
-            width = weights.array.shape[0] - sum(filter(None, widths))
-        parts.append(Product(part, build.narrow(weights, 0, start, start + width)))
-        start += width
-    for position in reversed(range(len(parts))):
-        for chosen, rest in carvings(parts[position], depth - 1):
-            yield chosen, (*parts[:position], *rest, *parts[position + 1 :])
+    products = []
+    for product in form.products:
+        first, end = max(start, product.start), min(stop, product.stop)
+        if first < end:
+            own = first - product.start, end - product.start
+            source = product.source if product.is_dense else build.narrow(product.source, -1, *own)
+            products.append(Product(source, build.narrow(product.weights, -1, *own), first - start))
+    return Form(tuple(products), None if form.bias is None else build.narrow(form.bias, -1, start, stop))

@@ -13,7 +13,8 @@ from rewriter._language.declarations import Spelling
 from rewriter._language.equations import Linear, Nonlinear, State, Sum, Term, is_zero
 from rewriter._language.polynomials import Polynomial, outline
 from rewriter._match.activations import IDENTITY, Activation, Activations
-from rewriter._match.affine import AffineForms, Product, carvings
+from rewriter._match.affine import AffineForms
+from rewriter._match.blocks import Product, carvings
 from rewriter._match.skeleton import Skeleton
 
 Goal: TypeAlias = tuple[Term, Value]
@@ -102,13 +103,12 @@ class Matcher:
 
     def _linear(self, match: Match, term: Linear, value: Value) -> Progress:
         states = frozenset(v for t, v in match.values.items() if isinstance(t, State | Sum))
-        products, bias = self.forms.of(value, states)
         seen = match.values.get(term.peephole) if term.peephole else None
-        peeks = [product for product in products if product.source is seen and not product.is_dense][:1]
-        if peeks:
-            products = _without(products, products.index(peeks[0]))
-        for addend, others in _addends(term, products):
-            for state, inputs in _states(term, others, match):
+        for state, products, bias in self._recurrent_products(match, term, value, states):
+            peeks = [product for product in products if product.source is seen and not product.is_dense][:1]
+            if peeks:
+                products = _without(products, products.index(peeks[0]))
+            for addend, inputs in _addends(term, products):
                 if (inputs and not term.reads_input) or any(
                     p.source in states and p.source.fill is None for p in inputs
                 ):
@@ -116,6 +116,27 @@ class Matcher:
                 weights = Weights(inputs, state and state.weights, peeks[0].weights if peeks else None, bias)
                 goals = [(t, p.source) for t, p in ((term.recurrent, state), (term.addend, addend)) if t and p]
                 yield match.bind("weights", term, weights), [goal for goal in goals if not is_zero(goal[0])]
+
+    def _recurrent_products(
+        self, match: Match, term: Linear, value: Value, states: frozenset[Value]
+    ) -> Iterator[tuple[Product | None, tuple[Product, ...], Value | None]]:
+        """Each product that may be the recurrent one, with the other products and the bias."""
+        products, bias = self.forms.of(value, states)
+        yield from ((state, others, bias) for state, others in _dense_states(term, products, match))
+        # Without any activation, a scaled value in a sum is a moving average and no cell.
+        if term.recurrent is None or is_zero(term.recurrent) or set(match.activations.values()) == {IDENTITY}:
+            return
+        known = match.values.get(term.recurrent)
+        for scaled in self.forms.scaled_in(value, states):
+            if scaled in states and scaled is not known and not scaled.is_constant:
+                continue  # a peephole, or some other term of the cell
+            products, bias = self.forms.of(value, states | {scaled})
+            for position, product in enumerate(products):
+                if product.is_dense or not product.source.equals(scaled):
+                    continue
+                if known and known.equals(product.source) and known.shape == product.source.shape:
+                    product = product._replace(source=known)
+                yield product, _without(products, position), bias
 
 
 def next_goal(goals: Sequence[Goal]) -> tuple[Goal, Sequence[Goal]]:
@@ -152,7 +173,7 @@ def _addends(term: Linear, products: tuple[Product, ...]) -> Iterator[tuple[Prod
             yield product, _without(products, position)
 
 
-def _states(
+def _dense_states(
     term: Linear, products: tuple[Product, ...], match: Match
 ) -> Iterator[tuple[Product | None, tuple[Product, ...]]]:
     """Each product that may be the recurrent one. The libraries put it last, so the last comes first."""

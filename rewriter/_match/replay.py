@@ -7,25 +7,23 @@ from dataclasses import dataclass
 
 from rewriter._ir.value import Value
 from rewriter._language.cells import Variant
-from rewriter._match.affine import Product
 from rewriter._match.matcher import Match
 
 
 @dataclass(frozen=True)
 class Proof:
-    variant: Variant
     root: Value
     inside: Collection[Value]
     projected: Sequence[int]
-    matches: Sequence[Match]
+    matches: Sequence[tuple[Variant, Match]]
 
-    def at(self, root: Value, projected: Sequence[int]) -> list[Match] | None:
+    def at(self, root: Value, projected: Sequence[int]) -> list[tuple[Variant, Match]] | None:
         """The same matches at another root, if the graph is the same there."""
         twins = self._twins(root) if projected == self.projected else None
         if twins is None:
             return None
         try:
-            return [_moved(match, twins) for match in self.matches]
+            return [(variant, _moved(match, twins)) for variant, match in self.matches]
         except KeyError:  # the match made values of its own, as it does for a hoisted product
             return None
 
@@ -56,7 +54,7 @@ class Proof:
 def _moved(match: Match, twins: dict[Value, Value]) -> Match:
     values = {term: twins[value] for term, value in match.values.items()}
     weights = {
-        term: found._replace(inputs=tuple(Product(twins[source], matrix) for source, matrix in found.inputs))
+        term: found._replace(inputs=tuple(each._replace(source=twins[each.source]) for each in found.inputs))
         for term, found in match.weights.items()
     }
     return match._replace(values=values, weights=weights)

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from rewriter._base.report import Unfolded
 from rewriter._ir import ops, walk
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
@@ -15,6 +16,8 @@ from rewriter._language.cells import Variant
 from rewriter._language.equations import Sum
 from rewriter._language.library import Library
 from rewriter._match.activations import IDENTITY
+from rewriter._match.blocks import SIDE, TooLargeError
+from rewriter._match.feedback import has_feedback, hides_state
 from rewriter._match.masks import Mask, masks_around
 from rewriter._match.matcher import Match, Matcher
 from rewriter._match.replay import Proof
@@ -22,7 +25,11 @@ from rewriter._match.weights import Cell, Cells, input_columns
 
 _READINGS = 8
 _PROOFS = 16  # the steps of stacked layers come up in turn
-_INSIDE_A_STEP = ops.ELEMENTWISE | {ops.MatMul, ops.Concat, ops.Narrow}
+_INSIDE_A_STEP = ops.ELEMENTWISE | {ops.MatMul, ops.Concat, ops.Narrow, ops.Tile}
+_TOO_LARGE = (
+    f"its diagonal weights would become matrices past the limit of {SIDE} by {SIDE} each, or 1 GiB in all",
+    "ONNX's cells take only full matrices. Ordinary ops compute it correctly, with less work.",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +52,18 @@ class Step:
         return frozenset(value for value in found if value not in edge and value.op in _INSIDE_A_STEP)
 
     @property
+    def has_recurrent_weights(self) -> bool:
+        return any(weights.recurrent for weights in self.match.weights.values())
+
+    @property
+    def is_unmistakable(self) -> bool:
+        """Whether one such step is known for a cell. Others are also dense layers, or gates as in a highway."""
+        if self.cell.kind == "GRU":
+            reset = self.variant.pattern.layouts[self.variant].blocks[1]
+            return reset.linear is not None and self.has_recurrent_weights
+        return self.cell.kind == "LSTM"
+
+    @property
     def operands(self) -> list[Value]:
         """What it reads besides its states."""
         return [*self.inputs, *([self.mask.condition] if self.mask else [])]
@@ -57,7 +76,8 @@ class StepFinder:
         self.matcher = Matcher(self.values, library.spellings)
         self.explained: set[Value] = set()  # the insides of the gated steps that were found
         self._roots = set(roots)
-        self._cells = Cells()
+        self._cells = Cells(self.matcher.forms.padding)
+        self._too_large: dict[Value, set[Value | None]] = {}  # each such step's h, and what its old h may be
         self._proofs: deque[Proof] = deque(maxlen=_PROOFS)
         self._variants = [variant for pattern in library.cells for variant in pattern.layouts]
 
@@ -70,11 +90,24 @@ class StepFinder:
                 continue
             if readings := self._read(root):
                 found[root] = readings
-                parts = readings[0].insides
-                # Any sum of two products reads as a plain step without activation, so that hides nothing.
-                inside |= set() if readings[0].cell.activations == (IDENTITY,) else parts
-                self.explained |= parts if readings[0].cell.kind != "RNN" else set()
+                # What may be no cell at all must not hide one. Any sum of two products reads as a plain step.
+                if gated := next((step for step in readings if step.is_unmistakable), None):
+                    inside |= gated.insides
+                    self.explained |= gated.insides
+                elif _is_plain_with_activation(readings[0]):
+                    inside |= readings[0].insides
         return dict(reversed(found.items()))
+
+    def too_large(self) -> list[Unfolded]:
+        """The layers that match, but whose weights are not written out."""
+        followed = {old for olds in self._too_large.values() for old in olds}
+        roots = [
+            root
+            for root, olds in reversed(self._too_large.items())
+            if root in followed or any(old in self._too_large or (old and old.op is ops.Carried) for old in olds)
+        ]
+        self.explained.update(walk.ordered(roots, lambda v: v.inputs if v.op in _INSIDE_A_STEP else ()))
+        return [Unfolded(root.name, None if root.loops else len(roots), *_TOO_LARGE) for root in roots[:1]]
 
     def _may_end(self, variant: Variant, root: Value) -> bool:
         if isinstance(variant.results[0], Sum):
@@ -82,41 +115,60 @@ class StepFinder:
         return root.op is ops.Add or bool(self.matcher.activations.of(root))
 
     def _read(self, root: Value) -> list[Step]:
+        """The readings by every pattern, since only the steps around this one tell which of them can be folded."""
         projections = self._projections(root)
         widths = [width for user in projections if (width := fixed(user.size(1)))]
         for proof in self._proofs:
             if (matches := proof.at(root, widths)) is not None:
-                return list(self._readings(proof.variant, matches, root, projections))
+                if readings := self._readings(matches, root, projections):
+                    return readings
         self.matcher.forget()
-        for variant in (variant for variant in self._variants if self._may_end(variant, root)):
-            matches = list(itertools.islice(self.matcher.matches(variant, root, widths), _READINGS))
-            if readings := list(self._readings(variant, matches, root, projections)):
-                inside = readings[0].insides
-                if all(_is_closed(step, inside) for step in readings):
-                    self._proofs.appendleft(Proof(variant, root, inside, widths, matches))
-                return readings
-        return []
+        matches = [
+            (variant, match)
+            for variant in self._variants
+            if self._may_end(variant, root)
+            for match in itertools.islice(self.matcher.matches(variant, root, widths), _READINGS)
+        ]
+        readings = self._readings(matches, root, projections)
+        inside = {value for step in readings for value in step.insides}
+        if readings and all(_is_closed(step, step.insides) for step in readings):
+            proved = [(variant, match) for variant, match in matches if any(step.match is match for step in readings)]
+            self._proofs.appendleft(Proof(root, inside, widths, proved))
+        return readings
 
     def _readings(
-        self, variant: Variant, matches: Sequence[Match], root: Value, projections: Sequence[Value]
-    ) -> Iterator[Step]:
+        self, matches: Sequence[tuple[Variant, Match]], root: Value, projections: Sequence[Value]
+    ) -> list[Step]:
+        """In the order of the patterns, but last those that get their own state as an input."""
+        steps = [step for variant, match in matches for step in self._steps(variant, match, root, projections)]
+        if len({step.variant for step in steps}) > 1:
+            sound = {step.variant for step in steps if not has_feedback(step.match)}
+            steps.sort(key=lambda step: step.variant not in sound)
+        return steps
+
+    def _steps(self, variant: Variant, match: Match, root: Value, projections: Sequence[Value]) -> Iterator[Step]:
         if variant.pattern.kind == "GRU":  # its blend reads h itself
             projections = []
-        for match in matches:
-            columns = input_columns(match)
-            cell = self._cells.of(variant, match, list(columns.values())) if columns else None
-            before = tuple(match.values.get(state) for state in variant.states)
-            if cell is None or not _have_widths(before, cell.state_widths):
-                continue
-            results = tuple(match.values[result] for result in variant.results)
-            plain = Step(cell, variant, match, tuple(columns), before, root, results, results)
-            steps = [plain] * (cell.state_widths[0] == cell.units)
-            for user in (user for user in projections if user.size(1) == cell.state_widths[0]):
-                states = (user, *results[1:])
-                steps.append(replace(plain, cell=cell.projected(user.inputs[1]), results=states, after=states))
-            for step in steps:
-                yield step
-                yield from self.masked(step)
+        columns = input_columns(match)
+        if not columns or hides_state(match):
+            return
+        before = tuple(match.values.get(state) for state in variant.states)
+        try:
+            cell = self._cells.of(variant, match, list(columns.values()))
+        except TooLargeError:
+            self._too_large.setdefault(root, set()).add(before[0])
+            return
+        if cell is None or not _have_widths(before, cell.state_widths):
+            return
+        results = tuple(match.values[result] for result in variant.results)
+        plain = Step(cell, variant, match, tuple(columns), before, root, results, results)
+        steps = [plain] if cell.state_widths[0] == cell.units else []
+        for user in (user for user in projections if user.size(1) == cell.state_widths[0]):
+            states = (user, *results[1:])
+            steps.append(replace(plain, cell=cell.projected(user.inputs[1]), results=states, after=states))
+        for step in steps:
+            yield step
+            yield from self.masked(step)
 
     def _projections(self, h: Value) -> list[Value]:
         products = [user for user in self.users[h] if user.op is ops.MatMul and user.inputs[0] is h]
@@ -151,6 +203,11 @@ class StepFinder:
                     self.explained |= step.insides
                     return step
         return None
+
+
+def _is_plain_with_activation(step: Step) -> bool:
+    is_dense = all(weights.recurrent and weights.recurrent.rank == 2 for weights in step.match.weights.values())
+    return step.cell.kind == "RNN" and is_dense and step.cell.activations != (IDENTITY,)
 
 
 def _have_widths(states: Sequence[Value | None], widths: Sequence[int]) -> bool:

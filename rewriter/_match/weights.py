@@ -12,6 +12,7 @@ from rewriter._ir.value import Array, Value
 from rewriter._language.cells import Block, Variant
 from rewriter._language.equations import Linear
 from rewriter._match.activations import SIGMOID, Activation
+from rewriter._match.blocks import Padding, as_matrix
 from rewriter._match.matcher import Match, Weights
 
 _GATES = {"LSTM": ("input", "output", "forget", "candidate"), "GRU": ("update", "reset", "candidate"), "RNN": ("own",)}
@@ -62,28 +63,34 @@ def input_columns(match: Match) -> dict[Value, dict[Linear, Value]]:
     """Each source of the input with its weights, in an order that every step of a chain agrees on."""
     columns: dict[Value, dict[Linear, Value]] = {}
     for term in sorted(match.weights, key=lambda term: term.index):
-        for source, weights in match.weights[term].inputs:
+        for source, weights, _ in match.weights[term].inputs:
             known = columns.setdefault(source, {})
-            known[term] = build.apply(ops.Add, *map(_matrix, (known[term], weights))) if term in known else weights
+            known[term] = _sum(known[term], weights) if term in known else weights
     if len(columns) > 1:
         return dict(sorted(columns.items(), key=lambda item: [(t.index, w.index) for t, w in item[1].items()]))
     return columns
 
 
-def _matrix(weights: Value) -> Value:
-    return weights if weights.rank == 2 else weights.graph.const(np.diag(weights.array))
+def _sum(first: Value, second: Value) -> Value:
+    if first.rank != second.rank:
+        first, second = (first.graph.const(as_matrix(weights)) for weights in (first, second))
+    return build.apply(ops.Add, first, second)
 
 
 class Cells:
     """Weights are compared by origin first, so each distinct set is arranged and hashed only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, padding: Padding) -> None:
+        self._padding = padding
         self._known: dict[object, Cell | None] = {}
 
     def of(self, variant: Variant, match: Match, columns: Sequence[dict[Linear, Value]]) -> Cell | None:
+        """None if ONNX cannot express its gates. Raises `TooLargeError` for diagonals past the limits."""
         others = frozenset((term, weights[1:]) for term, weights in match.weights.items())
         key = (others, *(tuple(column.items()) for column in columns), frozenset(match.activations.items()))
         if key not in self._known:
+            every = [w for column in columns for w in column.values()] + [w.recurrent for w in match.weights.values()]
+            self._padding.reserve([match.units**2 for weights in every if weights and weights.rank == 1])
             self._known[key] = _arrange(variant, match, columns)
         return self._known[key]
 
@@ -101,7 +108,7 @@ def _arrange(variant: Variant, match: Match, columns: Sequence[dict[Linear, Valu
     def part(weights: Value | None, *shape: int) -> Array:
         if weights is None:
             return np.zeros(shape, np.float32)
-        return (_matrix(weights) if len(shape) == 2 else weights).array
+        return as_matrix(weights) if len(shape) == 2 else weights.array
 
     def gate_parts(block: Block) -> list[list[Array]]:
         own, hidden = (match.weights[term] if term else absent for term in (block.linear, block.hidden))

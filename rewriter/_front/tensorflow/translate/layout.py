@@ -10,6 +10,7 @@ from rewriter._front.tensorflow.load.graph import Node
 from rewriter._front.tensorflow.translate.nodes import axis_of, integers, translates
 from rewriter._ir import build, ops
 from rewriter._ir.ops.indexing import END
+from rewriter._ir.shapes import described
 from rewriter._ir.sizes import Size, divide, fixed
 from rewriter._ir.value import BOOL, INT32, INT64, Value
 
@@ -107,13 +108,16 @@ def _cut(x: Value, axis: int, lengths: Sequence[int]) -> list[Value]:
 
 @translates("Slice")
 def _slice(node: Node, x: Value, begin: Value, size: Value) -> Value:
-    starts, lengths = integers(begin), integers(size)
+    starts, lengths = integers(begin), described(size)
     if starts is None or lengths is None:
         return build.apply(ops.Slice, x, begin, size)
-    x = build.with_rank(x, len(starts))
+    part = build.with_rank(x, len(starts))
     for axis, (start, length) in enumerate(zip(starts, lengths)):
-        x = build.narrow(x, axis, start, None if length < 0 else start + length)
-    return x
+        if isinstance(length, int):
+            part = build.narrow(part, axis, start, None if length < 0 else start + length)
+        elif start or length != part.size(axis):  # a free length will do if it is that of the whole axis
+            return build.apply(ops.Slice, x, begin, size)
+    return part
 
 
 @translates("StridedSlice")

@@ -44,7 +44,7 @@ def test_links(page):
 
 
 def test_the_tutorial_shows_its_example_which_is_short():
-    example = (ROOT / "docs/examples/update_gate_rnn.py").read_text()
+    example = (ROOT / "docs/examples/original_lstm.py").read_text()
     assert example in (ROOT / "docs/tutorial.md").read_text()
     assert len([line for line in example.splitlines() if line.strip()]) <= 25
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from rewriter._base.report import Unfolded
 from rewriter._ir import ops, walk
 from rewriter._ir.value import Value
+from rewriter._match.activations import IDENTITY
 from rewriter._match.steps import Step, StepFinder
 
 VIEWS = (ops.Take, ops.Narrow, ops.Squeeze, ops.ExpandDims, ops.Reshape, ops.Transpose, ops.Assume)
@@ -44,8 +45,9 @@ def find_chains(
 
     def merit(step: Step) -> tuple[int, ...]:
         counts = length[step] > 1 or _stands_alone(step, declared)
+        is_activated = IDENTITY not in step.cell.activations  # any value reads as a candidate without one
         evidence = _evidence(step, declared, outputs)
-        return length[step], counts, evidence, step.cell.projection is None, step.mask is None
+        return length[step], counts, is_activated, evidence, step.cell.projection is None, step.mask is None
 
     chains = []
     doubtful = []  # lone steps that may as well be feed-forward gates

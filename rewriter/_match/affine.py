@@ -145,9 +145,9 @@ def _side_by_side(value: Value) -> Sequence[Value]:
     parts: Sequence[Value] = ()
     if value.op is ops.Concat and value.attrs["axis"] == 1:
         parts = value.inputs
-    elif value.op is ops.Tile and (counts := value.inputs[1].const) is not None:
-        if counts.shape == (2,) and counts[0] == 1 and counts[1] <= _COPIES:
-            parts = value.inputs[:1] * int(counts[1])
+    elif value.op is ops.Tile and value.rank == 2 and (counts := value.inputs[1].const) is not None:
+        rows, copies = counts.tolist()
+        parts = value.inputs[:1] * copies if rows == 1 and copies <= _COPIES else ()
     return parts if all(part.rank == 2 and fixed(part.size(1)) for part in parts) else ()
 
 
@@ -170,8 +170,10 @@ def _tells_something(form: Form, states: Collection[Value], value: Value) -> boo
     """Otherwise the value stays whole: it is an input, or a product that a pattern will look into."""
     if len(form.products) == 1 and value.op in (ops.Add, ops.AddN):
         return True
-    uniform = {state.fill for state in states} - {None}  # a slice of such a state is a new value
-    return any(p.is_dense or p.source in states or p.source.fill in uniform for p in form.products)
+    if any(product.is_dense or product.source in states for product in form.products):
+        return True
+    # A slice of a constant state is another constant.
+    return any(state.is_constant for state in states) and any(product.source.is_constant for product in form.products)
 
 
 def _columns(form: Form, start: int, stop: int) -> Form:

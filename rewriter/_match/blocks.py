@@ -64,6 +64,20 @@ def _parts(product: Product) -> list[Product]:
     return parts
 
 
+def _with_all_rows(parts: Sequence[Product]) -> list[Product]:
+    """GLSTMCell cuts h to as many rows as x has. ONNX's cells refuse unequal rows, so there that cuts nothing."""
+    rows = {part.source.size(0) for part in parts if part.source.op is not ops.Slice}
+    found = []
+    for part in parts:
+        source = part.source
+        if source.op is ops.Slice and source.size(0) in rows:
+            whole, begin, width = source.inputs[0], source.inputs[1].const, fixed(source.size(1))
+            if begin is not None and begin[0] == 0 and width and whole.rank == 2 and not fixed(whole.size(0)):
+                source = build.narrow(whole, 1, int(begin[1]), int(begin[1]) + width)
+        found.append(part._replace(source=source))
+    return found
+
+
 class _Block(NamedTuple):
     weights: Value
     row: int
@@ -90,7 +104,7 @@ class Padding:
     def joined(self, products: Sequence[Product], width: int) -> list[Product]:
         """Products that fill only some columns, as one that fills all for each value whose slices they read."""
         groups: dict[Value, list[_Block]] = {}
-        for product in (part for whole in products for part in _parts(whole) or [whole]):
+        for product in (part for whole in products for part in _with_all_rows(_parts(whole)) or [whole]):
             source, row = product.source, 0
             if source.fill is not None and source in groups:  # slices of a uniform value are all one value
                 row = groups[source][-1].end

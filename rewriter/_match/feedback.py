@@ -8,7 +8,7 @@ from rewriter._ir.value import Value
 from rewriter._language.equations import State
 from rewriter._match.matcher import Match
 
-_REACH = 200  # values that are searched for one input. Scheduling finds the feedback that takes a longer way.
+_REACH = 200  # values that are searched. Scheduling finds the feedback that takes a longer way.
 
 
 def has_feedback(match: Match) -> bool:
@@ -33,8 +33,7 @@ def _reads_state(match: Match, inputs: Collection[Value]) -> bool:
     if not states:
         return False
     oldest = min(state.index for state in states)
-    reached, seen = list(inputs), set(inputs)
-    reached.sort(key=lambda value: value.index)
+    reached, seen = sorted(inputs, key=lambda value: value.index), set(inputs)
     for value in reached:
         if value in states:
             return True

@@ -39,6 +39,8 @@ def masks_around(results: Sequence[Value], users: Users, roots: Collection[Value
         if value in roots or len(reached) > 1000:
             return ()
         for user in users[value]:
+            if user.op is ops.Dim:  # a size shows nothing of what a row holds
+                continue
             mask = _selecting(user, value)
             if mask and (not found or mask in found):
                 found[mask] = None

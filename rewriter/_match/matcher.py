@@ -42,6 +42,7 @@ class Match(NamedTuple):
 
 
 Progress: TypeAlias = Iterator[tuple[Match, Sequence[Goal]]]
+Parted: TypeAlias = tuple[Product | None, tuple[Product, ...], Value | None]  # recurrent, other products, bias
 
 
 class Matcher:
@@ -119,10 +120,16 @@ class Matcher:
 
     def _recurrent_products(
         self, match: Match, term: Linear, value: Value, states: frozenset[Value]
-    ) -> Iterator[tuple[Product | None, tuple[Product, ...], Value | None]]:
-        """Each product that may be the recurrent one, with the other products and the bias."""
+    ) -> Iterator[Parted]:
+        """Each product that may be the recurrent one, parted from the rest.
+
+        Diagonal ones come first: where sizes are equal, x @ W + h * u is likelier than h @ R + x * u.
+        """
+        yield from self._diagonal_states(match, term, value, states)
         products, bias = self.forms.of(value, states)
         yield from ((state, others, bias) for state, others in _dense_states(term, products, match))
+
+    def _diagonal_states(self, match: Match, term: Linear, value: Value, states: frozenset[Value]) -> Iterator[Parted]:
         # Without any activation, a scaled value in a sum is a moving average and no cell.
         if term.recurrent is None or is_zero(term.recurrent) or set(match.activations.values()) == {IDENTITY}:
             return
@@ -132,7 +139,9 @@ class Matcher:
                 continue  # a peephole, or some other term of the cell
             products, bias = self.forms.of(value, states | {scaled})
             for position, product in enumerate(products):
-                if product.is_dense or not product.source.equals(scaled):
+                # The copies of a constant state, one for each gate, are one constant, and this is a slice of it.
+                is_scaled = product.source is scaled or (scaled.is_constant and product.source.is_constant)
+                if product.is_dense or not is_scaled:
                     continue
                 if known and known.equals(product.source) and known.shape == product.source.shape:
                     product = product._replace(source=known)

@@ -25,7 +25,7 @@ from rewriter._match.weights import Cell, Cells, input_columns
 
 _READINGS = 8
 _PROOFS = 16  # the steps of stacked layers come up in turn
-_INSIDE_A_STEP = ops.ELEMENTWISE | {ops.MatMul, ops.Concat, ops.Narrow, ops.Tile}
+_INSIDE_A_STEP = ops.ELEMENTWISE | {ops.MatMul, ops.Concat, ops.Narrow, ops.Slice, ops.Tile}
 _TOO_LARGE = (
     f"its diagonal weights would become matrices past the limit of {SIDE} by {SIDE} each, or 1 GiB in all",
     "ONNX's cells take only full matrices. Ordinary ops compute it correctly, with less work.",
@@ -48,6 +48,8 @@ class Step:
     def insides(self) -> frozenset[Value]:
         """The values between what it reads and its h."""
         edge = {*self.inputs, *self.before}
+        # The matcher may have made such a slice itself, and then the walk would never meet it.
+        edge |= {value.inputs[0] for value in edge if value and value.op is ops.Narrow}
         found = walk.ordered([self.hidden], lambda v: v.inputs if v not in edge and v.op in _INSIDE_A_STEP else ())
         return frozenset(value for value in found if value not in edge and value.op in _INSIDE_A_STEP)
 
@@ -94,7 +96,7 @@ class StepFinder:
                 if gated := next((step for step in readings if step.is_unmistakable), None):
                     inside |= gated.insides
                     self.explained |= gated.insides
-                elif _is_plain_with_activation(readings[0]):
+                elif readings[0].cell.kind == "RNN" and readings[0].cell.activations != (IDENTITY,):
                     inside |= readings[0].insides
         return dict(reversed(found.items()))
 
@@ -119,9 +121,8 @@ class StepFinder:
         projections = self._projections(root)
         widths = [width for user in projections if (width := fixed(user.size(1)))]
         for proof in self._proofs:
-            if (matches := proof.at(root, widths)) is not None:
-                if readings := self._readings(matches, root, projections):
-                    return readings
+            if readings := self._readings(proof.at(root, widths) or [], root, projections):
+                return readings
         self.matcher.forget()
         matches = [
             (variant, match)
@@ -203,11 +204,6 @@ class StepFinder:
                     self.explained |= step.insides
                     return step
         return None
-
-
-def _is_plain_with_activation(step: Step) -> bool:
-    is_dense = all(weights.recurrent and weights.recurrent.rank == 2 for weights in step.match.weights.values())
-    return step.cell.kind == "RNN" and is_dense and step.cell.activations != (IDENTITY,)
 
 
 def _have_widths(states: Sequence[Value | None], widths: Sequence[int]) -> bool:

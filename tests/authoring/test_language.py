@@ -156,24 +156,24 @@ def test_an_installed_package_is_loaded_but_not_one_that_lies_in_the_working_fol
 
 def test_the_helpers_can_fail():
     with pytest.raises(AssertionError, match="pattern expects"):
-        assert_folds(FIXTURES / "update_gate_rnn.pb", "GRU")
+        assert_folds(FIXTURES / "original_lstm.pb", "LSTM")
     with pytest.raises(AssertionError, match="Expected nothing to fold"):
         assert_does_not_fold(simple_model())
 
 
 def test_explain_gives_one_finding_with_its_equation(cli):
-    [miss] = json.loads(cli("explain", FIXTURES / "update_gate_rnn.pb", "--json").out)["misses"]
+    [miss] = json.loads(cli("explain", FIXTURES / "original_lstm.pb", "--json").out)["misses"]
     [stop] = miss["stops"]
-    assert (miss["pattern"], miss["steps"]) == ("gru_reset_before", 12)
-    assert (stop["expected"], stop["found"]) == ("r * h", "the state h itself")
-    assert (ROOT / "patterns/gru.py").read_text().splitlines()[int(stop["source"].split(":")[1]) - 1].strip() == stop[
+    assert (miss["pattern"], miss["steps"]) == ("coupled_lstm", 12)
+    assert (stop["expected"], stop["found"]) == ("f * c + g - f * g", "Add(Add, Mul)")
+    assert (ROOT / "patterns/lstm.py").read_text().splitlines()[int(stop["source"].split(":")[1]) - 1].strip() == stop[
         "equation"
     ]
 
 
 def test_explain_for_one_pattern_or_one_node(cli):
-    assert "lstm:" in cli("explain", FIXTURES / "update_gate_rnn.pb", "--pattern", "lstm").out
-    assert "gru_reset_before:" in cli("explain", FIXTURES / "update_gate_rnn.pb", "--at", "step4/gate").out
+    assert "lstm:" in cli("explain", FIXTURES / "original_lstm.pb", "--pattern", "lstm").out
+    assert "coupled_lstm:" in cli("explain", FIXTURES / "original_lstm.pb", "--at", "step4/gate").out
     assert "part of a step that a pattern matches" in cli("explain", FIXTURES / "stateful.pb", "--at", "Sigmoid_4").out
     assert "Near miss" not in cli("explain", FIXTURES / "stateful.pb", "--pattern", "lstm").out
     assert "The loaded ones are" in cli("explain", FIXTURES / "stateful.pb", "--pattern", "nothing").err

@@ -52,9 +52,9 @@ def test_exit_3_writes_the_file_and_says_why(cli, tmp_path):
 
 def test_a_failed_run_leaves_the_earlier_output(cli, tmp_path):
     (target := tmp_path / "out.onnx").write_text("earlier")
-    result = cli(FIXTURES / "update_gate_rnn.pb", target, "--require-fold")
+    result = cli(FIXTURES / "original_lstm.pb", target, "--require-fold")
     assert (result.status, target.read_text(), len(list(tmp_path.iterdir()))) == (1, "earlier", 1)
-    assert "pattern expects r * h" in result.err
+    assert "pattern expects f * c" in result.err
 
 
 def test_no_model_is_ever_overwritten(cli, tmp_path):
@@ -120,7 +120,7 @@ def test_names_stay_text_in_the_terminal_and_on_the_page(cli, hostile, tmp_path)
 
 
 @pytest.mark.parametrize(
-    "name", ["classifier.pb", "update_gate_rnn.pb", "tf1/dynamic_cell_clip.pb", "tf1/static_lengths.pb"]
+    "name", ["classifier.pb", "original_lstm.pb", "tf1/dynamic_cell_clip.pb", "tf1/static_lengths.pb"]
 )
 def test_the_page_stays_small_and_shows_the_errors(cli, tmp_path, name):
     assert cli(FIXTURES / name, tmp_path / "out.onnx", "--html", tmp_path / "page.html").status == 0

@@ -68,8 +68,7 @@ class AffineForms:
         for outer in reached:
             operands: Sequence[Value] = ()
             if outer.op in (ops.Mul, ops.Div):
-                orders = (outer.inputs, outer.inputs[::-1]) if outer.op is ops.Mul else (outer.inputs,)
-                operands = [x for x, factor in orders if x.rank == 2 and _is_vector(factor) and factor not in states]
+                operands = [x for x, _ in _scalings(outer, states)]
                 found += [_untiled(x) for x in operands]
             elif outer.op in (*_SUMS, ops.Narrow, ops.Concat):
                 operands = outer.inputs
@@ -99,7 +98,7 @@ class AffineForms:
 
         op, inputs = value.op, value.inputs
         if op is ops.MatMul:
-            return Form((Product(*inputs),), None) if inputs[1].const is not None else None
+            return Form((Product(inputs[0], inputs[1]),), None) if inputs[1].const is not None else None
         if op in _SUMS:
             forms = [form for form in map(operand, inputs) if form is not None]
             if len(forms) < len(inputs):
@@ -108,7 +107,8 @@ class AffineForms:
                 forms[-1] = forms[-1].map(lambda weights: build.apply(ops.Neg, weights))
             return functools.reduce(Form.plus, forms)
         if op in (ops.Mul, ops.Div):
-            for x, factor in (inputs, inputs[::-1]) if op is ops.Mul else (inputs,):
+            regrouped = [(x, factor) for x, factor in _scalings(value, states) if x in states]
+            for x, factor in (*_orders(value), *regrouped):
                 row = None if factor in states else self._row(factor, width)
                 if row and (form := operand(x)) and form.products:
                     return form.scaled(op, row)
@@ -136,8 +136,23 @@ class AffineForms:
         return self._rows[value, width]
 
 
-def _is_vector(value: Value) -> bool:
-    return value.const is not None and value.const.shape[:-1] in ((), (1,))
+def _orders(product: Value) -> Sequence[Sequence[Value]]:
+    return (product.inputs, product.inputs[::-1]) if product.op is ops.Mul else (product.inputs,)
+
+
+def _scalings(product: Value, states: Collection[Value]) -> list[tuple[Value, Value]]:
+    """Each way to read a Mul or a Div as a matrix and a constant vector."""
+
+    def plain(value: Value) -> list[tuple[Value, Value]]:
+        vectors = [(x, y) for x, y in _orders(value) if y.const is not None and y.const.shape[:-1] in ((), (1,))]
+        return [(x, vector) for x, vector in vectors if x.rank == 2 and vector not in states]
+
+    found = plain(product)
+    if product.op is ops.Mul:  # an optimiser turns (r * h) * u into h * (r * u)
+        for state, inner in _orders(product):
+            if state in states and inner not in states and inner.op is ops.Mul:
+                found += [(build.apply(ops.Mul, x, state), vector) for x, vector in plain(inner)]
+    return found
 
 
 def _side_by_side(value: Value) -> Sequence[Value]:

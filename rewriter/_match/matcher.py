@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 from rewriter._language.cells import Variant
@@ -137,15 +139,22 @@ class Matcher:
         for scaled in self.forms.scaled_in(value, states):
             if scaled in states and scaled is not known and not scaled.is_constant:
                 continue  # a peephole, or some other term of the cell
+            self.skeleton.learn(scaled)
             products, bias = self.forms.of(value, states | {scaled})
             for position, product in enumerate(products):
-                # The copies of a constant state, one for each gate, are one constant, and this is a slice of it.
-                is_scaled = product.source is scaled or (scaled.is_constant and product.source.is_constant)
-                if product.is_dense or not is_scaled:
-                    continue
-                if known and known.equals(product.source) and known.shape == product.source.shape:
-                    product = product._replace(source=known)
-                yield product, _without(products, position), bias
+                if not product.is_dense and (state := _as_state(product.source, scaled, known)):
+                    yield product._replace(source=state), _without(products, position), bias
+
+
+def _as_state(source: Value, scaled: Value, known: Value | None) -> Value | None:
+    """The copies of a constant state for all gates are one constant, whose slices are told apart only by content."""
+    if not (scaled.is_constant and source.is_constant):
+        return source if source is scaled else None
+    if source.const is None:
+        return known if known and known.equals(source) and known.shape == source.shape else source
+    if known and known.const is not None and np.array_equal(known.const, source.const):
+        return known
+    return source if source is scaled else source.graph.const(source.const)
 
 
 def next_goal(goals: Sequence[Goal]) -> tuple[Goal, Sequence[Goal]]:

@@ -18,15 +18,20 @@ class Skeleton:
         self._expansions: dict[tuple[Value, bool], list[Polynomial[Value]]] = {}
         self._candidates: set[Value] = set()  # input + gate * product, where a candidate has no activation
         self._blends: set[Value] = set()  # arithmetic on at least one activation
-        gated: set[Value] = set()
+        self._gated: set[Value] = set()
+        self._activations = activations
         for value in values:
-            if activations.of(value):
-                gated.add(value)
-            elif value.op.name in polynomials.ARITHMETIC and not gated.isdisjoint(value.inputs):
-                gated.add(value)
-                self._blends.add(value)
-                if value.op is ops.Add and not gated.issuperset(value.inputs):
-                    self._candidates.add(value)
+            self.learn(value)
+
+    def learn(self, value: Value) -> None:
+        """Take in a value whose operands are known, such as one that the matcher made."""
+        if self._activations.of(value):
+            self._gated.add(value)
+        elif value.op.name in polynomials.ARITHMETIC and not self._gated.isdisjoint(value.inputs):
+            self._gated.add(value)
+            self._blends.add(value)
+            if value.op is ops.Add and not self._gated.issuperset(value.inputs):
+                self._candidates.add(value)
 
     def is_blend(self, value: Value) -> bool:
         return value in self._blends

@@ -7,6 +7,7 @@ import itertools
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from rewriter._base.report import Unfolded
 from rewriter._ir import ops, walk
@@ -47,11 +48,7 @@ class Step:
     @functools.cached_property
     def insides(self) -> frozenset[Value]:
         """The values between what it reads and its h."""
-        edge = {*self.inputs, *self.before}
-        # The matcher may have made such a slice itself, and then the walk would never meet it.
-        edge |= {value.inputs[0] for value in edge if value and value.op is ops.Narrow}
-        found = walk.ordered([self.hidden], lambda v: v.inputs if v not in edge and v.op in _INSIDE_A_STEP else ())
-        return frozenset(value for value in found if value not in edge and value.op in _INSIDE_A_STEP)
+        return _between(self.hidden, [*self.inputs, *self.before])
 
     @property
     def has_recurrent_weights(self) -> bool:
@@ -71,6 +68,20 @@ class Step:
         return [*self.inputs, *([self.mask.condition] if self.mask else [])]
 
 
+def _between(root: Value, operands: Sequence[Value | None]) -> frozenset[Value]:
+    edge = set(filter(None, operands))
+    # The matcher may have made such a slice itself, and then the walk would never meet it.
+    edge |= {value.inputs[0] for value in edge if value.op is ops.Narrow}
+    found = walk.ordered([root], lambda v: v.inputs if v not in edge and v.op in _INSIDE_A_STEP else ())
+    return frozenset(value for value in found if value not in edge and value.op in _INSIDE_A_STEP)
+
+
+class _Oversized(NamedTuple):
+    before: Value | None
+    after: Value
+    insides: frozenset[Value]
+
+
 class StepFinder:
     def __init__(self, roots: Collection[Value], library: Library) -> None:
         self.values = walk.ordered(roots)
@@ -79,7 +90,7 @@ class StepFinder:
         self.explained: set[Value] = set()  # the insides of the gated steps that were found
         self._roots = set(roots)
         self._cells = Cells(self.matcher.forms.padding)
-        self._too_large: dict[Value, set[Value | None]] = {}  # each such step's h, and what its old h may be
+        self._too_large: list[_Oversized] = []
         self._proofs: deque[Proof] = deque(maxlen=_PROOFS)
         self._variants = [variant for pattern in library.cells for variant in pattern.layouts]
 
@@ -102,14 +113,13 @@ class StepFinder:
 
     def too_large(self) -> list[Unfolded]:
         """The layers that match, but whose weights are not written out."""
-        followed = {old for olds in self._too_large.values() for old in olds}
-        roots = [
-            root
-            for root, olds in reversed(self._too_large.items())
-            if root in followed or any(old in self._too_large or (old and old.op is ops.Carried) for old in olds)
-        ]
-        self.explained.update(walk.ordered(roots, lambda v: v.inputs if v.op in _INSIDE_A_STEP else ()))
-        return [Unfolded(root.name, None if root.loops else len(roots), *_TOO_LARGE) for root in roots[:1]]
+        befores, afters = {step.before for step in self._too_large}, {step.after for step in self._too_large}
+        roots: dict[Value, None] = {}
+        for before, after, insides in reversed(self._too_large):
+            if after in befores or before in afters or (before and before.op is ops.Carried):
+                roots[after] = None
+                self.explained |= insides
+        return [Unfolded(root.name, None if root.loops else len(roots), *_TOO_LARGE) for root in list(roots)[:1]]
 
     def _may_end(self, variant: Variant, root: Value) -> bool:
         if isinstance(variant.results[0], Sum):
@@ -157,7 +167,7 @@ class StepFinder:
         try:
             cell = self._cells.of(variant, match, list(columns.values()))
         except TooLargeError:
-            self._too_large.setdefault(root, set()).add(before[0])
+            self._too_large.append(_Oversized(before[0], root, _between(root, [*columns, *before])))
             return
         if cell is None or not _have_widths(before, cell.state_widths):
             return

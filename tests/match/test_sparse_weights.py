@@ -2,9 +2,10 @@
 
 import pytest
 
+import rewriter
 from rewriter._match import blocks
 from rewriter.testing import assert_does_not_fold, assert_folds
-from support import assert_agrees, graph, loop, normal, output, placeholder, simple_model, tf, unroll, weights
+from support import assert_agrees, graph, loop, normal, output, placeholder, save, simple_model, tf, unroll, weights
 
 
 class IndRnn:
@@ -110,6 +111,16 @@ def test_masked_steps_from_a_zero_state(cell, batch):
     assert (layer.steps, layer.masked) == (4, True)
 
 
+def test_a_diagonal_that_an_optimiser_moved_onto_the_reset_gate():
+    class Regrouped(IndyGru):
+        def __call__(self, x, states):
+            r, z = map(tf.sigmoid, self.products(x, states[0])[:2])
+            n = tf.tanh(x @ self.kernel[:, 8:] + states[0] * (self.diagonal[8:] * r))
+            return [z * states[0] + (1.0 - z) * n]
+
+    assert assert_folds(simple_model(Regrouped), "GRU").layers[0].steps == 6
+
+
 def test_a_stack_of_equal_sizes():
     with graph() as made:
         steps = tf.unstack(placeholder("x", None, 4, 4), axis=1)
@@ -151,11 +162,12 @@ def test_a_scale_is_no_cell(kind):
     assert not assert_does_not_fold(made).states
 
 
-def test_a_slice_by_the_rows_of_another_tensor_still_cuts(convert):
+def test_a_slice_by_the_rows_of_another_tensor_still_cuts(tmp_path):
     with graph() as made:
         x, rows = placeholder("x", None, 4), placeholder("rows", None, 1)
         output(tf.slice(x, [0, 1], [tf.shape(rows)[0], 2]))
-    assert_agrees(convert(made, verify=False), made, {"x:0": normal(5, 4), "rows:0": normal(2, 1)})
+    report = rewriter.convert(save(made, tmp_path / "slice.pb"), tmp_path / "slice.onnx", verify=False)
+    assert_agrees(report, made, {"x:0": normal(5, 4), "rows:0": normal(2, 1)})
 
 
 def test_a_huge_diagonal_is_not_written_out():

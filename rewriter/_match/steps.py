@@ -28,7 +28,7 @@ _READINGS = 8
 _PROOFS = 16  # the steps of stacked layers come up in turn
 _INSIDE_A_STEP = ops.ELEMENTWISE | {ops.MatMul, ops.Concat, ops.Narrow, ops.Slice, ops.Tile}
 _TOO_LARGE = (
-    f"its diagonal weights would become matrices past the limit of {SIDE} by {SIDE} each, or 1 GiB in all",
+    f"with their zeros, its weights would pass the limit of {SIDE} by {SIDE} for a gate, or 1 GiB in all",
     "ONNX's cells take only full matrices. Ordinary ops compute it correctly, with less work.",
 )
 

@@ -85,14 +85,21 @@ class Cells:
         self._known: dict[object, Cell | None] = {}
 
     def of(self, variant: Variant, match: Match, columns: Sequence[dict[Linear, Value]]) -> Cell | None:
-        """None if ONNX cannot express its gates. Raises `TooLargeError` for diagonals past the limits."""
+        """None if ONNX cannot express its gates. Raises `TooLargeError` if it needs too many zeros."""
         others = frozenset((term, weights[1:]) for term, weights in match.weights.items())
         key = (others, *(tuple(column.items()) for column in columns), frozenset(match.activations.items()))
         if key not in self._known:
-            every = [w for column in columns for w in column.values()] + [w.recurrent for w in match.weights.values()]
-            self._padding.reserve([match.units**2 for weights in every if weights and weights.rank == 1])
+            self._padding.reserve([match.units**2] * _sparse_matrices(variant, match, columns))
             self._known[key] = _arrange(variant, match, columns)
         return self._known[key]
+
+
+def _sparse_matrices(variant: Variant, match: Match, columns: Sequence[dict[Linear, Value]]) -> int:
+    """How many square matrices are written for which the graph holds only a vector, or nothing."""
+    count = sum(weights.rank == 1 for column in columns for weights in column.values())
+    if not any(weights.recurrent and weights.recurrent.rank == 2 for weights in match.weights.values()):
+        count += len(variant.pattern.layouts[variant].blocks)
+    return count
 
 
 def _arrange(variant: Variant, match: Match, columns: Sequence[dict[Linear, Value]]) -> Cell | None:

@@ -32,8 +32,8 @@ class Sru(Cell):
 
     states = 2
 
-    def __init__(self, inputs=3):
-        self.units, self.kernel, self.bias = 4, weights(inputs, 16), weights(8)
+    def __init__(self, inputs=3, units=4):
+        self.units, self.kernel, self.bias = units, weights(inputs, 4 * units), weights(2 * units)
 
     def __call__(self, x, states):
         n, f, r, skip = tf.split(x @ self.kernel, 4, 1)
@@ -79,6 +79,11 @@ def test_a_pattern_that_cannot_fold_gives_way(form, tmp_path):
         states = [placeholder("h", None, 4)] if form == "one_step" else None
         output(loop(Gru(), x)[0] if form == "loop" else unroll(Gru(), x, states)[0][-1])
     assert assert_folds(made, "GRU", patterns=mine).layers[0].pattern == "gru_reset_before"
+
+
+def test_the_recurrent_weights_that_a_huge_sru_lacks_are_not_written_out():
+    left = assert_does_not_fold(simple_model(lambda: Sru(units=50_000), steps=3, batch=1)).unfolded[0]
+    assert (left.steps, "limit of 4096 by 4096" in left.reason) == (3, True)
 
 
 def test_a_given_pattern_may_have_the_name_of_a_built_in_one(tmp_path):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -90,7 +90,7 @@ class StepFinder:
         self.explained: set[Value] = set()  # the insides of the gated steps that were found
         self._roots = set(roots)
         self._cells = Cells(self.matcher.forms.padding)
-        self._too_large: list[_Oversized] = []
+        self._too_large: dict[Hashable, list[_Oversized]] = {}  # by their weights
         self._proofs: deque[Proof] = deque(maxlen=_PROOFS)
         self._variants = [variant for pattern in library.cells for variant in pattern.layouts]
 
@@ -113,13 +113,14 @@ class StepFinder:
 
     def too_large(self) -> list[Unfolded]:
         """The layers that match, but whose weights are not written out."""
-        befores, afters = {step.before for step in self._too_large}, {step.after for step in self._too_large}
-        roots: dict[Value, None] = {}
-        for before, after, insides in reversed(self._too_large):
-            if after in befores or before in afters or (before and before.op is ops.Carried):
-                roots[after] = None
-                self.explained |= insides
-        return [Unfolded(root.name, None if root.loops else len(roots), *_TOO_LARGE) for root in list(roots)[:1]]
+        left = []
+        for steps in self._too_large.values():
+            roots = {step.after for step in steps}
+            if any(old and (old in roots or old.op is ops.Carried) for old, _, _ in steps):
+                self.explained.update(*(step.insides for step in steps))
+                first = steps[-1].after
+                left.append(Unfolded(first.name, None if first.loops else len(roots), *_TOO_LARGE))
+        return left[::-1]
 
     def _may_end(self, variant: Variant, root: Value) -> bool:
         if isinstance(variant.results[0], Sum):
@@ -167,7 +168,8 @@ class StepFinder:
         try:
             cell = self._cells.of(variant, match, list(columns.values()))
         except TooLargeError:
-            self._too_large.append(_Oversized(before[0], root, _between(root, [*columns, *before])))
+            key = frozenset((term, weights[1:]) for term, weights in match.weights.items())
+            self._too_large.setdefault(key, []).append(_Oversized(before[0], root, _between(root, [*columns, *before])))
             return
         if cell is None or not _have_widths(before, cell.state_widths):
             return

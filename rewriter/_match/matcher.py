@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 from rewriter._language.cells import Variant
@@ -13,7 +15,8 @@ from rewriter._language.declarations import Spelling
 from rewriter._language.equations import Linear, Nonlinear, State, Sum, Term, is_zero
 from rewriter._language.polynomials import Polynomial, outline
 from rewriter._match.activations import IDENTITY, Activation, Activations
-from rewriter._match.affine import AffineForms, Product, carvings
+from rewriter._match.affine import AffineForms
+from rewriter._match.blocks import Product, carvings
 from rewriter._match.skeleton import Skeleton
 
 Goal: TypeAlias = tuple[Term, Value]
@@ -41,6 +44,7 @@ class Match(NamedTuple):
 
 
 Progress: TypeAlias = Iterator[tuple[Match, Sequence[Goal]]]
+Parted: TypeAlias = tuple[Product | None, tuple[Product, ...], Value | None]  # recurrent, other products, bias
 
 
 class Matcher:
@@ -102,13 +106,12 @@ class Matcher:
 
     def _linear(self, match: Match, term: Linear, value: Value) -> Progress:
         states = frozenset(v for t, v in match.values.items() if isinstance(t, State | Sum))
-        products, bias = self.forms.of(value, states)
         seen = match.values.get(term.peephole) if term.peephole else None
-        peeks = [product for product in products if product.source is seen and not product.is_dense][:1]
-        if peeks:
-            products = _without(products, products.index(peeks[0]))
-        for addend, others in _addends(term, products):
-            for state, inputs in _states(term, others, match):
+        for state, products, bias in self._recurrent_products(match, term, value, states):
+            peeks = [product for product in products if product.source is seen and not product.is_dense][:1]
+            if peeks:
+                products = _without(products, products.index(peeks[0]))
+            for addend, inputs in _addends(term, products):
                 if (inputs and not term.reads_input) or any(
                     p.source in states and p.source.fill is None for p in inputs
                 ):
@@ -116,6 +119,42 @@ class Matcher:
                 weights = Weights(inputs, state and state.weights, peeks[0].weights if peeks else None, bias)
                 goals = [(t, p.source) for t, p in ((term.recurrent, state), (term.addend, addend)) if t and p]
                 yield match.bind("weights", term, weights), [goal for goal in goals if not is_zero(goal[0])]
+
+    def _recurrent_products(
+        self, match: Match, term: Linear, value: Value, states: frozenset[Value]
+    ) -> Iterator[Parted]:
+        """Each product that may be the recurrent one, parted from the rest.
+
+        Diagonal ones come first: where sizes are equal, x @ W + h * u is likelier than h @ R + x * u.
+        """
+        yield from self._diagonal_states(match, term, value, states)
+        products, bias = self.forms.of(value, states)
+        yield from ((state, others, bias) for state, others in _dense_states(term, products, match))
+
+    def _diagonal_states(self, match: Match, term: Linear, value: Value, states: frozenset[Value]) -> Iterator[Parted]:
+        # Without any activation, a scaled value in a sum is a moving average and no cell.
+        if term.recurrent is None or is_zero(term.recurrent) or set(match.activations.values()) == {IDENTITY}:
+            return
+        known = match.values.get(term.recurrent)
+        for scaled in self.forms.scaled_in(value, states):
+            if scaled in states and scaled is not known and not scaled.is_constant:
+                continue  # a peephole, or some other term of the cell
+            self.skeleton.learn(scaled)
+            products, bias = self.forms.of(value, states | {scaled})
+            for position, product in enumerate(products):
+                if not product.is_dense and (state := _as_state(product.source, scaled, known)):
+                    yield product._replace(source=state), _without(products, position), bias
+
+
+def _as_state(source: Value, scaled: Value, known: Value | None) -> Value | None:
+    """The copies of a constant state for all gates are one constant, whose slices are told apart only by content."""
+    if not (scaled.is_constant and source.is_constant):
+        return source if source is scaled else None
+    if source.const is None:
+        return known if known and known.equals(source) and known.shape == source.shape else source
+    if known and known.const is not None and np.array_equal(known.const, source.const):
+        return known
+    return source if source is scaled else source.graph.const(source.const)
 
 
 def next_goal(goals: Sequence[Goal]) -> tuple[Goal, Sequence[Goal]]:
@@ -152,7 +191,7 @@ def _addends(term: Linear, products: tuple[Product, ...]) -> Iterator[tuple[Prod
             yield product, _without(products, position)
 
 
-def _states(
+def _dense_states(
     term: Linear, products: tuple[Product, ...], match: Match
 ) -> Iterator[tuple[Product | None, tuple[Product, ...]]]:
     """Each product that may be the recurrent one. The libraries put it last, so the last comes first."""

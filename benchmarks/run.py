@@ -10,7 +10,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -187,6 +189,29 @@ def results() -> None:
     target("Size against the weights", f"{size:,} / {weights:,} bytes", size / weights, most=1.02)
 
 
+def rolled() -> None:
+    for steps, units, least in ((40, 8, 3), (40, 128, 3), (512, 128, 20)):
+        source = written(f"norm{steps}x{units}", "write_layer_norm", steps, units)
+        own, peer = ours(source).seconds, theirs(source).seconds
+        what = f"a layer-norm LSTM({units}), {steps} steps"
+        target(f"Speed-up of the whole command, {what}", f"{peer:.1f} s / {own:.1f} s", peer / own, least)
+        if steps == 40:
+            paths = [source.with_suffix(suffix) for suffix in (".onnx", ".theirs.onnx")]
+            own, peer = best_latencies(paths, 1, 5)
+            target(f"Speed-up of the result at batch 1, {what}", f"{peer:.2f} / {own:.2f} ms", peer / own, 2)
+            own, peer = (min(timeit.repeat(partial(onnxruntime.InferenceSession, path), number=1)) for path in paths)
+            target(
+                f"Speed-up of loading the result, {what}", f"{peer * 1000:.0f} / {own * 1000:.1f} ms", peer / own, 20
+            )
+
+
+def denoiser() -> None:
+    source, converted = CORPUS / "wild_whole" / "dtln_denoiser" / "model", scratch / "dtln.onnx"
+    python("-m", "rewriter", source, converted)
+    own, peer = json.loads(python(ROOT / "benchmarks" / "blocks.py", source, converted).output)
+    target("Speed-up of one block of DTLN against TensorFlow", f"{peer:.2f} / {own:.2f} ms", peer / own, 3)
+
+
 def batch() -> None:
     (folder := scratch / "many").mkdir()
     for number in range(100):
@@ -245,6 +270,8 @@ if __name__ == "__main__":
         batch()
         if CORPUS.is_dir():
             corpus()
+            denoiser()
+        rolled()
         results()
     print("\n| Measure | Figures | Ratio | Target | |\n| --- | --- | --: | --- | --- |", *targets, sep="\n")
     (ROOT / "build").mkdir(exist_ok=True)

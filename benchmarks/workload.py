@@ -109,3 +109,25 @@ def write_upsampling(path: Path, steps: int) -> None:
         parts = tf.split(tf.compat.v1.placeholder(tf.float32, [None, steps, FEATURES], "x"), steps, 1)
         tf.concat([part for part in parts for _ in range(2)], 1, name="scores")
     path.write_bytes(graph.as_graph_def().SerializeToString())
+
+
+def write_layer_norm(path: Path, steps: int, units: int) -> None:
+    """The ops that static_rnn writes for LayerNormBasicLSTMCell, which no ONNX cell can express."""
+    import tensorflow as tf
+
+    def normalised(x: tf.Tensor, scale: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:
+        return tf.nn.batch_normalization(x, *tf.nn.moments(x, [1], keepdims=True), shift, scale, 1e-12)
+
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [None, steps, FEATURES], "x")
+        kernel, _, head, offset = map(tf.constant, parameters(units, 1))
+        noise = np.random.default_rng(1).normal(0, 0.05, (5, 2, units)).astype(np.float32)
+        norms = [(tf.constant(0.3 + scale), tf.constant(shift)) for scale, shift in noise]  # at 1 it is chaotic
+        h = c = tf.zeros([tf.shape(x)[0], units])
+        for step in tf.unstack(x, axis=1):
+            gates = tf.split(tf.concat([step, h], 1) @ kernel, 4, 1)
+            i, g, f, o = (normalised(gate, *norm) for gate, norm in zip(gates, norms))
+            c = normalised(c * tf.sigmoid(f + 1.0) + tf.sigmoid(i) * tf.tanh(g), *norms[4])
+            h = tf.tanh(c) * tf.sigmoid(o)
+        tf.nn.softmax(tf.nn.bias_add(h @ head, offset), name="scores")
+    path.write_bytes(graph.as_graph_def().SerializeToString())

@@ -5,6 +5,7 @@ An anchor is any value that comes once in each step, so a period may start in th
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ class Role(NamedTuple):
     operation: Hashable
     links: tuple[Link | None, ...]  # None for an operand from outside
     shared: tuple[bool, ...]  # whether each operand is a constant that all steps must have in common
+    waiting: tuple[Value, ...]  # its values of the periods before, which only later periods read
 
     @property
     def has_weights(self) -> bool:
@@ -91,14 +93,20 @@ def _roles(
                 break
             value = earlier[value]
     later = {twin: value for value, twin in earlier.items()}
+    read = [links[x] for value in members for x in operands(value) if x in links]
+    longest = {link.role: link.delay for link in sorted(read)}
+    waiting: dict[int, list[Value]] = defaultdict(list)
+    for value, link in links.items():
+        if 0 < link.delay < longest.get(link.role, 0):
+            waiting[link.role].append(value)
     roles = []
-    for value in members:
+    for number, value in enumerate(members):
         own, twin = operands(value), later.get(value, earlier[value])
         if operation(twin) != operation(value) or any(x in levels and x not in links for x in own):
             return None
         others = likeness.orders(twin, own)[0]
         shared = tuple(x.const is not None and _must_be_shared(value, x, other) for x, other in zip(own, others))
-        roles.append(Role(value, operation(value), tuple(map(links.get, own)), shared))
+        roles.append(Role(value, operation(value), tuple(map(links.get, own)), shared, tuple(waiting[number])))
     return roles
 
 

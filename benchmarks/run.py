@@ -206,7 +206,7 @@ def rolled() -> None:
 
 
 def denoiser() -> None:
-    source, converted = CORPUS / "wild_whole" / "dtln_denoiser" / "model", scratch / "dtln.onnx"
+    source, converted = CORPUS / "wild_whole" / "dtln_denoiser" / "saved_model", scratch / "dtln.onnx"
     python("-m", "rewriter", source, converted)
     own, peer = json.loads(python(ROOT / "benchmarks" / "blocks.py", source, converted).output)
     target("Speed-up of one block of DTLN against TensorFlow", f"{peer:.2f} / {own:.2f} ms", peer / own, 3)

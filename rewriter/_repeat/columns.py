@@ -66,7 +66,9 @@ class Columns:
         users = [user for user in self._likeness.users[read[0]] if user not in taken]
         fitting = {user: found for user in users if (found := self._fitting_operands(number, time, user))}
         if fitting:
-            best = max(fitting, key=lambda user: self._likeness.resemblance(user, role.example))
+            best, *others = fitting
+            if others:
+                best = max(fitting, key=lambda user: self._likeness.resemblance(user, role.example))
             self._record(number, time, best, fitting[best])
             taken.add(best)
 
@@ -79,7 +81,7 @@ class Columns:
 
     def _fitting_operands(self, number: int, time: int, value: Value) -> Sequence[Value] | None:
         role = self.roles[number]
-        if value not in self._likeness.free or operation(value) != role.operation:
+        if value not in self._likeness.free or self._likeness.operation(value) != role.operation:
             return None
         for order in self._likeness.orders(value, operands(role.example)):
             read: dict[Link | None, Value] = {}

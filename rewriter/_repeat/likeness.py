@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
@@ -50,7 +51,9 @@ def may_fail(value: Value) -> bool:
 def same_type(first: Value, second: Value) -> bool:
     if first.dtype is None or first.dtype != second.dtype or first.shape is None or first.rank != second.rank:
         return False
-    return all(_same_size(a, b, axis == 0) for axis, (a, b) in enumerate(zip(first.dims, second.dims)))
+    return first.shape == second.shape or all(
+        _same_size(a, b, axis == 0) for axis, (a, b) in enumerate(zip(first.dims, second.dims))
+    )
 
 
 def _same_size(first: Size, second: Size, is_batch: bool) -> bool:
@@ -70,6 +73,7 @@ class Likeness:
         for value in self.values:
             for operand in operands(value):
                 self.users[operand].append(value)
+        self.operation = functools.cache(operation)
         self._outlines: dict[tuple[Value, int], int] = {}
 
     def outline(self, value: Value, depth: int = _OUTLINE_DEPTH) -> int:
@@ -88,7 +92,7 @@ class Likeness:
             return hash(value.dtype)
         if value.op is ops.Take or (value.op is ops.Narrow and len(self.users[value.inputs[0]]) > _MOST_GATES):
             return hash((value.op, value.attrs["axis"], value.rank))
-        return hash(operation(value))
+        return hash(self.operation(value))
 
     def resemblance(self, first: Value, second: Value) -> int:
         return sum(self.outline(first, depth) == self.outline(second, depth) for depth in range(_OUTLINE_DEPTH + 1))
@@ -98,4 +102,6 @@ class Likeness:
         own = operands(value)
         if not value.op.is_commutative or len(own) != 2:
             return [own]
+        if self.outline(own[0], 1) == self.outline(example[0], 1) != self.outline(own[1], 1):
+            return [own, own[::-1]]
         return sorted([own, own[::-1]], key=lambda order: -sum(map(self.resemblance, order, example)))

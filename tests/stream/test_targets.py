@@ -59,12 +59,12 @@ def test_openvino_gets_only_what_it_computes_correctly(convert, name, sizes, kin
 
 @pytest.mark.parametrize(
     ("name", "kinds"),
-    [("block_cells", ["GRU"]), ("static_lengths", []), ("keras_masked_dropout", []), ("sine_loop", [])],
+    [("lstm_loop", ["LSTM"]), ("static_lengths", []), ("keras_masked_dropout", []), ("sine_loop", [])],
 )
 def test_opencv_gets_no_loop_and_no_lengths(convert, name, kinds):
     with graph() as made:
-        output(loop(Rnn(activation=tf.sin), placeholder("x", None, 5, 3))[0])
-    report = convert(made if name == "sine_loop" else FIXTURES / "tf1" / f"{name}.pb", runtime="opencv", batch_size=3)
+        output(loop(Lstm() if kinds else Rnn(activation=tf.sin), placeholder("x", None, 5, 3))[0])
+    report = convert(made if name.endswith("loop") else FIXTURES / "tf1" / f"{name}.pb", runtime="opencv", batch_size=3)
     assert [layer.kind for layer in report.layers] == kinds and not {"Scan", "Loop"} & report.onnx_ops.keys()
     feed = {"x:0": np.float32([[1, 0, 3, 2, 0]] * 3) if "keras" in name else normal(3, 5, 3)}
     feed |= {"lengths:0": np.int32([5, 0, 2])} if "lengths" in name else {}

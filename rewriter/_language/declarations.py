@@ -2,18 +2,49 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from rewriter._language.cells import GRU, LSTM, RNN, CellPattern
-from rewriter._language.expressions import Expr, OnnxOp, Op, SourceLine, Variable, caller, parameters, variables_in
+from rewriter._language.expressions import (
+    Computed,
+    Expr,
+    LineError,
+    OnnxOp,
+    Op,
+    SourceLine,
+    Variable,
+    caller,
+    parameters,
+    parts_of,
+    variables_in,
+)
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 # The activations of ONNX's recurrent ops, and the parameters of each.
 ACTIVATIONS = {
     **dict.fromkeys(("Sigmoid", "Tanh", "Relu", "Softsign", "Softplus"), ()),
     **dict.fromkeys(("LeakyRelu", "ThresholdedRelu", "Elu"), ("alpha",)),
     **dict.fromkeys(("HardSigmoid", "ScaledTanh", "Affine"), ("alpha", "beta")),
+}
+
+# TensorFlow's ops that are gone from the graph when a form meets it, and what stands in their place.
+NORMAL_FORMS = {
+    **dict.fromkeys(("AddV2", "BiasAdd"), "a + b"),
+    **dict.fromkeys(("Select", "SelectV2"), "op.Where"),
+    **dict.fromkeys(("BatchMatMul", "BatchMatMulV2"), "op.MatMul"),
+    **dict.fromkeys(("Identity", "StopGradient"), "its operand alone"),
+    **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), "its arithmetic"),
+    "RealDiv": "a / b",
+    "Inv": "op.Reciprocal",
+    "TruncateMod": "op.Mod",
+    "Greater": "op.Less(b, a)",
+    "ClipByValue": "op.Maximum(op.Minimum(x, high), low)",
+    "Pack": "op.Stack",
 }
 
 
@@ -78,7 +109,8 @@ def rule(
 ) -> Callable[[Callable[..., tuple[Expr | Sequence[Expr], Expr]]], Rule]:
     """Declare a subgraph and the ONNX ops that replace it, from the given opset on.
 
-    `where` gets a `Tensor` for each of the function's arguments, and may turn a match down.
+    `where` gets a `Tensor` for each of the function's arguments, and may turn a match down. In the replacement, an
+    operand or an attribute may be a function of some of those, which computes a constant.
     """
 
     def declare(function: Callable[..., tuple[Expr | Sequence[Expr], Expr]]) -> Rule:
@@ -86,14 +118,23 @@ def rule(
         found, replacement = function(*variables)
         if not isinstance(replacement, OnnxOp):
             raise ValueError("a rule returns the subgraph to find and an onnx_op to put in its place")
+        for part in parts_of(replacement):
+            if isinstance(part, Computed):
+                _check_names(part, [variable.name for variable in variables])
         return Rule(function.__name__, tuple(variables), _forms(found, variables), replacement, opset, where)
 
     return declare
 
 
+def _check_names(constant: Computed, known: Sequence[str]) -> None:
+    for name in constant.names:
+        if name not in known:
+            raise LineError(f"'{name}' is none of the rule's arguments: {', '.join(known)}", constant.line)
+
+
 @dataclass(frozen=True)
 class Tensor:
-    """What a rule's `where` knows of a matched tensor. None means unknown."""
+    """What a rule's functions know of a matched tensor. None means unknown."""
 
     shape: tuple[int | None, ...] | None
     dtype: Any
@@ -115,9 +156,31 @@ def variable_write(*ops: str) -> Callable[[Callable[..., Expr]], VariableOp]:
     return lambda function: _access(function, ops, "write")
 
 
+def checking_ops(
+    declare: Callable[_Arguments, _Result], check: Callable[[str, SourceLine], None]
+) -> Callable[_Arguments, _Result]:
+    """`declare`, which takes the names of ops, with each name checked first."""
+
+    @functools.wraps(declare)
+    def checked(*ops: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        for name in ops:
+            check(str(name), caller())
+        return declare(*ops, **options)
+
+    return checked
+
+
 def _access(function: Callable[..., Expr], ops: tuple[str, ...], role: str) -> VariableOp:
     variables = parameters(function)
-    return VariableOp(function.__name__, ops, role, tuple(variables), function(*variables))
+    result = function(*variables)
+    _refuse_computed(result)
+    return VariableOp(function.__name__, ops, role, tuple(variables), result)
+
+
+def _refuse_computed(expr: Expr) -> None:
+    for part in parts_of(expr):
+        if isinstance(part, Computed):
+            raise LineError("only a rule's replacement can compute a constant", part.line)
 
 
 def _forms(result: Expr | Sequence[Expr], variables: Sequence[Variable]) -> tuple[Op, ...]:
@@ -125,5 +188,9 @@ def _forms(result: Expr | Sequence[Expr], variables: Sequence[Variable]) -> tupl
     for form in [result] if isinstance(result, Expr) else result:
         if not isinstance(form, Op) or variables_in(form) != set(variables):
             raise ValueError("each form must be an op that uses all of the function's arguments")
+        _refuse_computed(form)
+        for part in parts_of(form):
+            if isinstance(part, Op) and part.op in NORMAL_FORMS:
+                raise LineError(f"no form meets {part.op}, so write {NORMAL_FORMS[part.op]}", part.line)
         forms.append(form)
     return tuple(forms)

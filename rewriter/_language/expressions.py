@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import linecache
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -22,6 +22,14 @@ class SourceLine(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.file}:{self.number}"
+
+
+class LineError(ValueError):
+    """A fault of an earlier line than the one that is running."""
+
+    def __init__(self, reason: str, line: SourceLine) -> None:
+        super().__init__(reason)
+        self.line = line
 
 
 def caller() -> SourceLine:
@@ -52,7 +60,7 @@ class Expr:
         return Op("Neg", (self,))
 
 
-Operand: TypeAlias = Expr | float
+Operand: TypeAlias = Expr | float | Callable[..., Any]
 
 
 @dataclass(eq=False)
@@ -63,6 +71,18 @@ class Variable(Expr):
 @dataclass(eq=False)
 class Number(Expr):
     value: float
+
+
+@dataclass(eq=False)
+class Computed(Expr):
+    """A constant of a replacement. The function's parameters name the arguments of the rule that it reads."""
+
+    function: Callable[..., Any]
+
+    @property
+    def names(self) -> list[str]:
+        declared = inspect.signature(self.function).parameters.values()
+        return [parameter.name for parameter in declared if parameter.default is parameter.empty]
 
 
 @dataclass(eq=False)
@@ -94,6 +114,8 @@ def expression(operand: Operand) -> Expr:
         return operand
     if isinstance(operand, int | float):
         return Number(operand)
+    if inspect.isfunction(operand):
+        return Computed(operand)
     raise TypeError(f"expected a pattern's tensor or a number, not {type(operand).__name__}")
 
 
@@ -102,13 +124,20 @@ def parameters(function: Callable[..., object]) -> list[Variable]:
     return [Variable(name, line=line) for name in inspect.signature(function).parameters]
 
 
-def variables_in(expr: Expr) -> set[Variable]:
+def parts_of(expr: Expr) -> Iterator[Expr]:
+    """The expression, and all the operands and attributes within it."""
+    yield expr
     if isinstance(expr, Op):
-        parts = [*expr.inputs, *(value for value in expr.attrs.values() if isinstance(value, Expr))]
-        return set().union(*map(variables_in, parts))
-    if isinstance(expr, Activated | Affine):
+        for part in (*expr.inputs, *expr.attrs.values()):
+            if isinstance(part, Expr):
+                yield from parts_of(part)
+
+
+def variables_in(expr: Expr) -> set[Variable]:
+    parts = list(parts_of(expr))
+    if any(isinstance(part, Activated | Affine) for part in parts):
         raise TypeError("gate(), activation() and affine() belong in a @cell")
-    return {expr} if isinstance(expr, Variable) else set()
+    return {part for part in parts if isinstance(part, Variable)}
 
 
 def gate(argument: Expr) -> Expr:
@@ -130,10 +159,22 @@ def affine(*operands: Expr, peephole: Expr | None = None) -> Expr:
 
 
 class OpFactory:
-    def __init__(self, kind: type[Op]) -> None:
-        self._kind = kind
+    """`check` raises for a name that no op has."""
+
+    def __init__(self, kind: type[Op], check: Callable[[str, SourceLine], None]) -> None:
+        self._kind, self._check = kind, check
 
     def __getattr__(self, name: str) -> Callable[..., Expr]:
         if name.startswith("_"):
             raise AttributeError(name)
-        return lambda *inputs, **attrs: self._kind(name, tuple(map(expression, inputs)), attrs)
+        self._check(name, caller())
+        return self[name]
+
+    def __getitem__(self, name: str) -> Callable[..., Expr]:
+        """The name is taken on trust, as that of a custom op must be."""
+
+        def make(*inputs: Operand, **attrs: Any) -> Expr:
+            computed = {key: Computed(item) for key, item in attrs.items() if inspect.isfunction(item)}
+            return self._kind(name, tuple(map(expression, inputs)), attrs | computed)
+
+        return make

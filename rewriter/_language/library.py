@@ -14,7 +14,7 @@ from typing import Any
 from rewriter._base.errors import LoadError, first_line
 from rewriter._language.cells import CellPattern
 from rewriter._language.declarations import Declaration, Rule, Spelling, VariableOp
-from rewriter._language.expressions import SourceLine
+from rewriter._language.expressions import LineError, SourceLine
 
 ENTRY_POINTS = "rewriter.patterns"
 _PACKAGE = Path(__file__).parent.parent
@@ -60,9 +60,12 @@ class Library:
         return [dict(zip(("kind", "result", "name", "source"), entry)) for entry in sorted(entries, key=lambda e: e[0])]
 
 
+def is_built_in(line: SourceLine) -> bool:
+    return Path(line.file).parent == BUILT_IN
+
+
 def short_place(line: SourceLine) -> str:
-    path = Path(line.file)
-    return f"patterns/{path.name}:{line.number}" if path.parent == BUILT_IN else str(line)
+    return f"patterns/{Path(line.file).name}:{line.number}" if is_built_in(line) else str(line)
 
 
 def load_library(paths: Sequence[Path] = ()) -> Library:
@@ -133,6 +136,8 @@ def _broken(origin: str, error: BaseException) -> LoadError:
     file = frames[0].filename if frames else origin
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
     place, reason = f"{file}:{lines[-1]}" if lines else file, first_line(error)
+    if isinstance(error, LineError):
+        place = str(error.line)
     if isinstance(error, SyntaxError):
         place, reason = f"{error.filename or origin}:{error.lineno or 1}", error.msg
     return LoadError(f"The pattern file {place} is broken: {reason}.", "docs/patterns.md describes the language.")

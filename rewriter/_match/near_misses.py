@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from rewriter._base.report import Unfolded
 from rewriter._ir import ops, walk
+from rewriter._ir.loop import Loop
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 from rewriter._language.cells import Variant
@@ -45,10 +46,14 @@ class NearMiss:
     def closeness(self) -> tuple[bool, bool, float, int]:
         return self._is_close, self.repeats_in_turn, self.attempt.merit / self.terms, len(self.roots)
 
+    @property
+    def is_in_a_loop(self) -> bool:
+        return bool(self.roots[0].loops)
+
     def as_unfolded(self) -> Unfolded:
         obstacle = self.attempt.obstacles[0]
         reason = f"the {self.variant.pattern.name} pattern expects {obstacle.expected} here, not {obstacle.found}"
-        return Unfolded(obstacle.value.name, None if self.roots[0].loops else len(self.roots), reason, MISS_HINT)
+        return Unfolded(obstacle.value.name, None if self.is_in_a_loop else len(self.roots), reason, MISS_HINT)
 
 
 def near_misses(finder: StepFinder, library: Library) -> list[NearMiss]:
@@ -60,7 +65,22 @@ def may_end_a_step(value: Value, finder: StepFinder) -> bool:
     is_blend, users = finder.matcher.skeleton.is_blend, finder.users[value]
     if is_blend(value):
         return not users or not all(map(is_blend, users))
-    return value.op in ops.ELEMENTWISE and len(value.inputs) == 1 and value.inputs[0].op is ops.Add
+    if any(argument.op in ops.ELEMENTWISE for _, argument in finder.matcher.activations.of(value)):
+        return True
+    if value.op not in ops.ELEMENTWISE:
+        return False
+    return (len(value.inputs) == 1 and value.inputs[0].op is ops.Add) or _changes_a_result(value, finder)
+
+
+def _changes_a_result(value: Value, finder: StepFinder) -> bool:
+    """Whether it is a function of one value, such as a clip, that a loop hands on to its next iteration."""
+    return sum(x.const is None for x in value.inputs) == 1 and bool(_carried_as(value, finder))
+
+
+def _carried_as(value: Value, finder: StepFinder) -> list[Value]:
+    """The loop variables that hold the value in the next iteration."""
+    loops = [Loop.of(user) for user in finder.users[value] if user.op is ops.Loop]
+    return [now for loop in loops for now, then in zip(loop.carried, loop.following) if then is value]
 
 
 def candidates(finder: StepFinder) -> list[Value]:
@@ -72,26 +92,55 @@ def closest(finder: StepFinder, variants: Sequence[Variant], roots: Iterable[Val
     alike: dict[Hashable, list[Value]] = {}
     outlines: dict[tuple[Value, int], int] = {}
     for root in (root for root in roots if root.rank == 2 and fixed(root.size(1))):
-        alike.setdefault(_outline(root, _OUTLINE_DEPTH, outlines), []).append(root)
-    misses = []
-    for group in alike.values():
-        search = Search(finder.matcher, () if group[0] in finder.explained else finder.explained)
-        in_turn = _repeat_in_turn(group)
-        tried = [NearMiss(variant, group, search.run(variant, group[0]), in_turn) for variant in variants]
-        failed = [miss for miss in tried if miss.attempt.obstacles]
-        misses += sorted(failed, key=lambda miss: miss.closeness, reverse=True)[:1]
-        finder.matcher.forget()
+        alike.setdefault((_outline(root, _OUTLINE_DEPTH, outlines), root.loops), []).append(root)
+    misses = [miss for group in alike.values() if (miss := _closest_at(group, variants, finder))]
     findings: dict[Hashable, NearMiss] = {}
     covered: set[Value] = set()  # the insides of steps that already have a finding
     for miss in sorted(misses, key=lambda miss: miss.closeness, reverse=True):
-        key = (miss.attempt.obstacles[0].term.origin, miss.roots[0].size(1))
-        if key in findings and miss.attempt.matched == findings[key].attempt.matched:
-            findings[key].roots = [*findings[key].roots, *miss.roots]
-        elif key in findings or not covered.isdisjoint(miss.roots):
+        root = miss.roots[0]
+        key = (miss.attempt.obstacles[0].term.origin, root.size(1), root.loops)
+        known = findings.get(key)
+        if known and (miss.attempt.matched, root.op) == (known.attempt.matched, known.roots[0].op):
+            known.roots = [*known.roots, *miss.roots]
+        elif known or not covered.isdisjoint(miss.roots):
             continue
         findings.setdefault(key, miss)
-        covered |= _region(miss.roots, finder)
+        covered |= _region(miss.roots, finder) | set(miss.attempt.insides)
     return list(findings.values())
+
+
+def _closest_at(group: list[Value], variants: Sequence[Variant], finder: StepFinder) -> NearMiss | None:
+    first = group[0]
+    looks_inside = first in finder.explained or _changes_a_result(first, finder)
+    search = Search(finder.matcher, () if looks_inside else finder.explained)
+    turn = _turn(group, finder)
+    tried = []
+    for variant in variants:
+        # Any dense layer reads as a plain cell, until the state is held to be what the step before left.
+        is_plain = variant.pattern.kind == "RNN"
+        attempt = search.run(variant, *turn) if turn and is_plain else search.run(variant, first)
+        if attempt.obstacles or is_plain:
+            tried.append(NearMiss(variant, group, attempt, turn is not None))
+    finder.matcher.forget()
+    best = max(tried, key=lambda miss: miss.closeness, default=None)
+    return best if best and best.attempt.obstacles else None
+
+
+def _turn(group: Sequence[Value], finder: StepFinder) -> tuple[Value, Value] | None:
+    """Where one step ends, and what the step before left for it. None unless the steps feed each other."""
+    if _repeat_in_turn(group):
+        return group[-1], group[-2]
+    root = group[0]
+    if not root.loops:
+        return None
+    body = walk.reach([root], lambda value: value.inputs if value.loops and value not in finder.explained else ())
+    # Without weights and new input in each iteration, it is a sum or a search.
+    has_weights = any(value.op is ops.MatMul and value.loops for value in body)
+    if not has_weights or not any(value.op is ops.Iteration or value in finder.explained for value in body):
+        return None
+    later = walk.ordered([root], lambda value: [user for user in finder.users[value] if user.op in ops.ELEMENTWISE])
+    states = (state for value in reversed(later) for state in _carried_as(value, finder))
+    return next(((root, state) for state in states if state in body and state not in finder.explained), None)
 
 
 def _region(roots: Sequence[Value], finder: StepFinder) -> set[Value]:

@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from rewriter._ir import ops
+from rewriter._ir import ops, walk
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 from rewriter._language.cells import Variant
@@ -34,8 +34,7 @@ class Obstacle(NamedTuple):
     def found(self) -> str:
         if isinstance(self.known_as, State):
             return f"the state {_name(self.known_as)} itself"
-        operands = ", ".join(map(_brief, self.value.inputs))
-        return f"{self.value.kind}({operands})" if 0 < len(self.value.inputs) < 4 else self.value.kind
+        return described(self.value)
 
     @property
     def expected(self) -> str:
@@ -45,6 +44,13 @@ class Obstacle(NamedTuple):
         if isinstance(term, Linear):
             return "the input and the state times constant weights, plus a bias"
         return _formula(term) if isinstance(term, Sum) else f"the state {_name(term)}"
+
+
+def described(value: Value) -> str:
+    if value.op is ops.Carried:
+        return _brief(value)
+    operands = value.definition.inputs
+    return f"{value.kind}({', '.join(map(_brief, operands))})" if 0 < len(operands) < 4 else value.kind
 
 
 def _brief(value: Value) -> str:
@@ -76,6 +82,7 @@ class Attempt(NamedTuple):
     merit: int
     obstacles: tuple[Obstacle, ...]
     is_recurrent: bool  # some gate reads both an input and a state through weights
+    insides: tuple[Value, ...]  # what it took for parts of the step
 
 
 class Search:
@@ -84,8 +91,11 @@ class Search:
     def __init__(self, matcher: Matcher, taken: Collection[Value]) -> None:
         self._matcher, self._taken = matcher, taken
         self._budget = 0
+        self._state: Value | None = None
 
-    def run(self, variant: Variant, root: Value) -> Attempt:
+    def run(self, variant: Variant, root: Value, state: Value | None = None) -> Attempt:
+        """`state` is what the step before left, if the cell must read just that."""
+        self._state = state
         units, self._budget = fixed(root.size(1)) or 0, _BUDGET
         best = self._best(Match(units, (units,), {}, {}, {}), [(variant.results[0], root)], ())
         is_misplaced = any(each.term is variant.results[0] for each in best.obstacles)
@@ -99,7 +109,8 @@ class Search:
             matched = reached - {each.term for each in obstacles}
             # One intrusion that is repeated on every gate counts once.
             flaws = len({(type(each.term), each.value.op) for each in obstacles}) + len(absent)
-            return Attempt(len(reached), len(matched), len(reached) - 2 * flaws, obstacles, is_recurrent)
+            insides = tuple(value for term, value in match.values.items() if not isinstance(term, State))
+            return Attempt(len(reached), len(matched), len(reached) - 2 * flaws, obstacles, is_recurrent, insides)
         (term, value), rest = next_goal(goals)
         self._budget -= 1
         direct = self._ways(match, term, value)
@@ -122,7 +133,13 @@ class Search:
     def _ways(self, match: Match, term: Term, value: Value) -> list[Way]:
         if value in self._taken and isinstance(term, Nonlinear | Sum):
             return []
-        return list(itertools.islice(self._matcher.advance(match, term, value), 8))
+        if isinstance(term, State) and self._state not in (None, value):
+            return []
+        ways = itertools.islice(self._matcher.advance(match, term, value), 8)
+        return [way for way in ways if all(self._may_be_state(x) for goal, x in way[1] if isinstance(goal, State))]
+
+    def _may_be_state(self, value: Value) -> bool:
+        return self._state is None or self._state in walk.since(self._state, value)
 
     def _promise(self, goals: Sequence[Goal]) -> int:
         """Readings in which gates meet sigmoids are tried first, since the budget may not reach the others."""
@@ -141,6 +158,8 @@ class Search:
             further = []
             for outer in (outer for outer in layer if outer.op in ops.ELEMENTWISE and not activations.of(outer)):
                 gated = [x for x in outer.inputs if skeleton.is_blend(x) or activations.of(x)]
+                if len(gated) > 1 and self._state is not None:  # the old state is blended in, as by a leak
+                    gated = [x for x in gated if self._state not in x.inputs and x is not self._state]
                 if len(gated) <= 1:
                     further += [x for x in gated or outer.inputs if x.const is None and x.size(-1) == value.size(-1)]
             layer = list(dict.fromkeys(further))

@@ -25,7 +25,7 @@ def op_name(value: Value) -> str:
     return value.kind if value.op is ops.Output and value.attrs["index"] == 0 else value.op.name
 
 
-def _as_written(value: Value) -> tuple[Sequence[Value], Mapping[str, Any]]:
+def as_written(value: Value) -> tuple[Sequence[Value], Mapping[str, Any]]:
     if value.op is not ops.Output:
         return value.inputs, value.attrs
     whole = value.inputs[0]
@@ -44,10 +44,10 @@ def may_match(form: Op, op: str, operand_ops: Collection[str]) -> bool:
 
 def match_tree(expr: Expr, value: Value, bound: Bindings) -> Iterator[Bindings]:
     if isinstance(expr, Op):
-        if op_name(value) == expr.op and len(_as_written(value)[0]) == len(expr.inputs):
-            yield from _match_op(expr, expr.inputs, value, bound)
-        elif value.op is ops.Mul and (divisor := _divides_by_number(expr)):
-            yield from _match_op(expr, (expr.inputs[0], Number(1 / divisor, line=expr.line)), value, bound)
+        operands = operands_at(expr, value)
+        if operands is not None and (further := match_attributes(expr, value, bound)) is not None:
+            for inputs in orders(value):
+                yield from _match_all(operands, inputs, further)
     elif isinstance(expr, Number):
         if value.shape == () and value.scalar is not None and np.float32(value.scalar) == np.float32(expr.value):
             yield bound
@@ -55,22 +55,34 @@ def match_tree(expr: Expr, value: Value, bound: Bindings) -> Iterator[Bindings]:
         yield {**bound, expr: value}
 
 
+def operands_at(expr: Op, value: Value) -> Sequence[Expr] | None:
+    """What the value's operands must match. None if it is another op."""
+    if op_name(value) == expr.op and len(as_written(value)[0]) == len(expr.inputs):
+        return expr.inputs
+    if value.op is ops.Mul and (divisor := _divides_by_number(expr)):
+        return expr.inputs[0], Number(1 / divisor, line=expr.line)
+    return None
+
+
+def orders(value: Value) -> Iterator[Sequence[Value]]:
+    yield as_written(value)[0]
+    if value.op.is_commutative and value.inputs[0] is not value.inputs[1]:
+        yield value.inputs[::-1]
+
+
 def _divides_by_number(expr: Op) -> float:
     return expr.inputs[-1].value if expr.op == "Div" and isinstance(expr.inputs[-1], Number) else 0
 
 
-def _match_op(expr: Op, operands: Sequence[Expr], value: Value, bound: Bindings) -> Iterator[Bindings]:
-    inputs, attrs = _as_written(value)
+def match_attributes(expr: Op, value: Value, bound: Bindings) -> Bindings | None:
     for key, wanted in expr.attrs.items():
-        found = attrs.get(key)
+        found = as_written(value)[1].get(key)
         if isinstance(wanted, Variable):
             bound = {wanted: found, **bound}
             wanted = bound[wanted]
         if found is None or _from_front(key, wanted, value) != found:
-            return
-    yield from _match_all(operands, inputs, bound)
-    if value.op.is_commutative and value.inputs[0] is not value.inputs[1]:
-        yield from _match_all(operands, value.inputs[::-1], bound)
+            return None
+    return bound
 
 
 def _from_front(key: str, wanted: Any, value: Value) -> Any:

@@ -1,4 +1,4 @@
-"""`rewriter explain`: the closest failed matches, and the chains that matched but were not folded."""
+"""`rewriter explain`: what cells and rules match, their closest failed matches, and what was not folded."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from rewriter._app import summary
 from rewriter._app.analysis import Analysis
 from rewriter._app.authoring.nodes import values_at
+from rewriter._app.authoring.rule_findings import RuleFinding, rule_findings
+from rewriter._app.authoring.stops import Stop, stop_rows
 from rewriter._base.errors import UsageError
 from rewriter._base.report import Layer, Unfolded
 from rewriter._ir import ops
@@ -20,21 +22,13 @@ _REACH = 12  # how many ops after --at a step may end
 
 
 @dataclass(frozen=True)
-class Stop:
-    node: str
-    found: str
-    expected: str
-    equation: str
-    source: str
-
-
-@dataclass(frozen=True)
 class Miss:
     pattern: str
     matched: int
     terms: int
     steps: int
     stops: list[Stop]
+    in_loop: bool
 
 
 @dataclass(frozen=True)
@@ -43,29 +37,35 @@ class Explanation:
     unfolded: list[Unfolded]
     layers: list[Layer]
     notes: list[str]
+    rules: list[RuleFinding]
 
     def rows(self, verbose: bool) -> summary.Rows:
         for miss in self.misses:
-            extent = summary.counted(miss.steps, "step")
-            yield "Near miss", f"{miss.pattern}: {miss.matched} of {miss.terms} terms matched, on {extent}"
-            for stop in miss.stops[: None if verbose else 2]:
-                yield "Equation", f"{stop.equation}   ({stop.source})"
-                yield "Stopped at", f"'{stop.node}', which is {stop.found}"
-                yield "Expected", stop.expected
+            extent = "in a loop" if miss.in_loop else f"on {summary.counted(miss.steps, 'step')}"
+            yield "Near miss", f"{miss.pattern}: {miss.matched} of {miss.terms} terms matched, {extent}"
+            yield from stop_rows(miss.stops, verbose)
             yield "Next", MISS_HINT
         for left in self.unfolded:
             yield "Not folded", summary.unfolded_text(left)
             yield "Next", left.hint
         yield from (("Folded", f"{summary.layer_text(layer)}, at '{layer.node}'") for layer in self.layers)
+        for finding in self.rules:
+            yield from finding.rows(verbose)
         yield from (("Note", note) for note in self.notes)
 
 
 def explanation(analysis: Analysis, pattern: str | None, at: str | None) -> Explanation:
     folding, finder = analysis.folding, analysis.folding.finder
     chosen = [cell for cell in analysis.library.cells if pattern in (None, cell.name)]
+    names = [each.name for each in analysis.library.cells] + [each.name for each in analysis.library.rules]
+    if pattern is not None and pattern not in names:
+        raise UsageError(f"No cell or rule is named '{pattern}'.", f"The loaded ones are: {', '.join(names)}.")
+    named = [] if at is None else values_at(analysis, at)
+    near = None if at is None else {value.name for value in named}
     if not chosen:
-        names = ", ".join(cell.name for cell in analysis.library.cells)
-        raise UsageError(f"No cell pattern is named '{pattern}'.", f"The loaded ones are: {names}.")
+        analysis.fold()
+        rules, notes = rule_findings(analysis, pattern, near)
+        return Explanation([], [], [], notes, rules)
     variants = [variant for cell in chosen for variant in cell.layouts]
     notes = []
     if at is None:
@@ -73,7 +73,6 @@ def explanation(analysis: Analysis, pattern: str | None, at: str | None) -> Expl
             [step.hidden for chain in folding.chains for step in chain.steps] if pattern else []
         )
     else:
-        named = values_at(analysis, at)
         roots = _ending_after(named, finder)
         if not pattern and not finder.explained.isdisjoint(named):
             roots = []
@@ -81,15 +80,18 @@ def explanation(analysis: Analysis, pattern: str | None, at: str | None) -> Expl
     misses = closest(finder, variants, roots)
     analysis.fold()
     found = analysis.inspection()
+    rules, rule_notes = rule_findings(analysis, pattern, near)
     is_folded = any(layer.pattern == pattern for layer in found.layers)
     is_asked = bool(at or (pattern and not is_folded)) or not (found.layers or found.unfolded)
+    if rules and not pattern:  # the arithmetic of a rule is no attempt at a cell
+        is_asked = False
     misses = [miss for miss in misses if miss.is_cell_like][: 1 if at else None] or misses[:is_asked]
     unfolded = [left for left in found.unfolded if left.hint != MISS_HINT]
     notes += folding.joints
-    if not misses and not unfolded and not notes:
+    if not misses and not unfolded and not notes and (found.layers or not rules):
         nothing = f"Nothing {f'just after {at!r}' if at else 'in the graph'} looks like a cell."
         notes.append("Everything recurrent folds." if found.layers and not at else nothing)
-    return Explanation([*map(_described, misses)], unfolded, list(found.layers), notes)
+    return Explanation([*map(_described, misses)], unfolded, list(found.layers), notes + rule_notes, rules)
 
 
 def _ending_after(named: Sequence[Value], finder: StepFinder) -> list[Value]:
@@ -109,4 +111,4 @@ def _described(miss: NearMiss) -> Miss:
         Stop(each.value.name, each.found, each.expected, each.term.line.text, short_place(each.term.line))
         for each in miss.attempt.obstacles
     ]
-    return Miss(miss.variant.pattern.name, miss.attempt.matched, miss.terms, len(miss.roots), stops)
+    return Miss(miss.variant.pattern.name, miss.attempt.matched, miss.terms, len(miss.roots), stops, miss.is_in_a_loop)

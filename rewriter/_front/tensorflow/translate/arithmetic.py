@@ -15,7 +15,7 @@ from rewriter._front.tensorflow.translate import complex_numbers
 from rewriter._front.tensorflow.translate.nodes import axis_of, integers, translates
 from rewriter._ir import build, ops
 from rewriter._ir.sizes import fixed
-from rewriter._ir.value import BOOL, FLOAT32, INT32, INT64, Value
+from rewriter._ir.value import BOOL, FLOAT32, INT32, INT64, DType, Value
 
 _WINDOW_ATTRIBUTES = ("strides", "padding", "data_format", "dilations", "explicit_paddings", "ksize")
 
@@ -236,8 +236,12 @@ def _windowed(node: Node, x: Value, *kernel: Value) -> Value | None:
 
 @translates("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 def _batch_norm(node: Node, x: Value, scale: Value, offset: Value, mean: Value, variance: Value) -> list[Value]:
-    """In training mode, as Keras 2 normalises a layer, the statistics are those of `x`."""
-    layout = node.attrs.get("data_format", b"NHWC")
+    """In training mode, the statistics are those of `x`."""
+    layout, epsilon = node.attrs.get("data_format", b"NHWC"), node.attrs.get("epsilon", 1e-4)
+    is_training = node.attrs.get("is_training", True)
+    holds_rows = layout == b"NCHW" and x.rank == 4 and x.size(0) == x.size(3) == 1
+    if is_training and holds_rows and scale.fill == 1 and offset.fill == 0:
+        return [_normalised_rows(x, scale.dtype, epsilon)]
     wide = build.cast(build.with_rank(x, len(layout)), scale.dtype)
     channels = layout.index(b"C")
 
@@ -248,16 +252,30 @@ def _batch_norm(node: Node, x: Value, scale: Value, offset: Value, mean: Value, 
         return vector
 
     stored = [mean, variance]
-    if node.attrs.get("is_training", True):
+    if is_training:
         stored = []
         others = [axis for axis in range(len(layout)) if axis != channels]
         wide = build.apply(ops.Sub, wide, build.reduce(ops.Mean, wide, others, keep_dims=True))
         mean, variance = x.graph.const(0, scale.dtype), build.reduce(ops.Mean, build.apply(ops.Square, wide), others)
-    inverse = build.apply(ops.Rsqrt, build.apply(ops.Add, variance, node.attrs.get("epsilon", 1e-4)))
+    inverse = build.apply(ops.Rsqrt, build.apply(ops.Add, variance, epsilon))
     factor = build.apply(ops.Mul, scale, inverse)
     shift = offset if mean.fill == 0 else build.apply(ops.Sub, offset, build.apply(ops.Mul, mean, factor))
     y = build.apply(ops.Add, build.apply(ops.Mul, wide, spread(factor)), spread(shift))
     return [build.cast(y, x.dtype), *stored]
+
+
+def _normalised_rows(x: Value, dtype: DType | None, epsilon: float) -> Value:
+    """Keras 2 normalises a layer as [1, rows, width, 1]. Done in the layer's own shape, its two Reshapes cancel."""
+    rows = x
+    while rows.op in (ops.Reshape, ops.ExpandDims):
+        rows = rows.inputs[0]
+    if rows.size(-1) != x.size(2):
+        rows = build.reshape(x, x.dims[1:3])
+    rows = build.cast(rows, dtype)
+    centred = build.apply(ops.Sub, rows, build.reduce(ops.Mean, rows, [-1], keep_dims=True))
+    variance = build.reduce(ops.Mean, build.apply(ops.Square, centred), [-1], keep_dims=True)
+    y = build.apply(ops.Mul, centred, build.apply(ops.Rsqrt, build.apply(ops.Add, variance, epsilon)))
+    return build.reshape(build.cast(y, x.dtype), x.dims)
 
 
 @translates("Dequantize")

@@ -1,0 +1,24 @@
+"""The place at which a cell or a rule stopped matching."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rewriter._app import summary
+
+
+@dataclass(frozen=True)
+class Stop:
+    node: str
+    found: str
+    expected: str
+    equation: str
+    source: str
+
+
+def stop_rows(stops: Sequence[Stop], verbose: bool) -> summary.Rows:
+    for stop in stops[: None if verbose else 2]:
+        yield "Equation", f"{stop.equation}   ({stop.source})"
+        yield "Stopped at", f"'{stop.node}', which is {stop.found}"
+        yield "Expected", stop.expected

@@ -43,8 +43,10 @@ class NearMiss:
         return is_gated and self.attempt.is_recurrent and self.attempt.reached >= _CELL_LIKE * self.terms
 
     @property
-    def closeness(self) -> tuple[bool, bool, float, int]:
-        return self._is_close, self.repeats_in_turn, self.attempt.merit / self.terms, len(self.roots)
+    def closeness(self) -> tuple[bool, bool, float, float, int]:
+        merit = max(self.attempt.merit, 0)  # as a share, a merit below zero would favour the largest pattern
+        shares = merit / self.terms, self.attempt.matched / self.terms
+        return self._is_close, self.repeats_in_turn, *shares, len(self.roots)
 
     @property
     def is_in_a_loop(self) -> bool:

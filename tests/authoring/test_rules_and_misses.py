@@ -85,7 +85,7 @@ class ClippedGru(Cell):
     gates = 3
 
     def __call__(self, x, states):
-        r, z, _ = map(tf.sigmoid, self.products(x, states[0]))
+        r, z = map(tf.sigmoid, self.products(x, states[0])[:2])
         n = tf.tanh(tf.clip_by_value(self.products(x, r * states[0])[2], -0.5, 0.5))
         return [z * states[0] + (1 - z) * n]
 

@@ -12,6 +12,7 @@ from rewriter._base.options import DEFAULT_OPSET, Options
 from rewriter._base.report import Inspection, Layer, StatePair, TensorInfo
 from rewriter._emit.model import Emitted, emit
 from rewriter._emit.nodes import NeedsOpsetError
+from rewriter._emit.norms_in_loops import respell_norms
 from rewriter._emit.rules import apply_rules
 from rewriter._fold.fold import Folding
 from rewriter._fold.recurrence import Recurrence, recurrences
@@ -106,6 +107,7 @@ class Analysis:
         interface = describe_interface(program)
         if self.options.fold:
             self.rules_applied = apply_rules(program, self.library.rules, opset)
+            respell_norms(program, self.library.rules, opset)
         try:
             return emit(program, interface, opset)
         except NeedsOpsetError as error:

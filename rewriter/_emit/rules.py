@@ -37,7 +37,7 @@ def apply_rules(program: Program, rules: Sequence[Rule], opset: int) -> dict[str
     """Returns how often each rule applied."""
     found = applications(program, [rule for rule in rules if rule.opset <= opset])
     if found:
-        program.rewrite({value: _build(each.rule.replacement, each, value, True) for value, each in found.items()})
+        program.rewrite({value: replacement(each, value) for value, each in found.items()})
     return dict(Counter(each.rule.name for each in found.values()))
 
 
@@ -133,6 +133,10 @@ def _compute(constant: Computed, bound: Bindings, replaced: Value) -> Array:
 def _float_type(items: Sequence[Any]) -> DType:
     dtypes = (item.dtype for item in items if isinstance(item, Value))
     return next((dtype for dtype in dtypes if isinstance(dtype, np.dtype) and dtype.kind == "f"), FLOAT32)
+
+
+def replacement(match: Application, replaced: Value) -> Value:
+    return _build(match.rule.replacement, match, replaced, is_root=True)
 
 
 def _build(expr: Expr, match: Application, replaced: Value, is_root: bool = False) -> Value:

@@ -32,21 +32,6 @@ ACTIVATIONS = {
     **dict.fromkeys(("HardSigmoid", "ScaledTanh", "Affine"), ("alpha", "beta")),
 }
 
-# TensorFlow's ops that are gone from the graph when a form meets it, and what stands in their place.
-NORMAL_FORMS = {
-    **dict.fromkeys(("AddV2", "BiasAdd"), "a + b"),
-    **dict.fromkeys(("Select", "SelectV2"), "op.Where"),
-    **dict.fromkeys(("BatchMatMul", "BatchMatMulV2"), "op.MatMul"),
-    **dict.fromkeys(("Identity", "StopGradient"), "its operand alone"),
-    **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), "its arithmetic"),
-    "RealDiv": "a / b",
-    "Inv": "op.Reciprocal",
-    "TruncateMod": "op.Mod",
-    "Greater": "op.Less(b, a)",
-    "ClipByValue": "op.Maximum(op.Minimum(x, high), low)",
-    "Pack": "op.Stack",
-}
-
 
 @dataclass(frozen=True, eq=False)
 class Declaration:
@@ -189,8 +174,5 @@ def _forms(result: Expr | Sequence[Expr], variables: Sequence[Variable]) -> tupl
         if not isinstance(form, Op) or variables_in(form) != set(variables):
             raise ValueError("each form must be an op that uses all of the function's arguments")
         _refuse_computed(form)
-        for part in parts_of(form):
-            if isinstance(part, Op) and part.op in NORMAL_FORMS:
-                raise LineError(f"no form meets {part.op}, so write {NORMAL_FORMS[part.op]}", part.line)
         forms.append(form)
     return tuple(forms)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +14,8 @@ from rewriter._language.cells import Variant
 from rewriter._language.library import Library
 from rewriter._match.obstacles import Attempt, Search
 from rewriter._match.steps import StepFinder
+from rewriter._repeat.likeness import operands
+from rewriter._repeat.period import period_at
 
 MISS_HINT = "If an ONNX cell can express this, add a cell or a spelling (docs/patterns.md). If not, leave it."
 
@@ -130,7 +131,7 @@ def _closest_at(group: list[Value], variants: Sequence[Variant], finder: StepFin
 
 def _turn(group: Sequence[Value], finder: StepFinder) -> tuple[Value, Value] | None:
     """Where one step ends, and what the step before left for it. None unless the steps feed each other."""
-    if _repeat_in_turn(group):
+    if _repeat_in_turn(group, finder):
         return group[-1], group[-2]
     root = group[0]
     if not root.loops:
@@ -152,19 +153,13 @@ def _region(roots: Sequence[Value], finder: StepFinder) -> set[Value]:
     return {*steps, *set(later).intersection(walk.ordered(roots) if later else ())}
 
 
-def _repeat_in_turn(group: Sequence[Value]) -> bool:
-    def weights(values: Sequence[Value]) -> set[Value]:
-        return {value.inputs[1] for value in values if value.op is ops.MatMul}
-
-    spans = [walk.since(earlier, later) for earlier, later in itertools.pairwise(group[-3:])]
-    follow = len(spans) == 2 and all(earlier in span for earlier, span in zip(group[-3:], spans))
-    if not follow or not weights(spans[0]) & weights(spans[1]):
+def _repeat_in_turn(group: Sequence[Value], finder: StepFinder) -> bool:
+    anchors = group[-5:]
+    roles = period_at(finder.likeness, anchors, (len(anchors) - 1) // 2) if len(anchors) > 2 else None
+    if not roles or not any(role.has_weights for role in roles):
         return False
     # Without new input on each round, it is a stack of dense layers that share weights.
-    from_state = {group[-2]}
-    for value in spans[1]:
-        from_state |= set() if from_state.isdisjoint(value.inputs) else {value}
-    return any(value.const is None and value not in from_state for value in spans[1])
+    return any(x.const is None for role in roles for x, link in zip(operands(role.example), role.links) if link is None)
 
 
 def _outline(value: Value, depth: int, known: dict[tuple[Value, int], int]) -> int:

@@ -23,6 +23,7 @@ from rewriter._match.masks import Mask, masks_around
 from rewriter._match.matcher import Match, Matcher
 from rewriter._match.replay import Proof
 from rewriter._match.weights import Cell, Cells, input_columns
+from rewriter._repeat.likeness import Likeness
 
 _READINGS = 8
 _PROOFS = 16  # the steps of stacked layers come up in turn
@@ -93,6 +94,10 @@ class StepFinder:
         self._too_large: dict[Hashable, list[_Oversized]] = {}  # by their weights
         self._proofs: deque[Proof] = deque(maxlen=_PROOFS)
         self._variants = [variant for pattern in library.cells for variant in pattern.layouts]
+
+    @functools.cached_property
+    def likeness(self) -> Likeness:
+        return Likeness(self.values, ())
 
     def find(self) -> dict[Value, list[Step]]:
         """The readings of each step, by its h. Outer values go first, so that a gate is never read as a cell."""

@@ -36,13 +36,17 @@ def applied_to_rows(function):
         ("op.Sigmiod(x), onnx_op.Sigmoid(x)", "TensorFlow has no op 'Sigmiod'; the nearest name is 'Sigmoid'"),
         ("op.Lgama(x), onnx_op.Abs(x)", "the nearest name is 'Lgamma'"),
         ("op.Lgamma(x), onnx_op.SoftPlus(x)", "ONNX has no op 'SoftPlus'; the nearest name is 'Softplus'"),
-        ("op.AddV2(x, 1), onnx_op.Abs(x)", "no form meets AddV2"),
         ("op['Custom'](x), onnx_op.Mul(x, lambda w: 1)", "'w' is none of the rule's arguments"),
     ],
 )
 def test_a_wrong_name_is_an_error(rule_file, result, message):
     with pytest.raises(rewriter.LoadError, match=f"mine.py:4 is broken: .*{message}"):
         load_library([rule_file(result)])
+
+
+@pytest.mark.parametrize("form", ["op.AddV2(x, 1)", "op.AcmeWarpDrive(x)"])
+def test_a_name_that_is_no_slip_loads(rule_file, form):
+    assert len(load_library([rule_file(f"{form}, onnx_op.Abs(x)")]).rules) == len(load_library([]).rules) + 1
 
 
 def test_the_built_in_patterns_pass_as_a_contributors(tmp_path):

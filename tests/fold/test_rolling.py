@@ -261,3 +261,17 @@ def test_a_layer_in_pieces_gives_no_state(convert, odd):
         convert(model(""), expose_state=True)
     report = convert(model("hc"))
     assert report.rolled and not report.states and any("goes on" in note for note in report.notes)
+
+
+@pytest.mark.parametrize(("opset", "expected"), [(15, "Pow"), (17, "LayerNormalization")])
+def test_a_layer_norm_in_the_body_is_made_for_fusing(convert, opset, expected):
+    with graph() as made:
+        x, kernel, scale, shift = placeholder("x", None, STEPS, 3), weights(7, 4), weights(4), weights(4)
+        h = zeros(x, 4)
+        for item in tf.unstack(x, axis=1):
+            gates = tf.concat([item, h], 1) @ kernel
+            h = tf.tanh(tf.nn.batch_normalization(gates, *tf.nn.moments(gates, [1], keepdims=True), shift, scale, 0.1))
+        output(h)
+    report = convert(made, opset=opset)
+    assert body_ops(report).count(expected) == 1 and "Reciprocal" not in body_ops(report)
+    assert_agrees(report, made, {"x:0": normal(2, STEPS, 3)})

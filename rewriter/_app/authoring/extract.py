@@ -1,7 +1,4 @@
-"""`rewriter extract`: a few steps of any cell, known or not, with random weights and none of the names.
-
-Steps are told by their recurrent product: the same weights, applied to something computed from their last use.
-"""
+"""`rewriter extract`: a few steps of any cell, known or not, with random weights and none of the names."""
 
 from __future__ import annotations
 
@@ -14,10 +11,13 @@ from rewriter._app.analysis import Analysis
 from rewriter._app.authoring.nodes import values_at
 from rewriter._base.errors import ConversionError, UsageError
 from rewriter._front.tensorflow.export import graph_def_of
-from rewriter._ir import build, ops, walk
+from rewriter._ir import ops, walk
 from rewriter._ir.loop import Loop
 from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import Value
+from rewriter._repeat.finder import find_runs
+from rewriter._repeat.likeness import FEWEST_STEPS
+from rewriter._repeat.run import Run
 
 _NEARBY = 200  # values searched around the named node
 
@@ -27,14 +27,16 @@ def extract_steps(analysis: Analysis, at: str, count: int) -> tuple[bytes, int]:
     start, values = values_at(analysis, at)[-1], analysis.folding.finder.values
     for loop in (Loop.of(value) for value in values if value.op is ops.Loop):
         if loop.varies(start):
-            start, values = _unrolled(loop, start, count + 2)
+            start, values = _unrolled(loop, start, max(count + 2, FEWEST_STEPS + 1))
             break
-    run = _recurrent_products(start, values)
-    if len(run) > 2:
-        count = min(count, len(run) - 2)
-        position = min(max(sum(product.index <= start.index for product in run) - 1, 1), len(run) - 1 - count)
-        first, outputs = (_state_read_by(run[k], run[k - 1], values) for k in (position, position + count))
-        inside = _between(first, outputs, values)
+    if found := _run_around(start, values):
+        run, position = found
+        count = min(count, len(run.steps) - 1)
+        first = min(max(position, 1), len(run.steps) - count)  # the very first may lack what a zero state cancels
+        steps = run.steps[first : first + count]
+        outputs = [steps[-1][state.role] for state in run.initial if state.delay == 1]
+        brought_in = [x for series in run.sequences for x in series[first : first + count]]
+        inside = {value for step in steps for value in step} | _up_to_products(brought_in, _earlier_steps(run, values))
     elif start.rank == 2 and start.const is None and start.op is not ops.Input:
         count, outputs, inside = 1, [start], _up_to_products([start])
     else:
@@ -54,41 +56,20 @@ def _is_product(value: Value) -> bool:
     return value.op is ops.MatMul and value.inputs[1].const is not None and value.const is None
 
 
-def _recurrent_products(start: Value, values: Sequence[Value]) -> list[Value]:
-    users = walk.users_of(values)
-    nearby = [start]
+def _run_around(start: Value, values: Sequence[Value]) -> tuple[Run, int] | None:
+    """The nearest run, and the number of its step there."""
+    places = {value: (run, time) for run in find_runs(values) for time, step in enumerate(run.steps) for value in step}
+    users, nearby = walk.users_of(values), [start]
     for value in itertools.islice(nearby, _NEARBY):
-        nearby += [other for other in (*value.inputs, *users[value][:4]) if other not in nearby]
-    for weights in dict.fromkeys(value.inputs[1] for value in nearby if _is_product(value)):
-        depth: dict[Value, int] = {}
-        for value in values:
-            depth[value] = max((depth[x] for x in value.inputs), default=0) + (value.inputs[1:2] == (weights,))
-        run = list({depth[user]: user for user in users[weights] if _is_product(user)}.values())
-        if len(run) > 1:
-            return sorted(run, key=depth.__getitem__)
-    return []
+        if value in places:
+            return places[value]
+        nearby += [other for other in (*users[value][:4], *value.inputs) if other not in nearby]
+    return None
 
 
-def _parts(product: Value) -> Sequence[Value]:
-    operand = product.inputs[0]
-    return operand.inputs if operand.op is ops.Concat else [operand]
-
-
-def _state_read_by(product: Value, previous: Value, values: Sequence[Value]) -> list[Value]:
-    """The results of the step before. A gated copy, such as a GRU's candidate reads, leads back to them."""
-    read = {part for value in values if _is_product(value) for part in _parts(value)}
-    states = [part for part in _parts(product) if previous in walk.since(previous, part)]
-    return [next((x for x in state.inputs if x in read and state.op is ops.Mul), state) for state in states]
-
-
-def _between(states: Sequence[Value], outputs: Sequence[Value], values: Sequence[Value]) -> set[Value]:
-    """What the outputs compute from the states, with the products that bring in each step's input."""
-    past = set(walk.ordered(states))
-    inside = set(walk.ordered(states, walk.users_of(values).__getitem__)) & set(walk.ordered(outputs)) - past
-    addends = [
-        x for value in inside if value.op not in (ops.Concat, ops.MatMul) for x in value.inputs if x not in inside
-    ]
-    return inside | _up_to_products(addends, past)
+def _earlier_steps(run: Run, values: Sequence[Value]) -> set[Value]:
+    """The layers below are not part of the cell."""
+    return {value for other in find_runs(values, run.values) for value in other.values}
 
 
 def _up_to_products(starts: Sequence[Value], past: Collection[Value] = ()) -> set[Value]:
@@ -122,4 +103,4 @@ def _anonymous(outputs: Sequence[Value], inside: Collection[Value]) -> list[Valu
         else:
             new[value] = graph.input(f"input{len(inputs)}", value.dtype, fixed_part(value.shape))
             inputs.append(new[value])
-    return [build.with_rank(new[output], 2) for output in outputs]
+    return [new[output] for output in outputs]

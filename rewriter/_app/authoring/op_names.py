@@ -9,11 +9,14 @@ from dataclasses import dataclass
 from rewriter._language.expressions import SourceLine
 from rewriter._language.library import Library, built_in_patterns, is_built_in
 
+_A_SLIP = 0.75  # a name that is less like any real one is taken for a custom op
+
 
 @dataclass(frozen=True)
 class Vocabulary:
     owner: str
     sources: Sequence[Callable[[], Collection[str]]]  # the cheapest first
+    has_custom_ops: bool = False
 
     def check(self, name: str, line: SourceLine) -> None:
         # The built-in files load on every run, so a test checks them instead.
@@ -21,6 +24,9 @@ class Vocabulary:
             return
         known = {other.lower(): other for source in reversed(self.sources) for other in sorted(source())}
         nearest = max(known, key=lambda other: _likeness(name.lower(), other))
+        is_shuffled, ratio = _likeness(name.lower(), nearest)
+        if self.has_custom_ops and not is_shuffled and ratio < _A_SLIP:
+            return
         raise ValueError(f"{self.owner} has no op '{name}'; the nearest name is '{known[nearest]}'")
 
 
@@ -58,5 +64,5 @@ def _in_onnx() -> Collection[str]:
     return {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
 
 
-TENSORFLOW = Vocabulary("TensorFlow", (_defined, _of_variables, _translated, _registered))
+TENSORFLOW = Vocabulary("TensorFlow", (_defined, _of_variables, _translated, _registered), has_custom_ops=True)
 ONNX = Vocabulary("ONNX", (_in_onnx,))

@@ -111,6 +111,8 @@ def _parser(command: str) -> Parser:
         _model_flags(parser, cuts=command != "verify")
     if command in ("convert", "batch"):
         _conversion_flags(parser)
+    if command == "explain":
+        add("--opset", type=int, metavar="N", help=f"the opset for which rules are tried (default: {DEFAULT_OPSET})")
     if command in ("convert", "batch", "inspect", "explain"):
         add("--target", dest="runtime", choices=RUNTIMES, help="fold only what this runtime computes correctly")
     add("--patterns", action="append", metavar="FILE_OR_FOLDER", help="load more patterns")

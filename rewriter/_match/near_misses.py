@@ -156,10 +156,11 @@ def _region(roots: Sequence[Value], finder: StepFinder) -> set[Value]:
 def _repeat_in_turn(group: Sequence[Value], finder: StepFinder) -> bool:
     anchors = group[-5:]
     roles = period_at(finder.likeness, anchors, (len(anchors) - 1) // 2) if len(anchors) > 2 else None
-    if not roles or not any(role.has_weights for role in roles):
-        return False
+    outside = [x for role in roles or () for x, link in zip(operands(role.example), role.links) if link is None]
     # Without new input on each round, it is a stack of dense layers that share weights.
-    return any(x.const is None for role in roles for x, link in zip(operands(role.example), role.links) if link is None)
+    inputs = [x for x in outside if x.const is None]
+    nearby = [*(role.example for role in roles or ()), *inputs, *(operand for x in inputs for operand in x.inputs)]
+    return bool(inputs) and any(value.op is ops.MatMul for value in nearby)
 
 
 def _outline(value: Value, depth: int, known: dict[tuple[Value, int], int]) -> int:

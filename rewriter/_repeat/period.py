@@ -106,6 +106,8 @@ def _roles(
             return None
         others = likeness.orders(twin, own)[0]
         shared = tuple(x.const is not None and _must_be_shared(value, x, other) for x, other in zip(own, others))
+        if any(is_shared and x is not other for is_shared, x, other in zip(shared, own, others) if x not in links):
+            return None
         roles.append(Role(value, operation(value), tuple(map(links.get, own)), shared, tuple(waiting[number])))
     return roles
 

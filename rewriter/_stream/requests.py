@@ -18,7 +18,8 @@ def make_streamable(program: Program, options: Options, unfolded: Sequence[Unfol
     """Returns the time axis of each input that was freed, and the size that it had."""
     if options.expose_state and unfolded:
         raise ConversionError(
-            f"--expose-state needs each layer in one piece, but at '{unfolded[0].node}' {unfolded[0].reason}.",
+            "--expose-state needs every layer folded or rolled whole, "
+            f"but at '{unfolded[0].node}' {unfolded[0].reason}.",
             "Convert without it, or cut the states out with --inputs and --state.",
         )
     lengths = free_time(program) if options.frees_time else {}

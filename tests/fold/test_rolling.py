@@ -257,7 +257,7 @@ def test_a_layer_in_pieces_gives_no_state(convert, odd):
             output(states[0])
         return made
 
-    with pytest.raises(rewriter.ConversionError, match="one piece"):
+    with pytest.raises(rewriter.ConversionError, match="rolled whole"):
         convert(model(""), expose_state=True)
     report = convert(model("hc"))
     assert report.rolled and not report.states and any("goes on" in note for note in report.notes)

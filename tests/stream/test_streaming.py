@@ -103,7 +103,7 @@ def test_a_warning_where_chunks_change_the_meaning(convert, build, warning):
 
 def test_a_layer_that_is_not_folded_whole_cannot_be_exposed(convert):
     with pytest.raises(rewriter.ConversionError, match="needs every layer folded"):
-        convert(FIXTURES / "original_lstm.pb", expose_state=True)
+        convert(FIXTURES / "original_lstm.pb", expose_state=True, roll=False)
 
 
 @pytest.mark.parametrize("steps", [1, 32, 50])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,10 @@ class _Refused:
     error: NoFormError
     results: Sequence[ResultType]
     is_pure = False
+
+    @property
+    def computation(self) -> Hashable:
+        return self
 
     def types(self, inputs: Sequence[Value]) -> Sequence[ResultType]:
         return self.results

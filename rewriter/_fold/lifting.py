@@ -23,7 +23,7 @@ def lift_inputs(program: Program) -> None:
         new = walk.rebuilt(value, inputs)
         if new.op is not ops.Loop or not is_counted(Loop.of(new)):
             return new
-        loop = _lifted(_with_products_apart(Loop.of(new)))
+        loop = _lifted(_with_products_apart(Loop.of(new)), value)
         value.graph.source = value.source
         return loop.value
 
@@ -48,12 +48,13 @@ def _from_the_state(loop: Loop, body: Sequence[Value]) -> set[Value]:
 def _with_products_apart(loop: Loop) -> Loop:
     """[x, h] @ W + b becomes (x @ W1 + b) + h @ W2."""
     body = loop.body()
-    stateful, users = _from_the_state(loop, body), walk.users_of([*body, loop.value])
+    stateful, users = _from_the_state(loop, body), walk.users_of(body)
     for product in (value for value in body if _joins_input_and_state(value, stateful)):
         product.graph.source = product.source
         ahead, recurrent = (_share(product, stateful, wanted) for wanted in (False, True))
         total = product
-        if len(users[product]) == 1 and (user := users[product][0]).op is ops.Add and user.shape == product.shape:
+        is_inner = len(users[product]) == 1 and product not in (*loop.following, *loop.collected)
+        if is_inner and (user := users[product][0]).op is ops.Add and user.shape == product.shape:
             for bias in (x for x in user.inputs if not loop.varies(x)):
                 total, ahead = user, build.apply(ops.Add, ahead, bias)
         return _with_products_apart(loop.replaced({total: build.apply(ops.Add, recurrent, ahead)}))
@@ -78,7 +79,7 @@ def _share(product: Value, stateful: Collection[Value], of_the_state: bool) -> V
     return product.definition.remade(operand, product.graph.const(weights.array.take(rows, _PRODUCTS[product.op])))
 
 
-def _lifted(loop: Loop) -> Loop:
+def _lifted(loop: Loop, original: Value) -> Loop:
     graph, body = loop.count.graph, loop.body()
     sequences = dict(zip(loop.items, loop.sequences))
     if not sequences:
@@ -86,12 +87,13 @@ def _lifted(loop: Loop) -> Loop:
         sequences[loop.iteration] = build.cast(graph.op(ops.Range, zero, loop.count, one), loop.iteration.dtype)
     has_branches = any(value.op in (ops.Choose, ops.Loop) for value in body)
     for value in body:
-        is_guarded = has_branches and value.source.depth > loop.value.source.depth + 1 and may_fail(value)
-        if not is_guarded and value not in sequences and (sequence := _for_all_steps(value, loop, sequences)):
+        is_guarded = has_branches and value.source.depth > original.source.depth + 1 and may_fail(value)
+        is_nested = not value.loops <= {loop.key, *original.loops}
+        if not (is_guarded or is_nested or value in sequences) and (sequence := _for_all_steps(value, loop, sequences)):
             sequences[value] = sequence
     roots = [*loop.following, *loop.collected]
     inside = walk.ordered(roots, lambda value: value.inputs if loop.varies(value) and value not in sequences else ())
-    _hoist([value for value in inside if not loop.varies(value)], loop.value.source.depth)
+    _hoist([value for value in inside if not loop.varies(value)], original.source.depth)
     read = [value for value in inside if value in sequences]
     if not set(read) - {loop.iteration}:
         return loop
@@ -102,12 +104,7 @@ def _lifted(loop: Loop) -> Loop:
 def _for_all_steps(value: Value, loop: Loop, sequences: Mapping[Value, Value]) -> Value | None:
     operands = value.definition.inputs
     varying = [loop.varies(operand) for operand in operands]
-    if (
-        value.op.has_results
-        or not value.op.is_pure
-        or not any(varying)
-        or not value.loops <= {loop.key, *loop.value.loops}
-    ):
+    if value.op.has_results or not value.op.is_pure or not any(varying):
         return None
     if any(varies and x not in sequences for x, varies in zip(operands, varying)) or _grows(value, sequences):
         return None

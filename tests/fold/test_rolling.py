@@ -275,3 +275,24 @@ def test_a_layer_norm_in_the_body_is_made_for_fusing(convert, opset, expected):
     report = convert(made, opset=opset)
     assert body_ops(report).count(expected) == 1 and "Reciprocal" not in body_ops(report)
     assert_agrees(report, made, {"x:0": normal(2, STEPS, 3)})
+
+
+def test_a_float16_scan_loads(convert):
+    with graph() as made:
+        x, kernel = tf.cast(placeholder("x", None, STEPS, 4), "float16"), tf.cast(weights(4, 4), "float16")
+        first = tf.zeros_like(x[:, 0])
+        states = tf.scan(lambda h, item: tf.sin(item + h @ kernel) * 0.5, tf.transpose(x, [1, 0, 2]), first)
+        output(tf.cast(states, "float32"))
+    assert convert(made).rolled
+
+
+def test_a_lookup_that_a_branch_guards_stays_in_its_branch(convert):
+    with graph() as made:
+        ids, table, kernel = placeholder("ids", 6, dtype="int32"), weights(5, 1, 3), weights(7, 4)
+
+        def step(h, index):
+            item = tf.cond(index < 5, lambda: tf.gather(table, index), lambda: tf.ones([1, 3]))
+            return tf.sin(tf.concat([tf.concat([item, h], 1) @ kernel], 1))
+
+        output(tf.scan(step, ids, tf.zeros([1, 4])))
+    assert_agrees(convert(made), made, {"ids:0": [0, 9, 4, 77, 1, 2]})

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from rewriter._ir import ops
 from rewriter._ir.ops.definition import NoFormError, Tensor
-from rewriter._ir.value import BOOL, FLOAT32, INT32, INT64, Array, DType, Value
+from rewriter._ir.value import BOOL, FLOAT32, INT32, INT64, DType, Value
 
 
 def _names(text: str) -> frozenset[str]:
@@ -83,18 +83,12 @@ class GraphWriter:
             return self.tensors[value]
         if value.fill is not None and value.const.size > 1 << 16:
             return self.op("Expand", self.const(value.fill, value.dtype), self.ints(*value.const.shape))
-        if self._must_be_local(value.const):
-            return self.const(value.const)
         if value not in self._constants:
             self._constants[value] = self.const(value.const)
         return self._constants[value]
 
     def const(self, contents: ArrayLike, dtype: DType | None = None) -> Tensor:
         array = np.asarray(contents, dtype)
-        if self._must_be_local(array):
-            node = ir.node("Constant", [], {"value": ir.Tensor(array)}, graph=self.graph)
-            node.outputs[0].dtype = data_type(array.dtype)
-            return node.outputs[0]
         is_small = array.dtype != object and array.nbytes <= _SHARED_BYTES
         key = (array.dtype, array.shape, array.tobytes()) if is_small else object()
         if key not in self._constants:
@@ -106,10 +100,6 @@ class GraphWriter:
             self._constants[key] = ir.val(name, data.dtype, data.shape, const_value=data)
             self._main.register_initializer(self._constants[key])
         return self._constants[key]
-
-    def _must_be_local(self, array: Array) -> bool:
-        """onnxruntime's optimiser can crash on a float16 constant that a subgraph takes from outside."""
-        return array.dtype == np.float16 and self.graph is not self._main
 
     def ints(self, *numbers: int) -> Tensor:
         return self.const(numbers, INT64)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from rewriter._fold.batching import over_time
+from rewriter._fold.targets import may_scan
 from rewriter._ir import build, ops, walk
 from rewriter._ir.loop import Loop, items
 from rewriter._ir.program import Program
@@ -21,7 +22,7 @@ def lift_inputs(program: Program) -> None:
 
     def make(value: Value, inputs: Sequence[Value]) -> Value:
         new = walk.rebuilt(value, inputs)
-        if new.op is not ops.Loop or not is_counted(Loop.of(new)):
+        if new.op is not ops.Loop or not is_counted(Loop.of(new)) or not may_scan(Loop.of(new).body()):
             return new
         loop = _lifted(_with_products_apart(Loop.of(new)), value)
         value.graph.source = value.source
@@ -85,9 +86,9 @@ def _lifted(loop: Loop, original: Value) -> Loop:
     if not sequences:
         zero, one = (graph.const(number, loop.count.dtype) for number in (0, 1))
         sequences[loop.iteration] = build.cast(graph.op(ops.Range, zero, loop.count, one), loop.iteration.dtype)
-    has_branches = any(value.op in (ops.Choose, ops.Loop) for value in body)
+    always = set(walk.ordered([*loop.following, *loop.collected], lambda value: _always_needs(value, loop)))
     for value in body:
-        is_guarded = has_branches and value.source.depth > original.source.depth + 1 and may_fail(value)
+        is_guarded = value not in always and may_fail(value)
         is_nested = not value.loops <= {loop.key, *original.loops}
         if not (is_guarded or is_nested or value in sequences) and (sequence := _for_all_steps(value, loop, sequences)):
             sequences[value] = sequence
@@ -99,6 +100,13 @@ def _lifted(loop: Loop, original: Value) -> Loop:
         return loop
     steps = graph.op(ops.Steps, *(sequences[value] for value in read))
     return loop.replaced(dict(zip(read, items(steps, loop.key))), steps)
+
+
+def _always_needs(value: Value, loop: Loop) -> Sequence[Value]:
+    """A branch, or an inner loop's body, may never run."""
+    if not loop.varies(value):
+        return ()
+    return value.inputs[:1] if value.op in (ops.Choose, ops.Loop) else value.inputs
 
 
 def _for_all_steps(value: Value, loop: Loop, sequences: Mapping[Value, Value]) -> Value | None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from rewriter._base.options import Options
 from rewriter._fold.overflow import may_overflow
 from rewriter._ir.sizes import Size, fixed
-from rewriter._ir.value import FLOAT32
+from rewriter._ir.value import FLOAT32, Value
 from rewriter._match.steps import Step
 from rewriter._match.weights import Cell
 
@@ -71,3 +73,8 @@ def takes_both_directions(options: Options, cell: Cell) -> bool:
     """TensorRT pads a GRU's alphas by position, and then finds that the two directions' differ."""
     counts = {len(activation.parameters) for activation in cell.activations}
     return options.runtime != "tensorrt" or cell.kind != "GRU" or len(counts) == 1
+
+
+def may_scan(values: Iterable[Value]) -> bool:
+    """onnxruntime's optimiser can crash on float16 weights that are split between a loop and the graph around it."""
+    return all(value.dtype != "float16" for value in values)

@@ -277,13 +277,13 @@ def test_a_layer_norm_in_the_body_is_made_for_fusing(convert, opset, expected):
     assert_agrees(report, made, {"x:0": normal(2, STEPS, 3)})
 
 
-def test_a_float16_scan_loads(convert):
-    with graph() as made:
-        x, kernel = tf.cast(placeholder("x", None, STEPS, 4), "float16"), tf.cast(weights(4, 4), "float16")
-        first = tf.zeros_like(x[:, 0])
-        states = tf.scan(lambda h, item: tf.sin(item + h @ kernel) * 0.5, tf.transpose(x, [1, 0, 2]), first)
-        output(tf.cast(states, "float32"))
-    assert convert(made).rolled
+@pytest.mark.parametrize("unroll", [False, True])
+def test_a_layer_in_float16_stays_as_onnxruntime_loads_it(convert, tmp_path, unroll):
+    tf.keras.utils.set_random_seed(0)
+    cell = tf.keras.layers.LSTM(4, dtype="mixed_float16", unroll=unroll)
+    tf.keras.Sequential([tf.keras.Input((6, 3)), cell]).export(tmp_path / "saved", verbose=False)
+    report = convert(tmp_path / "saved")
+    assert report.unfolded and not report.rolled
 
 
 def test_a_lookup_that_a_branch_guards_stays_in_its_branch(convert):

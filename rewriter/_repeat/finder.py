@@ -77,8 +77,17 @@ def _run_through(likeness: Likeness, line: Sequence[Value], middle: int, only_si
             continue
         columns = Columns(likeness, roles)
         if columns.is_sound and (run := cut_into_steps(columns)):
-            return run
+            return _after_what_it_reads(run)
     return None
+
+
+def _after_what_it_reads(run: Run) -> Run:
+    """All steps may read a value of the first, such as its batch size. Then that step cannot be one of them."""
+    oldest = min(value.index for value in run.steps[0])
+    shared = (series[-1] for series in run.series if series[-1] is series[-2])
+    read = walk.reach(shared, lambda value: value.inputs if value.index > oldest else ())
+    is_read = any(value in read and value.const is None for value in run.steps[0])
+    return run.without_first_step() if is_read else run
 
 
 def _may_be_several_steps(roles: Sequence[Role]) -> bool:

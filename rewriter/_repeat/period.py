@@ -55,7 +55,7 @@ def _levels(anchors: Sequence[Value], first: int) -> dict[Value, int]:
     levels: dict[Value, int] = {}
     for value in walk.ordered(anchors[-1:], lambda value: operands(value) if value.index > anchors[0].index else ()):
         reached = [levels[operand] for operand in operands(value) if operand in levels]
-        if value in numbers or reached:
+        if value in numbers or (reached and value.op is not ops.Dim):  # a size is read from the first step that has it
             levels[value] = numbers[value] if value in numbers else max(reached)
     return levels
 

@@ -28,6 +28,11 @@ class Run:
     def final(self, state: Link) -> Value:
         return self.steps[-state.delay][state.role]
 
+    def without_first_step(self) -> Run:
+        operands = [[x if isinstance(x, Link) else x[1:] for x in role] for role in self.operands]
+        initial = {x: self.initial.get(Link(x.role, x.delay - 1), self.steps[0][x.role]) for x in self.initial}
+        return Run(self.steps[1:], operands, initial)
+
     @functools.cached_property
     def values(self) -> set[Value]:
         return {value for step in self.steps for value in step}

@@ -296,3 +296,15 @@ def test_a_lookup_that_a_branch_guards_stays_in_its_branch(convert):
 
         output(tf.scan(step, ids, tf.zeros([1, 4])))
     assert_agrees(convert(made), made, {"ids:0": [0, 9, 4, 77, 1, 2]})
+
+
+def test_steps_that_read_the_batch_size_of_their_state(convert):
+    with graph() as made:
+        h, kernel = placeholder("h", None, 3), weights(3, 3)
+        for item in tf.unstack(placeholder("x", None, STEPS, 3), axis=1):
+            gates = item + h @ kernel
+            h = tf.sin(gates) * tf.fill([tf.shape(gates)[0], 3], 0.5)
+        output(h)
+    report = convert(made)
+    assert [each.steps for each in report.rolled] == [STEPS - 1]
+    assert_agrees(report, made, {"x:0": normal(2, STEPS, 3), "h:0": normal(2, 3)})

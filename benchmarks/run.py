@@ -212,6 +212,16 @@ def denoiser() -> None:
     target("Speed-up of one block of DTLN against TensorFlow", f"{peer:.2f} / {own:.2f} ms", peer / own, 3)
 
 
+def fourier() -> None:
+    print("\n| Length | Matrix / DFT at batch 1, µs | At batch 100 |\n| --: | --: | --: |")
+    paths = [scratch / "matrix.onnx", scratch / "dft.onnx"]
+    for length in (256, 400, 512, 1024, 2048, 3000, 4096):
+        for path in paths:
+            workload.write_fourier(path, length, path is paths[0])
+        times = [[best_latencies([path], batch, 0.3)[0] * 1000 for path in paths] for batch in (1, 100)]
+        print(f"| {length:,} |", *(f"{matrix:,.0f} / {dft:,.0f} |" for matrix, dft in times), flush=True)
+
+
 def batch() -> None:
     (folder := scratch / "many").mkdir()
     for number in range(100):
@@ -272,6 +282,7 @@ if __name__ == "__main__":
             corpus()
             denoiser()
         rolled()
+        fourier()
         results()
     print("\n| Measure | Figures | Ratio | Target | |\n| --- | --- | --: | --- | --- |", *targets, sep="\n")
     (ROOT / "build").mkdir(exist_ok=True)

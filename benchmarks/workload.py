@@ -131,3 +131,24 @@ def write_layer_norm(path: Path, steps: int, units: int) -> None:
             h = tf.tanh(c) * tf.sigmoid(o)
         tf.nn.softmax(tf.nn.bias_add(h @ head, offset), name="scores")
     path.write_bytes(graph.as_graph_def().SerializeToString())
+
+
+def write_fourier(path: Path, length: int, as_matrix: bool) -> None:
+    """The real and the imaginary part of a real signal's spectrum, side by side."""
+    node = helper.make_node
+    if as_matrix:
+        basis = np.fft.rfft(np.eye(length))
+        constants = {"basis": np.stack([basis.real, basis.imag], -1).reshape(length, -1).astype(np.float32)}
+        nodes = [node("MatMul", ["x:0", "basis"], ["scores:0"])]
+    else:
+        constants = {"last": np.array([-1])}
+        nodes = [
+            node("Unsqueeze", ["x:0", "last"], ["signal"]),
+            node("DFT", ["signal"], ["spectrum"], axis=1, onesided=1),
+            node("Flatten", ["spectrum"], ["scores:0"]),
+        ]
+    ends = (("x:0", ["batch", length]), ("scores:0", None))
+    signal, spectrum = (helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in ends)
+    arrays = [numpy_helper.from_array(array, name) for name, array in constants.items()]
+    graph = helper.make_graph(nodes, "fourier", [signal], [spectrum], arrays)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)

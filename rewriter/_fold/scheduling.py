@@ -10,6 +10,7 @@ import networkx as nx
 
 from rewriter._base.report import Unfolded
 from rewriter._fold.chains import Chain
+from rewriter._fold.contraction import contracted
 from rewriter._ir import walk
 from rewriter._ir.value import Value
 
@@ -75,17 +76,7 @@ def _contracted(chains: Iterable[Chain], roots: Sequence[Value], users: walk.Use
         held = (value for run in held_runs(chain, users).values() for value in run[1:])
         owners |= dict.fromkeys(itertools.chain(states, held), chain)
         owners |= dict.fromkeys(chain.steps[-1].after if chain.steps[-1].mask else (), chain)
-
-    def needs(node: Any) -> Sequence[Any]:
-        if isinstance(node, Chain):
-            return [*node.inputs, *held_runs(node, users)]
-        return [owners[node]] if node in owners else node.inputs
-
-    graph: nx.DiGraph[Any] = nx.DiGraph()
-    for node in walk.ordered(roots, needs):
-        graph.add_node(node)
-        graph.add_edges_from((operand, node) for operand in needs(node))
-    return graph
+    return contracted(roots, owners, lambda chain: [*chain.inputs, *held_runs(chain, users)])
 
 
 def _escape_cuts(chain: Chain, needed: Collection[Any]) -> list[int]:

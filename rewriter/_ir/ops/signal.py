@@ -13,7 +13,7 @@ from rewriter._ir.sizes import fixed
 from rewriter._ir.value import INT64, Array, DType, Value
 
 # Up to these lengths a matrix product beats onnxruntime's DFT. docs/performance.md has the figures.
-_MATRIX_LENGTH, _UNEVEN_MATRIX_LENGTH = 1024, 4096
+_MATRIX_LENGTH, _UNEVEN_MATRIX_LENGTH = 512, 4096
 _DFT_OPSET = 17
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rewriter._fold.recurrence import Recurrence, Recurrent
 from rewriter._ir import ops
-from rewriter._ir.loop import Loop, carried
+from rewriter._ir.loop import Loop
 from rewriter._ir.sizes import Size
 from rewriter._ir.value import Value
 
@@ -70,12 +70,7 @@ class Layer:
             new = replace(old, directions=tuple(directions))
             return new.value, [final for side in range(len(new.directions)) for final in new.finals(side)]
         loop = Loop.of(self.whole)
-        slots = (
-            (state, start, state.attrs["slot"], state.attrs["changing"]) for state, start in zip(loop.carried, initial)
-        )
-        loop = loop.replaced(
-            {state: carried(start, loop.key, slot, changing) for state, start, slot, changing in slots}
-        )
+        loop = loop.replaced({state: state.definition.remade(start) for state, start in zip(loop.carried, initial)})
         self.whole.graph.source = self.whole.source
         return loop.value, loop.results()[: len(initial)]
 
@@ -87,7 +82,17 @@ def layers(values: Iterable[Value]) -> list[Layer]:
             run = Recurrence.of(whole)
             passes = (Pass(d.cell.kind.lower(), CELL_STATES, d.initial, d.backwards) for d in run.directions)
             found.append(Layer(whole, (run.sequence,), tuple(passes)))
-        elif whole.op is ops.Loop and (loop := Loop.of(whole)).sequences:
+        elif whole.op is ops.Loop and any(x.const is None for x in Loop.of(whole).sequences):
+            loop = Loop.of(whole)
             initial = tuple(state.inputs[0] for state in loop.carried)
             found.append(Layer(whole, loop.sequences, (Pass(ROLLED, rolled_states(len(initial)), initial),)))
-    return found
+    # A scan without weights may be any sum or search. Beside real layers it must share their steps.
+    lengths = {layer.steps for layer in found if _has_weights(layer.whole)}
+    return [layer for layer in found if not lengths or layer.steps in lengths]
+
+
+def _has_weights(whole: Value) -> bool:
+    if whole.op is Recurrent:
+        return True
+    constants = (x for value in Loop.of(whole).body() for x in value.inputs if x.const is not None)
+    return any(x.fill is None and x.array.dtype.kind == "f" for x in constants)

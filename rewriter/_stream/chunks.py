@@ -54,12 +54,10 @@ def _counts_steps(sequence: Value) -> bool:
     """Whether it is made of the step's number, or of constants that differ by step."""
 
     def along_time(value: Value) -> list[Value]:
-        is_plain = value.const is None and (value.op.is_elementwise or value.op.is_movement or value.op is ops.Gather)
-        return (
-            [x for x in value.inputs if x.size(0) == sequence.dims[0] and (x.rank == value.rank or x.const is None)]
-            if is_plain
-            else []
-        )
+        if value.const is not None or not (value.op.is_elementwise or value.op.is_movement or value.op is ops.Gather):
+            return []
+        as_long = [x for x in value.inputs if x.size(0) == sequence.dims[0]]
+        return [x for x in as_long if x.const is None or x.rank == value.rank]  # a bias may be as long by chance
 
     parts = walk.ordered([sequence], along_time)
     return any(part.op is ops.Range or (part.const is not None and part.fill is None) for part in parts)

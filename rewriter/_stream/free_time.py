@@ -39,10 +39,23 @@ class _BakedError(Exception):
 
 def free_time(program: Program) -> dict[str, list[int]]:
     """Returns the time axis of each input that was freed, and the size that it had."""
-    bound = [layer for layer in layers(program.values()) if fixed(layer.steps) and _reads_data(layer)]
+    bound = [layer for layer in layers(program.values()) if fixed(layer.steps)]
     if not bound:
         program.rewrite(make=_resolved)
         return {}
+    cells = [layer for layer in bound if layer.whole.op is Recurrent]
+    try:
+        return _free(program, bound)
+    except ConversionError:
+        if len(cells) in (0, len(bound)):
+            raise
+    sizes = _free(program, cells)  # a rolled layer may run along another axis
+    for layer in (layer for layer in layers(program.values()) if fixed(layer.steps)):
+        program.notes.append(f"The rolled layer at '{layer.whole.name}' keeps its {layer.steps} steps.")
+    return sizes
+
+
+def _free(program: Program, bound: Sequence[Layer]) -> dict[str, list[int]]:
     failures: list[tuple[int, _BakedError]] = []
     for choice in itertools.islice(_choices(program, bound), _TRIALS):
         trial = _Trial(program, choice)
@@ -63,11 +76,6 @@ def free_time(program: Program) -> dict[str, list[int]]:
         f"The step count cannot be changed: the node '{furthest.value.name}' {furthest.reason}.",
         "Keep the length fixed, or cut before that node with --outputs.",
     )
-
-
-def _reads_data(layer: Layer) -> bool:
-    """A decoder may scan nothing but constants. Its length is its own."""
-    return layer.whole.op is Recurrent or any(sequence.const is None for sequence in layer.sequences)
 
 
 def _resolved(value: Value, inputs: Sequence[Value]) -> Value:

@@ -308,3 +308,39 @@ def test_steps_that_read_the_batch_size_of_their_state(convert):
     report = convert(made)
     assert [each.steps for each in report.rolled] == [STEPS - 1]
     assert_agrees(report, made, {"x:0": normal(2, STEPS, 3), "h:0": normal(2, 3)})
+
+
+def after_a_cell(head):
+    with graph() as made:
+        x = placeholder("x", None, STEPS, 3)
+        output(head(unroll(Lstm(units=16), x)[1][0], zeros(x, 1)))
+    return made
+
+
+def polynomial(h, total):
+    for degree in range(20):
+        total = total * h[:, :1] + 0.1 / (degree + 2)
+    return total
+
+
+def search(h, best):
+    for column in tf.split(h, 16, 1):
+        best = tf.maximum(0.9 * best, column)
+    return best
+
+
+@pytest.mark.parametrize("head", [polynomial, search])
+def test_what_repeats_along_another_axis_has_no_state_to_stream(convert, head):
+    made, x = after_a_cell(head), normal(2, STEPS, 3)
+    report = convert(made, expose_state=True, dynamic_time=True)
+    assert report.rolled and not report.unfolded and [pair.input for pair in report.states] == ["lstm1_h", "lstm1_c"]
+    stream = Stream(report.target)
+    assert_close([stream(chunk) for chunk in np.split(x, 3, 1)][-1]["y:0"], *run_tensorflow(made, ["y:0"], {"x:0": x}))
+
+
+def test_a_rolled_layer_along_another_axis_keeps_its_length(convert):
+    def across_units(h, _):
+        return unroll(Clipped(1), tf.split(h, 16, 1))[1][0]
+
+    report = convert(after_a_cell(across_units), dynamic_time=True)
+    assert report.inputs[0].shape[1] == "time" and any("keeps its 16 steps" in note for note in report.notes)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from rewriter._ir import build, ops
-from rewriter._ir.sizes import Free, Size, absorbs_shape
+from rewriter._ir import build
+from rewriter._ir.sizes import absorbs_shape
 from rewriter._ir.value import BOOL, Value
-from rewriter._repeat.likeness import Likeness, may_fail, operands, operation, same_type
+from rewriter._repeat.beyond import continued, input_sizes
+from rewriter._repeat.likeness import Likeness, may_fail, operands, same_type
 from rewriter._repeat.period import Link, Role
-
-_DEEPEST_GUESS = 6
 
 
 class Columns:
@@ -102,7 +101,7 @@ class Columns:
     def initial(self, number: int, time: int) -> Value:
         """A role's value before its first period, in the shape that it has later."""
         value, example = self.values[number][time], self.roles[number].example
-        return value if same_type(value, example) else build.broadcast_to(value, _input_sizes(example))
+        return value if same_type(value, example) else build.broadcast_to(value, input_sizes(example))
 
     def extend(self, number: int) -> bool:
         """Add a role's next value, which the graph lacks since nothing reads it."""
@@ -123,9 +122,9 @@ class Columns:
 
     def _next_input(self, latest: Sequence[Value]) -> Value | None:
         """It must continue the series. Unless it is a mask, something in the graph must read it too."""
-        if len(latest) < 3 or _continued(latest[0], latest[1]) is not latest[2]:
+        if len(latest) < 3 or continued(latest[0], latest[1]) is not latest[2]:
             return None
-        following = _continued(latest[1], latest[2])
+        following = continued(latest[1], latest[2])
         if following is None or (following.dtype != BOOL and not self._likeness.users.get(following)):
             return None
         return following
@@ -134,31 +133,4 @@ class Columns:
 def _widens(start: Value, state: Value) -> bool:
     """Whether an initial state can be broadcast to its later shape before the first step runs."""
     fits = start.dtype == state.dtype and absorbs_shape(state.shape, start.shape)
-    return fits and len(_input_sizes(state)) == state.rank
-
-
-def _input_sizes(state: Value) -> list[Size]:
-    """Its sizes, as far as the model's inputs tell them."""
-    sizes: list[Size] = []
-    for size in state.dims:
-        if isinstance(size, Free):
-            given = [each for each in size.covers if all(symbol.origin.op is ops.Input for symbol in each.symbols)]
-            sizes += sorted(given, key=lambda each: each.symbols[0].origin.index)[-1:]
-        else:
-            sizes.append(size)
-    return sizes
-
-
-def _continued(before: Value, last: Value, depth: int = _DEEPEST_GUESS) -> Value | None:
-    if before is last:
-        return last
-    if isinstance(before.scalar, int) and isinstance(last.scalar, int):
-        return last.graph.const(2 * last.array - before.array, last.dtype)
-    if before.op is last.op is ops.Take and before.inputs == last.inputs:
-        index, length = 2 * last.attrs["index"] - before.attrs["index"], last.inputs[0].size(last.attrs["axis"])
-        exists = isinstance(length, int) and 0 <= index < length
-        return last.definition.remade(*last.inputs, index=index) if exists else None
-    if not depth or operation(before) != operation(last) or not last.inputs or may_fail(last):
-        return None
-    inputs = [x for a, b in zip(before.inputs, last.inputs) if (x := _continued(a, b, depth - 1)) is not None]
-    return last.definition.remade(*inputs) if len(inputs) == len(last.inputs) else None
+    return fits and len(input_sizes(state)) == state.rank

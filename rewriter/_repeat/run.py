@@ -1,17 +1,13 @@
-"""Columns cut into steps. Any cut gives the right numbers; the source's own gives its states too."""
+"""What the finder yields."""
 
 from __future__ import annotations
 
 import functools
-import statistics
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from rewriter._ir import ops
 from rewriter._ir.value import Value
-from rewriter._repeat.columns import Columns
-from rewriter._repeat.likeness import FEWEST_STEPS
 from rewriter._repeat.period import Link
 
 Series: TypeAlias = tuple[Value, ...]  # what each step reads from outside
@@ -63,88 +59,3 @@ class Run:
     def output(self) -> Value:
         """The value that stands for it in messages."""
         return self.steps[0][max(state.role for state in self.initial)]
-
-
-def cut_into_steps(columns: Columns) -> Run | None:
-    """Each role starts as early as it can, so the first step reads what the source starts from."""
-    starts = _in_order(columns, [min(column) for column in columns.operands])
-    count = _completed(columns, starts)
-    if count < FEWEST_STEPS:
-        return None
-    runs = [_run(columns, each, count) for each in (_postponed(columns, starts, count), starts)]
-    return max(runs, key=_plainness) if runs[0].initial else None
-
-
-def _completed(columns: Columns, starts: Sequence[int]) -> int:
-    """How many steps there are, once the last ones have what was pruned from them."""
-    lengths = _lengths(columns, starts)
-    usual = statistics.median_high(lengths)
-    if any(_reads_input(columns, number) for number in range(len(starts))):
-        with_weights = [length for length, role in zip(lengths, columns.roles) if role.has_weights]
-        usual = max([usual, *with_weights])
-    for count in range(min(lengths), usual):
-        if not all(columns.extend(number) for number in _schedule(starts) if lengths[number] <= count):
-            return count
-    return usual
-
-
-def _reads_input(columns: Columns, number: int) -> bool:
-    series = zip(columns.roles[number].links, *columns.operands[number].values())
-    return any(link is None and len(set(values)) > 1 for link, *values in series)
-
-
-def _links(columns: Columns) -> Iterator[tuple[int, Link]]:
-    return ((number, link) for number, role in enumerate(columns.roles) for link in role.links if link)
-
-
-def _delay(starts: Sequence[int], reader: int, link: Link) -> int:
-    return link.delay + starts[link.role] - starts[reader]
-
-
-def _in_order(columns: Columns, starts: list[int]) -> list[int]:
-    """No role may start so early that its reader would need the value of a later step."""
-    while early := [(reader, link) for reader, link in _links(columns) if _delay(starts, reader, link) < 0]:
-        for reader, link in early:
-            starts[link.role] = max(starts[link.role], starts[reader] - link.delay)
-    return starts
-
-
-def _lengths(columns: Columns, starts: Sequence[int]) -> list[int]:
-    return [max(column) - start + 1 for column, start in zip(columns.operands, starts)]
-
-
-def _schedule(starts: Sequence[int]) -> list[int]:
-    return sorted(range(len(starts)), key=starts.__getitem__)
-
-
-def _postponed(columns: Columns, starts: Sequence[int], count: int) -> list[int]:
-    """What makes an initial state may look like the end of a step. Such roles have one value to spare."""
-    spare = {number for number, length in enumerate(_lengths(columns, starts)) if length > count}
-    for number in _schedule(starts):
-        same_step = [link.role for link in columns.roles[number].links if link and not _delay(starts, number, link)]
-        if _reads_input(columns, number) or not spare.issuperset(same_step):
-            spare.discard(number)
-    return [start + (number in spare) for number, start in enumerate(starts)]
-
-
-def _plainness(run: Run) -> tuple[int, int]:
-    given = [value for value in run.initial.values() if value.is_constant or value.op is ops.Input]
-    return len(given), -len(run.initial)
-
-
-def _run(columns: Columns, starts: Sequence[int], count: int) -> Run:
-    order = _schedule(starts)
-    places = {number: place for place, number in enumerate(order)}
-    run = Run([[columns.values[number][starts[number] + t] for number in order] for t in range(count)], [], {})
-    for number in order:
-        run.operands.append([])
-        for position, link in enumerate(columns.roles[number].links):
-            if link is None:
-                column = columns.operands[number]
-                run.operands[-1].append(tuple(column[starts[number] + t][position] for t in range(count)))
-                continue
-            delay = _delay(starts, number, link)
-            run.operands[-1].append(Link(places[link.role], delay))
-            for back in range(1, delay + 1):
-                run.initial[Link(places[link.role], back)] = columns.initial(link.role, starts[link.role] - back)
-    return run

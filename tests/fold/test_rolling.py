@@ -344,3 +344,23 @@ def test_a_rolled_layer_along_another_axis_keeps_its_length(convert):
 
     report = convert(after_a_cell(across_units), dynamic_time=True)
     assert report.inputs[0].shape[1] == "time" and any("keeps its 16 steps" in note for note in report.notes)
+
+
+@pytest.mark.parametrize("batch", [None, 2])
+@pytest.mark.parametrize("first_gain", [1.0, 0.5])
+def test_a_first_step_without_its_zero_state(convert, batch, first_gain):
+    with graph() as made:
+        kernel, recurrent, outputs, c = weights(3, 12), weights(4, 12), [], None
+        for item in tf.unstack(placeholder("x", batch, STEPS, 3), axis=1):
+            gates = item @ kernel + outputs[-1] @ recurrent if outputs else item @ kernel
+            i, f, g = tf.split(gates, 3, 1)
+            new = tf.sigmoid(i) * tf.sin(g)
+            c = tf.sigmoid(f) * c + new if outputs else new * first_gain
+            outputs.append(tf.sin(c))
+        output(tf.stack(outputs, 1))
+    if first_gain != 1:
+        assert [each.steps for each in convert(made, outputs="y").rolled] == [STEPS - 1]
+        return
+    stream, x = Stream(convert(made, outputs="y", expose_state=True, dynamic_time=True).target), normal(2, STEPS, 3)
+    chunks = [stream(chunk)["y:0"] for chunk in np.split(x, [1, 5], 1)]
+    assert_close(np.concatenate(chunks, 1), *run_tensorflow(made, ["y:0"], {"x:0": x}))

@@ -16,7 +16,7 @@ from rewriter._emit.norms_in_loops import respell_norms
 from rewriter._emit.rules import apply_rules
 from rewriter._fold.fold import Folding
 from rewriter._fold.recurrence import Recurrence, recurrences
-from rewriter._fold.targets import takes_loops
+from rewriter._fold.targets import takes_loops, takes_scans
 from rewriter._fold.unrolling import unroll_loops
 from rewriter._front.opening import open_model
 from rewriter._ir.build import constant_rows
@@ -109,7 +109,7 @@ class Analysis:
             self.rules_applied = apply_rules(program, self.library.rules, opset)
             respell_norms(program, self.library.rules, opset)
         try:
-            return emit(program, interface, opset)
+            return emit(program, interface, opset, takes_scans(self.options))
         except NeedsOpsetError as error:
             self._needs = error
             return self._at_the_lowest_opset(error.opset)

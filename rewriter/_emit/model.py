@@ -34,13 +34,13 @@ class Emitted:
     notes: list[str]
 
 
-def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int) -> Emitted:
+def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int, may_scan: bool) -> Emitted:
     if opset > onnx.defs.onnx_opset_version():
         raise UsageError(f"The installed onnx does not know opset {opset}.", "Upgrade it, or choose a lower one.")
     program = replace(program, traced=dict(program.traced))
     chosen = choose_probes(program)
     guard_empty_runs(program)
-    keep_only_scans(program)
+    keep_only_scans(program, may_scan)
     lower_layouts(program)
     ends = lower(program)
 

@@ -11,12 +11,12 @@ from rewriter._ir.program import Program
 from rewriter._ir.value import Value
 
 
-def keep_only_scans(program: Program) -> None:
+def keep_only_scans(program: Program, may_scan: bool) -> None:
     """Afterwards, every loop that has sequences is a Scan."""
 
     def make(value: Value, inputs: Sequence[Value]) -> Value:
         new = walk.rebuilt(value, inputs)
-        if new.op is not ops.Loop or _can_scan(Loop.of(new)):
+        if new.op is not ops.Loop or (may_scan and _can_scan(Loop.of(new))):
             return new
         loop = Loop.of(new).indexed()
         value.graph.source = value.source

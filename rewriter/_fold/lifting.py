@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from rewriter._fold.batching import over_time
-from rewriter._fold.targets import may_scan
+from rewriter._fold.targets import are_safe_in_a_loop
 from rewriter._ir import build, ops, walk
 from rewriter._ir.loop import Loop, items
 from rewriter._ir.program import Program
@@ -22,7 +22,7 @@ def lift_inputs(program: Program) -> None:
 
     def make(value: Value, inputs: Sequence[Value]) -> Value:
         new = walk.rebuilt(value, inputs)
-        if new.op is not ops.Loop or not is_counted(Loop.of(new)) or not may_scan(Loop.of(new).body()):
+        if new.op is not ops.Loop or not is_counted(Loop.of(new)) or not are_safe_in_a_loop(Loop.of(new).body()):
             return new
         loop = _lifted(_with_products_apart(Loop.of(new)), value)
         value.graph.source = value.source

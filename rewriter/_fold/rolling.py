@@ -9,7 +9,7 @@ from typing import Any
 import networkx as nx
 
 from rewriter._fold.contraction import contracted
-from rewriter._fold.targets import may_scan
+from rewriter._fold.targets import are_safe_in_a_loop
 from rewriter._fold.time_axis import TimeAxis
 from rewriter._ir import build, ops, walk
 from rewriter._ir.loop import Loop, carried, items
@@ -28,7 +28,9 @@ def worth_rolling(runs: Iterable[Run]) -> list[Run]:
         is_sum = [value.op for value in run.steps[0]] == [ops.Add]  # which the time axis makes one op
         return not is_sum and (len(run.steps) - 1) * len(run.steps[0]) > _OVERHEAD + 2 * len(run.sequences)
 
-    return [run for run in runs if saves_nodes(run) and may_scan(run.steps[0]) and not _has_guarded_inputs(run)]
+    return [
+        run for run in runs if saves_nodes(run) and are_safe_in_a_loop(run.steps[0]) and not _has_guarded_inputs(run)
+    ]
 
 
 def roll(program: Program, runs: Sequence[Run]) -> list[Run]:

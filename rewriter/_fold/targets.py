@@ -69,12 +69,17 @@ def takes_loops(options: Options) -> bool:
     return options.runtime != "opencv"
 
 
+def takes_scans(options: Options) -> bool:
+    """OpenVINO computes some Scans wrongly, and the same steps as a Loop correctly."""
+    return options.runtime != "openvino"
+
+
 def takes_both_directions(options: Options, cell: Cell) -> bool:
     """TensorRT pads a GRU's alphas by position, and then finds that the two directions' differ."""
     counts = {len(activation.parameters) for activation in cell.activations}
     return options.runtime != "tensorrt" or cell.kind != "GRU" or len(counts) == 1
 
 
-def may_scan(values: Iterable[Value]) -> bool:
+def are_safe_in_a_loop(values: Iterable[Value]) -> bool:
     """onnxruntime's optimiser can crash on float16 weights that are split between a loop and the graph around it."""
     return all(value.dtype != "float16" for value in values)

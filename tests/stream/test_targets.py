@@ -57,6 +57,14 @@ def test_openvino_gets_only_what_it_computes_correctly(convert, name, sizes, kin
         np.testing.assert_allclose(results[key], expected, atol=1e-5)
 
 
+def test_openvino_gets_a_loop_in_place_of_a_scan(convert):
+    with graph() as made:
+        output(tf.stack(unroll(Lstm(activation=tf.sin), placeholder("x", 3, 8, 3))[0], 1))
+    report, feed = convert(made, runtime="openvino"), {"x:0": normal(3, 8, 3)}
+    assert report.rolled and "Scan" not in report.onnx_ops
+    assert_close(run_openvino(report.target, feed)["y:0"], *run_tensorflow(made, ["y:0"], feed))
+
+
 @pytest.mark.parametrize(
     ("name", "kinds"),
     [("lstm_loop", ["LSTM"]), ("static_lengths", []), ("keras_masked_dropout", []), ("sine_loop", [])],

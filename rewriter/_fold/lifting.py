@@ -22,9 +22,10 @@ def lift_inputs(program: Program) -> None:
 
     def make(value: Value, inputs: Sequence[Value]) -> Value:
         new = walk.rebuilt(value, inputs)
-        if new.op is not ops.Loop or not is_counted(Loop.of(new)) or not are_safe_in_a_loop(Loop.of(new).body()):
+        loop = Loop.of(new) if new.op is ops.Loop else None
+        if loop is None or not is_counted(loop) or not are_safe_in_a_loop(loop.body()):
             return new
-        loop = _lifted(_with_products_apart(Loop.of(new)), value)
+        loop = _lifted(_with_products_apart(loop), value)
         value.graph.source = value.source
         return loop.value
 
@@ -38,18 +39,11 @@ def is_counted(loop: Loop) -> bool:
     return bool(loop.condition.fill and loop.carried) and are_tensors
 
 
-def _from_the_state(loop: Loop, body: Sequence[Value]) -> set[Value]:
-    found = set(loop.carried)
-    for value in body:
-        if not found.isdisjoint(value.inputs):
-            found.add(value)
-    return found
-
-
 def _with_products_apart(loop: Loop) -> Loop:
     """[x, h] @ W + b becomes (x @ W1 + b) + h @ W2."""
     body = loop.body()
-    stateful, users = _from_the_state(loop, body), walk.users_of(body)
+    users = walk.users_of(body)
+    stateful = walk.reach(loop.carried, users.__getitem__)
     for product in (value for value in body if _joins_input_and_state(value, stateful)):
         product.graph.source = product.source
         ahead, recurrent = (_share(product, stateful, wanted) for wanted in (False, True))
@@ -84,8 +78,7 @@ def _lifted(loop: Loop, original: Value) -> Loop:
     graph, body = loop.count.graph, loop.body()
     sequences = dict(zip(loop.items, loop.sequences))
     if not sequences:
-        zero, one = (graph.const(number, loop.count.dtype) for number in (0, 1))
-        sequences[loop.iteration] = build.cast(graph.op(ops.Range, zero, loop.count, one), loop.iteration.dtype)
+        sequences[loop.iteration] = build.cast(loop.times, loop.iteration.dtype)
     always = set(walk.ordered([*loop.following, *loop.collected], lambda value: _always_needs(value, loop)))
     for value in body:
         is_guarded = value not in always and may_fail(value)

@@ -70,10 +70,7 @@ class _Sequences:
         self._in_part = {value: part for part in self.parts for value in part.inside}
         self._finals: dict[Value, Value] = {}  # of the parts' states
         self._recurrences: dict[Step, Recurrence] = {}
-        graph = loop.count.graph
-        self._times = graph.op(
-            ops.Range, graph.const(0, loop.count.dtype), loop.count, graph.const(1, loop.count.dtype)
-        )
+        self._times = loop.times
         self._known: dict[Value, Value] = {loop.iteration: self._times}
         self._steps = list(steps)
 

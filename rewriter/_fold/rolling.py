@@ -35,6 +35,8 @@ def worth_rolling(runs: Iterable[Run]) -> list[Run]:
 
 def roll(program: Program, runs: Sequence[Run]) -> list[Run]:
     """Returns those that were rolled."""
+    if not runs:
+        return []
     runs, needed = _schedule(runs, list(program.outputs.values()))
     replacements = {run: found for run in runs if (found := _roll(run, needed))}
     if replacements:
@@ -97,11 +99,8 @@ def _collected(run: Run, needed: Collection[Value], finals: Collection[Value]) -
     at_hand = {run.steps[0][role] for role in roles}
     for role, value in enumerate(run.steps[0]):
         # A first step's masked state is its masked output too. That is better made outside, as the others are.
-        if (
-            read[role][0]
-            and role not in roles
-            and not (value.op is ops.Where and at_hand >= run.values.intersection(value.inputs))
-        ):
+        is_masked_output = value.op is ops.Where and at_hand >= run.values.intersection(value.inputs)
+        if read[role][0] and role not in roles and not is_masked_output:
             roles.append(role)
     return roles
 

@@ -31,9 +31,8 @@ def _unrolled(whole: Value, runtime: str) -> Sequence[Value]:
         )
     states, steps = [state.inputs[0] for state in loop.carried], []
     for time in range(count):
-        given = {loop.iteration: whole.graph.const(time, loop.iteration.dtype), **dict(zip(loop.carried, states))}
-        step = loop.replaced(given)
-        states = list(step.following)
-        steps.append(step.collected)
+        step = loop.at(whole.graph.const(time, loop.iteration.dtype), states, [*loop.following, *loop.collected])
+        states = step[: len(states)]
+        steps.append(step[len(states) :])
     whole.graph.source = whole.source
     return [*states, *map(build.stack, zip(*steps))]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rewriter._ir import build, ops, walk
@@ -51,8 +51,14 @@ class Loop:
         return size_in(self.count) if self.condition.fill else None
 
     @property
+    def times(self) -> Value:
+        """0, 1, 2, ... up to its count."""
+        graph = self.count.graph
+        return graph.op(ops.Range, graph.const(0, self.count.dtype), self.count, graph.const(1, self.count.dtype))
+
+    @property
     def sequences(self) -> tuple[Value, ...]:
-        """What it scans. A loop that has any is a layer, and reads their items in place of its iteration."""
+        """What it scans. A loop that has any reads their items in place of its iteration."""
         return self.count.inputs if self.count.op is ops.Steps else ()
 
     @property
@@ -66,18 +72,23 @@ class Loop:
         return [value for value in values if self.varies(value)]
 
     def replaced(self, given: Mapping[Value, Value], count: Value | None = None) -> Loop:
-        """The loop with other values in its body. What they are made of is left as it is."""
+        """The loop with other values in its body."""
+        parts = ([self.condition], self.carried, self.following, self.collected)
+        new = self._substituted(given, itertools.chain(*parts))
+        (condition,), *rest = (tuple(new[value] for value in part) for part in parts)
+        return Loop(self.key, count or self.count, condition, *rest)
+
+    def _substituted(self, given: Mapping[Value, Value], roots: Iterable[Value]) -> dict[Value, Value]:
+        """What becomes of these values of its body. Nothing outside the body is visited."""
 
         def operands(value: Value) -> Sequence[Value]:
             return value.inputs if self.varies(value) and value not in given else ()
 
-        parts = ([self.condition], self.carried, self.following, self.collected)
         new = dict(given)
-        for value in walk.ordered(itertools.chain(*parts), operands):
+        for value in walk.ordered(roots, operands):
             if value not in given:
                 new[value] = walk.rebuilt(value, [new[x] for x in value.inputs]) if self.varies(value) else value
-        (condition,), *rest = (tuple(new[value] for value in part) for part in parts)
-        return Loop(self.key, count or self.count, condition, *rest)
+        return new
 
     def indexed(self) -> Loop:
         """The same loop, with its items gathered by the iteration."""
@@ -88,7 +99,8 @@ class Loop:
 
     def at(self, time: Value, states: Sequence[Value], body: Sequence[Value]) -> list[Value]:
         """What these values of its body are in one iteration."""
-        return walk.substitute(body, {self.iteration: time, **dict(zip(self.carried, states))})
+        new = self._substituted({self.iteration: time, **dict(zip(self.carried, states))}, body)
+        return [new[value] for value in body]
 
     def varies(self, value: Value) -> bool:
         return self.key in value.loops

@@ -13,7 +13,9 @@ _STRICT = frozenset({ops.Concat, ops.Stack, ops.MatMul, ops.Assume, ops.Squeeze}
 
 def demanded_sizes(results: Sequence[Value]) -> dict[Symbol, int]:
     """What only one side of a conditional demands does not count."""
-    values = walk.ordered(results, lambda value: value.inputs[:1] if value.op is ops.Choose else value.inputs)
+    values = walk.needed(results)
+    if any(value.op is ops.Choose for value in values):
+        values = walk.ordered(results, lambda value: value.inputs[:1] if value.op is ops.Choose else value.inputs)
     found: dict[Symbol, int] = {}
     for value in values:
         if value.op in _STRICT and value.shape is not None:

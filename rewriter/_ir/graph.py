@@ -21,6 +21,7 @@ class Graph:
         self.source = Source()  # of the values that are made next
         self.iterations: tuple[Value, ...] = ()  # of the loops whose bodies are being made
         self.constant_bytes = 0
+        self.last_walk: tuple[Sequence[Value], Sequence[Value]] = (), ()  # some roots, and all that they need
         self._known: dict[Hashable, Value] = {}
 
     def op(self, op: type[ops.Op], /, *inputs: Value, **attrs: Any) -> Value:

@@ -37,8 +37,8 @@ class Program:
     traced: dict[Value, str] = field(default_factory=dict)  # the tensor of the source that a value equals
     channels_first: list[str] = field(default_factory=list)  # the inputs and outputs that were turned to NCHW
 
-    def values(self) -> list[Value]:
-        return walk.ordered(self.outputs.values())
+    def values(self) -> Sequence[Value]:
+        return walk.needed(self.outputs.values())
 
     def optional_inputs(self) -> dict[str, Array]:
         placeholders = {name: value.attrs["name"] for name, value in self.inputs.items()}

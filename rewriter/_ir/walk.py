@@ -35,6 +35,17 @@ def ordered(roots: Iterable[Item], operands: Callable[[Item], Sequence[Item]] = 
     return result
 
 
+def needed(roots: Iterable[Value]) -> Sequence[Value]:
+    """`ordered`, for a whole program. Stage after stage asks about the same roots, so the last answer is kept."""
+    key = tuple(roots)
+    if not key:
+        return ()
+    graph = key[0].graph
+    if graph.last_walk[0] != key:
+        graph.last_walk = key, tuple(ordered(key))
+    return graph.last_walk[1]
+
+
 def reach(starts: Iterable[Item], neighbours: Callable[[Item], Iterable[Item]]) -> set[Item]:
     """networkx searches from one source at a time, which would be quadratic here."""
     seen = set(starts)

@@ -48,9 +48,9 @@ Parted: TypeAlias = tuple[Product | None, tuple[Product, ...], Value | None]  # 
 
 
 class Matcher:
-    def __init__(self, values: Sequence[Value], spellings: Sequence[Spelling]) -> None:
+    def __init__(self, spellings: Sequence[Spelling]) -> None:
         self.activations = Activations(spellings)
-        self.skeleton = Skeleton(values, self.activations)
+        self.skeleton = Skeleton(self.activations)
         self.forms = AffineForms()
 
     def matches(self, variant: Variant, root: Value, projected: Collection[int] = ()) -> Iterator[Match]:
@@ -139,7 +139,6 @@ class Matcher:
         for scaled in self.forms.scaled_in(value, states):
             if scaled in states and scaled is not known and not scaled.is_constant:
                 continue  # a peephole, or some other term of the cell
-            self.skeleton.learn(scaled)
             products, bias = self.forms.of(value, states | {scaled})
             for position, product in enumerate(products):
                 if not product.is_dense and (state := _as_state(product.source, scaled, known)):

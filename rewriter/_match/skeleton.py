@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
 
 from rewriter._ir import ops
 from rewriter._ir.value import Value
@@ -14,27 +14,33 @@ _EXPANSIONS = 10
 
 
 class Skeleton:
-    def __init__(self, values: Iterable[Value], activations: Activations) -> None:
+    def __init__(self, activations: Activations) -> None:
         self._expansions: dict[tuple[Value, bool], list[Polynomial[Value]]] = {}
-        self._candidates: set[Value] = set()  # input + gate * product, where a candidate has no activation
-        self._blends: set[Value] = set()  # arithmetic on at least one activation
-        self._gated: set[Value] = set()
+        self._gated: dict[Value, bool] = {}
         self._activations = activations
-        for value in values:
-            self.learn(value)
-
-    def learn(self, value: Value) -> None:
-        """Take in a value whose operands are known, such as one that the matcher made."""
-        if self._activations.of(value):
-            self._gated.add(value)
-        elif value.op.name in polynomials.ARITHMETIC and not self._gated.isdisjoint(value.inputs):
-            self._gated.add(value)
-            self._blends.add(value)
-            if value.op is ops.Add and not self._gated.issuperset(value.inputs):
-                self._candidates.add(value)
 
     def is_blend(self, value: Value) -> bool:
-        return value in self._blends
+        """Whether it is arithmetic on at least one activation."""
+        return value.op.name in polynomials.ARITHMETIC and not self._activations.of(value) and self._is_gated(value)
+
+    def _is_candidate(self, value: Value) -> bool:
+        """Whether it is input + gate * product, as a candidate without an activation is."""
+        return value.op is ops.Add and self.is_blend(value) and not all(map(self._is_gated, value.inputs))
+
+    def _is_gated(self, value: Value) -> bool:
+        """Whether it is an activation or a blend. The newest operand goes first, since older ones lead far back."""
+        gated, path = self._gated, [value]
+        while value not in gated:
+            last = path[-1]
+            operands = last.inputs if last.op.name in polynomials.ARITHMETIC else ()
+            unknown = [operand for operand in operands if operand not in gated]
+            if any(map(gated.get, operands)) or self._activations.of(last):
+                gated[path.pop()] = True
+            elif unknown:
+                path.append(max(unknown, key=lambda operand: operand.index))
+            else:
+                gated[path.pop()] = False
+        return gated[value]
 
     def expansions(self, value: Value, degree: int) -> Iterator[Polynomial[Value]]:
         """`value` over ever older atoms, while the degree stays within `degree`.
@@ -42,18 +48,19 @@ class Skeleton:
         A step's gates are all newer than its state, so one of these stops exactly at the state.
         """
         passes_a_candidate = False
-        for expansion in self._expanded(value, degree, closed=frozenset()):
-            passes_a_candidate |= any(atom in self._candidates for factors in expansion for atom in factors)
+        for expansion in self._expanded(value, degree, opens_candidates=True):
+            passes_a_candidate |= any(self._is_candidate(atom) for factors in expansion for atom in factors)
             yield expansion
         if passes_a_candidate:
-            yield from self._expanded(value, degree, closed=self._candidates)
+            yield from self._expanded(value, degree, opens_candidates=False)
 
-    def _expanded(self, value: Value, degree: int, closed: Collection[Value]) -> Iterator[Polynomial[Value]]:
-        found = self._expansions.setdefault((value, bool(closed)), [{(value,): 1}])
+    def _expanded(self, value: Value, degree: int, opens_candidates: bool) -> Iterator[Polynomial[Value]]:
+        found = self._expansions.setdefault((value, opens_candidates), [{(value,): 1}])
         for count in range(1, _EXPANSIONS + 1):
             if count == len(found):
                 atoms = (atom for factors in found[-1] for atom in factors)
-                open_atoms = [atom for atom in atoms if atom in self._blends and atom not in closed]
+                blends = filter(self.is_blend, atoms)
+                open_atoms = [atom for atom in blends if opens_candidates or not self._is_candidate(atom)]
                 if not open_atoms:
                     return
                 newest = max(open_atoms, key=lambda atom: atom.index)

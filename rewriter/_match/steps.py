@@ -85,9 +85,9 @@ class _Oversized(NamedTuple):
 
 class StepFinder:
     def __init__(self, roots: Collection[Value], library: Library) -> None:
-        self.values = walk.ordered(roots)
+        self.values = walk.needed(roots)
         self.users = walk.users_of(self.values)
-        self.matcher = Matcher(self.values, library.spellings)
+        self.matcher = Matcher(library.spellings)
         self.explained: set[Value] = set()  # the insides of the gated steps that were found
         self._roots = set(roots)
         self._cells = Cells(self.matcher.forms.padding)

@@ -40,7 +40,7 @@ def _sources(symbol: Symbol) -> list[Symbol]:
     return [source for size in (*symbol.covers, *sizes) for source in symbols_of(size)]
 
 
-def time_symbols(values: list[Value]) -> set[Symbol]:
+def time_symbols(values: Sequence[Value]) -> set[Symbol]:
     steps = [sequence.dims[0] for layer in layers(values) for sequence in layer.sequences]
     reads = [value for value in values if value.op is ops.Gather and value.inputs[1].op in (ops.Iteration, ops.Range)]
     reads = [read for read in reads if read.inputs[1].loops or read.size(read.attrs["axis"]) in steps]

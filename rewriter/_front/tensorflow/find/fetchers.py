@@ -17,8 +17,7 @@ _FETCHING = re.compile(
 
 
 def find_fetchers(graph: SourceGraph) -> set[str]:
-    fetching = {op for op in {node.op for node in graph} if _FETCHING.fullmatch(op)}
-    found = {node.name for node in graph if node.op in fetching}
+    found = {node.name for node in graph.where(lambda node: _FETCHING.fullmatch(node.op))}
     return found | {node.name for name in found for node in _batches_picked_by(graph, name)}
 
 

@@ -20,7 +20,7 @@ def find_sinks(graph: SourceGraph, saved: Collection[str], cuts: Collection[str]
     """
     writes = [node.name for node in graph.where(roles.may_mutate) if node.inputs]
     written = [graph.origin(graph[name].inputs[0]).node for name in writes if graph[name].inputs]
-    sources = [*(node.name for node in graph if node.op in roles.PLACEHOLDERS), *cuts]
+    sources = [*(node.name for node in graph.with_op(*roles.PLACEHOLDERS)), *cuts]
     training = graph.downstream(node.name for node in graph.where(roles.is_training_or_saving))
     dependent = graph.downstream([*sources, *written], controls=False) - training - {*sources, *writes}
     dependent -= {node.name for node in graph.where(_is_chore)}

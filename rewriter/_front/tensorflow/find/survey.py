@@ -20,8 +20,8 @@ from rewriter._front.tensorflow.translate.translator import Translator
 def possible_inputs(model: Model) -> tuple[TensorInfo, ...]:
     """A Saver's file name is none."""
     graph, fetchers = model.graph, find_fetchers(model.graph)
-    saving = graph.upstream(node.name for node in graph if roles.saves_or_restores(node))
-    ports = {Port(node.name) for node in graph if node.op in roles.PLACEHOLDERS and node.name not in saving}
+    saving = graph.upstream(node.name for node in graph.where(roles.saves_or_restores))
+    ports = {Port(node.name) for node in graph.with_op(*roles.PLACEHOLDERS) if node.name not in saving}
     ports |= {port for name in fetchers for user in graph.users(name) for port in user.inputs if port.node == name}
     names = {port: name for name, port in model.inputs.items()}
     return _described(model, {names.get(port, str(port)): port for port in sorted(ports)})

@@ -27,11 +27,11 @@ _DISTANCES = ("Square", "Abs", "Pow", "L2Loss")
 
 def backward_pass(graph: SourceGraph) -> set[str]:
     """The gradients, the optimiser, and all that waits for them."""
-    known = [node.name for node in graph if roles.trains(node)]
+    known = [node.name for node in graph.where(roles.trains)]
     if not known:
         return set()
     # Differentiation starts from a tensor of ones, and all that follows is linear in it.
-    forward = graph.upstream((node.name for node in graph if node.op in _NOT_LINEAR), controls=False)
+    forward = graph.upstream((node.name for node in graph.with_op(*_NOT_LINEAR)), controls=False)
     used = graph.upstream([*known, *(node.name for node in graph if roles.mutates(node))], controls=False)
     seeds = [name for name in used - forward if _is_one(graph, graph[name]) and _scales(graph, name)]
     return graph.downstream([*known, *seeds])
@@ -60,7 +60,7 @@ class Training:
         self.graph, self._named = graph, named
         self.backward, self.guards = backward_pass(graph), Guards(graph)
         self.differentiated = graph.upstream(self.backward, controls=False)
-        saving = graph.downstream(node.name for node in graph if roles.saves_or_restores(node))
+        saving = graph.downstream(node.name for node in graph.where(roles.saves_or_restores))
         starts = {*fetchers, *(port.node for port in named)}
         self.flow = flow = Flow(graph, starts, self.backward | saving)
         read = [port for port in flow.readers if port.node in starts or flow.op(port) in roles.PLACEHOLDERS]

@@ -60,6 +60,8 @@ _DECODERS: dict[str, Any] = {"type": dtype_of, "shape": shape_of, "func": lambda
 
 def decode(attribute: Any) -> Any:
     """A hashable Python value. A tensor stays a message until `array_of` is asked for it."""
+    if (number := attribute.type) in _DTYPES:  # as most attributes are
+        return _DTYPES[number]
     kind = attribute.WhichOneof("value")
     if kind == "list":
         fields = attribute.list.ListFields()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -38,17 +39,16 @@ class Node:
 
     @classmethod
     def read(cls, proto: Any, port: Callable[[str], Port] = Port.parse) -> Node:
-        node = cls(proto.name, proto.op)
-        for text in proto.input:
-            if text.startswith("^"):
-                node.controls.append(text[1:])
+        inputs, controls, attrs, saved = [], [], {}, proto.attr
+        for text in proto.input[:]:  # protobuf slices much faster than it iterates
+            if text[:1] == "^":
+                controls.append(text[1:])
             else:
-                node.inputs.append(port(text))
-        attributes = proto.attr
-        for key in attributes:
-            if not key.startswith("_") or key == "_output_shapes":
-                node.attrs[key] = decode(attributes[key])
-        return node
+                inputs.append(port(text))
+        for key in saved:
+            if key[:1] != "_" or key == "_output_shapes":
+                attrs[sys.intern(key)] = decode(saved[key])
+        return cls(proto.name, sys.intern(proto.op), inputs, controls, attrs)
 
     @property
     def sources(self) -> list[str]:
@@ -64,23 +64,30 @@ class SourceGraph:
             if self.nodes.setdefault(node.name, node) is not node:
                 raise malformed(f"two nodes are named '{node.name}'")
         self.saved: Collection[str] = frozenset(self.nodes)  # the names that the file has
+        self._examples = {node.op: node for node in self.nodes.values()}  # of every op that it has ever had
         self._loop_heads: dict[str, str] = {}
         self.dag: nx.DiGraph[str] = nx.DiGraph()
         self.dag.add_nodes_from(self.nodes)
-        edges = [edge for node in self.nodes.values() for edge in self._edges(node)]
+        edges, earlier, is_in_order = [], set(), True
+        for name, node in self.nodes.items():
+            for source in self._before(node):
+                edges.append((source, name))
+                is_in_order &= source in earlier
+            earlier.add(name)
         self.dag.add_edges_from(edges)
-        places = {name: place for place, name in enumerate(self.nodes)}
-        if any(places[source] >= places[user] for source, user in edges):  # most files list their nodes in order
+        if not is_in_order:
             self.order()  # refuses cycles
 
-    def _edges(self, node: Node) -> Iterator[tuple[str, str]]:
-        for source in node.sources:
+    def _before(self, node: Node) -> list[str]:
+        sources = node.sources
+        for source in sources:
             if source not in self.nodes:
                 raise malformed(f"the node '{node.name}' reads '{source}', which does not exist")
-            if node.op == "Merge" and self.nodes[source].op == "NextIteration":
-                self._loop_heads[source] = node.name
-            else:
-                yield source, node.name
+        if node.op != "Merge":
+            return sources
+        closing = [source for source in sources if self.nodes[source].op == "NextIteration"]
+        self._loop_heads |= dict.fromkeys(closing, node.name)
+        return [source for source in sources if source not in closing]
 
     def __getitem__(self, name: str) -> Node:
         return self.nodes[name]
@@ -94,19 +101,21 @@ class SourceGraph:
     def __len__(self) -> int:
         return len(self.nodes)
 
-    def where(self, test: Callable[[Node], bool]) -> list[Node]:
+    def with_op(self, *ops: str) -> list[Node]:
+        present = self._examples.keys() & ops
+        return [node for node in self.nodes.values() if node.op in present] if present else []
+
+    def where(self, test: Callable[[Node], object]) -> list[Node]:
         """The nodes that pass a test of their op, which is put once for each op."""
-        examples = {node.op: node for node in self.nodes.values()}
-        ops = {op for op, node in examples.items() if test(node)}
-        return [node for node in self.nodes.values() if node.op in ops] if ops else []
+        return self.with_op(*(op for op, node in self._examples.items() if test(node)))
 
     def put(self, node: Node) -> Port:
         """Add a node, or replace the one of its name."""
         if node.name in self.nodes:
             self.dag.remove_edges_from(list(self.dag.in_edges(node.name)))
-        self.nodes[node.name] = node
+        self.nodes[node.name] = self._examples[node.op] = node
         self.dag.add_node(node.name)
-        self.dag.add_edges_from(self._edges(node))
+        self.dag.add_edges_from((source, node.name) for source in self._before(node))
         return Port(node.name)
 
     def remove(self, names: Iterable[str]) -> None:
@@ -155,6 +164,8 @@ class SourceGraph:
         self.put(Node(name, node.op, inputs, [*node.controls, node.inputs[position].node], node.attrs))
 
     def downstream(self, names: Iterable[str], *, controls: bool = True) -> set[str]:
+        if not (names := list(names)):
+            return set()
         if not self._loop_heads and (controls or not any(node.controls for node in self)):
             return reach(names, self.dag.successors)
         return reach(names, self._after if controls else lambda name: [n.name for n in self.users(name)])

@@ -102,7 +102,8 @@ def made_of_graph(path: Path, kind: str, graph_def: Any) -> Model:
 def _model(path: Path, kind: str, graph_def: Any, weights: dict[str, Array]) -> Model:
     nodes, sites = flatten(graph_def)
     graph = SourceGraph(nodes)
-    graph.saved = {node.name for node in graph_def.node}.union(sites)
+    if len(nodes) != len(graph_def.node):
+        graph.saved = {node.name for node in graph_def.node}.union(sites)
     validate(graph)
     for name, array in weights.items():
         graph[name].attrs["value"] = array

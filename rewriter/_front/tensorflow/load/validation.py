@@ -21,17 +21,19 @@ _INPUTS = {
     "Restore": 2,
 }
 _TYPED = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
-_COUNTS = ("num", "num_split", "num_partitions")
+_COUNTS = frozenset({"num", "num_split", "num_partitions"})
 
 
 def validate(graph: SourceGraph) -> None:
-    for node in graph:
+    for node in graph.where(lambda node: node.op.endswith("Merge") or _expectations(node.op) != (None, False)):
         if problem := _problem(node):
             raise malformed(f"the node '{node.name}' ({node.op}) {problem}")
-        if node.op == "Const" and not isinstance(node.attrs["value"], np.ndarray):
-            limits.check_constant([dim.size for dim in node.attrs["value"].tensor_shape.dim], 1, node.name)
-        for key in _COUNTS:
-            if isinstance(count := node.attrs.get(key), int) and count > limits.RESULTS:
+    for node in graph.with_op("Const"):
+        if not isinstance(tensor := node.attrs["value"], np.ndarray) and (dims := tensor.tensor_shape.dim):
+            limits.check_constant([dim.size for dim in dims], 1, node.name)
+    for node in (node for node in graph if not _COUNTS.isdisjoint(node.attrs)):
+        for count in map(node.attrs.get, _COUNTS):
+            if isinstance(count, int) and count > limits.RESULTS:
                 raise LoadError(
                     f"The node '{node.name}' has {count:,} results; the limit is {limits.RESULTS:,}.",
                     "Export the model with fewer steps, or with a loop.",

@@ -17,7 +17,7 @@ def without_weights(graph_def: Any) -> tuple[Any, dict[str, Array]]:
     for node in graph_def.node:
         if node.op == "Const" and "value" in node.attr:
             tensor = node.attr["value"].tensor
-            if math.prod(dim.size for dim in tensor.tensor_shape.dim) >= _LARGE and is_plain(tensor):
+            if (dims := tensor.tensor_shape.dim) and math.prod(dim.size for dim in dims) >= _LARGE and is_plain(tensor):
                 array = array_of(tensor, node.name)
                 if all(array.strides):
                     weights[node.name] = array

@@ -12,10 +12,10 @@ from rewriter._front.tensorflow.translate.translator import Translator
 
 def remove_dead_branches(graph: SourceGraph, variables: Collection[str]) -> bool:
     """Whether any was. It precedes state lifting, so that a write that never runs is not taken for state."""
-    switches = [node for node in graph if node.op in SWITCHES and len(node.inputs) == 2]
+    switches = [node for node in graph.with_op(*SWITCHES) if len(node.inputs) == 2]
     if not switches:
         return False
-    sources = [node.name for node in graph if node.op in (*roles.PLACEHOLDERS, "NextIteration")]
+    sources = [node.name for node in graph.with_op(*roles.PLACEHOLDERS, "NextIteration")]
     varying = graph.downstream([*sources, *variables], controls=False)
     translator = Translator(graph)
     tested = {node.name: translator.constant(node.inputs[1]) for node in switches if _is_settled(node, graph, varying)}

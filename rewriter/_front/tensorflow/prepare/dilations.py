@@ -14,7 +14,7 @@ _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 
 
 def restore_dilations(graph: SourceGraph) -> None:
-    for node in [node for node in graph if node.op == "BatchToSpaceND" and len(node.inputs) == 3]:
+    for node in [node for node in graph.with_op("BatchToSpaceND") if len(node.inputs) == 3]:
         _restore(graph, node)
 
 

@@ -21,7 +21,7 @@ class InputShapes:
         self._graph, self._roots = graph, roots
         self._guessed: set[str] = set()  # the ops allow other shapes too
         self._unknown: dict[str, int] = {}  # nothing tells their rank; with the least that fits
-        shapeless = [node for node in graph if node.op == "Placeholder" and node.attrs.get("shape") is None]
+        shapeless = [node for node in graph.with_op("Placeholder") if node.attrs.get("shape") is None]
         needed = graph.upstream((port.node for port in roots), controls=False) if shapeless else set()
         self._shapeless = [node for node in shapeless if node.name in needed]
         for node in (node for node in self._shapeless if node.name in scalars):

@@ -66,7 +66,7 @@ def lift_state(
     for plan in plans:
         _apply(plan, graph, places, lifted)
     meanings = library.variable_ops("read") | library.variable_ops("write")
-    for node in [node for node in graph if node.name in live and node.op in meanings]:
+    for node in [node for node in graph.with_op(*meanings) if node.name in live]:
         _spell_out(graph, node, meanings[node.op])
     return lifted
 

@@ -15,7 +15,7 @@ def literals_equal_to(graph: SourceGraph, results: Collection[Port], lengths: Co
     notes = []
     used = graph.upstream((port.node for port in results), controls=False) if lengths else set()
     for length in sorted(length for length in lengths if length > 1):
-        constants = [node for node in graph if node.op == "Const" and node.name in used and _equals(node, length)]
+        constants = [node for node in graph.with_op("Const") if node.name in used and _equals(node, length)]
         names = [node.name for node in constants if _is_computed_with(node, graph)]
         if names:
             place = f"'{names[0]}'" + (f" and {len(names) - 1} more" if len(names) > 1 else "")

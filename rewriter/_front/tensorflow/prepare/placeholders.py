@@ -21,7 +21,7 @@ _FIRST_WITH_SCALAR_SHAPES = 22  # before this GraphDef version, a scalar shape m
 
 def normalise(model: Model) -> None:
     is_old = model.graph_def.versions.producer < _FIRST_WITH_SCALAR_SHAPES
-    for node in [node for node in model.graph if node.op in ("Placeholder", "PlaceholderV2")]:
+    for node in model.graph.with_op("Placeholder", "PlaceholderV2"):
         is_unknown = is_old and node.op == "Placeholder" and node.attrs.get("shape") == ()
         # TensorFlow does not follow the control edges of a node that is fed.
         model.graph.put(Node(node.name, "Placeholder", attrs=node.attrs | ({"shape": None} if is_unknown else {})))
@@ -44,7 +44,7 @@ def pin(model: Model, options: Options, inference: dict[str, Array]) -> Pins:
     pins = Pins({name: value for name, value in inference.items() if name not in chosen}, {})
     for name, value in pins.fixed.items():
         graph.put(Node(name, "Const", attrs={"value": value}))
-    for node in [node for node in graph if node.op == "PlaceholderWithDefault" and node.inputs]:
+    for node in [node for node in graph.with_op("PlaceholderWithDefault") if node.inputs]:
         default = Translator(graph).constant(node.inputs[0])
         is_scalar = default is not None and default.ndim == 0 and node.name not in chosen
         if chosen.get(node.name) or (is_scalar and not _can_be_optional(graph, node)):
@@ -72,7 +72,7 @@ def _can_be_optional(graph: SourceGraph, node: Node) -> bool:
 def defaults(graph: SourceGraph, named: Collection[Port]) -> dict[Port, Array]:
     """The constant that each placeholder with a default, and each cut, would be if it were not fed."""
     sources = {port: port for port in named if graph[port.node].op != "Placeholder"}
-    sources |= {Port(node.name): node.inputs[0] for node in graph if node.op == "PlaceholderWithDefault"}
+    sources |= {Port(node.name): node.inputs[0] for node in graph.with_op("PlaceholderWithDefault")}
     translator, found = Translator(graph), {}
     for port, source in sources.items():
         with contextlib.suppress(ConversionError):  # what lies before a cut need not be convertible

@@ -139,7 +139,7 @@ def _prune(graph: SourceGraph, roots: Sequence[Port]) -> None:
     def copies(name: str) -> list[str]:
         return [user.name for user in graph.users(name) if user.op == "Identity" and not user.controls]
 
-    placeholders = [node.name for node in graph if node.op == "Placeholder"]
+    placeholders = [node.name for node in graph.with_op("Placeholder")]
     kept = {*(port.node for port in roots), *placeholders}
     if any(not users and name not in kept for name, users in graph.dag.adjacency()):
         graph.remove(set(graph.nodes) - walk.reach(graph.upstream(kept), copies))
@@ -208,7 +208,7 @@ def _declared_states(
 
 
 def _add_unlisted_inputs(program: Program, model: Model, extra: list[Value]) -> dict[str, Port]:
-    found = {value for value in walk.ordered([*program.outputs.values(), *extra]) if value.op is ops.Input}
+    found = {value for value in walk.needed([*program.outputs.values(), *extra]) if value.op is ops.Input}
     tensors = {}
     for value in sorted(found - set(program.inputs.values()), key=lambda value: value.attrs["name"]):
         port = Port(value.attrs["name"])

@@ -84,7 +84,7 @@ class _Draw(NamedTuple):
 
 def find_regularisers(graph: SourceGraph) -> Regularisers:
     found, probes = Regularisers([], []), _Probes(graph)
-    for source in (node for node in graph if node.op in kinds.UNIFORM or node.op in _NORMAL):
+    for source in graph.with_op(*kinds.UNIFORM, *_NORMAL):
         for draw, user, position in _uses_of_a_draw(graph, source):
             threshold = _threshold(draw, user, position) if source.op in kinds.UNIFORM else None
             if threshold is None:

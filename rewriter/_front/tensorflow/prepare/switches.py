@@ -10,6 +10,7 @@ import numpy as np
 from rewriter._front.tensorflow import kinds
 from rewriter._front.tensorflow.load.attributes import array_of
 from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.prepare.regularisers import Regularisers, batch_statistics, nearby_after, sums_the_batch
 from rewriter._front.tensorflow.prepare.scalars import VIEWS, Trial, is_scalar, steered_by
 from rewriter._front.tensorflow.translate.guards import MERGES, SWITCHES, Guards
@@ -29,7 +30,7 @@ def inference_values(
     graph: SourceGraph, found: Regularisers, outputs: Collection[Port], state_writes: Collection[str]
 ) -> dict[str, Array]:
     """For each training switch, the value that turns training off."""
-    scalars = [node for node in graph if is_scalar(node)]
+    scalars = [node for node in graph.with_op(*roles.PLACEHOLDERS) if is_scalar(node)]
     if not scalars:
         return {}
     search = _Search(graph, found, outputs, state_writes)

@@ -41,12 +41,12 @@ class _UnknownError(Exception):
 
 def fill_tables(model: Model, results: Collection[Port]) -> list[Filling]:
     graph = model.graph
-    tables = [node for node in graph if node.op in TABLES]
+    tables = graph.with_op(*TABLES)
     if not tables:
         return []
     running = graph.upstream(port.node for port in results)
     writers: dict[object, list[Node]] = defaultdict(list)
-    for node in (node for node in graph if node.op in (*_FROM_TENSORS, *_FROM_A_FILE, *_CHANGING) and node.inputs):
+    for node in (node for node in graph.with_op(*_FROM_TENSORS, *_FROM_A_FILE, *_CHANGING) if node.inputs):
         for handle in reach(
             node.inputs[:1], lambda port: passed_on(graph, port) if graph[port.node].op in COPIES else []
         ):

@@ -46,7 +46,7 @@ def find_variables(graph: SourceGraph, library: Library) -> list[Variable]:
     writes = library.variable_ops("write")
     touching = [node for node in graph.where(lambda node: roles.may_mutate(node) or node.op in writes) if node.inputs]
     mutators = {node.name for node in touching}
-    touching += [node for node in graph if node.inputs and node.op in reads]
+    touching += [node for node in graph.with_op(*reads) if node.inputs]
 
     def behind(port: Port) -> list[Port]:
         node = graph[port.node]
@@ -58,7 +58,7 @@ def find_variables(graph: SourceGraph, library: Library) -> list[Variable]:
     handles = reach((node.inputs[0] for node in touching), behind)
     frozen = {port.node for port in handles if graph[port.node].op == "Const"}
     grouped: dict[object, Variable] = {}
-    for node in graph:
+    for node in graph.with_op(*kinds, *(graph[name].op for name in frozen)):
         if node.op in kinds or node.name in frozen:
             shared = node.attrs.get("shared_name", b"")
             is_private = not shared or shared.startswith(b"cd2c89b7-88b7")  # TensorFlow's "anonymous"

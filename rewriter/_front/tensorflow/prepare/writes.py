@@ -110,7 +110,7 @@ class Writes:
 
     def _learning(self, writes: Sequence[Node]) -> dict[str, Reason]:
         graph = self._graph
-        labels = [n.name for n in graph if n.op == "Placeholder" and n.name not in self._inputs]
+        labels = [n.name for n in graph.with_op("Placeholder") if n.name not in self._inputs]
         with_labels = graph.downstream(labels, controls=False)
         # A weight's gradient is a product with a transposed activation, and needs labels.
         gradients = [n.name for n in graph if roles.trains(n) or (n.name in with_labels and n.attrs.get("transpose_a"))]
@@ -118,7 +118,7 @@ class Writes:
         weights = {self._target[name].name for name in learned & self._target.keys()}
         averages = [write.name for write in writes if write.name in self.moving_averages]
         training = graph.downstream([*gradients, *averages])
-        restoring = graph.downstream(node.name for node in graph if roles.saves_or_restores(node))
+        restoring = graph.downstream(node.name for node in graph.where(roles.saves_or_restores))
         found = {}
         for write in writes:
             if write.name in restoring:

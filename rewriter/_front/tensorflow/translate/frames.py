@@ -46,7 +46,7 @@ class _Step(NamedTuple):
 def find_frames(source: SourceGraph) -> dict[str, Frame]:
     """The frame that each Exit leaves."""
     frames: dict[bytes, Frame] = defaultdict(Frame)
-    for enter in (node for node in source if node.op in ENTERS):
+    for enter in source.with_op(*ENTERS):
         frame = frames[enter.attrs.get("frame_name", b"")]
         frame.enters.append(enter)
         for head in (node for node in source.users(enter.name) if node.op in MERGES):

@@ -24,9 +24,10 @@ class Guards:
     def __init__(self, graph: SourceGraph) -> None:
         self._graph = graph
         self._of_node: dict[str, Guard] = {}
-        self._predicates = _pivots(graph)
-        if not any(node.op in SWITCHES for node in graph):
+        self._predicates: dict[str, Port] = {}
+        if not graph.with_op(*SWITCHES):
             return
+        self._predicates = _pivots(graph)
         for name in graph.order():
             node = graph[name]
             guards = [self.of_port(port) for port in node.inputs]
@@ -44,6 +45,9 @@ class Guards:
     def of_node(self, name: str) -> Guard:
         return self._of_node.get(name, ())
 
+    def guarded(self) -> set[str]:
+        return {name for name, guard in self._of_node.items() if guard}
+
     def of_port(self, port: Port) -> Guard:
         node, guard = self._graph[port.node], self.of_node(port.node)
         if node.op not in SWITCHES or len(node.inputs) != 2:
@@ -55,7 +59,7 @@ def _pivots(graph: SourceGraph) -> dict[str, Port]:
     """TensorFlow 1 opens a conditional with Switch(p, p), and switches all else by the next copy of p."""
     found: dict[str, Port] = {}
     waiting: dict[Port, str] = {}
-    for node in graph:
+    for node in graph.with_op("Switch", "Identity"):
         if node.op == "Switch" and len(node.inputs) == 2 and node.inputs[0] == node.inputs[1]:
             waiting[node.inputs[0]] = node.name
         elif node.op == "Identity" and node.inputs and node.inputs[0] in waiting:

@@ -55,25 +55,23 @@ class Translator:
 
     def value(self, port: Port) -> Value:
         port = self.source.origin(port)
-        known, pending = self.known, [port.node]
+        known, pending, origin = self.known, [port.node], self.source.origin
         waiting: dict[str, list[Port]] = {}
         while pending:
-            name = pending[-1]
+            name = pending.pop()
             if name in known:
-                pending.pop()
                 continue
-            node, before = self.source[name], waiting.get(name)
+            node, before = self.source.nodes[name], waiting.pop(name, None)
             # Only a Merge asks for other operands once it has some.
-            operands = before if before and node.op not in MERGES else [*map(self.source.origin, self._operands(node))]
+            operands = before if before and node.op not in MERGES else [*map(origin, self._operands(node))]
             missing = [operand.node for operand in operands if operand.node not in known]
-            if missing and before == operands:
-                raise self._invalid(node, "it lies on a cycle that is not a well-formed loop")
-            if missing:
-                waiting[name] = operands
-                pending += reversed(missing)
-            else:
+            if not missing:
                 self._translate(node, [*map(self._result, operands)])
-                pending.pop()
+            elif before == operands:
+                raise self._invalid(node, "it lies on a cycle that is not a well-formed loop")
+            else:
+                waiting[name] = operands
+                pending += (name, *reversed(missing))
         return self._result(port)
 
     def constant(self, port: Port) -> Array | None:
@@ -165,12 +163,13 @@ class Translator:
         """For each value, a tensor of the file that holds it whichever branches are taken."""
         found: dict[Value, str] = {}
         by_node: dict[str, Sequence[Value | None]] = dict(self.known)
-        for node in self.source.where(lambda node: node.op == "IdentityN"):
+        for node in self.source.with_op("IdentityN"):
             origins = (self.source.origin(Port(node.name, number)) for number in range(len(node.inputs)))
             by_node[node.name] = [_item(self.known.get(origin.node, ()), origin.number) for origin in origins]
-        for name, values in by_node.items():
-            if is_saved(name) and not self.guards.of_node(name) and self.source[name].op not in _PLUMBING:
-                for number, value in enumerate(values):
+        unnamed = {node.name for node in self.source.with_op(*_PLUMBING)} | self.guards.guarded()
+        for name in filter(is_saved, by_node):
+            if name not in unnamed:
+                for number, value in enumerate(by_node[name]):
                     if value and value.const is None and not value.loops and value.dtype is not None:
                         found.setdefault(value, f"{name}:{number}")
         return found

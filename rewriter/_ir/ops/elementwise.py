@@ -23,10 +23,14 @@ class _Elementwise(Op):
     is_predicate: ClassVar[bool] = False
 
     def infer_dtype(self) -> DType | None:
-        return BOOL if self.is_predicate else super().infer_dtype()
+        return BOOL if self.is_predicate else self.attrs.get("dtype", self.inputs[0].dtype)
 
     def infer_shape(self) -> Sketch:
-        return broadcast([operand.shape for operand in self.inputs])
+        first = self.inputs[0].shape
+        for operand in self.inputs:
+            if operand.shape != first:
+                return broadcast([operand.shape for operand in self.inputs])
+        return first
 
     def fates(self, position: int) -> list[Axis]:
         rank = len(self.value.dims)

@@ -21,9 +21,9 @@ class Port(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Port:
         if ":" not in text:
-            return cls(text)
+            return cls(sys.intern(text))  # names are looked up often, and equal ones are then the same object
         name, _, number = text.rpartition(":")
-        return cls(name, int(number)) if number.isascii() and number.isdigit() else cls(text)
+        return cls(sys.intern(name), int(number)) if number.isascii() and number.isdigit() else cls(text)
 
     def __str__(self) -> str:
         return f"{self.node}:{self.number}"
@@ -48,7 +48,7 @@ class Node:
         for key in saved:
             if key[:1] != "_" or key == "_output_shapes":
                 attrs[sys.intern(key)] = decode(saved[key])
-        return cls(proto.name, sys.intern(proto.op), inputs, controls, attrs)
+        return cls(sys.intern(proto.name), sys.intern(proto.op), inputs, controls, attrs)
 
     @property
     def sources(self) -> list[str]:
@@ -68,26 +68,31 @@ class SourceGraph:
         self._loop_heads: dict[str, str] = {}
         self.dag: nx.DiGraph[str] = nx.DiGraph()
         self.dag.add_nodes_from(self.nodes)
-        edges, earlier, is_in_order = [], set(), True
+        earlier: set[str] = set()
+        edges, is_in_order = [], True
         for name, node in self.nodes.items():
-            for source in self._before(node):
+            sources = node.sources
+            if not earlier.issuperset(sources) or node.op == "Merge":
+                sources = self._before(node)
+                is_in_order &= earlier.issuperset(sources)
+            for source in sources:
                 edges.append((source, name))
-                is_in_order &= source in earlier
             earlier.add(name)
         self.dag.add_edges_from(edges)
         if not is_in_order:
             self.order()  # refuses cycles
 
     def _before(self, node: Node) -> list[str]:
-        sources = node.sources
-        for source in sources:
+        """Its predecessors in `dag`."""
+        before = []
+        for source in node.sources:
             if source not in self.nodes:
                 raise malformed(f"the node '{node.name}' reads '{source}', which does not exist")
-        if node.op != "Merge":
-            return sources
-        closing = [source for source in sources if self.nodes[source].op == "NextIteration"]
-        self._loop_heads |= dict.fromkeys(closing, node.name)
-        return [source for source in sources if source not in closing]
+            if node.op == "Merge" and self.nodes[source].op == "NextIteration":
+                self._loop_heads[source] = node.name
+            else:
+                before.append(source)
+        return before
 
     def __getitem__(self, name: str) -> Node:
         return self.nodes[name]

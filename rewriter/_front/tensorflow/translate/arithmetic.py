@@ -17,6 +17,7 @@ from rewriter._ir import build, ops
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import BOOL, FLOAT32, INT32, INT64, DType, Value
 
+_TEXT = np.dtype(object)
 _WINDOW_ATTRIBUTES = ("strides", "padding", "data_format", "dilations", "explicit_paddings", "ksize")
 
 
@@ -25,9 +26,9 @@ def _as_it_is(node: Node, *inputs: Value) -> Value | None:
     op = ops.Op.defined[kinds.RENAMED.get(node.op, node.op)]
     if len(inputs) > getattr(op.evaluate, "nin", len(inputs)):  # numpy would write its result to the next one
         raise ValueError(f"it has {len(inputs)} operands")
-    if inputs[0].dtype == object and op not in (ops.Equal, ops.NotEqual):
+    if inputs[0].dtype == _TEXT and op not in (ops.Equal, ops.NotEqual):
         return None
-    return build.apply(op, *inputs)
+    return inputs[0].graph.op(op, *inputs)
 
 
 @translates("LeakyRelu")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -22,6 +23,7 @@ Rule = TypeVar("Rule", bound=Callable[..., Value | Sequence[Value] | None])  # N
 
 RULES: dict[str, Callable[..., Value | Sequence[Value] | None]] = {}
 _ON_ANY_TYPE: set[str] = set()
+_DTYPE = operator.attrgetter("dtype")
 
 
 def translates(*names: str, any_type: bool = False) -> Callable[[Rule], Rule]:
@@ -43,7 +45,7 @@ def translate_node(graph: Graph, node: Node, inputs: Sequence[Value]) -> Sequenc
     if "_refusal" in node.attrs:  # another front end has found an op without a rule
         return refused_results(graph, node, inputs, NoFormError(node.attrs["_refusal"]))
     result = None
-    if node.op in RULES and (node.op in _ON_ANY_TYPE or all(map(_is_plain, inputs))):
+    if node.op in RULES and (node.op in _ON_ANY_TYPE or _are_plain(inputs)):
         result = RULES[node.op](node, *inputs)
     if isinstance(result, Value):
         return [result]
@@ -54,8 +56,13 @@ def translate_node(graph: Graph, node: Node, inputs: Sequence[Value]) -> Sequenc
     return [result] if isinstance(result, Value) else result
 
 
-def _is_plain(value: Value) -> bool:
-    return isinstance(value.dtype, np.dtype) and value.dtype.kind != "c"
+def _are_plain(values: Sequence[Value]) -> bool:
+    return all(map(_is_plain, map(_DTYPE, values)))
+
+
+@functools.cache
+def _is_plain(dtype: object) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind != "c"
 
 
 def integers(value: Value) -> list[int] | None:

@@ -24,12 +24,12 @@ def find_sinks(graph: SourceGraph, saved: Collection[str], cuts: Collection[str]
     training = graph.downstream(node.name for node in graph.where(roles.is_training_or_saving))
     dependent = graph.downstream([*sources, *written], controls=False) - training - {*sources, *writes}
     dependent -= {node.name for node in graph.where(_is_chore)}
-    candidates = [node for node in graph if node.name in dependent and node.name in saved]
-    read = {port.node for node in graph for port in node.inputs}
-    sinks = [node for node in candidates if node.name not in read and not _is_plumbing(node, graph)]
+    candidates = dependent.intersection(saved)
+    unread = candidates.difference([port.node for node in graph for port in node.inputs])
+    sinks = [graph[name] for name in unread if not _is_plumbing(graph[name], graph)]
     if not sinks:  # perhaps a summary, a loss or a write reads the result, or it is a loop's exit itself
-        read = {port.node for node in candidates for port in node.inputs}
-        sinks = [node for node in candidates if node.name not in read and not _is_pivot(node, graph)]
+        unread = candidates.difference([port.node for name in candidates for port in graph[name].inputs])
+        sinks = [graph[name] for name in unread if not _is_pivot(graph[name], graph)]
     waiting = graph.downstream(writes)
     sinks = [node for node in sinks if node.name in waiting] or sinks
     return [Port(node.name, n) for node in sorted(sinks, key=lambda node: node.name) for n in range(_wanted(node))]

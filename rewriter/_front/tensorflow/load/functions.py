@@ -56,7 +56,7 @@ def flatten(graph_def: Any) -> tuple[list[Node], dict[str, Site]]:
 
 def inlined(nodes: Sequence[Node], library: Mapping[str, Callable[[], Function]]) -> tuple[list[Node], dict[str, Site]]:
     """A function of the library is read only if it is called."""
-    if not library and not any(node.op in _FUNCTION_ATTRIBUTES or node.op in _CASES for node in nodes):
+    if not library and {node.op for node in nodes}.isdisjoint([*_FUNCTION_ATTRIBUTES, *_CASES]):
         return list(nodes), {}
     inliner = _Inliner(library, nodes)
     limits.check_nodes(inliner.expanded_size(nodes, ()))

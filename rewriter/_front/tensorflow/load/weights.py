@@ -9,10 +9,11 @@ from rewriter._front.tensorflow.load.attributes import array_of, is_plain
 from rewriter._ir.value import Array
 
 _LARGE = 1 << 16  # elements
+_WORTH_A_COPY = 1 << 22  # bytes
 
 
 def without_weights(graph_def: Any) -> tuple[Any, dict[str, Array]]:
-    """A copy of the graph in which the large constants of the top level are empty, and their values."""
+    """The graph with the large constants of its top level emptied, and their values."""
     weights = {}
     for node in graph_def.node:
         if node.op == "Const" and "value" in node.attr:
@@ -22,5 +23,6 @@ def without_weights(graph_def: Any) -> tuple[Any, dict[str, Array]]:
                 if all(array.strides):
                     weights[node.name] = array
                     tensor.CopyFrom(type(tensor)(dtype=tensor.dtype, tensor_shape=tensor.tensor_shape))
-    # Protobuf frees a message's memory only as a whole.
-    return type(graph_def).FromString(graph_def.SerializeToString()) if weights else graph_def, weights
+    if sum(array.nbytes for array in weights.values()) >= _WORTH_A_COPY:
+        graph_def = type(graph_def).FromString(graph_def.SerializeToString())  # protobuf frees only a whole message
+    return graph_def, weights

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from rewriter._base import limits
 from rewriter._base.errors import ConversionError, first_line
@@ -19,10 +19,10 @@ from rewriter._ir.graph import Graph
 from rewriter._ir.ops.definition import NoFormError
 from rewriter._ir.value import BOOL, Array, Source, Value
 
-_PASS_THROUGH = (*ENTERS, "NextIteration", "LoopCond")
+_PLUMBING = (*SWITCHES, *ENTERS, "NextIteration", "LoopCond")
 # Wrong counts, types and shapes in a damaged file surface in all these forms.
 _DAMAGE = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
-_PLUMBING = (*SWITCHES, *_PASS_THROUGH)
+_CONTROL = frozenset({*_PLUMBING, *MERGES, *EXITS})
 
 
 class Translator:
@@ -55,24 +55,28 @@ class Translator:
 
     def value(self, port: Port) -> Value:
         port = self.source.origin(port)
-        known, pending, origin = self.known, [port.node], self.source.origin
-        waiting: dict[str, list[Port]] = {}
-        while pending:
-            name = pending.pop()
-            if name in known:
-                continue
-            node, before = self.source.nodes[name], waiting.pop(name, None)
-            # Only a Merge asks for other operands once it has some.
-            operands = before if before and node.op not in MERGES else [*map(origin, self._operands(node))]
-            missing = [operand.node for operand in operands if operand.node not in known]
-            if not missing:
-                self._translate(node, [*map(self._result, operands)])
-            elif before == operands:
-                raise self._invalid(node, "it lies on a cycle that is not a well-formed loop")
+        known, origin = self.known, self.source.origin
+        path = [] if port.node in known else [self._visit(port.node)]
+        entered = {port.node}
+        while path:
+            node, rest, operands = path[-1]
+            for operand in rest:
+                operands.append(operand := origin(operand))
+                if operand.node not in known:
+                    if operand.node in entered:
+                        raise self._invalid(node, "it lies on a cycle that is not a well-formed loop")
+                    entered.add(operand.node)
+                    path.append(self._visit(operand.node))
+                    break
             else:
-                waiting[name] = operands
-                pending += (name, *reversed(missing))
+                path.pop()
+                self._translate(node, [*map(self._result, operands)])
         return self._result(port)
+
+    def _visit(self, name: str) -> tuple[Node, Iterator[Port], list[Port]]:
+        """A node, the operands that are still to be translated, and a list for those that have been."""
+        node = self.source.nodes[name]
+        return node, iter(self._control_operands(node) if node.op in _CONTROL else node.inputs), []
 
     def constant(self, port: Port) -> Array | None:
         try:
@@ -86,7 +90,7 @@ class Translator:
             raise self._invalid(self.source[port.node], f"its result {port.number} is used, but is not available")
         return values[port.number]
 
-    def _operands(self, node: Node) -> Sequence[Port]:
+    def _control_operands(self, node: Node) -> Iterable[Port]:
         if node.op in EXITS and node.name in self._frames:
             return [port for enter in self._frames[node.name].enters for port in enter.inputs]
         if node.op in MERGES:
@@ -97,33 +101,26 @@ class Translator:
             return self._merged(node)
         return node.inputs[:1] if node.op in SWITCHES else node.inputs
 
-    def _merged(self, node: Node) -> Sequence[Port]:
-        """The predicate comes first: a branch that never runs need not be valid."""
+    def _merged(self, node: Node) -> Iterator[Port]:
+        """The predicate comes first, and is translated before the rest is asked for: a dead branch may be invalid."""
         branches = [branch for port in node.inputs for branch in self.guards.of_port(port)[-1:]]
         if len(node.inputs) != 2 or len(branches) != 2:
-            return node.inputs
-        predicate = self.source.origin(branches[0].predicate)
-        if predicate.node not in self.known:
-            return [predicate]
-        decided = self._result(predicate).scalar
+            yield from node.inputs
+            return
+        yield branches[0].predicate
+        decided = self.value(branches[0].predicate).scalar
         taken = [
             port for port, branch in zip(node.inputs, branches) if decided is not None and branch.side == bool(decided)
         ]
-        return taken if len(taken) == 1 else [*node.inputs, predicate]
+        yield from taken if len(taken) == 1 else node.inputs
 
     def _translate(self, node: Node, inputs: Sequence[Value]) -> None:
-        self.graph.source = Source(
-            self.source.saved_name(node.name), len(self.guards.of_node(node.name)) if self._is_scoped else 0
-        )
+        depth = len(self.guards.of_node(node.name)) if self._is_scoped else 0
+        self.graph.source = Source(self.source.saved_name(node.name), depth)
         self.graph.iterations = self._iterations
         try:
-            if node.op in EXITS:
-                frame = self._frames[node.name]
-                self.known.update(raise_loop(frame, self.source, self.value, self._inside))
-            elif node.op in MERGES:
-                self.known[node.name] = [self._choice(node, inputs)]
-            elif node.op in SWITCHES or node.op in _PASS_THROUGH:
-                self.known[node.name] = [inputs[0]] * 2
+            if node.op in _CONTROL:
+                self.known.update(self._control_results(node, inputs))
             elif self._measures:
                 self.known[node.name] = self._measures.translate(node, inputs)
             else:
@@ -134,6 +131,11 @@ class Translator:
                 raise self._invalid(node, reason) from error
             refusal = error if isinstance(error, NoFormError) else NoFormError(f"cannot be converted: {reason}")
             self.known[node.name] = refused_results(self.graph, node, inputs, refusal)
+
+    def _control_results(self, node: Node, inputs: Sequence[Value]) -> Mapping[str, Sequence[Value]]:
+        if node.op in EXITS:  # a loop gives all of its exits at once
+            return raise_loop(self._frames[node.name], self.source, self.value, self._inside)
+        return {node.name: [self._choice(node, inputs)] if node.op in MERGES else [inputs[0]] * 2}
 
     def _inside(self, frame: Frame, iteration: Value, variables: dict[str, Sequence[Value]]) -> Translator:
         if self._depth >= limits.NESTING:
@@ -150,12 +152,14 @@ class Translator:
         sides = [branch.side for port in node.inputs for branch in self.guards.of_port(port)[-1:]]
         if sorted(sides) != [0, 1] or len(node.inputs) != 2:
             raise ValueError("it does not join the two branches of one conditional")
-        condition = build.cast(inputs[2], BOOL)
+        predicate, *branches = inputs
+        if len(branches) == 1:
+            return branches[0]
         return build.apply(
             ops.Choose,
-            condition,
-            inputs[sides.index(1)],
-            inputs[sides.index(0)],
+            build.cast(predicate, BOOL),
+            branches[sides.index(1)],
+            branches[sides.index(0)],
             conditional=self.guards.of_port(node.inputs[0])[-1].predicate,
         )
 

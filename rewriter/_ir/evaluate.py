@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -40,7 +39,7 @@ def annotate(value: Value) -> None:
         value.shape = tuple(sizes)
     if value.op is ops.Dim:
         _set_sizes(value, np.array(value.inputs[0].size(value.attrs["axis"]), object))
-    elif _are_constant(definition.inputs):
+    elif all(operand.const is not None for operand in definition.inputs):
         # A step whose input and state are both constant is still a step of its layer.
         if value.op not in _ACTIVATIONS or value.inputs[0].op is ops.Const:
             _fold(value, definition)
@@ -48,11 +47,6 @@ def annotate(value: Value) -> None:
         value.fill = value.inputs[1].scalar
     elif definition.takes_sizes != 0 and value.dtype is not None and value.dtype.kind == "i":
         _fold_sizes(value, definition)
-
-
-def _are_constant(values: Sequence[Value]) -> bool:
-    """The first is rarely one, which saves a generator for nearly every value."""
-    return not values or (values[0].const is not None and all(value.const is not None for value in values))
 
 
 def _fold(value: Value, definition: ops.Op) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rewriter._ir import evaluate, ops
+from rewriter._ir.precedents import Precedents
 from rewriter._ir.simplify import simplify
 from rewriter._ir.value import Array, DType, Source, Value
 
@@ -22,15 +23,17 @@ class Graph:
         self.iterations: tuple[Value, ...] = ()  # of the loops whose bodies are being made
         self.constant_bytes = 0
         self.last_walk: tuple[Sequence[Value], Sequence[Value]] = (), ()  # some roots, and all that they need
+        self._precedents = Precedents()
         self._known: dict[Hashable, Value] = {}
 
     def op(self, op: type[ops.Op], /, *inputs: Value, **attrs: Any) -> Value:
-        key: Any = (op, inputs, frozenset(attrs.items())) if attrs else (op, inputs)
+        form = (op, frozenset(attrs.items())) if attrs else op
+        key = (form, inputs)
         known = self._known.get(key)
         if known is None:
             known = Value(self, op, inputs, attrs)
             if not op.has_results:
-                evaluate.annotate(known)
+                self._precedents.annotate(known, form)
                 known = simplify(known)
             self._known[key] = known
         return known

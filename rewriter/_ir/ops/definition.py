@@ -103,9 +103,8 @@ class Op:
             Op.defined[cls.name] = cls
 
     def __init__(self, whole: Value, value: Value, result: int = 0) -> None:
+        self.__dict__.update(whole.attrs)
         self.attrs, self.inputs, self.value, self.result = whole.attrs, whole.inputs, value, result
-        if whole.attrs:
-            self.__dict__.update(whole.attrs)
 
     @property
     def x(self) -> Value:

@@ -23,14 +23,10 @@ class _Elementwise(Op):
     is_predicate: ClassVar[bool] = False
 
     def infer_dtype(self) -> DType | None:
-        return BOOL if self.is_predicate else self.attrs.get("dtype", self.inputs[0].dtype)
+        return BOOL if self.is_predicate else super().infer_dtype()
 
     def infer_shape(self) -> Sketch:
-        first = self.inputs[0].shape
-        for operand in self.inputs:
-            if operand.shape != first:
-                return broadcast([operand.shape for operand in self.inputs])
-        return first
+        return broadcast([operand.shape for operand in self.inputs])
 
     def fates(self, position: int) -> list[Axis]:
         rank = len(self.value.dims)

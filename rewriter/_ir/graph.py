@@ -27,7 +27,7 @@ class Graph:
         self._known: dict[Hashable, Value] = {}
 
     def op(self, op: type[ops.Op], /, *inputs: Value, **attrs: Any) -> Value:
-        form = (op, frozenset(attrs.items())) if attrs else op
+        form: Any = (op, frozenset(attrs.items())) if attrs else op
         key = (form, inputs)
         known = self._known.get(key)
         if known is None:

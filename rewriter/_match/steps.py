@@ -7,6 +7,7 @@ import itertools
 from collections import deque
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from rewriter._base.report import Unfolded
@@ -73,8 +74,12 @@ def _between(root: Value, operands: Sequence[Value | None]) -> frozenset[Value]:
     edge = set(filter(None, operands))
     # The matcher may have made such a slice itself, and then the walk would never meet it.
     edge |= {value.inputs[0] for value in edge if value.op is ops.Narrow}
-    found = walk.ordered([root], lambda v: v.inputs if v not in edge and v.op in _INSIDE_A_STEP else ())
-    return frozenset(value for value in found if value not in edge and value.op in _INSIDE_A_STEP)
+    found, pending = set(), [root]
+    for value in pending:
+        if value.op in _INSIDE_A_STEP and value not in edge and value not in found:
+            found.add(value)
+            pending += value.inputs
+    return frozenset(found)
 
 
 class _Oversized(NamedTuple):
@@ -103,8 +108,8 @@ class StepFinder:
         """The readings of each step, by its h. Outer values go first, so that a gate is never read as a cell."""
         found: dict[Value, list[Step]] = {}
         inside: set[Value] = set()
-        for root in sorted(self.values, key=lambda value: -value.index):
-            if root.rank != 2 or root in inside or root.op not in _INSIDE_A_STEP:
+        for root in sorted(self.values, key=attrgetter("index"), reverse=True):
+            if root in inside or root.rank != 2 or root.op not in _INSIDE_A_STEP:
                 continue
             if readings := self._read(root):
                 found[root] = readings

@@ -21,9 +21,9 @@ class Port(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Port:
         if ":" not in text:
-            return cls(sys.intern(text))  # names are looked up often, and equal ones are then the same object
+            return cls(text)
         name, _, number = text.rpartition(":")
-        return cls(sys.intern(name), int(number)) if number.isascii() and number.isdigit() else cls(text)
+        return cls(name, int(number)) if number.isascii() and number.isdigit() else cls(text)
 
     def __str__(self) -> str:
         return f"{self.node}:{self.number}"
@@ -47,8 +47,8 @@ class Node:
                 inputs.append(port(text))
         for key in saved:
             if key[:1] != "_" or key == "_output_shapes":
-                attrs[sys.intern(key)] = decode(saved[key])
-        return cls(sys.intern(proto.name), sys.intern(proto.op), inputs, controls, attrs)
+                attrs[key] = decode(saved[key])
+        return cls(proto.name, sys.intern(proto.op), inputs, controls, attrs)
 
     @property
     def sources(self) -> list[str]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+import numpy as np
+
 from rewriter._ir import build, ops
 from rewriter._ir.evaluate import annotate
 from rewriter._ir.sizes import Shape
@@ -11,6 +13,7 @@ from rewriter._ir.value import Value
 
 # Of an operand that is not constant, these look at nothing but the type and shape.
 _SHALLOW = ops.ELEMENTWISE | {ops.MatMul, ops.Concat, ops.Narrow}
+_FLOATS = frozenset(map(np.dtype, ("float16", "float32", "float64")))
 
 
 class Precedents:
@@ -27,7 +30,7 @@ class Precedents:
             value.dtype, value.shape, alike[value] = answer.dtype, answer.shape, answer
             return
         annotate(value)
-        if value.shape is None or value.dtype is None or value.dtype.kind != "f" or value.is_constant:
+        if value.shape is None or value.dtype not in _FLOATS or value.is_constant:
             return
         alike[value] = self._first_of_type.setdefault((value.dtype, value.shape), value)
         # A size that nothing else tells belongs to this value alone.

@@ -64,3 +64,15 @@ def test_rewriting_does_not_recurse(x):
 
 def test_a_range_with_a_limit_that_is_no_scalar_is_not_evaluated(x):
     assert x.graph.op(ops.Range, *(x.graph.const(n, INT32) for n in (0, [3], 1))).const is None
+
+
+def test_like_ops_on_like_operands_share_no_size_that_only_the_data_tells(x):
+    first, second = (build.narrow(build.apply(op, x), 0, 1, None) for op in (ops.Tanh, ops.Exp))
+    assert first.shape[1:] == second.shape[1:] == (6, 3)
+    assert build.is_own_size(first, 0) and build.is_own_size(second, 0)
+
+
+def test_an_op_on_a_constant_is_evaluated_after_the_same_op_on_an_input_of_its_shape():
+    x = Graph().input("x", FLOAT32, (2,))
+    assert build.apply(ops.Neg, x).const is None
+    assert build.apply(ops.Neg, x.graph.const([1, 2], FLOAT32)).const.tolist() == [-1, -2]

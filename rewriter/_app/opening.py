@@ -13,7 +13,7 @@ from rewriter._verify.runner import start_runtime
 @contextlib.contextmanager
 def opened(path: Path, will_verify: bool) -> Iterator[Source]:
     with Source(path) as source:
+        source.start_worker(will_verify)
         if will_verify:
-            source.start_reference()
             start_runtime()
         yield source

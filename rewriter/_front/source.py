@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from rewriter._base.errors import RewriterError, UsageError
 from rewriter._base.options import Options
@@ -18,7 +18,7 @@ from rewriter._front.archives import unpack
 from rewriter._front.formats import ARCHIVES, Format, format_of
 from rewriter._front.keras import files as keras_files
 from rewriter._front.locating import only_model, served_model, versions
-from rewriter._front.tensorflow.library import import_without_keras
+from rewriter._front.tensorflow import host
 from rewriter._front.tensorflow.load import paths as tensorflow_paths
 
 if TYPE_CHECKING:  # the front ends are imported late, so that the worker starts first
@@ -37,26 +37,32 @@ class Source(contextlib.ExitStack):
         self.notes: list[str] = []  # on which model was taken
         self._unpacked: Path | None = None
         self._keras: KerasFile | None = None
-        self._worker: Worker | None = None
 
-    def start_reference(self) -> None:
-        """Have a worker import TensorFlow while the model is converted, unless this process has or needs it too."""
-        path = self._model_path
-        found = format_of(path)
-        is_frozen = found is Format.OTHER and not tensorflow_paths.has_checkpoint(path)
-        if found is Format.TFLITE or (is_frozen and "tensorflow" not in sys.modules):
-            self._tensorflow_worker()
+    def __enter__(self) -> Self:
+        self.enter_context(host.provided_by(self._tensorflow_host))
+        return self
 
-    def _tensorflow_worker(self) -> Worker:
-        if self._worker is None:
-            self._worker = self.enter_context(worker_for("tensorflow"))
-            self._worker.begin(import_without_keras)
+    def start_worker(self, will_verify: bool) -> None:
+        """So that it imports TensorFlow meanwhile, if that is sure to be needed."""
+        is_graph = self._format is Format.OTHER
+        if will_verify or (is_graph and tensorflow_paths.has_checkpoint(self._model_path)):
+            self._tensorflow_host()
+
+    def _tensorflow_host(self) -> Worker | None:
+        """A caller that has imported TensorFlow may have loaded ops of its own, which no worker would know."""
+        if self._format is Format.OTHER and "tensorflow" in sys.modules:
+            return None
         return self._worker
+
+    @functools.cached_property
+    def _worker(self) -> Worker:
+        if self._format in _KERAS:
+            return self.enter_context(worker_for("keras"))
+        return self.enter_context(host.importing_worker())
 
     def open(self, options: Options) -> Model:
         """A model can be prepared only once, so each call gives a new one."""
-        path = self._model_path
-        found = format_of(path)
+        path, found = self._model_path, self._format
         if options.architecture and found is not Format.HDF5:
             raise UsageError(f"--architecture is set, but '{path}' is no file of Keras weights.", "Leave it out.")
         if found is Format.OTHER:
@@ -64,7 +70,7 @@ class Source(contextlib.ExitStack):
             from rewriter._front.tensorflow.load.model import load
 
             model = load(path, options.tag, options.signature_def, options.concrete_function)
-            return TensorFlowModel(model, functools.partial(tensorflow_reference, self._worker))
+            return TensorFlowModel(model, tensorflow_reference)
         if options.concrete_function is not None:
             raise UsageError(
                 f"--concrete_function is set, but '{path}' is no TensorFlow 2 SavedModel.", "Leave it out."
@@ -72,11 +78,11 @@ class Source(contextlib.ExitStack):
         if found is Format.TFLITE:
             from rewriter._front.tflite.front import TFLiteModel
 
-            return TFLiteModel(path, options, self._tensorflow_worker)
+            return TFLiteModel(path, options, lambda: self._worker)
         if self._keras is None:
             from rewriter._front.keras.front import KerasFile
 
-            self._keras = KerasFile(path, options, self.enter_context(worker_for("keras")), self._scratch())
+            self._keras = KerasFile(path, options, self._worker, self._scratch())
         return self._keras.model(options)
 
     @functools.cached_property
@@ -89,6 +95,10 @@ class Source(contextlib.ExitStack):
                 self.notes.insert(0, f"Took '{model.relative_to(folder).as_posix()}' from the archive.")
             return model
         return served_model(self.path, self.notes) if versions(self.path) else self.path
+
+    @functools.cached_property
+    def _format(self) -> Format:
+        return format_of(self._model_path)
 
     def _scratch(self) -> Path:
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="rewriter-", ignore_cleanup_errors=True)))

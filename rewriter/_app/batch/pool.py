@@ -1,4 +1,4 @@
-"""Warm workers, each of which imports TensorFlow once."""
+"""Workers that convert one file after another. Each keeps its own reference warm."""
 
 from __future__ import annotations
 

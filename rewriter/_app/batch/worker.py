@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import importlib
 import os
 import signal
 import tempfile
@@ -14,9 +15,12 @@ from pathlib import Path
 import psutil
 
 from rewriter._app.batch.records import Outcome
+from rewriter._app.opening import opened
 from rewriter._base import garbage
 from rewriter._base.errors import RewriterError, first_line
 from rewriter._base.options import Options
+from rewriter._base.workers import WorkerError
+from rewriter._front.tensorflow import host
 
 OUT_OF_MEMORY = 86  # exit statuses
 OUT_OF_MEMORY_AFTER_OTHERS = 87
@@ -31,9 +35,9 @@ def start(memory_mib: int | None, parent: int, scratch: str) -> None:
     with open(os.devnull, "wb") as nowhere:  # an abort's last words would garble the progress bar
         os.dup2(nowhere.fileno(), 2)
     threading.Thread(target=_watch, args=(memory_mib, parent), daemon=True).start()
-    from rewriter._front.tensorflow.library import tensorflow
-
-    tensorflow()
+    with host.importing_worker() as reference, contextlib.suppress(WorkerError):  # no file's timeout pays for imports
+        importlib.import_module("rewriter._app.conversion")
+        reference.run(os.getpid)
     gc.freeze()  # so that collecting after each file walks only that file's objects
 
 
@@ -59,14 +63,13 @@ def _resident(process: psutil.Process) -> int:
 @garbage.paused()
 def convert(source: Path, target: Path, options: Options) -> Outcome:
     from rewriter._app.conversion import Conversion
-    from rewriter._front.source import Source
 
     started = time.perf_counter()
     _busy.set()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with Source(source) as opened:
-            report = Conversion(opened, target, options).run()
+        with opened(source, options.verify) as model:
+            report = Conversion(model, target, options).run()
     except Exception as error:
         reason = str(error) if isinstance(error, RewriterError) else f"{type(error).__name__}: {first_line(error)}."
         return Outcome(str(source), "failed", reason, seconds=round(time.perf_counter() - started, 3))

@@ -69,7 +69,7 @@ class KerasFile:
         fetched: Collection[str],
         jitter: bool = False,
     ) -> Reference:
-        graph = tensorflow_reference(self._worker, model, decisions, fed, fetched, jitter)
+        graph = tensorflow_reference(model, decisions, fed, fetched, jitter)
         is_whole = fed.keys() == set(traced.inputs.values()) and not decisions.dropout_operands
         return KerasReference(self._live, traced, graph, jitter) if is_whole else graph  # Keras cannot be cut
 

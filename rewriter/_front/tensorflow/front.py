@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable, Collection, Mapping
 
 from rewriter._base.options import Options
-from rewriter._base.workers import Worker
 from rewriter._front.hosted import HostedReference
 from rewriter._front.interface import Prepared, Reference, Survey
+from rewriter._front.tensorflow import host
 from rewriter._front.tensorflow.find.survey import likely_outputs, possible_inputs
 from rewriter._front.tensorflow.load.model import Model
 from rewriter._front.tensorflow.prepare.names import find_tensor
@@ -20,16 +20,14 @@ from rewriter._language.library import Library
 
 
 def tensorflow_reference(
-    worker: Worker | None,
     model: Model,
     decisions: Decisions,
     fed: Mapping[str, DType],
     fetched: Collection[str],
     jitter: bool = False,
 ) -> Reference:
-    """Without a worker, it runs in this process."""
     arguments = as_saved(model), decisions, fed, fetched, jitter
-    if worker is None:
+    if (worker := host.worker()) is None:
         return TensorFlowReference(*arguments)
     return HostedReference(worker, TensorFlowReference.name, TensorFlowReference, *arguments)
 

@@ -54,3 +54,8 @@ def op_definition(op: str) -> Any:
     from tensorflow.python.framework import op_def_registry
 
     return op_def_registry.get(op)
+
+
+def serialised_definition(op: str) -> bytes | None:
+    definition = op_definition(op)
+    return None if definition is None else definition.SerializeToString()

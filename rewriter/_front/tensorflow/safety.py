@@ -1,6 +1,7 @@
 """Customers' files are not trusted: an op that could reach outside the process is never handed to TensorFlow."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from rewriter._front.tensorflow import kinds
@@ -21,9 +22,9 @@ _REACHING_OUT = re.compile(
 )
 
 
-def objection(op: str) -> str | None:
-    """Why this op must not or cannot be run."""
-    definition: Any = op_definition(op)
+def objection(op: str, definition_of: Callable[[str], Any] = op_definition) -> str | None:
+    """Why this op must not or cannot be run. By default, TensorFlow is asked in this process."""
+    definition = definition_of(op)
     if definition is None:
         return "is not an op of the installed TensorFlow"
     is_contained = not definition.is_stateful or op in kinds.RANDOM or _CONTAINED.fullmatch(op)

@@ -7,17 +7,17 @@ graph, which may well map each weight to its moving average.
 from __future__ import annotations
 
 import functools
-import math
 from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rewriter._base.errors import LoadError, first_line
-from rewriter._front.tensorflow import variable_ops
-from rewriter._front.tensorflow.library import tensorflow
+from rewriter._base.workers import WorkerError
+from rewriter._front.tensorflow import host, variable_ops
 from rewriter._front.tensorflow.load import schema
 from rewriter._front.tensorflow.load.attributes import array_of
+from rewriter._front.tensorflow.load.checkpoint_reader import CheckpointReader
 from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
 from rewriter._front.tensorflow.load.paths import CheckpointFiles
 from rewriter._ir.value import Array
@@ -46,12 +46,9 @@ class Checkpoint:
                 self._entries[graph.origin(node.inputs[0]).node].add(entry)
 
     @functools.cached_property
-    def _reader(self) -> Any:
-        return tensorflow().compat.v1.train.NewCheckpointReader(str(self.prefix))
-
-    @functools.cached_property
-    def _shapes(self) -> dict[str, list[int]]:
-        return self._reader.get_variable_to_shape_map()
+    def _reader(self) -> CheckpointReader:
+        size = sum(path.stat().st_size for path in self._files)
+        return host.make(CheckpointReader, str(self.prefix.absolute()), size)
 
     @property
     def variables(self) -> set[str]:
@@ -93,11 +90,9 @@ class Checkpoint:
 
     def _read(self, entry: _Entry, what: str, dtype: Any = None) -> Array:
         try:
-            if math.prod(self._shapes.get(entry.key, [])) > sum(path.stat().st_size for path in self._files):
-                raise ValueError("its shape is larger than the checkpoint")
-            value = np.asarray(self._reader.get_tensor(entry.key), dtype)[_slices(entry.part)]
+            value = np.asarray(self._reader.read(entry.key), dtype)[_slices(entry.part)]
             return value if entry.shape is None else value.reshape(entry.shape)
-        except (tensorflow().errors.OpError, RuntimeError, ValueError, IndexError) as error:
+        except (WorkerError, ValueError, IndexError) as error:
             raise LoadError(
                 f"Cannot read {what} from '{self.prefix}': {first_line(error)}.",
                 "Copy the checkpoint again, with all its files.",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -71,6 +72,9 @@ class Drawer:
     @property
     def has_lengths(self) -> bool:
         return any(domain.is_length for domain in self.domains.values())
+
+    def element_count(self, sizes: Sizes) -> int:
+        return sum(map(math.prod, self._shapes(sizes).values()))
 
     def _steps(self, sizes: Sizes) -> int:
         return max((self.steps or sizes.length) // sizes.pooling, 1)
@@ -192,7 +196,8 @@ def _row_axis(info: TensorInfo) -> int | None:
 def draw(
     random: np.random.Generator, dtype: Any, shape: Sequence[int], domain: Domain, call: int, steps: int, style: Style
 ) -> Array:
-    limits.check_constant(shape, 8, "a verification input")
+    if math.prod(shape) * 8 > limits.CONSTANT_BYTES:
+        raise UnavailableError(f"an input of shape {list(shape)} is too large to draw")
     dtype = np.dtype(dtype)
     rows = np.arange(shape[0] if shape else 1) + call
     if domain.always is not None:

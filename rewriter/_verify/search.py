@@ -13,12 +13,14 @@ from rewriter._verify.draws import Drawer, Sizes, Style
 _ATTEMPTS = 200
 _SECONDS = 60
 _LONGEST = 1 << 16
+_MOST_ELEMENTS = 1 << 24
 _ABOUT_VALUES = re.compile(r"NaN|[Aa]ssert|indices|[Ii]ndex|by zero|seq_len|not in |non-negative|range|valid value")
 
 
 def accepted(first: Sizes, drawer: Drawer, step_counts: Sequence[int], attempt: Callable[[Sizes], object]) -> Sizes:
     """The first sizes for which `attempt` does not raise. The numbers in each refusal suggest what to try next."""
     queue, reasons, deadline = [first], [], time.monotonic() + _SECONDS
+    most = max(_MOST_ELEMENTS, 4 * drawer.element_count(first))
     for sizes in queue:
         for style in Style:
             try:
@@ -32,7 +34,8 @@ def accepted(first: Sizes, drawer: Drawer, step_counts: Sequence[int], attempt: 
         if len(reasons) > _ATTEMPTS or time.monotonic() > deadline:
             break
         for other in _alternatives(sizes, reasons[-1], drawer, step_counts):
-            if other not in queue and other.batch * other.length <= 4 * _LONGEST:
+            is_small = other.batch * other.length <= 4 * _LONGEST and drawer.element_count(other) <= most
+            if is_small and other not in queue:
                 queue.append(other)
     raise UnavailableError(f"{reasons[0]}; real inputs from --samples may help")
 

@@ -111,6 +111,20 @@ def test_inputs_outside_a_logarithms_domain_are_drawn_again(convert):
     assert convert(made).verification.calls >= 6
 
 
+def test_a_search_that_fails_stays_small_and_gives_the_first_reason(convert):
+    with graph() as made:
+        x = placeholder("x", None, 20000)
+        with tf.control_dependencies([v1.Assert(tf.shape(x)[0] > 90000, ["give", 90001, "rows"])]):
+            output(-x)
+    assert "give] [90001] [rows" in convert(made, "unavailable").verification.reason
+
+
+def test_an_input_too_large_to_draw_leaves_the_model_unverified(convert):
+    with graph() as made:
+        output(-placeholder("x", 40000, 10000))
+    assert "[40000, 10000] is too large to draw" in convert(made, "unavailable").verification.reason
+
+
 def test_samples_are_used_and_split_to_fit_a_fixed_batch(convert, tmp_path):
     with graph() as made:
         x = placeholder("x", 1, None)

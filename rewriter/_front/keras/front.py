@@ -20,8 +20,8 @@ from rewriter._front.keras.saved import read_saved
 from rewriter._front.keras.tracing import Trace
 from rewriter._front.tensorflow.front import TensorFlowModel, tensorflow_reference
 from rewriter._front.tensorflow.load import schema
-from rewriter._front.tensorflow.load.graph import Port
 from rewriter._front.tensorflow.load.model import Model, made_of_graph
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.reference.saved import Decisions
 from rewriter._ir.value import DType
 

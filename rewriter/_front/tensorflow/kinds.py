@@ -12,6 +12,7 @@ RANDOM = frozenset({
     "RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal", "ParameterizedTruncatedNormal",
     "Multinomial", "RandomShuffle", "RandomGamma", "RandomPoisson", "RandomPoissonV2",
 })  # fmt: skip
+RESTORE_OPS = ("RestoreV2", "RestoreSlice", "Restore")
 SHAPE_ONLY = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 # The names of the ops that apply a layer's weights start so.
 WITH_WEIGHTS = ("MatMul", "BatchMatMul", "Einsum", "LSTMBlock", "GRUBlock", "BlockLSTM", "Cudnn", *sorted(CONVOLUTIONS))

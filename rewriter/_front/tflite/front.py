@@ -13,8 +13,8 @@ from rewriter._base.workers import Worker
 from rewriter._front.hosted import HostedReference
 from rewriter._front.interface import Approximation, Prepared, Reference
 from rewriter._front.tensorflow.front import TensorFlowModel
-from rewriter._front.tensorflow.load.graph import Port
 from rewriter._front.tensorflow.load.model import Model, chosen_signature, made_of_nodes
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.reference.saved import Decisions
 from rewriter._front.tflite import fused_state
 from rewriter._front.tflite.graph import Lowering, graphs_behind

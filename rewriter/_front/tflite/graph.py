@@ -12,8 +12,9 @@ from google.protobuf.message import DecodeError
 
 from rewriter._front.tensorflow.load import schema as protobuf
 from rewriter._front.tensorflow.load.attributes import FunctionName
-from rewriter._front.tensorflow.load.functions import Function, Site, inlined
-from rewriter._front.tensorflow.load.graph import Node, Port
+from rewriter._front.tensorflow.load.functions import Function, inlined
+from rewriter._front.tensorflow.load.graph import Node
+from rewriter._front.tensorflow.places import Port, Site
 from rewriter._front.tflite import layers, namesakes  # noqa: F401  (they register rules)
 from rewriter._front.tflite.reading import ABSENT, constant, shape_of, text
 from rewriter._front.tflite.recurrent import CLIPS_AT_THE_END, STATE_OPERANDS

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 from rewriter._front.tensorflow import kinds
-from rewriter._front.tensorflow.load.graph import Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import SourceGraph
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.translate.guards import SWITCHES
 from rewriter._ir.walk import reach

@@ -6,7 +6,8 @@ from rewriter._base.errors import ConversionError
 from rewriter._front.tensorflow import kinds
 from rewriter._front.tensorflow.find.flow import Flow
 from rewriter._front.tensorflow.load.attributes import array_of
-from rewriter._front.tensorflow.load.graph import Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import SourceGraph
+from rewriter._front.tensorflow.places import Port
 from rewriter._ir.walk import reach
 
 

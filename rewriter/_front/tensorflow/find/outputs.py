@@ -10,8 +10,8 @@ from rewriter._front.tensorflow.find.predictions import Predictions
 from rewriter._front.tensorflow.find.sinks import find_sinks, leftover_stacks
 from rewriter._front.tensorflow.find.towers import of_one_tower
 from rewriter._front.tensorflow.find.training import Training
-from rewriter._front.tensorflow.load.graph import Port
 from rewriter._front.tensorflow.load.model import Model
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare import roles
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from rewriter._front.tensorflow import kinds
 from rewriter._front.tensorflow.find.training import ACTIVATIONS, Training
-from rewriter._front.tensorflow.load.graph import Port
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare.scalars import VIEWS
 from rewriter._front.tensorflow.translate.guards import EXITS, MERGES
 from rewriter._front.tensorflow.translate.results import result_count

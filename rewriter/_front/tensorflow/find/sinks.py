@@ -7,7 +7,8 @@ from collections.abc import Collection, Sequence
 
 from rewriter._front.tensorflow import variable_ops
 from rewriter._front.tensorflow.load.attributes import ForeignType
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.translate.guards import EXITS, MERGES, SWITCHES
 from rewriter._front.tensorflow.translate.results import result_count

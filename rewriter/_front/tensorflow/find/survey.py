@@ -10,8 +10,8 @@ from rewriter._base.errors import RewriterError
 from rewriter._base.report import TensorInfo
 from rewriter._front.tensorflow.find.fetchers import find_fetchers
 from rewriter._front.tensorflow.find.outputs import find_outputs
-from rewriter._front.tensorflow.load.graph import Port
 from rewriter._front.tensorflow.load.model import Model
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.prepare.cuts import type_and_shape
 from rewriter._front.tensorflow.translate.translator import Translator

@@ -11,7 +11,7 @@ from rewriter._base.errors import UsageError
 from rewriter._front.tensorflow import kinds
 from rewriter._front.tensorflow.find.predictions import Predictions
 from rewriter._front.tensorflow.find.training import Training
-from rewriter._front.tensorflow.load.graph import Port
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare import roles
 from rewriter._ir.walk import reach
 

@@ -10,7 +10,8 @@ import numpy as np
 from rewriter._front.tensorflow import kinds, variable_ops
 from rewriter._front.tensorflow.find.flow import Flow
 from rewriter._front.tensorflow.load.attributes import array_of
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.prepare.regularisers import batch_statistics, find_regularisers, sums_the_batch
 from rewriter._front.tensorflow.prepare.scalars import leaves

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from rewriter._front.tensorflow.load.graph import Port
+from rewriter._front.tensorflow.places import Port
 
 
 class Aliases(NamedTuple):

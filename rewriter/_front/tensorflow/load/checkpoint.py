@@ -15,14 +15,15 @@ import numpy as np
 from rewriter._base.errors import LoadError, first_line
 from rewriter._base.workers import WorkerError
 from rewriter._front.tensorflow import host, variable_ops
+from rewriter._front.tensorflow.kinds import RESTORE_OPS
 from rewriter._front.tensorflow.load import schema
 from rewriter._front.tensorflow.load.attributes import array_of
 from rewriter._front.tensorflow.load.checkpoint_reader import CheckpointReader
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph
 from rewriter._front.tensorflow.load.paths import CheckpointFiles
+from rewriter._front.tensorflow.places import Port
 from rewriter._ir.value import Array
 
-RESTORE_OPS = ("RestoreV2", "RestoreSlice", "Restore")
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from rewriter._base import limits
 from rewriter._base.errors import LoadError
-from rewriter._front.tensorflow.load.graph import Node, Port, malformed
+from rewriter._front.tensorflow.load.graph import Node, malformed
+from rewriter._front.tensorflow.places import Port, Site
 from rewriter._front.tensorflow.translate.results import result_position
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
@@ -25,18 +26,6 @@ _FUNCTION_ATTRIBUTES = {
 
 _Lowered: TypeAlias = tuple[list[Port], list[str]]  # the results, and the nodes whose effects count
 _Side: TypeAlias = Callable[[Sequence[Port], str], _Lowered]  # from its operands, and the node that starts it
-
-
-class Site(NamedTuple):
-    """Where the file holds a node."""
-
-    name: str
-    function: str = ""  # empty at the top level
-    callers: tuple[str, ...] = ()  # the nodes through which the top level reaches that function
-
-    @property
-    def top(self) -> str:
-        return self.callers[0] if self.callers else self.name
 
 
 class Function(NamedTuple):

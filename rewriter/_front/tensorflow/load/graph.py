@@ -5,28 +5,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import networkx as nx
 
 from rewriter._base.errors import LoadError
 from rewriter._front.tensorflow.load.attributes import decode
+from rewriter._front.tensorflow.places import Port
 from rewriter._ir.walk import reach
-
-
-class Port(NamedTuple):
-    node: str
-    number: int = 0
-
-    @classmethod
-    def parse(cls, text: str) -> Port:
-        if ":" not in text:
-            return cls(text)
-        name, _, number = text.rpartition(":")
-        return cls(name, int(number)) if number.isascii() and number.isdigit() else cls(text)
-
-    def __str__(self) -> str:
-        return f"{self.node}:{self.number}"
 
 
 @dataclass(slots=True)

@@ -14,11 +14,12 @@ from rewriter._front.tensorflow.load.assets import asset_names
 from rewriter._front.tensorflow.load.checkpoint import Checkpoint
 from rewriter._front.tensorflow.load.concrete_functions import Caller, by_index, concrete_functions, obvious_index
 from rewriter._front.tensorflow.load.formats import read_message
-from rewriter._front.tensorflow.load.functions import Site, flatten
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph, malformed
+from rewriter._front.tensorflow.load.functions import flatten
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph, malformed
 from rewriter._front.tensorflow.load.paths import checkpoint_files, graph_file
 from rewriter._front.tensorflow.load.validation import validate
 from rewriter._front.tensorflow.load.weights import without_weights
+from rewriter._front.tensorflow.places import Port, Site
 from rewriter._ir.value import Array
 
 _DEFAULT_SIGNATURE = "serving_default"

@@ -11,7 +11,8 @@ from rewriter._base.errors import ConversionError, UsageError
 from rewriter._base.options import InputSpec
 from rewriter._front.tensorflow import registry
 from rewriter._front.tensorflow.find.fetchers import declared_shape
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.translate.results import result_count
 from rewriter._front.tensorflow.translate.translator import Translator

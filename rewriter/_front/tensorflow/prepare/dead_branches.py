@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph, malformed
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph, malformed
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.translate.guards import ENTERS, MERGES, SWITCHES
 from rewriter._front.tensorflow.translate.translator import Translator

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.translate.translator import Translator
 
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")

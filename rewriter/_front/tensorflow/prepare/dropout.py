@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rewriter._base.errors import UsageError
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare.regularisers import Dropout, Operand
 from rewriter._front.tensorflow.prepare.scalars import Trial
 

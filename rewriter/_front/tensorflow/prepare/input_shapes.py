@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from rewriter._base.errors import ConversionError
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.translate.translator import Translator
 from rewriter._ir import ops, walk
 from rewriter._ir.demands import demanded_sizes, likely_sizes

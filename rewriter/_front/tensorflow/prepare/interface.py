@@ -8,8 +8,9 @@ from rewriter._base.errors import UsageError
 from rewriter._base.options import InputSpec, Options
 from rewriter._front.tensorflow.find.fetchers import fetched_for
 from rewriter._front.tensorflow.find.outputs import find_outputs
-from rewriter._front.tensorflow.load.graph import Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import SourceGraph
 from rewriter._front.tensorflow.load.model import Model
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare.names import resolve_input, resolve_output
 
 

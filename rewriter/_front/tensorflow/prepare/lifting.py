@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph
 from rewriter._front.tensorflow.load.model import Model
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare.order import Order
 from rewriter._front.tensorflow.prepare.places import Places
 from rewriter._front.tensorflow.prepare.stored_values import StoredValues

@@ -6,7 +6,8 @@ import math
 from collections.abc import Collection
 
 from rewriter._front.tensorflow.load.attributes import array_of
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare.scalars import ARITHMETIC, COPIES
 
 

@@ -6,8 +6,8 @@ import difflib
 from collections.abc import Mapping
 
 from rewriter._base.errors import UsageError
-from rewriter._front.tensorflow.load.graph import Port
 from rewriter._front.tensorflow.load.model import Model
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.translate.results import result_count
 
 

@@ -12,8 +12,9 @@ from rewriter._base import limits
 from rewriter._base.errors import UsageError
 from rewriter._base.options import InputSpec
 from rewriter._front.tensorflow import variable_ops
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph
 from rewriter._front.tensorflow.load.model import Model
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare.cuts import described, replace_result
 from rewriter._front.tensorflow.prepare.names import resolve_input
 from rewriter._front.tensorflow.translate.guards import Guards

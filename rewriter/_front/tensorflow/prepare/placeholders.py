@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from rewriter._base.errors import ConversionError, UsageError
 from rewriter._base.options import Options
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph
 from rewriter._front.tensorflow.load.model import Model
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare import scalars
 from rewriter._front.tensorflow.prepare.names import resolve_input
 from rewriter._front.tensorflow.translate.translator import Translator

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 
-from rewriter._front.tensorflow.load.graph import Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import SourceGraph
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare.variables import Access
 from rewriter._front.tensorflow.translate.frames import Frame, find_frames
 from rewriter._front.tensorflow.translate.guards import MERGES, Branch, Guard, Guards

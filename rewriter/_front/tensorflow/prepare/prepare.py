@@ -11,8 +11,9 @@ from rewriter._base.errors import ConversionError, UsageError
 from rewriter._base.options import Options
 from rewriter._front.interface import Prepared, Reference
 from rewriter._front.tensorflow.find.frozen_input import without_input
-from rewriter._front.tensorflow.load.graph import Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import SourceGraph
 from rewriter._front.tensorflow.load.model import Model
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare import interface, placeholders, switches
 from rewriter._front.tensorflow.prepare.cuts import cut
 from rewriter._front.tensorflow.prepare.dead_branches import remove_dead_branches

@@ -11,7 +11,8 @@ import numpy as np
 
 from rewriter._front.tensorflow import kinds, variable_ops
 from rewriter._front.tensorflow.load.attributes import array_of
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare.scalars import ARITHMETIC, COPIES, VIEWS, Trial, leaves, passed_on
 from rewriter._ir.walk import reach
 

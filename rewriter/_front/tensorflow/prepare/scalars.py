@@ -9,7 +9,8 @@ import numpy as np
 
 from rewriter._base.errors import ConversionError
 from rewriter._front.tensorflow import kinds, variable_ops
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.translate.guards import ENTERS, MERGES, SWITCHES, Branch
 from rewriter._front.tensorflow.translate.translator import Translator

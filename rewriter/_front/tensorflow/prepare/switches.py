@@ -9,7 +9,8 @@ import numpy as np
 
 from rewriter._front.tensorflow import kinds
 from rewriter._front.tensorflow.load.attributes import array_of
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.prepare.regularisers import Regularisers, batch_statistics, nearby_after, sums_the_batch
 from rewriter._front.tensorflow.prepare.scalars import VIEWS, Trial, is_scalar, steered_by

@@ -13,9 +13,10 @@ from rewriter._base import files
 from rewriter._base.errors import LoadError
 from rewriter._front.tensorflow import variable_ops
 from rewriter._front.tensorflow.load.attributes import array_of
-from rewriter._front.tensorflow.load.graph import Node, Port
+from rewriter._front.tensorflow.load.graph import Node
 from rewriter._front.tensorflow.load.model import Model
 from rewriter._front.tensorflow.load.paths import asset_files
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare.scalars import COPIES, passed_on
 from rewriter._front.tensorflow.prepare.vocabulary import read_vocabulary
 from rewriter._front.tensorflow.translate.text import TABLES

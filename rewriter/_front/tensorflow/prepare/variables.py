@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from rewriter._base.errors import ConversionError
 from rewriter._front.tensorflow import variable_ops
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.translate.guards import ENTERS, EXITS, MERGES, SWITCHES
 from rewriter._ir.walk import reach

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare.places import Places
 from rewriter._front.tensorflow.translate.guards import Branch, Guard
 

@@ -8,8 +8,9 @@ from collections.abc import Collection, Sequence
 
 from rewriter._front.tensorflow import kinds, variable_ops
 from rewriter._front.tensorflow.load.attributes import array_of
-from rewriter._front.tensorflow.load.graph import Node, Port
+from rewriter._front.tensorflow.load.graph import Node
 from rewriter._front.tensorflow.load.model import Model
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.prepare.regularisers import batch_statistics
 from rewriter._front.tensorflow.prepare.scalars import ARITHMETIC, VIEWS, passed_on

@@ -11,7 +11,7 @@ from rewriter._base.errors import first_line
 from rewriter._base.noise import quiet
 from rewriter._front.interface import UnavailableError
 from rewriter._front.tensorflow.library import tensorflow
-from rewriter._front.tensorflow.load.graph import Port
+from rewriter._front.tensorflow.places import Port
 from rewriter._ir.value import Array
 
 

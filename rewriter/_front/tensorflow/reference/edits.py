@@ -8,7 +8,7 @@ from typing import Any
 from rewriter._base import limits
 from rewriter._front.interface import UnavailableError
 from rewriter._front.tensorflow.library import op_definition, tensorflow
-from rewriter._front.tensorflow.load.functions import Site
+from rewriter._front.tensorflow.places import Site
 from rewriter._front.tensorflow.reference.repair import node_of
 from rewriter._ir.value import Array
 from rewriter._ir.walk import reach

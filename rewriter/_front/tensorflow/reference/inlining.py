@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from rewriter._front.tensorflow.library import op_definition
-from rewriter._front.tensorflow.load.functions import Site
+from rewriter._front.tensorflow.places import Site
 from rewriter._front.tensorflow.reference.edits import CALLS, results_of
 from rewriter._front.tensorflow.reference.repair import node_of
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from rewriter._front.tensorflow.load.functions import Site
-from rewriter._front.tensorflow.load.model import Model
+from rewriter._front.tensorflow.places import Site
 from rewriter._ir.value import Array
+
+if TYPE_CHECKING:  # the worker has no use for the loader
+    from rewriter._front.tensorflow.load.model import Model
 
 
 @dataclass(frozen=True)

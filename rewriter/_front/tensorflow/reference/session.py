@@ -13,10 +13,9 @@ from rewriter._base.noise import quiet
 from rewriter._base.rounding import jittered
 from rewriter._front.interface import UnavailableError
 from rewriter._front.tensorflow import safety
+from rewriter._front.tensorflow.kinds import RESTORE_OPS
 from rewriter._front.tensorflow.library import tensorflow
-from rewriter._front.tensorflow.load.checkpoint import RESTORE_OPS
-from rewriter._front.tensorflow.load.functions import Site
-from rewriter._front.tensorflow.load.graph import Port
+from rewriter._front.tensorflow.places import Port, Site
 from rewriter._front.tensorflow.reference import edits, stand_ins
 from rewriter._front.tensorflow.reference.bare_session import BareSession
 from rewriter._front.tensorflow.reference.bypass import bypass

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rewriter._front.tensorflow.library import tensorflow
-from rewriter._front.tensorflow.load.functions import Site
+from rewriter._front.tensorflow.places import Site
 from rewriter._ir.value import Array
 
 REPLACED = ("Print", "PrintV2", "GatherTree", "Addons>GatherTree")

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from rewriter._base.errors import ConversionError
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.translate.counting import counted_results
 from rewriter._front.tensorflow.translate.dense_lists import as_list
 from rewriter._front.tensorflow.translate.guards import ENTERS, EXITS, MERGES, SWITCHES

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from rewriter._base import limits
 from rewriter._base.errors import ConversionError, first_line
-from rewriter._front.tensorflow.load.graph import Node, Port, SourceGraph
+from rewriter._front.tensorflow.load.graph import Node, SourceGraph
+from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.translate import results  # noqa: F401  (it loads the rules)
 from rewriter._front.tensorflow.translate.frames import Frame, find_frames, is_invariant, raise_loop
 from rewriter._front.tensorflow.translate.guards import ENTERS, EXITS, MERGES, SWITCHES, Guards

@@ -1,0 +1,32 @@
+"""Where a tensor or a node is. These stand apart from the graph, which the reference's worker need not import."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Port(NamedTuple):
+    node: str
+    number: int = 0
+
+    @classmethod
+    def parse(cls, text: str) -> Port:
+        if ":" not in text:
+            return cls(text)
+        name, _, number = text.rpartition(":")
+        return cls(name, int(number)) if number.isascii() and number.isdigit() else cls(text)
+
+    def __str__(self) -> str:
+        return f"{self.node}:{self.number}"
+
+
+class Site(NamedTuple):
+    """Where the file holds a node."""
+
+    name: str
+    function: str = ""  # empty at the top level
+    callers: tuple[str, ...] = ()  # the nodes through which the top level reaches that function
+
+    @property
+    def top(self) -> str:
+        return self.callers[0] if self.callers else self.name

@@ -1,18 +1,24 @@
 """The worker processes: they start from anywhere, survive a crash, and end with their parent."""
 
+import contextlib
 import os
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
-from rewriter._base.errors import LoadError
+from crashing import crash
+from rewriter._base.errors import ConversionError, LoadError
 from rewriter._base.files import read_bytes
 from rewriter._base.workers import WorkerError, worker_for
-from support import FIXTURES, ROOT, python
+from rewriter._front.source import Source
+from rewriter._front.tensorflow import by_tf2onnx
+from support import FIXTURES, ROOT, assert_agrees, graph, normal, output, placeholder, python, run_onnx, tf, v1
 
 UNGUARDED = """
 import concurrent.futures, multiprocessing, sys
@@ -76,3 +82,51 @@ def test_errors_crashes_and_hangs_come_back_as_errors(tmp_path):
             worker.run(time.sleep, 60)
     with worker_for("nothing") as worker:
         assert worker.host(list, "ab").pop() == "b"
+
+
+@pytest.fixture
+def as_from_a_command(monkeypatch):
+    """This process has imported TensorFlow, so it would be used in place of a worker."""
+    monkeypatch.setattr(Source, "_tensorflow_host", lambda source: source._worker)
+
+
+@pytest.mark.usefixtures("as_from_a_command")
+def test_a_crash_on_a_foreign_op_is_refused_by_name_and_the_next_model_converts(convert, monkeypatch):
+    with graph() as made:
+        output(tf.linalg.band_part(placeholder("x", 11, 13), 1, 0, name="band"))
+    with monkeypatch.context() as patch:
+        patch.setattr(by_tf2onnx, "convert", crash)
+        with pytest.raises(ConversionError, match=r"'band' \(MatrixBandPart\): it ended its"):
+            convert(made)
+    assert_agrees(convert(made), made, {"x:0": normal(11, 13)})
+
+
+@pytest.mark.usefixtures("as_from_a_command")
+def test_a_checkpoint_is_read_anew_each_time_and_a_damaged_one_is_named(convert, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # which the warm worker does not follow
+    for value in (2.0, 3.0):
+        with graph(), v1.Session() as session:
+            output(placeholder("x", 1) * v1.Variable([value], name="gain"))
+            session.run(v1.global_variables_initializer())
+            v1.train.Saver().save(session, "./model")
+        assert run_onnx(convert(Path("model.meta")).target, {"x:0": np.ones(1, "float32")})["y:0"] == value
+    Path("model.data-00000-of-00001").write_bytes(b"junk")
+    with pytest.raises(LoadError, match=r"Cannot read the variable 'gain' from 'model': .*[Cc]hecksum"):
+        convert(Path("model.meta"))
+
+
+def test_a_batch_keeps_one_reference_warm_for_all_its_files(tmp_path):
+    command = [sys.executable, "-m", "rewriter", "batch", FIXTURES / "tf1", "--out-dir", tmp_path, "-j", "1"]
+    with_tensorflow = set()
+    with subprocess.Popen(command, cwd=ROOT) as process:
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                for each in psutil.Process(process.pid).children(recursive=True):
+                    if any("libtensorflow" in mapped.path for mapped in each.memory_maps()):
+                        with_tensorflow.add((each.pid, each.ppid() == process.pid))
+            time.sleep(0.2)
+    assert process.returncode == 0
+    [(reference, is_the_converting_process)] = with_tensorflow
+    assert not is_the_converting_process
+    psutil.wait_procs([psutil.Process(reference)] if psutil.pid_exists(reference) else [], timeout=3)
+    assert is_gone(reference)

@@ -33,6 +33,10 @@ class WorkerError(Exception):
     """Another library raised an error over there, or ended the process. Our own errors arrive as they are."""
 
 
+class WorkerEndedError(WorkerError):
+    """It crashed or hung, so asking again would cost another start."""
+
+
 class Worker:
     def __init__(self) -> None:
         self._seconds = limits.CALL_SECONDS + 10.0  # a runtime's own timeout comes first
@@ -73,9 +77,9 @@ class Worker:
             self._process.kill()
             status = self._process.wait()
             if timer.finished.wait(0.1):
-                raise WorkerError(f"it did not end within {self._seconds:.0f} s") from None
+                raise WorkerEndedError(f"it did not end within {self._seconds:.0f} s") from None
             how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            raise WorkerError(f"it ended its process ({how})") from None
+            raise WorkerEndedError(f"it ended its process ({how})") from None
         finally:
             timer.cancel()
         self._is_busy = False

@@ -9,6 +9,7 @@ from support import (
     assert_close,
     graph,
     loop,
+    normal,
     output,
     placeholder,
     python,
@@ -16,6 +17,8 @@ from support import (
     run_tensorflow,
     save,
     tf,
+    v1,
+    variable,
     weights,
 )
 
@@ -48,6 +51,18 @@ def test_common_ops_around_a_loop_convert_without_either(tmp_path):
 
 def test_verifying_leaves_tensorflow_to_a_worker(tmp_path):
     assert status_and_imports(FIXTURES / "classifier.pb", tmp_path / "out.onnx") == ["0"]
+
+
+def test_so_do_a_checkpoint_and_a_foreign_op(tmp_path):
+    with graph():
+        kernel = variable(4, 3)
+        output(tf.linalg.band_part(placeholder("x", None, 4) @ tf.linalg.band_part(kernel, 1, 0), 2, 0))
+        with v1.Session() as session:
+            session.run(kernel.initializer)
+            feed = {"x:0": normal(5, 4)}
+            expected, prefix = session.run("y:0", feed), v1.train.Saver().save(session, str(tmp_path / "model"))
+    assert status_and_imports(prefix, tmp_path / "out.onnx") == ["0"]
+    assert_close(run_onnx(tmp_path / "out.onnx", feed)["y:0"], expected)
 
 
 def test_the_command_imports_sympy_only_when_it_is_used(tmp_path):

@@ -6,7 +6,6 @@ Each goes through alone, as a tiny graph of its own, in which a large constant i
 from __future__ import annotations
 
 import functools
-import itertools
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,8 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from rewriter._base.errors import first_line
-from rewriter._base.workers import WorkerError
+from rewriter._base.errors import ConversionError, first_line
+from rewriter._base.workers import WorkerEndedError, WorkerError
 from rewriter._front.tensorflow import by_tf2onnx, host, kinds, registry, safety, tiny_graphs
 from rewriter._front.tensorflow.load.attributes import array_of
 from rewriter._front.tensorflow.load.graph import Node
@@ -65,15 +64,14 @@ class TensorFlowOp:
     def types(self, inputs: Sequence[Value]) -> Sequence[ResultType]:
         dtypes = [each if isinstance(each, np.dtype) else None for each in registry.result_types(self.steps[-1].node)]
         try:
-            shapes = _shapes(self._graph_def(inputs))
+            return list(zip(dtypes, self._ask(_shapes, self._graph_def(inputs))))
         except NoFormError:  # it is reported only if an output needs the op
-            shapes = None
-        return list(zip(dtypes, shapes or itertools.repeat(None)))
+            return [(dtype, None) for dtype in dtypes]
 
     def evaluate(self, inputs: Sequence[Value]) -> Sequence[Array] | None:
         feed = {f"input{k}:0": x.array for k, x in enumerate(inputs) if not _is_inline(x)}
         try:
-            return _asked(tiny_graphs.evaluate, self._graph_def(inputs), feed)
+            return self._ask(host.run, tiny_graphs.evaluate, self._graph_def(inputs), feed)
         except NoFormError:
             return None
 
@@ -81,7 +79,7 @@ class TensorFlowOp:
         graph_def, failures = self._graph_def(inputs), []
         for opset in range(min(b.opset, by_tf2onnx.NEWEST_OPSET), by_tf2onnx.NEWEST_OPSET + 1):
             try:
-                model = _converted(graph_def, opset)
+                model = self._ask(_converted, graph_def, opset)
             except NoFormError as error:
                 failures.append(error)
             else:
@@ -104,7 +102,18 @@ class TensorFlowOp:
                 raise NoFormError(reason if number == len(self.steps) else before + reason)
         nodes = [_plain_input(f"input{position}", x) for position, x in enumerate(inputs)]
         nodes += [_plain_step(f"step{number}", step) for number, step in enumerate(self.steps)]
-        return _asked(tiny_graphs.graph_def_of, nodes)
+        return self._ask(host.run, tiny_graphs.graph_def_of, nodes)
+
+    def _ask(self, function: Callable[..., T], *arguments: object) -> T:
+        try:
+            return function(*arguments)
+        except WorkerEndedError as error:
+            raise ConversionError(
+                f"TensorFlow failed on the node '{self.steps[-1].node.name}' ({self.name}): {error}.",
+                "Cut it off with --inputs or --outputs.",
+            ) from error
+        except WorkerError as error:
+            raise NoFormError(f"has no ONNX form: {first_line(error)}") from error
 
 
 def _objection(node: Node) -> str | None:
@@ -168,21 +177,11 @@ def foreign_results(graph: Graph, node: Node, operands: Sequence[Value]) -> list
     return [graph.output(whole, index) for index in range(len(registry.result_types(node)))]
 
 
-def _asked(function: Callable[..., T], *arguments: object) -> T:
-    try:
-        return host.run(function, *arguments)
-    except WorkerError as error:
-        raise NoFormError(f"makes TensorFlow fail: {first_line(error)}") from error
-
-
 @functools.lru_cache(256)  # every step of a chain asks the same
-def _shapes(graph_def: bytes) -> list[list[int | None] | None] | None:
-    try:
-        return _asked(tiny_graphs.shapes, graph_def)
-    except NoFormError:  # kept too, since a crash costs another import
-        return None
+def _shapes(graph_def: bytes) -> list[list[int | None] | None]:
+    return host.run(tiny_graphs.shapes, graph_def)
 
 
 @functools.lru_cache(256)
 def _converted(graph_def: bytes, opset: int) -> bytes:
-    return _asked(by_tf2onnx.convert, graph_def, opset)
+    return host.run(by_tf2onnx.convert, graph_def, opset)

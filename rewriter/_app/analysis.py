@@ -1,4 +1,4 @@
-"""The stages up to emission. None of it imports TensorFlow, unless weights must be read from a checkpoint."""
+"""The stages up to emission. None of them waits for TensorFlow, except to read a checkpoint or for a foreign op."""
 
 from __future__ import annotations
 

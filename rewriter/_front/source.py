@@ -104,7 +104,8 @@ class Source(contextlib.ExitStack):
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="rewriter-", ignore_cleanup_errors=True)))
 
     def as_given(self, text: str) -> str:
-        """The user knows an unpacked file by its place in the archive."""
+        """A worker names a file by its absolute path. The user knows an unpacked one by its place in the archive."""
+        text = text.replace(f"'{self.path.absolute()}'", f"'{self.path}'")
         return text.replace(os.fspath(self._unpacked), os.fspath(self.path)) if self._unpacked else text
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: TracebackType | None) -> None:

@@ -1,6 +1,7 @@
 """A Keras file never runs code of its own, and never leads to another file."""
 
 import shutil
+import zipfile
 
 import h5py
 import numpy as np
@@ -170,3 +171,10 @@ def test_only_what_the_users_file_offers_can_be_named(convert, tmp_path):
     report = convert(source, custom_objects=own)
     assert "takes the place of Keras's own relu" in report.notes[0]
     assert_predicts(report, model, {"x": drawn(2, 5, 3)})
+
+
+def test_an_error_from_the_worker_names_the_file_as_it_was_given(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with zipfile.ZipFile("bare.keras", "w") as archive:
+        archive.writestr("config.json", "{}")
+    assert "'bare.keras' is a .keras archive that lacks" in cli("bare.keras", "out.onnx").err

@@ -17,7 +17,7 @@ from rewriter._base.errors import ConversionError, LoadError
 from rewriter._base.files import read_bytes
 from rewriter._base.workers import WorkerError, worker_for
 from rewriter._front.source import Source
-from rewriter._front.tensorflow import by_tf2onnx
+from rewriter._front.tensorflow import by_tf2onnx, registry, tiny_graphs
 from support import FIXTURES, ROOT, assert_agrees, graph, normal, output, placeholder, python, run_onnx, tf, v1
 
 UNGUARDED = """
@@ -74,10 +74,12 @@ def test_errors_crashes_and_hangs_come_back_as_errors(tmp_path):
             worker.run(read_bytes, tmp_path / "missing")
         with pytest.raises(WorkerError, match="invalid literal"):
             worker.run(int, "x")
-        first = worker.revive()
+        first, hosted = worker.revive(), worker.host(list, "ab")
         with pytest.raises(WorkerError, match="ended its process"):
             worker.run(os.abort)
         assert worker.revive() != first
+        with pytest.raises(WorkerError, match="its process has ended"):
+            hosted.pop()
         with pytest.raises(WorkerError, match="did not end within"), worker.within(0.2):
             worker.run(time.sleep, 60)
     with worker_for("nothing") as worker:
@@ -99,6 +101,37 @@ def test_a_crash_on_a_foreign_op_is_refused_by_name_and_the_next_model_converts(
         with pytest.raises(ConversionError, match=r"'band' \(MatrixBandPart\): it ended its"):
             convert(made)
     assert_agrees(convert(made), made, {"x:0": normal(11, 13)})
+
+
+@pytest.mark.usefixtures("as_from_a_command")
+def test_a_crash_on_an_initial_value_is_not_taken_for_a_missing_one(convert, monkeypatch):
+    with graph() as made:
+        state = v1.Variable(tf.linalg.band_part(tf.ones([3, 3]), 1, 0, name="band"))
+        output(v1.assign_add(state, placeholder("x", 3, 3)))
+    monkeypatch.setattr(tiny_graphs, "evaluate", crash)
+    with pytest.raises(ConversionError, match=r"'band' \(MatrixBandPart\): it ended its"):
+        convert(made, "skipped", verify=False)
+
+
+@pytest.mark.usefixtures("as_from_a_command")
+def test_a_crash_on_a_definition_names_the_op(convert, monkeypatch):
+    with graph() as made:
+        output(tf.linalg.band_part(placeholder("x", 3, 3), 1, 0))
+    monkeypatch.setattr(registry, "_known", {})
+    monkeypatch.setattr(registry, "serialised_definition", crash)
+    with pytest.raises(ConversionError, match="the definition of MatrixBandPart: it ended its"):
+        convert(made)
+
+
+@pytest.mark.usefixtures("as_from_a_command")
+def test_a_damaged_attribute_of_a_foreign_op_is_named(convert):
+    with graph() as made:
+        output(tf.linalg.band_part(placeholder("x", 3, 3), 1, 0, name="band"))
+    damaged = made.as_graph_def()
+    [band] = [node for node in damaged.node if node.name == "band"]
+    band.attr["Tindex"].tensor.CopyFrom(tf.make_tensor_proto(1))
+    with pytest.raises(ConversionError, match="an attribute 'Tindex' that is no type"):
+        convert(damaged)
 
 
 @pytest.mark.usefixtures("as_from_a_command")

@@ -59,7 +59,7 @@ class Worker:
         if not self.is_idle:
             self.close()
             self._start()
-        return self._process.pid
+        return self.pid
 
     def begin(self, function: Callable[[], object]) -> None:
         """Have it call that meanwhile. Nothing comes back, not even an error."""
@@ -91,7 +91,7 @@ class Worker:
         """Make an object over there. What comes back stands in for it, and offers its methods."""
         key = next(_keys)
         self.run(_make, key, make, arguments)
-        return cast(T, _StandIn(self, key))
+        return cast(T, _StandIn(self, self.pid, key))
 
     @contextlib.contextmanager
     def within(self, seconds: float) -> Iterator[None]:
@@ -101,6 +101,10 @@ class Worker:
             yield
         finally:
             self._seconds = usual
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     @property
     def is_idle(self) -> bool:
@@ -126,11 +130,16 @@ def _import_path() -> list[str]:
 
 
 class _StandIn:
-    def __init__(self, worker: Worker, key: int) -> None:
-        self._worker, self._key = worker, key
+    def __init__(self, worker: Worker, process: int, key: int) -> None:
+        self._worker, self._process, self._key = worker, process, key
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
-        return functools.partial(self._worker.run, _call, self._key, method)
+        return functools.partial(self._ask, method)
+
+    def _ask(self, method: str, *arguments: object) -> Any:
+        if self._worker.pid != self._process:
+            raise WorkerEndedError("its process has ended")
+        return self._worker.run(_call, self._key, method, *arguments)
 
 
 def _make(key: int, make: Callable[..., object], arguments: tuple[object, ...]) -> None:

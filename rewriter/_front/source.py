@@ -11,12 +11,13 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
-from rewriter._base.errors import RewriterError, UsageError
+from rewriter._base.errors import ConversionError, RewriterError, UsageError
 from rewriter._base.options import Options
 from rewriter._base.workers import Worker, worker_for
 from rewriter._front.archives import unpack
 from rewriter._front.formats import ARCHIVES, Format, format_of
 from rewriter._front.keras import files as keras_files
+from rewriter._front.keras.library import choose_backend
 from rewriter._front.locating import only_model, served_model, versions
 from rewriter._front.tensorflow import host
 from rewriter._front.tensorflow.load import paths as tensorflow_paths
@@ -56,9 +57,11 @@ class Source(contextlib.ExitStack):
 
     @functools.cached_property
     def _worker(self) -> Worker:
-        if self._format in _KERAS:
-            return self.enter_context(worker_for("keras"))
-        return self.enter_context(host.importing_worker())
+        if self._format not in _KERAS:
+            return self.enter_context(host.importing_worker())
+        worker = self.enter_context(worker_for("keras"))
+        worker.begin(choose_backend)
+        return worker
 
     def open(self, options: Options) -> Model:
         """A model can be prepared only once, so each call gives a new one."""
@@ -112,6 +115,9 @@ class Source(contextlib.ExitStack):
         if isinstance(error, RewriterError):
             error.args = error.message, error.hint = self.as_given(error.message), self.as_given(error.hint)
         super().__exit__(kind, error, traceback)
+        if isinstance(error, host.CrashError):
+            message, hint = error.args
+            raise ConversionError(self.as_given(message), hint) from error
 
 
 def files_of(path: Path, options: Options) -> list[Path]:

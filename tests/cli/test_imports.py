@@ -65,6 +65,20 @@ def test_so_do_a_checkpoint_and_a_foreign_op(tmp_path):
     assert_close(run_onnx(tmp_path / "out.onnx", feed)["y:0"], expected)
 
 
+def test_so_do_a_page_and_a_pattern_that_names_a_foreign_op(tmp_path):
+    (patterns := tmp_path / "bands.py").write_text(
+        "from rewriter.patterns import onnx_op, op, rule\n"
+        "@rule(opset=13)\n"
+        "def determinant(x):\n"
+        "    return op.MatrixDeterminant(x), onnx_op.Det(x)\n"
+    )
+    with graph() as made:
+        output(tf.linalg.band_part(placeholder("x", 3, 3), 1, 0))
+    model = save(made, tmp_path / "model.pb")
+    assert status_and_imports("inspect", model, "--html", tmp_path / "page.html", "--patterns", patterns) == ["0"]
+    assert "model.pb" in (tmp_path / "page.html").read_text()
+
+
 def test_the_command_imports_sympy_only_when_it_is_used(tmp_path):
     script = """
 import sys

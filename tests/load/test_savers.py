@@ -113,3 +113,25 @@ def test_a_saver_that_also_restores_a_table(convert, tmp_path):
         v1.train.Saver().save(session, str(tmp_path / "model"))
         expected = session.run("y:0", {"x:0": X})
     assert_restored(convert, tmp_path / "model.meta", expected)
+
+
+def checkpoint_of_this_graph(path):
+    with v1.Session() as session:
+        session.run(v1.global_variables_initializer())
+        return f"{v1.train.Saver().save(session, str(path))}.meta"
+
+
+def test_a_variable_that_holds_one_text(tmp_path):
+    with graph():
+        output(tf.where(placeholder("x", 2) > 0, v1.Variable("yes"), "no"))
+        report = rewriter.convert(checkpoint_of_this_graph(tmp_path / "model"), tmp_path / "out.onnx")
+    assert run_onnx(report.target, {"x:0": np.float32([1, -1])})["y:0"].tolist() == ["yes", "no"]
+
+
+def test_text_is_refused_as_a_state(tmp_path):
+    with graph():
+        words = v1.Variable(["a", "bc"], name="words")
+        with tf.control_dependencies([v1.assign(words, tf.reverse(words, [0]))]):
+            output(tf.gather(words, placeholder("x", 1, dtype="int32")))
+        with pytest.raises(rewriter.ConversionError, match="'words' cannot become a state: it holds text"):
+            rewriter.convert(checkpoint_of_this_graph(tmp_path / "model"), tmp_path / "out.onnx", verify=False)

@@ -53,9 +53,9 @@ def _of_variables() -> Collection[str]:
 
 
 def _registered() -> Collection[str]:
-    from rewriter._front.tensorflow.library import tensorflow
+    from rewriter._front.tensorflow import registry
 
-    return [name for name in dir(tensorflow().raw_ops) if not name.startswith("_")]
+    return registry.op_names()
 
 
 def _in_onnx() -> Collection[str]:

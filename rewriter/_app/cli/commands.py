@@ -93,11 +93,13 @@ def verify(args: Namespace) -> int:
     return _status(verification)
 
 
-def _analysis(args: Namespace) -> Analysis:
+@contextlib.contextmanager
+def _analysed(args: Namespace) -> Iterator[Analysis]:
+    """It may ask the model's worker about an op until the block ends."""
     from rewriter._app.analysis import analyse
 
     with _working_on(args, "Reading and matching") as (source, _):
-        return analyse(source, parse_options(vars(args)))
+        yield analyse(source, parse_options(vars(args)))
 
 
 def inspect(args: Namespace) -> int:
@@ -106,9 +108,9 @@ def inspect(args: Namespace) -> int:
         from rewriter._app.inspection import inspect_model
 
         found, analysis = inspect_model(source, parse_options(vars(args)))
+        if args.html and analysis:
+            _write_page(args, analysis, found, None if found.blockers else analysis.emit().model)
     commands = [conversion_command(args, each) for each in (found.suggestions if found.blockers else [{}])]
-    if args.html and analysis:
-        _write_page(args, analysis, found, None if found.blockers else analysis.emit().model)
     title = f"{found.source} ({found.kind}, {summary.counted(found.source_nodes, 'node')})"
     rows = [("Model", title), *summary.findings(found, args.verbose), *summary.guidance(found, args.verbose)]
     data = found.to_dict() | {"command": next(iter(commands), None)}
@@ -119,7 +121,8 @@ def inspect(args: Namespace) -> int:
 def explain(args: Namespace) -> int:
     from rewriter._app.authoring.explain import explanation
 
-    found = explanation(_analysis(args), args.pattern, args.at)
+    with _analysed(args) as analysis:
+        found = explanation(analysis, args.pattern, args.at)
     _print(args, asdict(found), found.rows(args.verbose))
     return 0
 
@@ -133,7 +136,8 @@ def extract(args: Namespace) -> int:
     if args.output.exists():
         raise UsageError(f"'{args.output}' exists.", "Remove it, or choose another name with -o.")
     files.check_target(args.output, files_of(args.model, parse_options(vars(args))))
-    data, steps = extract_steps(_analysis(args), args.at, args.count)
+    with _analysed(args) as analysis:
+        data, steps = extract_steps(analysis, args.at, args.count)
     files.write_atomically(args.output, data)
     text = f"{args.output} ({summary.counted(steps, 'step')}, random weights, none of the model's names)"
     _print(args, {"output": str(args.output), "steps": steps}, [("Wrote", text)])

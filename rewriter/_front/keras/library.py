@@ -19,9 +19,14 @@ from rewriter._front.tensorflow.library import tensorflow
 _PACKAGES = {2: "tf_keras", 3: "keras"}
 
 
+def choose_backend() -> None:
+    """Before anything imports TensorFlow, which imports Keras."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+
+
 def keras_for(generation: int) -> Any:
     """At its defaults, whatever keras.json and the last model have set."""
-    os.environ["KERAS_BACKEND"] = "tensorflow"
+    choose_backend()
     tensorflow()
     try:
         keras = importlib.import_module(_PACKAGES[generation])

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from rewriter._base.errors import ConversionError, first_line
-from rewriter._base.workers import WorkerEndedError, WorkerError
+from rewriter._base.errors import first_line
+from rewriter._base.workers import WorkerError
 from rewriter._front.tensorflow import by_tf2onnx, host, kinds, registry, safety, tiny_graphs
-from rewriter._front.tensorflow.load.attributes import array_of
+from rewriter._front.tensorflow.load.attributes import array_of, is_tensor
 from rewriter._front.tensorflow.load.graph import Node
 from rewriter._front.tensorflow.tiny_graphs import PlainNode
 from rewriter._ir import build, ops
@@ -105,13 +105,10 @@ class TensorFlowOp:
         return self._ask(host.run, tiny_graphs.graph_def_of, nodes)
 
     def _ask(self, function: Callable[..., T], *arguments: object) -> T:
+        node = f"the node '{self.steps[-1].node.name}' ({self.name})"
         try:
-            return function(*arguments)
-        except WorkerEndedError as error:
-            raise ConversionError(
-                f"TensorFlow failed on the node '{self.steps[-1].node.name}' ({self.name}): {error}.",
-                "Cut it off with --inputs or --outputs.",
-            ) from error
+            with host.working_on(node, "Cut it off with --inputs or --outputs."):
+                return function(*arguments)
         except WorkerError as error:
             raise NoFormError(f"has no ONNX form: {first_line(error)}") from error
 
@@ -134,11 +131,12 @@ def _plain_step(name: str, step: _Step) -> PlainNode:
     inputs = [f"input{k}" if earlier is None else f"step{earlier}:{k}" for earlier, k in step.operands]
     attrs = {}
     for attr in (attr for attr in registry.definition_of(node.op).attr if attr.name in node.attrs):
-        attrs[attr.name] = value = node.attrs[attr.name]
-        if attr.type == "tensor":
-            attrs[attr.name] = array_of(value, node.name)
-        elif attr.type == "list(tensor)":
-            attrs[attr.name] = [array_of(each, node.name) for each in value]
+        value = node.attrs[attr.name]
+        items = value if isinstance(value, tuple) else (value,)
+        if any(is_tensor(item) != ("tensor" in attr.type) for item in items):
+            raise NoFormError(f"has an attribute '{attr.name}' that is no {attr.type}")
+        plain = tuple(array_of(item, node.name) if is_tensor(item) else item for item in items)
+        attrs[attr.name] = plain if isinstance(value, tuple) else plain[0]
     return PlainNode(name, node.op, inputs, attrs)
 
 

@@ -10,12 +10,27 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import TypeVar
 
-from rewriter._base.workers import Worker, worker_for
+from rewriter._base.workers import Worker, WorkerEndedError, worker_for
 from rewriter._front.tensorflow.library import import_without_keras
 
 T = TypeVar("T")
 
 _provider: ContextVar[Callable[[], Worker | None]] = ContextVar("provider", default=lambda: None)
+
+
+class CrashError(Exception):
+    """It holds a message and a hint, and becomes a `RewriterError` only when the model's block ends.
+
+    Stages catch those and go on without the value, which would turn a killed worker into a different model.
+    """
+
+
+@contextlib.contextmanager
+def working_on(what: str, hint: str = "Try again: memory may have run out.") -> Iterator[None]:
+    try:
+        yield
+    except WorkerEndedError as error:
+        raise CrashError(f"TensorFlow failed on {what}: {error}.", hint) from error
 
 
 @contextlib.contextmanager

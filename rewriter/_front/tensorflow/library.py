@@ -59,3 +59,7 @@ def op_definition(op: str) -> Any:
 def serialised_definition(op: str) -> bytes | None:
     definition = op_definition(op)
     return None if definition is None else definition.SerializeToString()
+
+
+def raw_op_names() -> list[str]:
+    return [name for name in dir(tensorflow().raw_ops) if not name.startswith("_")]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from rewriter._front.tensorflow import host
-from rewriter._front.tensorflow.library import serialised_definition
+from rewriter._front.tensorflow.library import raw_op_names, serialised_definition
 from rewriter._front.tensorflow.load import schema
 from rewriter._front.tensorflow.load.attributes import ForeignType, decode, dtype_of
 from rewriter._front.tensorflow.load.graph import Node
@@ -16,9 +17,18 @@ _known: dict[str, Any] = {}  # an unknown op is asked about again, since its lib
 
 def definition_of(op: str) -> Any:
     """None for an op that TensorFlow does not know."""
-    if op not in _known and (serialised := host.run(serialised_definition, op)):
-        _known[op] = schema.message("OpDef").FromString(serialised)
+    if op not in _known:
+        with host.working_on(f"the definition of {op}"):
+            serialised = host.run(serialised_definition, op)
+        if serialised:
+            _known[op] = schema.message("OpDef").FromString(serialised)
     return _known.get(op)
+
+
+@functools.cache
+def op_names() -> list[str]:
+    with host.working_on("the list of its ops"):
+        return host.run(raw_op_names)
 
 
 def result_names(op: str) -> list[str]:

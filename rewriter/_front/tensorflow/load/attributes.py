@@ -74,6 +74,10 @@ def decode(attribute: Any) -> Any:
     return _DECODERS[kind](getattr(attribute, kind)) if kind in _DECODERS else getattr(attribute, kind)
 
 
+def is_tensor(decoded: Any) -> bool:
+    return isinstance(decoded, np.ndarray) or hasattr(decoded, "tensor_content")
+
+
 def is_plain(tensor: Any) -> bool:
     """Whether it holds floats or integers, as weights do."""
     return tensor.dtype in (1, 2, 3, 9, 19)

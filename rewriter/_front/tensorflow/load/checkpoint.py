@@ -10,8 +10,6 @@ import functools
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from rewriter._base.errors import LoadError, first_line
 from rewriter._base.workers import WorkerError
 from rewriter._front.tensorflow import host, variable_ops
@@ -80,7 +78,7 @@ class Checkpoint:
     def variables_of_objects(self) -> dict[int, str]:
         """The variable that each object of a TensorFlow 2 SavedModel stands for, by the object's number."""
         objects = schema.message("TrackableObjectGraph")
-        objects.ParseFromString(self._read(_Entry(_OBJECT_GRAPH, "", None), "the list of objects", object).item())
+        objects.ParseFromString(self._read(_Entry(_OBJECT_GRAPH, "", None), "the list of objects").item())
         by_key = {entry.key: variable for variable, entries in self._entries.items() for entry in entries}
         return {
             number: by_key[attribute.checkpoint_key]
@@ -89,9 +87,10 @@ class Checkpoint:
             if attribute.checkpoint_key in by_key
         }
 
-    def _read(self, entry: _Entry, what: str, dtype: Any = None) -> Array:
+    def _read(self, entry: _Entry, what: str) -> Array:
         try:
-            value = np.asarray(self._reader.read(entry.key), dtype)[_slices(entry.part)]
+            with host.working_on(f"{what} in '{self.prefix}'", "The checkpoint is damaged, or memory ran out."):
+                value = self._reader.read(entry.key)[_slices(entry.part)]
             return value if entry.shape is None else value.reshape(entry.shape)
         except (WorkerError, ValueError, IndexError) as error:
             raise LoadError(

@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import Any
+
+import numpy as np
 
 from rewriter._front.tensorflow.library import tensorflow
+from rewriter._ir.value import Array
 
 
 class CheckpointReader:
@@ -19,11 +21,12 @@ class CheckpointReader:
             self._reader = tensorflow().compat.v1.train.NewCheckpointReader(prefix)
             self._shapes = self._reader.get_variable_to_shape_map()
 
-    def read(self, key: str) -> Any:
+    def read(self, key: str) -> Array:
         if math.prod(self._shapes.get(key, [])) > self._size:
             raise ValueError("its shape is larger than the checkpoint")
         with _failing_plainly():
-            return self._reader.get_tensor(key)
+            value = self._reader.get_tensor(key)
+        return np.asarray(value, object if isinstance(value, bytes) else None)
 
 
 @contextlib.contextmanager

@@ -101,6 +101,8 @@ def _slot(variable: Variable, value: Array | None, is_state: bool) -> Node:
         return Node(variable.name, "Const", attrs={"value": value})
     declared = variable.nodes[0].attrs
     dtype, shape = declared.get("dtype"), declared.get("shape") if value is None else value.shape
+    if dtype == np.dtype(object):
+        raise variable.refusal("it holds text, and a state must hold numbers")
     if (
         value is not None
         and declared.get("shape")

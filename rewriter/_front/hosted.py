@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from rewriter._base.errors import first_line
@@ -13,22 +14,24 @@ from rewriter._ir.value import Array
 _GRACE = 10  # seconds for the runtime's own timeout to act
 
 
+@contextlib.contextmanager
+def unavailable_on_failure(what: str) -> Iterator[None]:
+    try:
+        yield
+    except WorkerError as error:
+        raise UnavailableError(f"{what}: {first_line(error)}") from error
+
+
 class HostedReference:
     def __init__(self, worker: Worker, name: str, make: Callable[..., Reference], *arguments: object) -> None:
         self.name, self._worker, self._make, self._arguments = name, worker, make, arguments
+        self._as_unavailable = functools.partial(unavailable_on_failure, f"{name} cannot run the model")
         self._open()
 
     def _open(self) -> None:
         self._life = self._worker.revive()
         with self._as_unavailable():
             self._hosted = self._worker.host(self._make, *self._arguments)
-
-    @contextlib.contextmanager
-    def _as_unavailable(self) -> Iterator[None]:
-        try:
-            yield
-        except WorkerError as error:
-            raise UnavailableError(f"{self.name} cannot run the model: {first_line(error)}") from error
 
     def fetchable(self) -> Collection[str]:
         with self._as_unavailable():

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from rewriter._base.errors import ConversionError, first_line
+from rewriter._base.errors import ConversionError
 from rewriter._base.workers import WorkerError
-from rewriter._front.interface import Reference, UnavailableError
+from rewriter._front.hosted import unavailable_on_failure
+from rewriter._front.interface import Reference
 from rewriter._front.keras.live import LiveModel
 from rewriter._front.keras.tracing import Trace
 from rewriter._ir.value import Array
@@ -34,17 +35,13 @@ class KerasReference:
         results = self._graph.call(tensors, inputs, seconds, update)  # first, since it can be stopped in time
         if not update:
             return results
-        try:
+        with unavailable_on_failure("Keras cannot run the model"):
             own = self._live.predict([inputs[tensor] for tensor in self._inputs])
-        except WorkerError as error:
-            raise UnavailableError(f"Keras cannot run the model: {first_line(error)}") from error
         return results | {tensor: result for tensor, result in zip(self._outputs, own) if tensor in results}
 
     def variable(self, name: str) -> Array | None:
-        try:
+        with unavailable_on_failure(f"Keras cannot read '{name}'"):
             return self._live.variable(name)
-        except WorkerError as error:
-            raise UnavailableError(f"Keras cannot read '{name}': {first_line(error)}") from error
 
     def is_narrow(self, tensor: str) -> bool:
         return self._graph.is_narrow(tensor)

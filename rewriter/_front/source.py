@@ -17,7 +17,7 @@ from rewriter._base.workers import Worker, worker_for
 from rewriter._front.archives import unpack
 from rewriter._front.formats import ARCHIVES, Format, format_of
 from rewriter._front.keras import files as keras_files
-from rewriter._front.keras.library import choose_backend
+from rewriter._front.keras.library import set_up_worker
 from rewriter._front.locating import only_model, served_model, versions
 from rewriter._front.tensorflow import host
 from rewriter._front.tensorflow.load import paths as tensorflow_paths
@@ -60,7 +60,7 @@ class Source(contextlib.ExitStack):
         if self._format not in _KERAS:
             return self.enter_context(host.importing_worker())
         worker = self.enter_context(worker_for("keras"))
-        worker.begin(choose_backend)
+        worker.begin(functools.partial(set_up_worker, self._scratch()))
         return worker
 
     def open(self, options: Options) -> Model:

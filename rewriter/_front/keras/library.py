@@ -8,6 +8,7 @@ import inspect
 import os
 import runpy
 import sys
+import tempfile
 import traceback
 from pathlib import Path
 from typing import Any
@@ -19,14 +20,13 @@ from rewriter._front.tensorflow.library import tensorflow
 _PACKAGES = {2: "tf_keras", 3: "keras"}
 
 
-def choose_backend() -> None:
-    """Before anything imports TensorFlow, which imports Keras."""
-    os.environ["KERAS_BACKEND"] = "tensorflow"
+def set_up_worker(scratch: Path) -> None:
+    os.environ["KERAS_BACKEND"] = "tensorflow"  # before anything imports TensorFlow, which imports Keras
+    tempfile.tempdir = str(scratch)  # AutoGraph removes its files at exit, but a worker is killed
 
 
 def keras_for(generation: int) -> Any:
     """At its defaults, whatever keras.json and the last model have set."""
-    choose_backend()
     tensorflow()
     try:
         keras = importlib.import_module(_PACKAGES[generation])

@@ -125,7 +125,11 @@ class Stream:
         return _DTYPES.get(element, element)
 
     def _checked(self, name: str, value: ArrayLike) -> NDArray[Any]:
-        array, shape = np.asarray(value), self._inputs[name].shape
+        shape = self._inputs[name].shape
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise UsageError(f"'{name}' has rows of different lengths.", "Pad them to one length.") from error
         if not array.size:  # onnxruntime would abort the whole process
             raise UsageError(f"'{name}' has the shape {list(array.shape)}.", "Give at least one row and one step.")
         fits = array.ndim == len(shape) and all(n == m or not isinstance(n, int) for n, m in zip(shape, array.shape))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from rewriter._app.summary import counted
 from rewriter._base import garbage
 from rewriter._base.errors import ConversionError, RewriterError, UsageError
 from rewriter._base.options import DEFAULT_OPSET, Options
@@ -72,7 +73,8 @@ class Analysis:
             old = [name for name in side if name not in lifted and name not in program.optional_inputs()]
             if new and len(new) not in (len(old), len(options.inputs if side is program.inputs else options.outputs)):
                 raise UsageError(
-                    f"{flag} gives {len(new)} names for {len(old)} tensors.", f"They are: {', '.join(old)}."
+                    f"{flag} gives {counted(len(new), 'name')} for {counted(len(old), 'tensor')}.",
+                    f"They are: {', '.join(old)}.",
                 )
             renamed |= dict(zip(old, new))
         names = {*program.inputs, *program.outputs}

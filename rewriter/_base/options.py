@@ -70,7 +70,7 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.opset is not None and self.opset not in OPSETS:
-            raise UsageError(f"Opset {self.opset} is not supported.", f"Choose {OPSETS[0]} to {OPSETS[-1]}.")
+            raise UsageError(f"Opset {self.opset!r} is not supported.", f"Choose {OPSETS[0]} to {OPSETS[-1]}.")
         if self.runtime not in RUNTIMES:
             raise UsageError(f"The target '{self.runtime}' is unknown.", f"Choose from {', '.join(RUNTIMES)}.")
         for flag, size in (("--batch-size", self.batch_size), ("--steps", self.steps)):

@@ -79,6 +79,13 @@ def test_so_do_a_page_and_a_pattern_that_names_a_foreign_op(tmp_path):
     assert "model.pb" in (tmp_path / "page.html").read_text()
 
 
+def test_a_missing_package_is_named(tmp_path):
+    script = f"import sys; sys.modules['onnx_ir'] = None{SCRIPT}"
+    result = python("-c", script, FIXTURES / "classifier.pb", tmp_path / "out.onnx", "--no-verify")
+    assert result.stdout.split() == ["2"]
+    assert "The converter needs 'onnx_ir', which is not installed." in result.stderr
+
+
 def test_the_command_imports_sympy_only_when_it_is_used(tmp_path):
     script = """
 import sys

@@ -43,6 +43,11 @@ def test_a_bad_chunk_is_refused_and_the_state_is_kept(path, shape):
     assert all(np.array_equal(before[name], value) for name, value in stream.save().items())
 
 
+def test_a_ragged_chunk_is_refused(path):
+    with pytest.raises(rewriter.UsageError, match="rows of different lengths"):
+        Stream(path)([[[1] * 6], [[1] * 5]])
+
+
 def test_it_imports_only_numpy_and_onnxruntime():
     heavy = "{'tensorflow', 'tf2onnx', 'onnx', 'networkx', 'rich', 'google'}"
     assert python("-c", f"import sys, rewriter.runtime; print(sorted({heavy} & set(sys.modules)))").stdout == "[]\n"

@@ -115,7 +115,7 @@ def _parser(command: str) -> Parser:
     add("--patterns", action="append", metavar="FILE_OR_FOLDER", help="load more patterns")
     add("--json", action="store_true", help="print the result as JSON")
     add("-v", "--verbose", action="store_true", help="print every detail")
-    add("-q", "--quiet", action="store_true", help="print only errors")
+    add("-q", "--quiet", action="store_true", help="print only errors and warnings")
     add("--version", action="version", version=f"rewriter {VERSION}")
     return parser
 

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from rewriter._app.cli import arguments
 from rewriter._app.cli.deferred import defer_imports
 from rewriter._app.cli.suggestions import conversion_command
-from rewriter._base.errors import RewriterError, first_line
+from rewriter._base.errors import RewriterError, UsageError, first_line
 from rewriter._base.flags import as_flags
 
 _INTERRUPTED = 130
@@ -46,6 +46,9 @@ def run(given: Sequence[str]) -> int:
         return _INTERRUPTED
     except BrokenPipeError:
         return 1
+    except ModuleNotFoundError as error:  # as on a serving machine
+        message = f"The converter needs '{error.name}', which is not installed."
+        return _fail(UsageError(message, "Install rewriter with its dependencies."), "--json" in given)
     except Exception as error:
         if os.environ.get("REWRITER_DEBUG"):
             raise

@@ -68,7 +68,7 @@ def test_they_end_however_the_command_does(tmp_path, how):
     assert not (tmp_path / "out.onnx").exists()
 
 
-def test_keras_leaves_no_temporary_file(tmp_path):
+def test_neither_keras_nor_onnxruntime_leaves_a_temporary_file(tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     model, environment = FIXTURES / "keras" / "tagger_2_2_4.h5", os.environ | {"TMPDIR": str(scratch)}
     assert python("-m", "rewriter", model, tmp_path / "out.onnx", env=environment).returncode == 0

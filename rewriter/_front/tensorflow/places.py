@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import NamedTuple
 
 
@@ -12,9 +13,9 @@ class Port(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Port:
         if ":" not in text:
-            return cls(text)
+            return cls(sys.intern(text))
         name, _, number = text.rpartition(":")
-        return cls(name, int(number)) if number.isascii() and number.isdigit() else cls(text)
+        return cls(sys.intern(name), int(number)) if number.isascii() and number.isdigit() else cls(text)
 
     def __str__(self) -> str:
         return f"{self.node}:{self.number}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -34,11 +35,18 @@ class Node:
         for key in saved:
             if key[:1] != "_" or key == "_output_shapes":
                 attrs[key] = decode(saved[key])
-        return cls(proto.name, sys.intern(proto.op), inputs, controls, attrs)
+        return cls(sys.intern(proto.name), sys.intern(proto.op), inputs, controls, attrs)
 
     @property
     def sources(self) -> list[str]:
         return [port.node for port in self.inputs] + self.controls
+
+
+def _thin_dag() -> nx.DiGraph[str]:
+    """Its nodes and edges have no attributes, so they share one empty dict. One each would cost time and memory."""
+    dag: Any = nx.DiGraph()
+    dag.node_attr_dict_factory = dag.edge_attr_dict_factory = itertools.repeat({}).__next__
+    return dag
 
 
 class SourceGraph:
@@ -52,7 +60,7 @@ class SourceGraph:
         self.saved: Collection[str] = frozenset(self.nodes)  # the names that the file has
         self._examples = {node.op: node for node in self.nodes.values()}  # of every op that it has ever had
         self._loop_heads: dict[str, str] = {}
-        self.dag: nx.DiGraph[str] = nx.DiGraph()
+        self.dag = _thin_dag()
         self.dag.add_nodes_from(self.nodes)
         earlier: set[str] = set()
         edges, is_in_order = [], True

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -91,6 +92,17 @@ def test_errors_crashes_and_hangs_come_back_as_errors(tmp_path):
             worker.run(time.sleep, 60)
     with worker_for("nothing") as worker:
         assert worker.host(list, "ab").pop() == "b"
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators cannot be asked")
+def test_an_idle_worker_gives_back_the_memory_of_its_last_model():
+    with worker_for("memory") as worker:
+        worker.host(eval, "[bytearray(1000) for _ in range(200_000)]")
+        worker.run(exec, "import sys; sys.kept = [bytearray(1000) for _ in range(2000)]")  # the heap cannot just shrink
+        busy = psutil.Process(worker.pid).memory_info().rss
+    with worker_for("memory") as same:
+        assert same.run(os.getpid) == worker.pid
+        assert psutil.Process(worker.pid).memory_info().rss < busy - 150e6
 
 
 @pytest.fixture

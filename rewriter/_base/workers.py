@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import ctypes
 import functools
 import itertools
 import os
 import pickle
+import platform
 import signal
 import subprocess
 import sys
@@ -152,6 +154,8 @@ def _call(key: int, method: str, *arguments: object) -> Any:
 
 def _forget() -> None:
     _hosted.clear()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)  # or an idle worker stays as large as its largest model made it
 
 
 @contextlib.contextmanager

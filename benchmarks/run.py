@@ -105,7 +105,7 @@ def conversion() -> None:
             if is_targeted:
                 bare.append(python(HERE / "bare.py", source).seconds)
             if steps == 1024:
-                cores.append(warm(source, "--no-verify")[0])
+                cores += [warm(source, "--no-verify")[0] for _ in range(3)]  # so short a run is noisier
         own, peer = runs[steps] = statistics.median_low(owns), statistics.median_low(peers) if peers else None
         others = f"{peer.seconds:.1f} | {peer.mebibytes:.0f}" if peer else "not run | "
         print(f"| {steps:,} | {own.seconds:.1f} | {own.mebibytes:.0f} | {others} |", flush=True)

@@ -22,3 +22,20 @@ print({report.verification.status for report in reports}, file=sys.stderr)
 
 def test_warning_filters_and_loggers_are_left_as_they_were(tmp_path):
     assert python("-c", FROM_TWO_THREADS, FIXTURES / "stateful.pb", tmp_path).stderr == "{'passed'}\n"
+
+
+WHAT_STAYS = """
+import gc, sys
+import rewriter
+from rewriter._ir.value import Value
+
+for source in sys.argv[2:]:
+    rewriter.convert(source, sys.argv[1])
+gc.collect()
+print(sum(type(each) is Value for each in gc.get_objects()))
+"""
+
+
+def test_a_converted_model_does_not_stay_in_memory(tmp_path):
+    sources = FIXTURES / "classifier.pb", FIXTURES / "stateful.pb"
+    assert python("-c", WHAT_STAYS, tmp_path / "out.onnx", *sources).stdout == "0\n"

@@ -78,7 +78,7 @@ def _fold_sizes(value: Value, definition: ops.Op) -> None:
     rest = [operand.const for operand in value.inputs[len(symbolic) :]]
     if any(operand is None for operand in rest):
         return
-    operands = [v.array.astype(object) if v.sizes is None else v.sizes for v in symbolic]
+    operands = [v.array.astype(object) if v.sizes is None else np.array(v.sizes, object) for v in symbolic]
     if (result := definition.evaluate(*operands, *rest)) is not None:
         _set_sizes(value, np.asarray(result, object))
 
@@ -87,4 +87,4 @@ def _set_sizes(value: Value, sizes: Array) -> None:
     if not any(isinstance(size, Free) for size in sizes.flat):
         set_constant(value, sizes.astype(value.dtype))
     elif sizes.ndim <= 1 and all(size.scale > 0 for size in sizes.flat if isinstance(size, Free)):
-        value.sizes = sizes
+        value.sizes = tuple(sizes) if sizes.ndim else sizes.item()

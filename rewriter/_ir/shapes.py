@@ -42,7 +42,7 @@ def described(shape: Value) -> list[Size | None] | None:
     if shape.const is not None:
         return shape.const.ravel().tolist()
     if shape.sizes is not None:
-        return list(shape.sizes.ravel())
+        return list(shape.sizes) if isinstance(shape.sizes, tuple) else [shape.sizes]
     return shape.definition.elements()
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rewriter._ir.sizes import Shape, Size
+from rewriter._ir.sizes import Free, Shape, Size
 
 if TYPE_CHECKING:
     from rewriter._ir.graph import Graph
@@ -49,7 +49,8 @@ class Value:
         self.shape: Shape | None = None
         self.const: Array | None = None  # set on constant expressions too, whose structure stays visible
         self.fill: Any = None  # the one number that all elements equal
-        self.sizes: Array | None = None  # the elements, where they are sizes of other values
+        # The elements, where they are sizes of other values. Never an array: Python frees no cycle through one.
+        self.sizes: Free | Shape | None = None
         self.loops: frozenset[object] = _NONE  # the loops in whose iterations it changes
         for operand in inputs:
             if operand.loops:

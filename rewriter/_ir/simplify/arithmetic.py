@@ -34,7 +34,7 @@ def _size_arithmetic(value: Value) -> Value | None:
     if value.sizes is None:
         return None
     graph, sizes = value.graph, value.sizes
-    plain = build.shape_value(graph, list(sizes)) if sizes.ndim else build.size_value(graph, sizes.item())
+    plain = build.shape_value(graph, sizes) if isinstance(sizes, tuple) else build.size_value(graph, sizes)
     return build.cast(plain, value.dtype)
 
 

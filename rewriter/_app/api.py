@@ -6,7 +6,7 @@ Those imports are `quiet`, because some of them would add warning filters for go
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -68,7 +68,8 @@ def convert(
         with quiet:
             from rewriter._app.conversion import Conversion
 
-        return Conversion(model, Path(target), options, Path(triton) if triton else None).run()
+        with closing(Conversion(model, Path(target), options, Path(triton) if triton else None)) as conversion:
+            return conversion.run()
 
 
 def inspect(

@@ -60,6 +60,9 @@ class Conversion:
             self.analysis.program.notes.append(note)
             return self._run()
 
+    def close(self) -> None:
+        self.analysis.program.graph.close()
+
     def _run(self) -> Report:
         analysis, options, program = self.analysis, self._options, self.analysis.program
         check_shapes(analysis)

@@ -54,6 +54,10 @@ class Graph:
     def input(self, name: str, dtype: DType, shape: Sequence[int | None] | None) -> Value:
         return self.op(ops.Input, name=name, dtype=dtype, shape=None if shape is None else tuple(shape))
 
+    def close(self) -> None:
+        """Let go of all values, so that they are freed without the cycle collector. None may be made afterwards."""
+        del self._known, self._precedents, self.last_walk
+
 
 def _digest(array: Array) -> Hashable:
     if array.dtype == object:

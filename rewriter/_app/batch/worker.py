@@ -68,8 +68,8 @@ def convert(source: Path, target: Path, options: Options) -> Outcome:
     _busy.set()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with opened(source, options.verify) as model:
-            report = Conversion(model, target, options).run()
+        with opened(source, options.verify) as model, contextlib.closing(Conversion(model, target, options)) as job:
+            report = job.run()
     except Exception as error:
         reason = str(error) if isinstance(error, RewriterError) else f"{type(error).__name__}: {first_line(error)}."
         return Outcome(str(source), "failed", reason, seconds=round(time.perf_counter() - started, 3))

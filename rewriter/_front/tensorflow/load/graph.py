@@ -111,7 +111,8 @@ class SourceGraph:
     def put(self, node: Node) -> Port:
         """Add a node, or replace the one of its name."""
         if node.name in self.nodes:
-            self.dag.remove_edges_from(list(self.dag.in_edges(node.name)))
+            # `in_edges` would tie the graph into a cycle of references, which is slow to free.
+            self.dag.remove_edges_from([(source, node.name) for source in self.dag.predecessors(node.name)])
         self.nodes[node.name] = self._examples[node.op] = node
         self.dag.add_node(node.name)
         self.dag.add_edges_from((source, node.name) for source in self._before(node))

@@ -25,7 +25,7 @@ _COUNTS = frozenset({"num", "num_split", "num_partitions"})
 
 
 def validate(graph: SourceGraph) -> None:
-    for node in graph.where(lambda node: node.op.endswith("Merge") or _expectations(node.op) != (None, False)):
+    for node in graph.where(_is_checked):
         if problem := _problem(node):
             raise malformed(f"the node '{node.name}' ({node.op}) {problem}")
     for node in graph.with_op("Const"):
@@ -44,6 +44,12 @@ def validate(graph: SourceGraph) -> None:
 def _expectations(op: str) -> tuple[int | None, bool]:
     """How many inputs it has, and whether it declares a type."""
     return _INPUTS.get(op, variable_ops.operand_count(op)), op in _TYPED or variable_ops.is_variable(op)
+
+
+def _is_checked(node: Node) -> bool:
+    """`_problem` sees no other ops, so an op that it names must be in `_INPUTS` or here."""
+    expected, is_typed = _expectations(node.op)
+    return expected is not None or is_typed or node.op.endswith("Merge")
 
 
 def _problem(node: Node) -> str | None:

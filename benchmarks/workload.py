@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -152,3 +153,24 @@ def write_fourier(path: Path, length: int, as_matrix: bool) -> None:
     arrays = [numpy_helper.from_array(array, name) for name, array in constants.items()]
     graph = helper.make_graph(nodes, "fourier", [signal], [spectrum], arrays)
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
+
+
+def write_counter(path: Path, writes: int, form: str) -> None:
+    """So many writes to state, each followed by a read. The forms differ in what orders them."""
+    import tensorflow as tf
+
+    v1 = tf.compat.v1
+    v1.disable_control_flow_v2()
+    with tf.Graph().as_default() as graph:
+        y = x = v1.placeholder(tf.float32, [4], "x")
+        total, flag = v1.Variable(tf.zeros([4])), v1.placeholder(tf.bool, [], "flag")
+        last = []
+        for _ in range(writes):
+            if form == "to many variables":
+                total = v1.Variable(tf.zeros([4]))
+            with tf.control_dependencies([y] if form != "standing apart" else last):
+                add = functools.partial(total.assign_add, tf.tanh(x if form == "standing apart" else y))
+                last = [v1.cond(flag, add, total.read_value) if form == "under conditions" else add()]
+            y = tf.identity(last[0]) if form != "standing apart" else y
+        tf.add(y, total.read_value() if form == "standing apart" else x, name="scores")
+    path.write_bytes(graph.as_graph_def().SerializeToString())

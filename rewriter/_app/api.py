@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from rewriter._base import garbage
 from rewriter._base.noise import quiet
-from rewriter._base.options import Names, PathLike, parse_options
+from rewriter._base.options import Names, Options, PathLike, parse_options
 from rewriter._base.report import Inspection, Report, Verification
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def convert(
     """
     given = {key: value for key, value in locals().items() if key not in ("source", "target")}
     options = parse_options(given)
-    with _opened(source, options.verify) as model:
+    with _opened(source, options, options.verify) as model:
         with quiet:
             from rewriter._app.conversion import Conversion
 
@@ -96,8 +96,9 @@ def inspect(
     with quiet:
         from rewriter._app.inspection import inspect_model
 
-    with _opened(source, will_verify=False) as model:
-        return inspect_model(model, parse_options(given))[0]
+    options = parse_options(given)
+    with _opened(source, options, will_verify=False) as model:
+        return inspect_model(model, options)[0]
 
 
 def verify(
@@ -116,7 +117,7 @@ def verify(
 ) -> Verification:
     """Check an existing ONNX file against its source. Raises `MismatchError` if they disagree."""
     options = parse_options(locals())
-    with _opened(source, will_verify=True) as model:
+    with _opened(source, options, will_verify=True) as model:
         with quiet:
             from rewriter._app.reverification import verify_file
 
@@ -124,8 +125,8 @@ def verify(
 
 
 @contextmanager
-def _opened(source: PathLike, will_verify: bool) -> Iterator[Source]:
+def _opened(source: PathLike, options: Options, will_verify: bool) -> Iterator[Source]:
     from rewriter._app.opening import opened
 
-    with opened(Path(source), will_verify) as model:
+    with opened(Path(source), options, will_verify) as model:
         yield model

@@ -8,13 +8,13 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-import onnx_ir as ir
-
 from rewriter._app.analysis import analyse
 from rewriter._app.guidance import check_ops, check_shapes, suggestions_tried
 from rewriter._app.triton import write_model_folder
-from rewriter._base import files, metadata
+from rewriter._base import metadata
+from rewriter._base.delivery import Delivery, check_target, delivery, writing
 from rewriter._base.errors import ConversionError, MismatchError
+from rewriter._base.external_data import data_files
 from rewriter._base.options import Options
 from rewriter._base.report import Report, Verification
 from rewriter._emit.model import Emitted
@@ -35,14 +35,13 @@ class Conversion:
         target: Path,
         options: Options,
         triton: Path | None = None,
+        page: Path | None = None,
         progress: Callable[[str], object] = lambda stage: None,
     ) -> None:
         self._started = time.perf_counter()
-        self._target, self._options, self._triton, self._progress = target, options, triton, progress
-        self.written: ir.Model | None = None
-        files.check_target(
-            target, [*files_of(source.path, options), *options.patterns, *filter(None, [options.samples])]
-        )
+        self._options, self._progress = options, progress
+        self._target, self._triton, self._page = target, triton, page
+        check_target(target, [*files_of(source.path, options), *options.patterns, *filter(None, [options.samples])])
         with suggestions_tried(source, options):
             self.analysis = analyse(source, options)
 
@@ -64,6 +63,15 @@ class Conversion:
         self.analysis.program.graph.close()
 
     def _run(self) -> Report:
+        with delivery() as drafts:
+            report, emitted = self._draft(drafts)
+            if self._page:
+                from rewriter._app.page.page import render
+
+                drafts.write(self._page, render(self.analysis, report, emitted.model).encode())
+        return report
+
+    def _draft(self, drafts: Delivery) -> tuple[Report, Emitted]:
         analysis, options, program = self.analysis, self._options, self.analysis.program
         check_shapes(analysis)
         analysis.fold()
@@ -85,34 +93,32 @@ class Conversion:
         step_counts = sorted(
             {layer.steps for layer in found.layers if layer.steps} | {each.steps for each in found.rolled if each.steps}
         )
-        with files.staged(self._target) as path:
-            emitted, candidate = self._emit(origin, path.with_name(f"free {path.name}"[:64]) if options.steps else path)
-            check = Check(
-                analysis.prepared.open_reference,
-                candidate,
-                candidate.origin or origin,
-                analysis.domains,
-                step_counts,
-                emitted.landmarks,
-                analysis.prepared.approximation,
-            )
-            verification = self._verify(check)
-            if options.steps:  # the source runs only the old length, so the free model is the link between the two
-                fix_sizes(program, None, options.steps)
-                emitted, candidate = self._emit(dataclasses.replace(origin, streams=False), path)
-                if verification.calls:
-                    check.same_as(candidate)
-            if self._triton:
-                write_model_folder(self._triton, candidate)
-            self.written = emitted.model
-            program.notes += emitted.notes
-            program.notes += [
-                f"The weights are in '{each.name}', which must stay beside the model."
-                for each in files.data_files(path)
-            ]
+        path = drafts.draft(self._target)
+        emitted, candidate = self._emit(origin, path.with_name(f"free {path.name}"[:64]) if options.steps else path)
+        check = Check(
+            analysis.prepared.open_reference,
+            candidate,
+            candidate.origin or origin,
+            analysis.domains,
+            step_counts,
+            emitted.landmarks,
+            analysis.prepared.approximation,
+        )
+        verification = self._verify(check)
+        if options.steps:  # the source runs only the old length, so the free model is the link between the two
+            fix_sizes(program, None, options.steps)
+            emitted, candidate = self._emit(dataclasses.replace(origin, streams=False), path)
+            if verification.calls:
+                check.same_as(candidate)
+        if self._triton:
+            write_model_folder(drafts, self._triton, candidate)
+        program.notes += emitted.notes
+        program.notes += [
+            f"The weights are in '{each.name}', which must stay beside the model." for each in data_files(path)
+        ]
         summary = analysis.inspection()
         ops = Counter(op for op in candidate.ops if op != "Constant")
-        return Report(
+        report = Report(
             **{
                 **vars(summary),
                 "inputs": tuple(info for name, info in candidate.inputs.items() if name not in candidate.defaults),
@@ -125,6 +131,7 @@ class Conversion:
             verification=verification,
             seconds=round(time.perf_counter() - self._started, 3),
         )
+        return report, emitted
 
     def _origin(self, lengths: dict[str, list[int]], streams: bool) -> metadata.Origin:
         prepared, states = self.analysis.prepared, self.analysis.program.states
@@ -154,7 +161,9 @@ class Conversion:
             raise
         pairs = [metadata.Pair(s.input, s.output, metadata.raw_bytes(s.initial)) for s in program.states]
         emitted.model.metadata_props.update(metadata.encode(pairs, dataclasses.replace(origin, probes=emitted.probes)))
-        return emitted, Candidate(path, save(emitted.model, path, self._options.large_model))
+        with writing(self._target):
+            saved = save(emitted.model, path, self._options.large_model)
+        return emitted, Candidate(path, saved)
 
     def _verify(self, check: Check) -> Verification:
         if not self._options.verify:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +11,9 @@ import onnx
 from google.protobuf import text_encoding
 from onnx import helper
 
-from rewriter._base import files, metadata
-from rewriter._base.errors import UsageError
+from rewriter._base import metadata
+from rewriter._base.delivery import Delivery
+from rewriter._base.external_data import data_files
 from rewriter._base.report import TensorInfo
 from rewriter._verify.candidate import Candidate, described
 
@@ -22,9 +22,9 @@ IDLE_MINUTES = 10  # Triton's own default forgets a sequence after one second
 _TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "object": "STRING"}
 
 
-def write_model_folder(folder: Path, model: Candidate) -> None:
+def write_model_folder(drafts: Delivery, folder: Path, model: Candidate) -> None:
     served = _Served(onnx.load(model.path, format="protobuf", load_external_data=False), model)
-    contents: dict[Path, bytes | Path] = {Path("1", path.name): path for path in files.data_files(model.path)}
+    contents: dict[Path, bytes | Path] = {Path("1", path.name): path for path in data_files(model.path)}
     contents[Path("1", "model.onnx")] = (
         served.proto.SerializeToString(deterministic=True) if served.differs else model.path
     )
@@ -32,16 +32,9 @@ def write_model_folder(folder: Path, model: Candidate) -> None:
         if pair.initial is not None:
             contents[Path("initial_state", f"state{number}")] = start.astype(start.dtype.newbyteorder("<")).tobytes()
     contents[Path("config.pbtxt")] = "".join(f"{line}\n" for line in served.config()).encode()
-    for path, data in contents.items():
-        try:
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UsageError(f"Cannot make the folder '{folder}': {error.strerror}.", "Choose another.") from error
-        files.write_atomically(folder / path, data)
-    for path in files.data_files(folder / "1" / model.path.name):
-        if path.relative_to(folder) not in contents:
-            with contextlib.suppress(OSError):  # the weights of an older model only take up room
-                path.unlink()
+    for path, data in reversed(contents.items()):
+        drafts.write(folder / path, data)
+    drafts.remove_afterwards(data_files(folder / "1" / model.path.name))
 
 
 class _Served:

@@ -44,6 +44,17 @@ class MismatchError(RewriterError):
     """The ONNX model and TensorFlow disagree."""
 
 
+class StoppedError(Exception):
+    """The run cannot go on, as when a worker was killed. It turns into its `reason` when the model's block ends.
+
+    Stages catch a `RewriterError` and go on without the value, which would turn such an accident into another model.
+    """
+
+    def __init__(self, reason: RewriterError) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
 def first_line(error: BaseException) -> str:
     """The gist of another library's error, short enough to quote in a sentence."""
     lines = str(error).strip().splitlines()

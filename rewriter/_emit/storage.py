@@ -11,7 +11,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from rewriter._base import files, limits
+from rewriter._base import limits
+from rewriter._base.external_data import data_name
 
 _LARGE = 1 << 16  # bytes
 _INLINE = 1024  # up to this many bytes, a tensor stays in the model's own file
@@ -20,16 +21,13 @@ _INLINE = 1024  # up to this many bytes, a tensor stays in the model's own file
 def save(model: ir.Model, path: Path, external: bool = False) -> onnx.ModelProto:
     """Returns the model without its large weights. They go to a file beside it if asked, or if they do not fit."""
     large = [tensor for tensor in model.graph.initializers.values() if _bytes(tensor) >= _LARGE]
-    try:
-        has_weights = any(_bytes(tensor) > _INLINE for tensor in model.graph.initializers.values())
-        if (external and has_weights) or sum(map(_bytes, large)) > limits.FILE_BYTES - (1 << 26):
-            _move_out(model, path)
-            large = []
-        with _without(model.graph, large):
-            proto = ir.to_proto(model)
-        _write(proto, large, path)
-    except OSError as error:
-        raise files.unwritable(path, error) from error
+    has_weights = any(_bytes(tensor) > _INLINE for tensor in model.graph.initializers.values())
+    if (external and has_weights) or sum(map(_bytes, large)) > limits.FILE_BYTES - (1 << 26):
+        _move_out(model, path)
+        large = []
+    with _without(model.graph, large):
+        proto = ir.to_proto(model)
+    _write(proto, large, path)
     return proto
 
 
@@ -45,7 +43,7 @@ def _move_out(model: ir.Model, path: Path) -> None:
         if tensor.const_value is not None and _bytes(tensor):
             digest.update(f"{tensor.name}".encode())
             digest.update(np.ascontiguousarray(tensor.const_value.numpy()).reshape(-1).data)
-    name = files.data_name(path, digest.hexdigest())
+    name = data_name(path, digest.hexdigest())
     ir.external_data.unload_from_model(model, path.parent, name, size_threshold_bytes=_INLINE)
 
 

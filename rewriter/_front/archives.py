@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import bz2
 import contextlib
 import functools
-import gzip
-import lzma
 import stat
 import tarfile
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import IO, Any, NamedTuple
 
 from rewriter._base import limits
 from rewriter._base.errors import LoadError, first_line
-from rewriter._front.formats import Format, format_of, head
+from rewriter._base.scratch import NO_ROOM, scratch_failure
+from rewriter._front.compression import decompressed, zip_member
+from rewriter._front.formats import Format, format_of
+from rewriter._front.headers import Metered, opened_zip, too_many_headers
 
-_DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {b"\x1f": gzip.open, b"B": bz2.open, b"\xfd": lzma.open}
-_DAMAGE = (
-    OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError,
-)  # fmt: skip
-_BLOCK = 1 << 20
+_BLOCK = 1 << 14  # zipfile expands so many bytes of LZMA in one go
+_UNPACK_IT = "Unpack it yourself, and convert the model inside."
 
 
 class Member(NamedTuple):
@@ -40,58 +35,76 @@ def members(archive: Path) -> Iterator[Member]:
     elif found is Format.TAR or _is_tar(archive):
         yield from _tar_members(archive)
     else:
-        yield Member(archive.stem, 0, lambda: _decompressed(archive))
-
-
-def _decompressed(archive: Path) -> IO[bytes]:
-    return _DECOMPRESSORS[head(archive, 1)](archive)
+        yield Member(archive.stem, 0, lambda: decompressed(archive))
 
 
 def _is_tar(archive: Path) -> bool:
-    with _decompressed(archive) as file:
+    with decompressed(archive) as file:
         return file.read(512)[257:262] == b"ustar"
 
 
 def _zip_members(path: Path) -> Iterator[Member]:
-    with zipfile.ZipFile(path) as archive:
+    with opened_zip(path) as archive:
         infos = archive.infolist()
         _check_limits(path, len(infos), sum(info.file_size for info in infos))
         for info in infos:
             if info.flag_bits & 1:
                 raise LoadError(f"'{path}' is encrypted.", "Unpack it, and convert what is inside.")
             is_file = not info.filename.endswith(("/", "\\")) and not stat.S_ISLNK(info.external_attr >> 16)
-            yield Member(info.filename, info.file_size, functools.partial(archive.open, info) if is_file else None)
+            opener = functools.partial(zip_member, archive, info, path)
+            yield Member(info.filename, info.file_size, opener if is_file else None)
 
 
 def _tar_members(path: Path) -> Iterator[Member]:
-    with path.open("rb") if format_of(path) is Format.TAR else _decompressed(path) as file:
-        with tarfile.open(fileobj=file, mode="r|") as archive:
+    with path.open("rb") if format_of(path) is Format.TAR else decompressed(path) as file:
+        allowance = limits.TAR_HEADER_BYTES + tarfile.RECORDSIZE  # it reads a record at a time
+        metered: Any = Metered(file, path, allowance)
+        header_bytes = data_end = 0
+        with tarfile.open(fileobj=metered, mode="r|") as archive:
             for info in archive:
-                yield Member(
-                    info.name, info.size, functools.partial(archive.extractfile, info) if info.isreg() else None
-                )
-        file.read(_BLOCK)  # the checksum comes after the last member
+                if info.size < 0:
+                    raise ValueError(f"'{info.name}' has a negative size")
+                header_bytes += info.offset_data - data_end
+                if header_bytes > limits.ARCHIVE_HEADER_BYTES:
+                    raise too_many_headers(path)
+                data_end = archive.offset
+                metered.allowed = data_end + allowance
+                opener = functools.partial(archive.extractfile, info)
+                yield Member(info.name, info.size, opener if info.isreg() else None)
+        file.read(1 << 20)  # the checksum comes after the last member
 
 
 def unpack(archive: Path, folder: Path) -> None:
     written = 0
-    try:
+    folders: set[tuple[str, ...]] = set()
+    with _blamed_on(archive):
+        folder.mkdir()
         for count, member in enumerate(members(archive), start=1):
-            _check_limits(archive, count, written + member.size)
-            target = folder.joinpath(*_parts(member.name, archive))
+            parts = _parts(member.name, archive)
+            folders.update(parts[:depth] for depth in range(1, len(parts)))
+            _check_limits(archive, count, written + member.size, len(folders))
             if member.open is None or (source := member.open()) is None:
                 continue
+            target = folder.joinpath(*parts)
             target.parent.mkdir(parents=True, exist_ok=True)
             with source, target.open("wb") as file:
                 while block := source.read(_BLOCK):
                     written += len(block)
                     _check_limits(archive, count, written)
                     file.write(block)
-    except _DAMAGE as error:
+
+
+@contextlib.contextmanager
+def _blamed_on(archive: Path) -> Iterator[None]:
+    try:
+        yield
+    except (LoadError, MemoryError):
+        raise
+    except Exception as error:  # the decompressors' errors share no base
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
+            raise scratch_failure(error) from error
         if isinstance(error, OSError) and error.errno:
-            raise LoadError(
-                f"Cannot unpack '{archive}': {error.strerror}.", "Check it, and the space in the temporary folder."
-            ) from error
+            raise LoadError(f"Cannot unpack '{archive}': {error.strerror}.", _UNPACK_IT) from error
         raise LoadError(
             f"'{archive}' is an archive that is truncated or damaged: {first_line(error)}.",
             "Copy or download it again, in binary mode.",
@@ -101,7 +114,7 @@ def unpack(archive: Path, folder: Path) -> None:
 def names_in(archive: Path) -> list[str] | None:
     """Of its files, as far as the limits go. None if it cannot be read."""
     names, size = [], 0
-    with contextlib.suppress(LoadError, *_DAMAGE):
+    with contextlib.suppress(LoadError), _blamed_on(archive):
         for count, member in enumerate(members(archive), start=1):
             size += member.size
             if count > limits.ARCHIVE_FILES or size > limits.ARCHIVE_BYTES:
@@ -119,12 +132,15 @@ def _parts(name: str, archive: Path) -> tuple[str, ...]:
             f"'{archive}' holds '{name}', which would be unpacked outside its folder.",
             "Ask for an archive with relative paths.",
         )
+    if len(path.parts) > limits.ARCHIVE_DEPTH:
+        raise LoadError(f"'{archive}' nests more than {limits.ARCHIVE_DEPTH} folders, which is the limit.", _UNPACK_IT)
     return path.parts
 
 
-def _check_limits(archive: Path, count: int, size: int) -> None:
-    hint = "Unpack it yourself, and convert the model inside."
-    if count > limits.ARCHIVE_FILES:
-        raise LoadError(f"'{archive}' holds more than {limits.ARCHIVE_FILES:,} files, which is the limit.", hint)
+def _check_limits(archive: Path, count: int, size: int, folders: int = 0) -> None:
+    if max(count, folders) > limits.ARCHIVE_FILES:
+        what = "files" if count > folders else "folders"
+        raise LoadError(f"'{archive}' holds more than {limits.ARCHIVE_FILES:,} {what}, which is the limit.", _UNPACK_IT)
     if size > limits.ARCHIVE_BYTES:
-        raise LoadError(f"'{archive}' unpacks to more than {limits.ARCHIVE_BYTES >> 30} GiB, which is the limit.", hint)
+        message = f"'{archive}' unpacks to more than {limits.ARCHIVE_BYTES >> 30} GiB, which is the limit."
+        raise LoadError(message, _UNPACK_IT)

@@ -7,8 +7,12 @@ import re
 import zipfile
 from pathlib import Path
 
+from rewriter._base.errors import LoadError
+from rewriter._front.headers import opened_zip
+
 KERAS_CONFIG = "config.json"
 KERAS_WEIGHTS = "model.weights.h5"
+KERAS_METADATA = "metadata.json"
 
 
 class Format(enum.Enum):
@@ -16,7 +20,7 @@ class Format(enum.Enum):
     KERAS = rb"PK\x03\x04.{26}(metadata\.json|config\.json|model\.weights)"  # as Keras writes it, or its folder
     TFLITE = rb".{4}TFL3"
     ZIP = rb"PK(\x03\x04|\x05\x06)"
-    COMPRESSED = rb"\x1f\x8b\x08|BZh[1-9]1AY&SY|\xfd7zXZ\x00"
+    COMPRESSED = rb"\x1f\x8b\x08|BZh[1-9]1AY&SY|\xfd7zXZ\x00|\x28\xb5\x2f\xfd|7z\xbc\xaf\x27\x1c|Rar!\x1a\x07"
     TAR = rb".{257}ustar(\x0000|  \x00)"
     OTHER = rb""  # TensorFlow's own files have no mark
 
@@ -53,14 +57,14 @@ def is_keras_folder(path: Path) -> bool:
 
 
 def zip_names(path: Path) -> list[str] | None:
-    """None if the list is damaged."""
+    """None if the list is damaged, or past the limit."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with opened_zip(path) as archive:
             return archive.namelist()
-    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+    except (LoadError, OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
         return None
 
 
 def _has_keras_weights(names: list[str]) -> bool:
-    is_bare = set(names) <= {KERAS_CONFIG, "metadata.json"}  # it has lost them
+    is_bare = set(names) <= {KERAS_CONFIG, KERAS_METADATA}  # it has lost them
     return is_bare or any(name.startswith("model.weights.") for name in names)

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from rewriter._base.errors import first_line
-from rewriter._base.workers import Worker, WorkerError
+from rewriter._base.workers.worker import Worker, WorkerError
 from rewriter._front.interface import Reference, UnavailableError
 from rewriter._ir.value import Array
 

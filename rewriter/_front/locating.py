@@ -10,6 +10,7 @@ from rewriter._front.formats import ARCHIVES, Format, format_of
 from rewriter._front.search import Search, is_named_like_a_graph, own_files
 
 _NAMED = 8  # models in one message
+_JUPYTERS_COPIES = ".ipynb_checkpoints"
 
 
 def versions(folder: Path) -> list[Path]:
@@ -33,6 +34,7 @@ def served_model(folder: Path, notes: list[str]) -> Path:
 
 def only_model(folder: Path, notes: list[str]) -> Path:
     found = [model for model in Search().models_in(folder) if format_of(model) not in ARCHIVES]
+    found = [model for model in found if _JUPYTERS_COPIES not in model.relative_to(folder).parts] or found
     if len(found) > 1:
         found = [model for model in found if not _is_other_protobuf(model)] or found
     serving = _serving_folder(found, folder)

@@ -9,14 +9,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from rewriter._front.archives import names_in
-from rewriter._front.formats import ARCHIVES, KERAS_CONFIG, KERAS_WEIGHTS, Format, format_of, head
+from rewriter._front.formats import ARCHIVES, KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS, Format, format_of, head
 from rewriter._front.tensorflow.load.paths import CHECKPOINT_PART, SAVED_MODEL_FILES
 
 _GRAPHS = ("*.pb", "*.pbtxt", "*.meta", "*.bytes")
 _MARKED = ("*.h5", "*.hdf5", "*.keras", "*.tflite")  # known by content. The name counts where that is damaged.
 _PACKED = ("*.zip", "*.tar", "*.tgz", "*.tar.*")
 _OF_A_SAVED_MODEL = (*SAVED_MODEL_FILES, "fingerprint.pb", "keras_metadata.pb", "variables", "assets", "assets.extra")
-_OF_A_KERAS_FOLDER = (KERAS_CONFIG, KERAS_WEIGHTS, "metadata.json", "assets")
+_OF_A_KERAS_FOLDER = (KERAS_CONFIG, KERAS_WEIGHTS, KERAS_METADATA, "assets")
 _KERAS_IN_HDF5 = re.compile(rb"keras_version|layer_names|model_config|model_weights|\0vars\0")
 _HDF5_HEAD = 4 << 20  # Keras writes those names first
 

@@ -5,21 +5,26 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
-from rewriter._base.errors import ConversionError, RewriterError, UsageError
+from rewriter._base.errors import RewriterError, StoppedError, UsageError
 from rewriter._base.options import Options
-from rewriter._base.workers import Worker, worker_for
+from rewriter._base.scratch import Scratch
+from rewriter._base.workers.pool import worker_for
+from rewriter._base.workers.worker import Worker
 from rewriter._front.archives import unpack
 from rewriter._front.formats import ARCHIVES, Format, format_of
 from rewriter._front.keras import files as keras_files
-from rewriter._front.keras.library import set_up_worker
+from rewriter._front.keras.library import import_with_keras
 from rewriter._front.locating import only_model, served_model, versions
 from rewriter._front.tensorflow import host
+from rewriter._front.tensorflow.library import import_without_keras
 from rewriter._front.tensorflow.load import paths as tensorflow_paths
 
 if TYPE_CHECKING:  # the front ends are imported late, so that the worker starts first
@@ -27,41 +32,49 @@ if TYPE_CHECKING:  # the front ends are imported late, so that the worker starts
     from rewriter._front.keras.front import KerasFile
 
 _KERAS = (Format.HDF5, Format.KERAS)
+_MISREAD = re.compile(
+    r"[*?\[\\\udc80-\udcff]"
+)  # in a path that TensorFlow gets: glob patterns, and bytes outside UTF-8
 
 
 class Source(contextlib.ExitStack):
     """It owns the scratch folder and the worker that the model needs, until its block ends."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, runs_own_code: bool = False) -> None:
+        """The user's own code, which a Keras file may need, runs in a worker that has the user's rights."""
         super().__init__()
-        self.path = path
+        self.path, self._runs_own_code = path, runs_own_code
         self.notes: list[str] = []  # on which model was taken
         self._unpacked: Path | None = None
         self._keras: KerasFile | None = None
 
     def __enter__(self) -> Self:
-        self.enter_context(host.provided_by(self._tensorflow_host))
+        self.enter_context(host.provided_by(self))
         return self
 
     def start_worker(self, will_verify: bool) -> None:
         """So that it imports TensorFlow meanwhile, if that is sure to be needed."""
         is_graph = self._format is Format.OTHER
         if will_verify or (is_graph and tensorflow_paths.has_checkpoint(self._model_path)):
-            self._tensorflow_host()
+            self.tensorflow_worker()
 
-    def _tensorflow_host(self) -> Worker | None:
+    def tensorflow_worker(self) -> Worker | None:
         """A caller that has imported TensorFlow may have loaded ops of its own, which no worker would know."""
-        if self._format is Format.OTHER and "tensorflow" in sys.modules:
+        is_imported = self._format is Format.OTHER and "tensorflow" in sys.modules
+        if is_imported and not _MISREAD.search(Path(tempfile.gettempdir()).as_posix()):
             return None
         return self._worker
+
+    def copies_for_tensorflow(self, files: Mapping[str, Path]) -> Path:
+        return (self.tensorflow_worker() or self._scratch).copies_of(files)
 
     @functools.cached_property
     def _worker(self) -> Worker:
         if self._format not in _KERAS:
-            return self.enter_context(host.importing_worker())
-        worker = self.enter_context(worker_for("keras"))
-        worker.begin(functools.partial(set_up_worker, self._scratch()))
-        return worker
+            return self.enter_context(worker_for(import_without_keras))
+        if self._runs_own_code:
+            return self.enter_context(contextlib.closing(Worker(import_with_keras, is_trusted=True)))
+        return self.enter_context(worker_for(import_with_keras))
 
     def open(self, options: Options) -> Model:
         """A model can be prepared only once, so each call gives a new one."""
@@ -85,13 +98,13 @@ class Source(contextlib.ExitStack):
         if self._keras is None:
             from rewriter._front.keras.front import KerasFile
 
-            self._keras = KerasFile(path, options, self._worker, self._scratch())
+            self._keras = KerasFile(path, options, self._worker)
         return self._keras.model(options)
 
     @functools.cached_property
     def _model_path(self) -> Path:
         if format_of(self.path) in ARCHIVES:
-            folder = self._unpacked = self._scratch()
+            folder = self._unpacked = self._scratch.folder / "unpacked"
             unpack(self.path, folder)
             model = only_model(folder, self.notes)
             if model != folder:
@@ -103,21 +116,23 @@ class Source(contextlib.ExitStack):
     def _format(self) -> Format:
         return format_of(self._model_path)
 
-    def _scratch(self) -> Path:
-        return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="rewriter-", ignore_cleanup_errors=True)))
+    @functools.cached_property
+    def _scratch(self) -> Scratch:
+        return self.enter_context(contextlib.closing(Scratch()))
 
     def as_given(self, text: str) -> str:
-        """A worker names a file by its absolute path. The user knows an unpacked one by its place in the archive."""
-        text = text.replace(f"'{self.path.absolute()}'", f"'{self.path}'")
+        """The user knows an unpacked file by its place in the archive."""
         return text.replace(os.fspath(self._unpacked), os.fspath(self.path)) if self._unpacked else text
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if isinstance(error, RewriterError):
-            error.args = error.message, error.hint = self.as_given(error.message), self.as_given(error.hint)
         super().__exit__(kind, error, traceback)
-        if isinstance(error, host.CrashError):
-            message, hint = error.args
-            raise ConversionError(self.as_given(message), hint) from error
+        told = error.reason if isinstance(error, StoppedError) else error
+        if isinstance(error, MemoryError):
+            told = RewriterError("Memory ran out.", "This says nothing about the model. Try with more memory.")
+        if isinstance(told, RewriterError):
+            told.args = told.message, told.hint = self.as_given(told.message), self.as_given(told.hint)
+        if told and told is not error:
+            raise told from error
 
 
 def files_of(path: Path, options: Options) -> list[Path]:

@@ -14,8 +14,9 @@ from google.protobuf.message import DecodeError
 
 from rewriter._base import files, limits, metadata
 from rewriter._base.errors import ConversionError, LoadError, first_line
+from rewriter._base.external_data import weight_files
 from rewriter._base.report import TensorInfo
-from rewriter._base.workers import WorkerError
+from rewriter._base.workers.worker import WorkerError
 from rewriter._ir.value import Array
 from rewriter._verify.runner import Runner
 
@@ -67,7 +68,7 @@ class Candidate:
         drawing = (node for node in graph.node if any(n.op_type.startswith(draws) for n in _all_nodes([node])))
         self.random = self._downstream({name for node in drawing for name in node.output})
         self.rankings = [self._ranking(node) for node in graph.node if node.op_type in ("ArgMax", "ArgMin", "TopK")]
-        self.path = path
+        self.path, self.weight_files = path, weight_files(model)
 
     def _downstream(self, names: set[str]) -> set[str]:
         """The tensors that depend on these, in this call or through a state."""
@@ -103,7 +104,7 @@ class Session:
         more = [onnx.ValueInfoProto(name=name) for name in self._names if name not in model.outputs]
         added = onnx.ModelProto(graph=onnx.GraphProto(output=more)).SerializeToString() if more else b""
         try:
-            runner.load(self._key, str(model.path.absolute()), added)
+            runner.load(self._key, model.path, model.weight_files, added)
         except WorkerError as error:
             raise ConversionError(
                 f"onnxruntime cannot load the model: {first_line(error)}.",
@@ -120,8 +121,9 @@ def _read(path: Path) -> onnx.ModelProto:
         model = onnx.load_from_string(b"" if path.is_dir() else files.read_bytes(path))
     except (DecodeError, UnicodeDecodeError):
         return onnx.ModelProto()
-    entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
-    for name in sorted({entry.value for entry in entries if entry.key == "location"}):
+    for name in weight_files(model):
+        if Path(name).anchor or ".." in Path(name).parts:
+            raise LoadError(f"The weights of '{path}' are in '{name}', outside its folder.", "Put them beside it.")
         if not os.path.isfile(path.parent / name):
             raise LoadError(f"The weights of '{path}' are in '{name}', which is missing.", "Put it beside the model.")
     return model

@@ -15,7 +15,7 @@ from rewriter._base import limits
 from rewriter._base.errors import MismatchError, first_line
 from rewriter._base.metadata import Origin, Probe
 from rewriter._base.report import Comparison, TensorInfo, Verification
-from rewriter._base.workers import WorkerError
+from rewriter._base.workers.worker import WorkerError
 from rewriter._front.interface import Approximation, OpenReference, Reference, UnavailableError
 from rewriter._verify import search
 from rewriter._verify.approximations import measured

@@ -5,19 +5,26 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rewriter._base.workers import worker_for
+from rewriter._base.workers.pool import worker_for
+from rewriter._base.workers.worker import Worker
 
 
-class Runner:
+def _onnxruntime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # the model is a customer's
+    import onnxruntime
+
+    return onnxruntime
+
+
+class _Sessions:
+    """In the worker."""
+
     def __init__(self) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # the model is a customer's
-        import onnxruntime
-
-        self._runtime = onnxruntime
+        self._runtime = _onnxruntime()
         self._sessions: dict[int, Any] = {}
 
     def load(self, key: int, path: str, more: bytes) -> None:
@@ -42,14 +49,31 @@ class Runner:
             timer.cancel()
 
 
+class Runner:
+    """Its methods raise `WorkerError`."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker, self._sessions = worker, worker.host(_Sessions)
+
+    def load(self, key: int, model: Path, weights: Sequence[str], more: bytes) -> None:
+        """`weights` names the files of its external data."""
+        name = "model.onnx"
+        while name in weights:
+            name += "_"
+        folder = self._worker.copies_of({name: model} | {each: model.parent / each for each in weights})
+        self._sessions.load(key, str(folder / name), more)
+
+    def run(self, key: int, names: list[str], feed: dict[str, Any], seconds: float) -> Any:
+        return self._sessions.run(key, names, feed, seconds)
+
+
 def start_runtime() -> None:
     """Have a worker import onnxruntime while the model is converted."""
-    with worker_for("onnxruntime") as worker:
-        worker.begin(Runner)
+    with worker_for(_onnxruntime):
+        pass
 
 
 @contextlib.contextmanager
 def running() -> Iterator[Runner]:
-    """Its methods raise `WorkerError`."""
-    with worker_for("onnxruntime") as worker:
-        yield worker.host(Runner)
+    with worker_for(_onnxruntime) as worker:
+        yield Runner(worker)

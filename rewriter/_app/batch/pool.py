@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
-import os
 import signal
-import tempfile
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
@@ -16,6 +14,7 @@ import pebble
 from rewriter._app.batch import worker
 from rewriter._app.batch.records import Outcome
 from rewriter._base.options import Options
+from rewriter._base.scratch import Scratch
 
 
 class Job(NamedTuple):
@@ -31,8 +30,8 @@ def run_jobs(
     if not jobs:
         return
     context: Any = multiprocessing.get_context("spawn")
-    scratch = tempfile.TemporaryDirectory(prefix="rewriter-", ignore_cleanup_errors=True)
-    settings = [memory_mib, os.getpid(), scratch.name]
+    scratch = Scratch()
+    settings = [memory_mib, str(scratch.folder)]
     pool: Any = pebble.ProcessPool(min(workers, len(jobs)), 0, worker.start, settings, context)
 
     def submit(job: Job) -> Future[Outcome]:
@@ -53,7 +52,7 @@ def run_jobs(
     finally:
         pool.stop()
         pool.join()
-        scratch.cleanup()
+        scratch.close()
 
 
 def _cause(error: BaseException, timeout: float, memory_mib: int | None) -> str:
@@ -62,5 +61,7 @@ def _cause(error: BaseException, timeout: float, memory_mib: int | None) -> str:
     status = getattr(error, "exitcode", None)
     if status == worker.OUT_OF_MEMORY:
         return f"It needed more than the memory cap of {memory_mib} MiB. Raise --memory."
+    if status == -9:
+        return "Its worker was killed from outside, as the system does when memory runs out. Try fewer --jobs."
     how = error if status is None else signal.strsignal(-status) if status < 0 else f"exit status {status}"
     return f"The worker crashed ({how}). Convert this file alone to see more."

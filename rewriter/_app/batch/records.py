@@ -13,10 +13,12 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
 import filelock
+from google.protobuf.message import DecodeError
 
 from rewriter._app.summary import printable
-from rewriter._base import files
+from rewriter._base.delivery import delivery, writing
 from rewriter._base.errors import RewriterError, UsageError
+from rewriter._base.external_data import weight_files
 from rewriter._base.options import Options
 from rewriter._base.version import VERSION
 from rewriter._front.source import files_of
@@ -45,6 +47,18 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _digest_of_result(model: Path) -> str:
+    """With the weights that it refers to."""
+    import onnx
+
+    try:
+        names = weight_files(onnx.load_from_string(model.read_bytes()))
+    except DecodeError:
+        names = []
+    parts = [model, *(model.parent / name for name in names)]
+    return " ".join(_digest(path) if path.is_file() else "missing" for path in parts)
+
+
 def fingerprint(source: Path, options: Options) -> str | None:
     """Of everything that decides the result. None if some of it cannot be read."""
     try:
@@ -61,14 +75,13 @@ def fingerprint(source: Path, options: Options) -> str | None:
 def exclusive(out_dir: Path) -> Iterator[None]:
     """Hold the folder for one batch. The system drops the lock when its process ends, however it ends."""
     lock = filelock.FileLock(out_dir / ".lock", blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout as error:
-        raise UsageError(
-            f"Another batch is writing to '{out_dir}'.", "Wait for it to end, or choose another --out-dir."
-        ) from error
-    except OSError as error:
-        raise files.unwritable(out_dir, error) from error
+    with writing(out_dir):
+        try:
+            lock.acquire()
+        except filelock.Timeout as error:
+            raise UsageError(
+                f"Another batch is writing to '{out_dir}'.", "Wait for it to end, or choose another --out-dir."
+            ) from error
     try:
         yield
     finally:
@@ -88,24 +101,21 @@ class Journal:
                 self._entries[key] = given, written, Outcome(**outcome)
 
     def _append(self, text: str) -> None:
-        try:
-            with self._path.open("a+", encoding="ascii") as file:
-                file.write(text)
-        except OSError as error:
-            raise files.unwritable(self._path, error) from error
+        with writing(self._path), self._path.open("a+", encoding="ascii") as file:
+            file.write(text)
 
     def _key(self, target: Path) -> str:
         return target.relative_to(self._path.parent).as_posix()
 
     def up_to_date(self, source: Path, target: Path, given: str | None) -> Outcome | None:
         before, written, outcome = self._entries.get(self._key(target), (None, None, None))
-        if outcome is None or before != given or not target.is_file() or written != _digest(target):
+        if outcome is None or before != given or not target.is_file() or written != _digest_of_result(target):
             return None
         reason = "up to date" + (f"; unverified: {outcome.reason}" if outcome.status == "unverified" else "")
         return replace(outcome, source=str(source), status="skipped", reason=reason, output=str(target), seconds=0.0)
 
     def add(self, target: Path, given: str, outcome: Outcome) -> None:
-        self._append("\n" + json.dumps([self._key(target), given, _digest(target), asdict(outcome)]))
+        self._append("\n" + json.dumps([self._key(target), given, _digest_of_result(target), asdict(outcome)]))
 
 
 def write_reports(out_dir: Path, outcomes: Sequence[Outcome], passed_over: int, complete: bool) -> dict[str, object]:
@@ -118,12 +128,13 @@ def write_reports(out_dir: Path, outcomes: Sequence[Outcome], passed_over: int, 
         "passed_over": passed_over,
         "files": [asdict(outcome) for outcome in outcomes],
     }
-    files.write_atomically(out_dir / "report.json", (json.dumps(report, indent=2) + "\n").encode())
     table = io.StringIO()
     writer = csv.writer(table)
     writer.writerow(column.name for column in fields(Outcome))
     writer.writerows(map(_cell, asdict(outcome).values()) for outcome in outcomes)
-    files.write_atomically(out_dir / "report.csv", table.getvalue().encode("utf-8-sig"))  # the mark is for Excel
+    with delivery() as drafts:
+        drafts.write(out_dir / "report.json", (json.dumps(report, indent=2) + "\n").encode())
+        drafts.write(out_dir / "report.csv", table.getvalue().encode("utf-8-sig"))  # the mark is for Excel
     return report
 
 

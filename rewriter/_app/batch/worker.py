@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import gc
 import importlib
+import multiprocessing
 import os
-import signal
 import tempfile
 import threading
 import time
@@ -17,10 +17,12 @@ import psutil
 from rewriter._app.batch.records import Outcome
 from rewriter._app.opening import opened
 from rewriter._base import garbage
-from rewriter._base.errors import RewriterError, first_line
+from rewriter._base.errors import RewriterError, StoppedError, first_line
 from rewriter._base.options import Options
-from rewriter._base.workers import WorkerError
-from rewriter._front.tensorflow import host
+from rewriter._base.signals import leave_to_the_parent
+from rewriter._base.workers.pool import worker_for
+from rewriter._base.workers.worker import WorkerError
+from rewriter._front.tensorflow.library import import_without_keras
 
 OUT_OF_MEMORY = 86  # exit statuses
 OUT_OF_MEMORY_AFTER_OTHERS = 87
@@ -29,22 +31,23 @@ _busy = threading.Event()
 _has_served = threading.Event()
 
 
-def start(memory_mib: int | None, parent: int, scratch: str) -> None:
+def start(memory_mib: int | None, scratch: str) -> None:
     tempfile.tempdir = os.environ["TMPDIR"] = scratch  # the parent clears it, even after a kill
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
+    leave_to_the_parent()
     with open(os.devnull, "wb") as nowhere:  # an abort's last words would garble the progress bar
         os.dup2(nowhere.fileno(), 2)
-    threading.Thread(target=_watch, args=(memory_mib, parent), daemon=True).start()
-    with host.importing_worker() as reference, contextlib.suppress(WorkerError):  # no file's timeout pays for imports
+    threading.Thread(target=_watch, args=[memory_mib], daemon=True).start()
+    # No file's timeout pays for the imports. If they fail, each file that needs them says why.
+    with contextlib.suppress(WorkerError, StoppedError), worker_for(import_without_keras) as reference:
         importlib.import_module("rewriter._app.conversion")
         reference.run(os.getpid)
     gc.freeze()  # so that collecting after each file walks only that file's objects
 
 
-def _watch(memory_mib: int | None, parent: int) -> None:
+def _watch(memory_mib: int | None) -> None:
     """Resident memory is what is capped: TensorFlow reserves far more address space than it uses."""
-    me = psutil.Process()
-    while me.ppid() == parent:
+    me, parent = psutil.Process(), multiprocessing.parent_process()
+    while parent and parent.is_alive():
         if memory_mib and _busy.is_set() and _resident(me) > memory_mib << 20:
             os._exit(OUT_OF_MEMORY_AFTER_OTHERS if _has_served.is_set() else OUT_OF_MEMORY)
         time.sleep(0.02 if memory_mib else 0.2)
@@ -52,9 +55,9 @@ def _watch(memory_mib: int | None, parent: int) -> None:
 
 
 def _resident(process: psutil.Process) -> int:
-    """With the processes that work for it."""
+    """With the processes that work for it. On Windows, a venv's launcher lies between it and each of those."""
     size = 0
-    for each in (process, *process.children()):
+    for each in (process, *process.children(recursive=True)):
         with contextlib.suppress(psutil.Error):
             size += each.memory_info().rss
     return size
@@ -68,7 +71,10 @@ def convert(source: Path, target: Path, options: Options) -> Outcome:
     _busy.set()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with opened(source, options.verify) as model, contextlib.closing(Conversion(model, target, options)) as job:
+        with (
+            opened(source, options, options.verify) as model,
+            contextlib.closing(Conversion(model, target, options)) as job,
+        ):
             report = job.run()
     except Exception as error:
         reason = str(error) if isinstance(error, RewriterError) else f"{type(error).__name__}: {first_line(error)}."

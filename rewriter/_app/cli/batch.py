@@ -19,7 +19,7 @@ from rewriter._app.batch.pool import Job, run_jobs
 from rewriter._app.batch.records import Outcome
 from rewriter._app.cli import arguments, terminal
 from rewriter._app.summary import counted, printable
-from rewriter._base import files
+from rewriter._base.delivery import remove_partial_files
 from rewriter._base.errors import UsageError
 from rewriter._base.options import FILE_OPTIONS, parse_options, paths
 from rewriter._language.library import load_library
@@ -49,7 +49,7 @@ def batch(args: Namespace) -> int:
             _run(args, jobs, journal, outcomes)
         finally:
             for folder in {job.target.parent for job in jobs}:
-                files.remove_partial_files(folder)
+                remove_partial_files(folder)
             ended = [outcomes[job.source] for job in jobs if job.source in outcomes]
             report = records.write_reports(args.out_dir, ended, found.passed_over, complete=len(ended) == len(jobs))
     if args.json:

@@ -11,14 +11,12 @@ from typing import TYPE_CHECKING, Any
 from rewriter._app import summary
 from rewriter._app.cli import terminal
 from rewriter._app.cli.suggestions import conversion_command
-from rewriter._base import files
+from rewriter._base.delivery import check_target, write_atomically
 from rewriter._base.errors import UsageError
 from rewriter._base.options import parse_options, paths
-from rewriter._base.report import Inspection, Verification
+from rewriter._base.report import Verification
 
 if TYPE_CHECKING:  # the stages take a while to import, and --help should not wait for them
-    from onnx_ir import Model
-
     from rewriter._app.analysis import Analysis
     from rewriter._front.source import Source
 
@@ -50,7 +48,8 @@ def _working_on(
     """The model, and a function that shows the next stage."""
     from rewriter._app.opening import opened
 
-    with opened(args.model, will_verify) as source, terminal.spinner(not args.quiet) as progress:
+    options = parse_options(vars(args))
+    with opened(args.model, options, will_verify) as source, terminal.spinner(not args.quiet) as progress:
         progress(stage)
         yield source, progress
 
@@ -61,13 +60,7 @@ def _check_page(args: Namespace) -> None:
 
         if args.html.resolve() == getattr(args, "output", args.model).resolve():
             raise UsageError(f"--html would overwrite '{args.html}'.", "Choose another name.")
-        files.check_target(args.html, files_of(args.model, parse_options(vars(args))))
-
-
-def _write_page(args: Namespace, analysis: Analysis, found: Inspection, written: Model | None) -> None:
-    from rewriter._app.page.page import render
-
-    files.write_atomically(args.html, render(analysis, found, written).encode())
+        check_target(args.html, files_of(args.model, parse_options(vars(args))))
 
 
 def convert(args: Namespace) -> int:
@@ -76,10 +69,7 @@ def convert(args: Namespace) -> int:
     with _working_on(args, "Reading and matching", options.verify) as (source, progress):
         from rewriter._app.conversion import Conversion
 
-        conversion = Conversion(source, args.output, options, args.triton, progress)
-        report = conversion.run()
-    if args.html:
-        _write_page(args, conversion.analysis, report, conversion.written)
+        report = Conversion(source, args.output, options, args.triton, args.html, progress).run()
     _print(args, report.to_dict(), summary.report_rows(report, args.verbose))
     return _status(report.verification)
 
@@ -109,7 +99,10 @@ def inspect(args: Namespace) -> int:
 
         found, analysis = inspect_model(source, parse_options(vars(args)))
         if args.html and analysis:
-            _write_page(args, analysis, found, None if found.blockers else analysis.emit().model)
+            from rewriter._app.page.page import render
+
+            written = None if found.blockers else analysis.emit().model
+            write_atomically(args.html, render(analysis, found, written).encode())
     commands = [conversion_command(args, each) for each in (found.suggestions if found.blockers else [{}])]
     title = f"{found.source} ({found.kind}, {summary.counted(found.source_nodes, 'node')})"
     rows = [("Model", title), *summary.findings(found, args.verbose), *summary.guidance(found, args.verbose)]
@@ -135,10 +128,10 @@ def extract(args: Namespace) -> int:
         raise UsageError(f"--steps is {args.count}.", "Give a positive count.")
     if args.output.exists():
         raise UsageError(f"'{args.output}' exists.", "Remove it, or choose another name with -o.")
-    files.check_target(args.output, files_of(args.model, parse_options(vars(args))))
+    check_target(args.output, files_of(args.model, parse_options(vars(args))))
     with _analysed(args) as analysis:
         data, steps = extract_steps(analysis, args.at, args.count)
-    files.write_atomically(args.output, data)
+    write_atomically(args.output, data)
     text = f"{args.output} ({summary.counted(steps, 'step')}, random weights, none of the model's names)"
     _print(args, {"output": str(args.output), "steps": steps}, [("Wrote", text)])
     return 0

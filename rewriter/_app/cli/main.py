@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import importlib
 import io
 import os
-import signal
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from rewriter._app.cli import arguments
 from rewriter._app.cli.deferred import defer_imports
 from rewriter._app.cli.suggestions import conversion_command
-from rewriter._base.errors import RewriterError, UsageError, first_line
+from rewriter._base.errors import RewriterError, StoppedError, UsageError, first_line
 from rewriter._base.flags import as_flags
+from rewriter._base.signals import ending_as_on_ctrl_c
 
 _INTERRUPTED = 130
 
@@ -38,10 +37,12 @@ def run(given: Sequence[str]) -> int:
     try:
         parsed = arguments.parse(given)
         module = "batch" if parsed.command == "batch" else "commands"
-        with _interrupted_by_termination():
+        with ending_as_on_ctrl_c():
             return getattr(importlib.import_module(f"rewriter._app.cli.{module}"), parsed.command)(parsed)
     except RewriterError as error:
         return _fail(error, "--json" in given, parsed)
+    except StoppedError as error:
+        return _fail(error.reason, "--json" in given)
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
@@ -55,16 +56,6 @@ def run(given: Sequence[str]) -> int:
         message = f"An internal fault stopped the run: {type(error).__name__}: {first_line(error)}."
         hint = "Set REWRITER_DEBUG=1 for the details, and report them."
         return _fail(RewriterError(message, hint), "--json" in given)
-
-
-@contextlib.contextmanager
-def _interrupted_by_termination() -> Iterator[None]:
-    """So that scratch folders and partial files are removed, and a batch writes its reports."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def _fail(error: RewriterError, as_json: bool, parsed: Namespace | None = None) -> int:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from rewriter._base.errors import LoadError, first_line
 from rewriter._base.files import decode_text, read_bytes
-from rewriter._front.formats import KERAS_CONFIG, KERAS_WEIGHTS, head
+from rewriter._front.formats import KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS, head
 
 _START = re.compile(r'\s*"?\{.*class_name', re.DOTALL)
 _WEIGHTS = re.compile(r"[._-]?weights?[._-]?", re.IGNORECASE)
@@ -19,8 +19,15 @@ _HEAD = 4096
 
 def files_of(path: Path) -> list[Path]:
     if path.is_dir():
-        return [path / KERAS_CONFIG, path / KERAS_WEIGHTS, *sorted((path / "assets").rglob("*"))]
+        return list(files_in(path).values())
     return [path, *architectures_beside(path)]
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    """Those of an unzipped .keras file, by their names in it. An asset that links out of the folder does not count."""
+    found = [folder / name for name in (KERAS_CONFIG, KERAS_WEIGHTS, KERAS_METADATA)]
+    found += sorted(path for path in folder.glob("assets/**/*") if path.resolve().is_relative_to(folder.resolve()))
+    return {path.relative_to(folder).as_posix(): path for path in found if path.is_file()}
 
 
 def is_architecture(path: Path) -> bool:
@@ -35,9 +42,8 @@ def architectures_beside(weights: Path) -> list[Path]:
     return list(filter(is_architecture, found))
 
 
-def find_architecture(weights: Path, layer_names: Collection[str]) -> Path:
-    """The one beside the weights that is named like them, or else the one that has their layers."""
-    beside = architectures_beside(weights)
+def find_architecture(weights: Path, beside: Sequence[Path], layer_names: Collection[str]) -> Path:
+    """The one that is named like the weights, or else the one that has their layers."""
     for stem in (weights.stem, _WEIGHTS.sub("", weights.stem)):
         if namesake := next((path for path in beside if path.stem.casefold() == stem.casefold()), None):
             return namesake

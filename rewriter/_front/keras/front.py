@@ -11,12 +11,13 @@ from pathlib import Path
 from rewriter._base import limits
 from rewriter._base.errors import ConversionError, LoadError, RewriterError
 from rewriter._base.options import Options
-from rewriter._base.workers import Worker, WorkerError
+from rewriter._base.workers.worker import Worker, WorkerError
 from rewriter._front.interface import Reference
 from rewriter._front.keras.ends import Input
+from rewriter._front.keras.files import architectures_beside, files_in, files_of
 from rewriter._front.keras.live import LiveModel
 from rewriter._front.keras.reference import KerasReference
-from rewriter._front.keras.saved import read_saved
+from rewriter._front.keras.saved import lacks_architecture, read_saved
 from rewriter._front.keras.tracing import Trace
 from rewriter._front.tensorflow.front import TensorFlowModel, tensorflow_reference
 from rewriter._front.tensorflow.load import schema
@@ -32,24 +33,59 @@ _IF_CUSTOM = "If a layer of that name is the author's own, give its class with -
 class KerasFile:
     """It is loaded once, however often it is prepared."""
 
-    def __init__(self, path: Path, options: Options, worker: Worker, scratch: Path) -> None:
+    def __init__(self, path: Path, options: Options, worker: Worker) -> None:
         self._path, self._worker = path, worker
-        architecture, own_code = (each and each.absolute() for each in (options.architecture, options.custom_objects))
-        worker.is_spent = worker.is_spent or bool(own_code)
+        self._originals: dict[Path, Path] = {}  # by the worker's copy
+        copy = self._copy_of(path)
         with (
-            _failing_as(LoadError, f"'{path}' is truncated or damaged", _FRESH_COPY),
+            self._failing_as(LoadError, f"'{path}' is truncated or damaged", _FRESH_COPY),
             worker.within(limits.READ_SECONDS),
+            worker.within_memory(limits.loading_bytes(self._size()), "reading this file"),
         ):
-            saved = worker.run(read_saved, path.absolute(), architecture, scratch)
-        self._kind = f"Keras {saved.writer.version}"
-        with _failing_as(LoadError, f"Keras cannot load '{path}'", f"It may be damaged. {_IF_CUSTOM}"):
-            self._live = worker.host(LiveModel, saved, own_code, path.absolute(), scratch)
+            architecture = options.architecture and self._copy_of(options.architecture)
+            must_choose = not architecture and worker.run(lacks_architecture, copy)
+            beside = [self._copy_of(each) for each in architectures_beside(path)] if must_choose else []
+            saved = worker.host(read_saved, copy, architecture, beside, worker.folder)
+            version, numbers = saved.facts()
+        self._kind = f"Keras {version}"
+        self._memory = limits.loading_bytes(max(4 * numbers, self._size()))
+        own_code = options.custom_objects and options.custom_objects.absolute()
+        with (
+            self._failing_as(LoadError, f"Keras cannot load '{path}'", f"It may be damaged. {_IF_CUSTOM}"),
+            worker.within_memory(self._memory, "loading a file of this size"),
+        ):
+            self._live = worker.host(LiveModel, saved, own_code, copy, worker.folder)
         self._traces: dict[tuple[Input, ...], Trace] = {}
+
+    def _copy_of(self, original: Path) -> Path:
+        if original.is_dir():
+            copy = self._worker.copies_of(files_in(original))
+        else:
+            copy = self._worker.copies_of({original.name: original}) / original.name
+        self._originals[copy] = original
+        return copy
+
+    def _size(self) -> int:
+        return sum(path.stat().st_size for path in files_of(self._path))
+
+    @contextlib.contextmanager
+    def _failing_as(self, kind: type[RewriterError], what: str, hint: str) -> Iterator[None]:
+        try:
+            yield
+        except WorkerError as error:
+            raise kind(f"{what}: {_gist(str(error))}.", hint) from error
+        except RewriterError as error:
+            for copy, original in self._originals.items():
+                error.message = error.message.replace(f"'{copy}'", f"'{original}'")
+            raise
 
     def model(self, options: Options) -> TensorFlowModel:
         inputs = tuple(_loosened(each, options) for each in self._live.inputs())
         if inputs not in self._traces:
-            with _failing_as(ConversionError, f"Keras cannot call the model in '{self._path}'", _IF_CUSTOM):
+            with (
+                self._failing_as(ConversionError, f"Keras cannot call the model in '{self._path}'", _IF_CUSTOM),
+                self._worker.within_memory(self._memory, "tracing a file of this size"),
+            ):
                 self._traces[inputs] = self._live.trace(inputs)
         traced = self._traces[inputs]
         graph_def = schema.message("GraphDef").FromString(traced.graph_def)
@@ -81,14 +117,6 @@ def _loosened(declared: Input, options: Options) -> Input:
             sizes = zip(declared.shape, spec.shape or ())
             return declared._replace(shape=tuple(size if size == given else None for size, given in sizes))
     return declared
-
-
-@contextlib.contextmanager
-def _failing_as(kind: type[RewriterError], what: str, hint: str) -> Iterator[None]:
-    try:
-        yield
-    except WorkerError as error:
-        raise kind(f"{what}: {_gist(str(error))}.", hint) from error
 
 
 def _gist(text: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +12,10 @@ import numpy as np
 from rewriter._base import limits
 from rewriter._base.errors import LoadError
 
+_OF_THE_MODEL = "top_level_model_weights"
+_SAVE_AGAIN = "Keras writes no such file. Ask for it as model.save() wrote it."
+_SPARE_BYTES = 2**24
+
 
 class Contents(NamedTuple):
     config: str | None
@@ -21,11 +24,17 @@ class Contents(NamedTuple):
     by_name: bool  # its weights are listed by layer, as before `.keras`. If not, they follow the tree of objects.
     weighted_layers: list[str]
     matrices: int
+    numbers: int  # in all weights
+
+
+def has_config(path: Path) -> bool:
+    with h5py.File(path, "r") as file:
+        return bool(_text(file.attrs.get("model_config")))
 
 
 def read_contents(path: Path, shown: Path) -> Contents:
     with h5py.File(path, "r") as file:
-        _check(file, shown)
+        _check_links(file, shown)
         weights = _weights_group(file)
         config, version, backend = (_text(file.attrs.get(key)) for key in ("model_config", "keras_version", "backend"))
         by_name = any(key.startswith("layer_names") for key in weights.attrs)
@@ -34,11 +43,33 @@ def read_contents(path: Path, shown: Path) -> Contents:
             raise LoadError(f"'{shown}' is an HDF5 file that {what}.", "Give a file that model.save() wrote.")
         layers = [name for name in _names(weights, "layer_names") if _names(weights[name], "weight_names")]
         layers = layers if by_name else _named_in_the_tree(file)
-        shapes = [getattr(item, "shape", None) for name, item in _walk(file) if not name.startswith("optimizer")]
-        matrices = sum(len(shape or ()) > 1 for shape in shapes)
-        return Contents(
-            config, version or _text(weights.attrs.get("keras_version")), backend, by_name, layers, matrices
-        )
+        datasets = list(_listed_weights(weights) if by_name else _weights_in_the_tree(file))
+        _check_sizes(datasets, path.stat().st_size, shown)
+        matrices = sum(dataset.ndim > 1 for dataset in datasets)
+        numbers = sum(dataset.size or 0 for dataset in datasets)
+        version = version or _text(weights.attrs.get("keras_version"))
+        return Contents(config, version, backend, by_name, layers, matrices, numbers)
+
+
+def _listed_weights(weights: Any) -> Iterator[Any]:
+    """Each as often as it is listed."""
+    count = 0
+    for layer in (*_names(weights, "layer_names"), *{_OF_THE_MODEL} & set(weights)):
+        names = _names(weights[layer], "weight_names")
+        count += len(names)
+        if count > limits.WEIGHTS:
+            raise LoadError(f"The file lists more than {limits.WEIGHTS:,} weights, which is the limit.", _SAVE_AGAIN)
+        yield from (weights[layer][name] for name in names)
+
+
+def _weights_in_the_tree(file: Any) -> Iterator[Any]:
+    for name, item in _walk(file):
+        if isinstance(item, h5py.Dataset) and not _is_for_training(name):
+            yield item
+
+
+def _is_for_training(name: str) -> bool:
+    return name.startswith(("optimizer/", "optimizer\\"))
 
 
 def copy_by_name(path: Path, target: Path, without: Collection[str], wanted: Sequence[str]) -> None:
@@ -49,7 +80,7 @@ def copy_by_name(path: Path, target: Path, without: Collection[str], wanted: Seq
         if sorted(wanted) == sorted(name for name in layers if _names(weights[name], "weight_names")):
             layers = list(wanted)
         copy.attrs.update({"layer_names": _listed(layers), "keras_version": "2", "backend": "tensorflow"})
-        for layer in (*layers, *{"top_level_model_weights"} & set(weights)):
+        for layer in (*layers, *{_OF_THE_MODEL} & set(weights)):
             group, names = copy.require_group(layer), _names(weights[layer], "weight_names")
             group.attrs["weight_names"] = _listed([str(number) for number in range(len(names))])
             for number, name in enumerate(names):
@@ -60,7 +91,7 @@ def copy_tree(path: Path, target: Path) -> None:
     with h5py.File(path, "r") as file, h5py.File(target, "w") as copy:
         for name, item in _walk(file):
             place = name.replace("\\", "/")  # as some versions wrote it on Windows
-            if place.startswith("optimizer/"):
+            if _is_for_training(name):
                 continue
             if isinstance(item, h5py.Dataset):
                 copy[place] = item[()]
@@ -80,19 +111,29 @@ def _weights_group(file: Any) -> Any:
     return file.get("model_weights", file)
 
 
-def _check(file: Any, shown: Path) -> None:
-    size = 0
+def _check_links(file: Any, shown: Path) -> None:
     for name, item in _walk(file):
         is_dataset = isinstance(item, h5py.Dataset)
         if isinstance(item, h5py.ExternalLink | h5py.SoftLink) or (is_dataset and (item.external or item.is_virtual)):
             raise LoadError(
-                f"In '{shown}', '{name}' is a link to data that lies elsewhere, which is never followed.",
-                "Keras writes no such links. Ask for the file as model.save() wrote it.",
+                f"In '{shown}', '{name}' is a link to data that lies elsewhere, which is never followed.", _SAVE_AGAIN
             )
-        if is_dataset:
-            limits.check_constant(item.shape or (), item.dtype.itemsize, name)
-            size += math.prod(item.shape or ()) * item.dtype.itemsize
-    if size > limits.COMPUTED_BYTES:
+
+
+def _check_sizes(datasets: Sequence[Any], file_bytes: int, shown: Path) -> None:
+    """A dataset may declare any size and store nothing, and one dataset may stand for many weights."""
+    held: dict[Any, int] = {}
+    for dataset in datasets:
+        limits.check_constant(dataset.shape or (), dataset.dtype.itemsize, dataset.name)
+        held[dataset.id] = min(dataset.nbytes, limits.WEIGHT_COMPRESSION * dataset.id.get_storage_size())
+    declared = sum(dataset.nbytes for dataset in datasets)
+    if declared > min(sum(held.values()), limits.WEIGHT_COMPRESSION * file_bytes) + _SPARE_BYTES:
+        raise LoadError(
+            f"'{shown}' declares {declared >> 20:,} MiB of weights that it does not store, "
+            "and what it stores is the limit.",
+            _SAVE_AGAIN,
+        )
+    if declared > limits.COMPUTED_BYTES:
         raise LoadError(f"'{shown}' holds more than 8 GiB of weights, which is the limit.", "Save a smaller model.")
 
 

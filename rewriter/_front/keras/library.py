@@ -20,13 +20,16 @@ from rewriter._front.tensorflow.library import tensorflow
 _PACKAGES = {2: "tf_keras", 3: "keras"}
 
 
-def set_up_worker(scratch: Path) -> None:
-    os.environ["KERAS_BACKEND"] = "tensorflow"  # before anything imports TensorFlow, which imports Keras
-    tempfile.tempdir = str(scratch)  # AutoGraph removes its files at exit, but a worker is killed
+def import_with_keras() -> None:
+    os.environ["KERAS_BACKEND"] = "tensorflow"  # before TensorFlow is imported, which imports Keras
+    os.environ["KERAS_HOME"] = tempfile.gettempdir()  # it would read and write a keras.json of the user's
+    tensorflow()
+    for package in ("h5py", *_PACKAGES.values()):
+        importlib.import_module(package)
 
 
 def keras_for(generation: int) -> Any:
-    """At its defaults, whatever keras.json and the last model have set."""
+    """At its defaults, whatever the last model has set."""
     tensorflow()
     try:
         keras = importlib.import_module(_PACKAGES[generation])

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from rewriter._base.errors import LoadError
-from rewriter._front.formats import KERAS_CONFIG, KERAS_WEIGHTS
+from rewriter._front.formats import KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS
 from rewriter._front.keras import eras, hdf5
 from rewriter._front.keras.architecture import drop_training_parts, parts
+from rewriter._front.keras.budget import Budget
 from rewriter._front.keras.saved import Saved
 from rewriter._front.keras.screening import Screen
 
@@ -22,7 +23,7 @@ def load_model(keras: Any, saved: Saved, supplied: Mapping[str, Any], path: Path
     screen = Screen(keras, saved.writer.generation, supplied)
     config = json.dumps(screen.screened(saved.config, path))
     weights = scratch / "weights.h5"
-    with keras.utils.custom_object_scope(screen.objects):
+    with keras.utils.custom_object_scope(screen.objects), Budget(path, saved.numbers).enforced(keras):
         if saved.by_name:
             model = keras.models.model_from_json(config, screen.objects)
             if not model.built:
@@ -49,10 +50,10 @@ def load_model(keras: Any, saved: Saved, supplied: Mapping[str, Any], path: Path
 
 def _archive(path: Path, config: str, weights: Path, saved: Saved) -> Path:
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("metadata.json", json.dumps({"keras_version": saved.writer.version}))
+        archive.writestr(KERAS_METADATA, json.dumps({"keras_version": saved.writer.version}))
         archive.writestr(KERAS_CONFIG, config)
         archive.write(weights, KERAS_WEIGHTS)
         for asset in sorted(saved.assets.rglob("*")) if saved.assets else ():
-            if asset.is_file() and saved.assets and asset.resolve().is_relative_to(saved.assets.parent.resolve()):
+            if asset.is_file() and saved.assets:
                 archive.write(asset, asset.relative_to(saved.assets.parent).as_posix())
     return path

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from rewriter._base.errors import ConversionError
-from rewriter._base.workers import WorkerError
+from rewriter._base.workers.worker import WorkerError
 from rewriter._front.hosted import unavailable_on_failure
 from rewriter._front.interface import Reference
 from rewriter._front.keras.live import LiveModel

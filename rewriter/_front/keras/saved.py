@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from rewriter._base.errors import LoadError, UsageError
 from rewriter._front.archives import unpack
-from rewriter._front.formats import KERAS_CONFIG, KERAS_WEIGHTS, Format, format_of
+from rewriter._front.formats import KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS, Format, format_of
 from rewriter._front.keras.files import find_architecture, parse_config, read_config
 
 
@@ -38,13 +39,20 @@ class Saved:
     writer: Writer
     weights: Path  # an HDF5 file
     by_name: bool
+    numbers: int  # in its weights
     matrices: int = 0  # in weights that came without their architecture: Keras passes over those that are left
     assets: Path | None = None
     notes: list[str] = field(default_factory=list)
 
+    def facts(self) -> tuple[str, int]:
+        """For the process that only has a stand-in: the writer's version, and `numbers`."""
+        return self.writer.version, self.numbers
 
-def read_saved(path: Path, architecture: Path | None, scratch: Path) -> Saved:
-    saved = _from_hdf5(path, architecture) if format_of(path) is Format.HDF5 else _from_archive(path, scratch)
+
+def read_saved(path: Path, architecture: Path | None, beside: Sequence[Path], scratch: Path) -> Saved:
+    """`beside` holds the architectures to choose from, for weights that came without one."""
+    is_hdf5 = format_of(path) is Format.HDF5
+    saved = _from_hdf5(path, architecture, beside) if is_hdf5 else _from_archive(path, scratch)
     if saved.writer.number[:1] == (1,):
         raise LoadError(
             f"'{path}' was written by Keras {saved.writer.version}, and files are read from Keras 2.0 on.",
@@ -53,7 +61,13 @@ def read_saved(path: Path, architecture: Path | None, scratch: Path) -> Saved:
     return saved
 
 
-def _from_hdf5(path: Path, architecture: Path | None) -> Saved:
+def lacks_architecture(path: Path) -> bool:
+    from rewriter._front.keras.hdf5 import has_config
+
+    return format_of(path) is Format.HDF5 and not has_config(path)
+
+
+def _from_hdf5(path: Path, architecture: Path | None, beside: Sequence[Path]) -> Saved:
     from rewriter._front.keras.hdf5 import read_contents
 
     contents, notes = read_contents(path, path), []
@@ -64,12 +78,13 @@ def _from_hdf5(path: Path, architecture: Path | None) -> Saved:
     elif architecture:
         config = read_config(architecture)
     else:
-        architecture = find_architecture(path, contents.weighted_layers)
+        architecture = find_architecture(path, beside, contents.weighted_layers)
         notes.append(f"The file holds weights alone. Took the architecture from '{architecture.name}' beside it.")
         config = read_config(architecture)
     version = config.get("keras_version") or contents.version or _version_by_style(config, contents.by_name)
     writer = Writer(str(version), str(contents.backend or config.get("backend") or "tensorflow"))
-    return Saved(config, writer, path, contents.by_name, 0 if contents.config else contents.matrices, notes=notes)
+    matrices = 0 if contents.config else contents.matrices
+    return Saved(config, writer, path, contents.by_name, contents.numbers, matrices, notes=notes)
 
 
 def _from_archive(path: Path, scratch: Path) -> Saved:
@@ -84,10 +99,10 @@ def _from_archive(path: Path, scratch: Path) -> Saved:
     config = parse_config((folder / KERAS_CONFIG).read_text("utf-8", "replace"), f"'{path}'")
     version = None
     with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
-        version = json.loads((folder / "metadata.json").read_bytes())["keras_version"]
-    by_name = read_contents(folder / KERAS_WEIGHTS, path).by_name
-    writer = Writer(str(version or _version_by_style(config, by_name)))
-    return Saved(config, writer, folder / KERAS_WEIGHTS, by_name, assets=folder / "assets")
+        version = json.loads((folder / KERAS_METADATA).read_bytes())["keras_version"]
+    contents = read_contents(folder / KERAS_WEIGHTS, path)
+    writer = Writer(str(version or _version_by_style(config, contents.by_name)))
+    return Saved(config, writer, folder / KERAS_WEIGHTS, contents.by_name, contents.numbers, assets=folder / "assets")
 
 
 def _version_by_style(config: dict[str, Any], by_name: bool) -> str:

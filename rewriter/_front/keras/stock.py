@@ -7,6 +7,8 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
+from google.protobuf import json_format
+
 from rewriter._front.keras.architecture import MODELS, Config
 from rewriter._front.tensorflow import safety
 from rewriter._front.tensorflow.library import tensorflow
@@ -92,10 +94,20 @@ def objection(name: str, config: Config) -> str | None:
     if isinstance(config.get("vocabulary"), str):
         return f"reads its vocabulary from the file '{config['vocabulary']}'"
     if name == "TensorFlowOpLayer":
-        op = str(config["node_def"]["op"])
-        return (reason := safety.objection(op)) and f"runs the op {op}, which {reason}"
+        return _objection_to_node(config["node_def"])
     if name in ("TFOpLambda", "SlicingOpLambda") and not _is_pure(str(config.get("function"))):
         return f"calls tf.{config.get('function')}, which is not known to do nothing but compute"
+    return None
+
+
+def _objection_to_node(described: Config) -> str | None:
+    """It is parsed as Keras will parse it, since protobuf takes several spellings."""
+    node = json_format.ParseDict(described, tensorflow().compat.v1.NodeDef())
+    for op in (node.op, *safety.functions_named(node)):
+        if reason := safety.objection(op):
+            return f"runs the op {op}, which {reason}"
+    if safety.calls_functions(node.op):
+        return f"runs the op {node.op}, which calls a function that no Keras file holds"
     return None
 
 
@@ -104,6 +116,7 @@ def _is_pure(symbol: str) -> bool:
 
     function = get_symbol_from_name(symbol)
     if "raw_ops." in symbol:
-        return not safety.objection(symbol.rpartition(".")[2])
+        op = symbol.rpartition(".")[2]
+        return not safety.objection(op) and not safety.calls_functions(op)
     module = getattr(function, "__module__", "").rpartition(".")[2].removeprefix("gen_")
     return module in _PURE_MODULES and hasattr(function, "_tf_fallback_dispatchers")

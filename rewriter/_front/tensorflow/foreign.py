@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from rewriter._base.errors import first_line
-from rewriter._base.workers import WorkerError
+from rewriter._base.workers.worker import WorkerError
 from rewriter._front.tensorflow import by_tf2onnx, host, kinds, registry, safety, tiny_graphs
 from rewriter._front.tensorflow.load.attributes import array_of, is_tensor
 from rewriter._front.tensorflow.load.graph import Node

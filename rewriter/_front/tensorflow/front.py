@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 
 from rewriter._base.options import Options
 from rewriter._front.hosted import HostedReference
@@ -26,7 +27,8 @@ def tensorflow_reference(
     fetched: Collection[str],
     jitter: bool = False,
 ) -> Reference:
-    arguments = as_saved(model), decisions, fed, fetched, jitter
+    fillings = {op: file and host.copies_of({"table": file}) / "table" for op, file in decisions.fillings.items()}
+    arguments = as_saved(model), replace(decisions, fillings=fillings), fed, fetched, jitter
     if (worker := host.worker()) is None:
         return TensorFlowReference(*arguments)
     return HostedReference(worker, TensorFlowReference.name, TensorFlowReference, *arguments)

@@ -6,43 +6,36 @@ Any stage may ask about an op, far below the code that owns the worker. So the w
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import TypeVar
+from pathlib import Path
+from typing import Protocol, TypeVar
 
-from rewriter._base.workers import Worker, WorkerEndedError, worker_for
-from rewriter._front.tensorflow.library import import_without_keras
+from rewriter._base.errors import ConversionError, StoppedError
+from rewriter._base.workers.worker import Worker, WorkerEndedError
 
 T = TypeVar("T")
 
-_provider: ContextVar[Callable[[], Worker | None]] = ContextVar("provider", default=lambda: None)
+
+class Provider(Protocol):
+    def tensorflow_worker(self) -> Worker | None: ...
+
+    def copies_for_tensorflow(self, files: Mapping[str, Path]) -> Path: ...
 
 
-class CrashError(Exception):
-    """It holds a message and a hint, and becomes a `RewriterError` only when the model's block ends.
-
-    Stages catch those and go on without the value, which would turn a killed worker into a different model.
-    """
+_provider: ContextVar[Provider | None] = ContextVar("provider", default=None)
 
 
 @contextlib.contextmanager
-def working_on(what: str, hint: str = "Try again: memory may have run out.") -> Iterator[None]:
+def working_on(what: str, hint: str = "Try again.") -> Iterator[None]:
     try:
         yield
     except WorkerEndedError as error:
-        raise CrashError(f"TensorFlow failed on {what}: {error}.", hint) from error
+        raise StoppedError(ConversionError(f"TensorFlow failed on {what}: {error}.", hint)) from error
 
 
 @contextlib.contextmanager
-def importing_worker() -> Iterator[Worker]:
-    """One that has imported TensorFlow, or has begun to."""
-    with worker_for("tensorflow") as found:
-        found.begin(import_without_keras)
-        yield found
-
-
-@contextlib.contextmanager
-def provided_by(provider: Callable[[], Worker | None]) -> Iterator[None]:
+def provided_by(provider: Provider) -> Iterator[None]:
     token = _provider.set(provider)
     try:
         yield
@@ -51,7 +44,8 @@ def provided_by(provider: Callable[[], Worker | None]) -> Iterator[None]:
 
 
 def worker() -> Worker | None:
-    found = _provider.get()()
+    provider = _provider.get()
+    found = provider.tensorflow_worker() if provider else None
     if found:
         found.revive()
     return found
@@ -66,3 +60,13 @@ def run(function: Callable[..., T], *arguments: object) -> T:
 def make(kind: Callable[..., T], *arguments: object) -> T:
     found = worker()
     return found.host(kind, *arguments) if found else kind(*arguments)
+
+
+def copies_of(files: Mapping[str, Path]) -> Path:
+    """A folder in which TensorFlow finds each file under the given name.
+
+    It never gets a user's own path. A worker could not read that, and TensorFlow would take it for a glob pattern.
+    """
+    provider = _provider.get()
+    assert provider, "a model's files are read only within its block"
+    return provider.copies_for_tensorflow(files)

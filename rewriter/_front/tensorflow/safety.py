@@ -22,6 +22,22 @@ _REACHING_OUT = re.compile(
 )
 
 
+def functions_named(node: Any) -> list[str]:
+    """All that a NodeDef's attributes name, at any depth. TensorFlow calls an op of such a name too."""
+    names, pending = [], list(node.attr.values())
+    while pending:
+        attribute = pending.pop()
+        for function in (attribute.func, *attribute.list.func):
+            if function.name:
+                names.append(function.name)
+            pending += function.attr.values()
+    return names
+
+
+def calls_functions(op: str) -> bool:
+    return any("func" in attribute.type for attribute in op_definition(op).attr)
+
+
 def objection(op: str, definition_of: Callable[[str], Any] = op_definition) -> str | None:
     """Why this op must not or cannot be run. By default, TensorFlow is asked in this process."""
     definition = definition_of(op)

@@ -9,7 +9,7 @@ from typing import Any
 
 from rewriter._base.errors import ConversionError
 from rewriter._base.options import Options
-from rewriter._base.workers import Worker
+from rewriter._base.workers.worker import Worker
 from rewriter._front.hosted import HostedReference
 from rewriter._front.interface import Approximation, Prepared, Reference
 from rewriter._front.tensorflow.front import TensorFlowModel
@@ -85,5 +85,7 @@ class TFLiteModel(TensorFlowModel):
         jitter: bool = False,
     ) -> Reference:
         variables = self._lowering.variables_of_the_entry()
-        plan = Plan(self._path.absolute(), self._entry, self._numbers, variables, as_float)
-        return HostedReference(self._worker(), TFLiteReference.name, TFLiteReference, plan, fed, fetched, jitter)
+        worker = self._worker()
+        copy = worker.copies_of({"model.tflite": self._path}) / "model.tflite"
+        plan = Plan(copy, self._entry, self._numbers, variables, as_float)
+        return HostedReference(worker, TFLiteReference.name, TFLiteReference, plan, fed, fetched, jitter)

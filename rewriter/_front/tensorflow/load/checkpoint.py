@@ -11,7 +11,7 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from rewriter._base.errors import LoadError, first_line
-from rewriter._base.workers import WorkerError
+from rewriter._base.workers.worker import WorkerError
 from rewriter._front.tensorflow import host, variable_ops
 from rewriter._front.tensorflow.kinds import RESTORE_OPS
 from rewriter._front.tensorflow.load import schema
@@ -23,6 +23,7 @@ from rewriter._front.tensorflow.places import Port
 from rewriter._ir.value import Array
 
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+_COPY = "checkpoint"
 
 
 class _Entry(NamedTuple):
@@ -33,7 +34,7 @@ class _Entry(NamedTuple):
 
 class Checkpoint:
     def __init__(self, files: CheckpointFiles, graph: SourceGraph, saver: Any) -> None:
-        self.prefix, self._files = files.prefix, files.paths
+        self.prefix, self._files = files.prefix, files
         self.restore_op, self.path_tensor = saver.restore_op_name, saver.filename_tensor_name
         own = self._own = graph.upstream([self.restore_op]) if self.restore_op in graph else set()
         reads = [graph[name] for name in own if graph[name].op in RESTORE_OPS]
@@ -45,9 +46,14 @@ class Checkpoint:
                 self._entries[graph.origin(node.inputs[0]).node].add(entry)
 
     @functools.cached_property
+    def copy(self) -> str:
+        """The prefix to give TensorFlow."""
+        named = {_COPY + path.name.removeprefix(self.prefix.name): path for path in self._files.paths}
+        return str(host.copies_of(named) / _COPY) + self._files.shards
+
+    @functools.cached_property
     def _reader(self) -> CheckpointReader:
-        size = sum(path.stat().st_size for path in self._files)
-        return host.make(CheckpointReader, str(self.prefix.absolute()), size)
+        return host.make(CheckpointReader, self.copy, sum(path.stat().st_size for path in self._files.paths))
 
     @property
     def variables(self) -> set[str]:
@@ -89,12 +95,13 @@ class Checkpoint:
 
     def _read(self, entry: _Entry, what: str) -> Array:
         try:
-            with host.working_on(f"{what} in '{self.prefix}'", "The checkpoint is damaged, or memory ran out."):
+            with host.working_on(f"{what} in '{self.prefix}'", "The checkpoint may be damaged."):
                 value = self._reader.read(entry.key)[_slices(entry.part)]
             return value if entry.shape is None else value.reshape(entry.shape)
         except (WorkerError, ValueError, IndexError) as error:
+            cause = first_line(error).replace(self.copy, str(self.prefix))
             raise LoadError(
-                f"Cannot read {what} from '{self.prefix}': {first_line(error)}.",
+                f"Cannot read {what} from '{self.prefix}': {cause}.",
                 "Copy the checkpoint again, with all its files.",
             ) from error
 

@@ -39,8 +39,9 @@ def graph_file(source: Path) -> Path:
 
 
 class CheckpointFiles(NamedTuple):
-    prefix: Path  # what TensorFlow's readers take
+    prefix: Path  # the start of each path
     paths: list[Path]
+    shards: str = ""  # the pattern that TensorFlow's readers need after the prefix
 
 
 def checkpoint_files(path: Path, saved_model: bool) -> CheckpointFiles | None:
@@ -53,7 +54,7 @@ def checkpoint_files(path: Path, saved_model: bool) -> CheckpointFiles | None:
     if prefix != path and _is_old_checkpoint(prefix):
         return CheckpointFiles(prefix, [prefix])
     shards = [each for each in parts if _is_old_checkpoint(each)]
-    return CheckpointFiles(Path(f"{prefix}-?????-of-?????"), shards) if shards else None
+    return CheckpointFiles(prefix, shards, "-?????-of-?????") if shards else None
 
 
 def _is_old_checkpoint(path: Path) -> bool:

@@ -114,7 +114,7 @@ def prepare(model: Model, options: Options, library: Library, reference: Callabl
         skipped,
         operands,
         {str(port): pinned[port] for port in inner},
-        {name: file and file.absolute() for name, file in fillings},
+        dict(fillings),
     )
     return Prepared(
         program,

@@ -27,7 +27,7 @@ class Decisions:
 
 
 class Restoring(NamedTuple):
-    prefix: Path
+    prefix: str
     restore_op: str
     path_tensor: str
     reads_only_itself: bool
@@ -49,8 +49,9 @@ class Saved(NamedTuple):
 def as_saved(model: Model) -> Saved:
     restoring = None
     if stored := model.checkpoint:
-        prefix = stored.prefix.absolute()
-        restoring = Restoring(prefix, stored.restore_op, stored.path_tensor, stored.reads_only_itself, stored.variables)
+        restoring = Restoring(
+            stored.copy, stored.restore_op, stored.path_tensor, stored.reads_only_itself, stored.variables
+        )
     halves = (node.name for node in model.graph if node.op not in ("Const", "Identity") and _is_narrow(node.attrs))
     narrow = model.graph.downstream(halves, controls=False)
     return Saved(model.graph_def.SerializeToString(), model.weights, model.variables, model.inlined, restoring, narrow)

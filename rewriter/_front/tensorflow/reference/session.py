@@ -198,8 +198,7 @@ class TensorFlowReference:
 
     def _called(self, nodes: Iterable[Any]) -> list[str]:
         def callees(node: Any) -> list[str]:
-            named = [f.name for attribute in node.attr.values() for f in (attribute.func, *attribute.list.func)]
-            return [name for name in (node.op, *named) if name in self._functions]
+            return [name for name in (node.op, *safety.functions_named(node)) if name in self._functions]
 
         if not self._functions:
             return []
@@ -221,6 +220,10 @@ class TensorFlowReference:
             is_exempt = op in self._functions or op in allowed or op in stand_ins.REPLACED
             if not is_exempt and (reason := safety.objection(op)):
                 return f"the node '{name}' ({op}) {reason}"
+        for node, _ in placed:
+            for op in safety.functions_named(node):
+                if op not in self._functions and (reason := safety.objection(op)):
+                    return f"the node '{node.name}' ({node.op}) calls {op}, which {reason}"
         return None
 
     def _open(self, graph_def: Any, names: Collection[str], used: set[str]) -> BareSession:
@@ -273,7 +276,7 @@ class TensorFlowReference:
         self._write({name: self._saved.get(name, zero) for name, zero in zeros.items()})
         self._run(list(self._initialisers.values()), {})
         if self._model.checkpoint:
-            self._run(self._restore, {self._model.checkpoint.path_tensor: str(self._model.checkpoint.prefix)})
+            self._run(self._restore, {self._model.checkpoint.path_tensor: self._model.checkpoint.prefix})
         if self._random:
             self._write({name: self._jittered(np.asarray(self.variable(name))) for name in self._variables})
 

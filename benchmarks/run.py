@@ -134,6 +134,14 @@ def scaling() -> None:
             target(f"{measure} for ten times the {what}", f"{new:.1f} / {old:.1f} {unit}", new / old, most=most)
 
 
+def writes() -> None:
+    """Verified conversions, with start-up left out."""
+    for form in ("in a chain", "under conditions", "standing apart", "to many variables"):
+        sources = [written(f"{form} {count}", "write_counter", count, form) for count in (200, 2000)]
+        before, after = (statistics.median(warm(source)[0] for _ in range(ROUNDS)) for source in sources)
+        target(f"Time for ten times the writes, {form}", f"{after:.1f} / {before:.2f} s", after / before, most=12)
+
+
 def start_up() -> None:
     source = frozen("steps28", 28)
     rounds = [(ours(source, "--no-verify").seconds, theirs(source).seconds) for _ in range(5)]
@@ -299,6 +307,7 @@ def plot(runs: dict[int, tuple[Run, Run | None]], path: Path) -> None:
 SECTIONS = [
     conversion,
     scaling,
+    writes,
     start_up,
     large_files,
     upsampling,

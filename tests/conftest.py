@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 import rewriter
 from rewriter._app.cli.main import run as run_command
+from rewriter._front.source import Source
 from support import save
 
 settings.register_profile(
@@ -29,6 +30,12 @@ def convert(tmp_path):
         return report
 
     return run
+
+
+@pytest.fixture
+def as_from_a_command(monkeypatch):
+    """This process has imported TensorFlow, so it would be used in place of a worker."""
+    monkeypatch.setattr(Source, "tensorflow_worker", lambda source: source._worker)
 
 
 @pytest.fixture

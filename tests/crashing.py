@@ -1,7 +1,16 @@
-"""For a worker to run in place of something else. It imports nothing that is slow."""
+"""For a worker to run in place of something else. A confined one could not import a function of the tests."""
 
 import os
+import signal
 
 
-def crash(*_):
-    os.abort()
+class _OnArrival:
+    def __init__(self, function, *arguments):
+        self._call = function, arguments
+
+    def __reduce__(self):
+        return self._call
+
+
+crash = _OnArrival(os.abort)
+kill = _OnArrival(signal.raise_signal, signal.SIGKILL)

@@ -12,12 +12,17 @@ if TYPE_CHECKING:
 
 def data_name(model: Path, digest: str) -> str:
     """Of the file to which we write a model's weights."""
-    return f"{model.name}.{digest[:16]}.data"
+    return f"{_as_text(model)}.{digest[:16]}.data"
 
 
 def data_files(model: Path) -> list[Path]:
     """Those beside it that have such a name."""
-    return sorted(model.parent.glob(glob.escape(model.name) + "." + "[0-9a-f]" * 16 + ".data"))
+    return sorted(model.parent.glob(glob.escape(_as_text(model)) + "." + "[0-9a-f]" * 16 + ".data"))
+
+
+def _as_text(model: Path) -> str:
+    """The model stores the name, and protobuf takes only UTF-8."""
+    return model.name.encode(errors="backslashreplace").decode().replace("\\udc", "%")
 
 
 def weight_files(model: onnx.ModelProto) -> list[str]:

@@ -26,6 +26,7 @@ class HostedReference:
     def __init__(self, worker: Worker, name: str, make: Callable[..., Reference], *arguments: object) -> None:
         self.name, self._worker, self._make, self._arguments = name, worker, make, arguments
         self._as_unavailable = functools.partial(unavailable_on_failure, f"{name} cannot run the model")
+        self._narrow: dict[str, bool] = {}
         self._open()
 
     def _open(self) -> None:
@@ -54,8 +55,10 @@ class HostedReference:
             return self._hosted.variable(name)
 
     def is_narrow(self, tensor: str) -> bool:
-        with self._as_unavailable():
-            return self._hosted.is_narrow(tensor)
+        if tensor not in self._narrow:
+            with self._as_unavailable():
+                self._narrow[tensor] = self._hosted.is_narrow(tensor)
+        return self._narrow[tensor]
 
     def close(self) -> None:
         with contextlib.suppress(WorkerError):

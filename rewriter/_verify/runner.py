@@ -13,7 +13,7 @@ from rewriter._base.workers.pool import worker_for
 from rewriter._base.workers.worker import Worker
 
 
-def _onnxruntime() -> Any:
+def import_onnxruntime() -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # the model is a customer's
     import onnxruntime
 
@@ -24,7 +24,7 @@ class _Sessions:
     """In the worker."""
 
     def __init__(self) -> None:
-        self._runtime = _onnxruntime()
+        self._runtime = import_onnxruntime()
         self._sessions: dict[int, Any] = {}
 
     def load(self, key: int, path: str, more: bytes) -> None:
@@ -69,11 +69,11 @@ class Runner:
 
 def start_runtime() -> None:
     """Have a worker import onnxruntime while the model is converted."""
-    with worker_for(_onnxruntime):
+    with worker_for(import_onnxruntime):
         pass
 
 
 @contextlib.contextmanager
 def running() -> Iterator[Runner]:
-    with worker_for(_onnxruntime) as worker:
+    with worker_for(import_onnxruntime) as worker:
         yield Runner(worker)

@@ -101,7 +101,7 @@ def test_not_all_that_keras_has_may_be_named(convert, tmp_path, layer, message):
         convert(source)
 
 
-@pytest.mark.parametrize("function", ["io.write_file", "raw_ops.ReadFile", "print", "load_op_library"])
+@pytest.mark.parametrize("function", ["io.write_file", "raw_ops.ReadFile", "raw_ops.If", "print", "load_op_library"])
 @pytest.mark.parametrize("operator", [tf.exp, lambda x: x[:, 1:]], ids=["TFOpLambda", "SlicingOpLambda"])
 def test_an_operator_layer_may_only_compute(convert, tmp_path, function, operator):
     x = KERAS[2].Input((3,))

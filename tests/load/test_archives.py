@@ -3,8 +3,10 @@
 import gzip
 import io
 import shutil
+import sys
 import tarfile
 import tempfile
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -13,6 +15,7 @@ import pytest
 import rewriter
 from rewriter._app.batch.discovery import discover
 from rewriter._base import limits
+from rewriter._front.source import Source
 from support import FIXTURES, graph, output, placeholder, run_onnx, tf, v1
 
 GRAPH, KERAS = ((FIXTURES / name).read_bytes() for name in ("stateful.pb", "keras/tagger_2_2_4.h5"))
@@ -23,7 +26,7 @@ def nothing_is_left_behind(tmp_path_factory, monkeypatch):
     scratch = tmp_path_factory.mktemp("scratch")
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     yield
-    assert not list(scratch.glob("rewriter-*"))
+    assert not list(scratch.glob("rewriter-*/*"))  # a warm worker keeps its empty folder
 
 
 def packed(path, members):
@@ -126,3 +129,72 @@ def test_a_batch_finds_the_new_kinds_and_keeps_the_names_that_it_gave_before(tmp
         "served/2": "served/2.onnx",
     }
     assert found.passed_over == 2
+
+
+def test_jupyters_copy_is_no_second_model(tmp_path):
+    members = {"m/model.pb": GRAPH, "m/.ipynb_checkpoints/model-checkpoint.pb": GRAPH}
+    assert "Took 'm/model.pb'" in rewriter.inspect(packed(tmp_path / "a.zip", members)).notes[0]
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tar.gz"])
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["a/" * 1500 + "m.pb"], "nests more than 64 folders"),
+        ([f"{number}/" + "a/" * 60 + "x" for number in range(6)], "more than 300 folders"),
+        ([f"{number}/" + "a" * 200 + "/" for number in range(290)], "names and headers"),
+    ],
+)
+def test_depth_folders_and_headers_count(tmp_path, monkeypatch, name, names, message):
+    monkeypatch.setattr(limits, "ARCHIVE_FILES", 300)
+    monkeypatch.setattr(limits, "ARCHIVE_HEADER_BYTES", 70_000)
+    with pytest.raises(rewriter.LoadError, match=message):
+        rewriter.inspect(packed(tmp_path / name, dict.fromkeys(names, b"")))
+
+
+def peak_while_refusing(source, message):
+    tracemalloc.start()
+    try:
+        with pytest.raises(rewriter.LoadError, match=message), Source(source) as opened:
+            opened.start_worker(will_verify=False)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("kind", [tarfile.GNUTYPE_LONGNAME, tarfile.XHDTYPE, tarfile.XGLTYPE])
+def test_a_huge_tar_header_is_never_read(tmp_path, kind):
+    header = tarfile.TarInfo("header")
+    header.type, header.size = kind, 200 << 20
+    first = tarfile.TarInfo("first").tobuf(tarfile.GNU_FORMAT)
+    (source := tmp_path / "a").write_bytes(
+        gzip.compress(first + header.tobuf(tarfile.GNU_FORMAT)) + gzip.compress(bytes(1 << 20)) * 200
+    )
+    assert peak_while_refusing(source, "64 KiB for one file") < 5e6
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_the_other_methods_of_a_zip_file(tmp_path, method):
+    with zipfile.ZipFile(source := tmp_path / "a.zip", "w", method) as archive:
+        archive.writestr("m.pb", GRAPH)
+    assert len(rewriter.inspect(source).states) == 2
+
+
+def test_bzip2_in_a_zip_file_is_expanded_piece_by_piece(tmp_path, monkeypatch):
+    with zipfile.ZipFile(source := tmp_path / "a.zip", "w", zipfile.ZIP_BZIP2) as archive:
+        archive.writestr("m.pb", bytes(50 << 20))
+        archive.infolist()[0].file_size = 1
+    monkeypatch.setattr(limits, "ARCHIVE_BYTES", 1 << 20)
+    assert peak_while_refusing(source, "unpacks to more than") < 10e6
+
+
+def test_a_method_that_python_lacks_is_named(tmp_path, monkeypatch):
+    with zipfile.ZipFile(deflate64 := tmp_path / "a.zip", "w") as archive:
+        archive.writestr("m.pb", GRAPH)
+        archive.infolist()[0].compress_type = 9
+    xz = packed(tmp_path / "a.tar.xz", {"m.pb": GRAPH})
+    (seven := tmp_path / "a.7z").write_bytes(b"7z\xbc\xaf\x27\x1c" + bytes(99))
+    monkeypatch.setitem(sys.modules, "lzma", None)
+    for source, method in ((deflate64, "Deflate64"), (xz, "xz"), (seven, "7-Zip")):
+        with pytest.raises(rewriter.LoadError, match=f"is compressed with {method}, which this Python cannot read"):
+            rewriter.inspect(source)

@@ -84,10 +84,11 @@ def test_the_reference_feeds_any_tensor_inside(tagger):
     module, folder = tagger
     feed = {CUT: normal(5, 4), f"{INNER}/factor:0": np.float32([[3]])}
     y = "StatefulPartitionedCall:0"
-    reference = Source(folder).open(Options()).open_reference({name: x.dtype for name, x in feed.items()}, [y])
-    reference.reset()
     module.calls.assign(1)
-    assert_close(reference.call([y], feed, 60)[y], module.head(*feed.values()))
+    with Source(folder) as source:
+        reference = source.open(Options()).open_reference({name: x.dtype for name, x in feed.items()}, [y])
+        reference.reset()
+        assert_close(reference.call([y], feed, 60)[y], module.head(*feed.values()))
 
 
 def test_an_output_before_a_table_of_labels(convert, tmp_path):

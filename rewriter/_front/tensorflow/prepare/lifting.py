@@ -62,7 +62,7 @@ def lift_state(
             *(read for read in variable.reads if _is_live(read, graph, needed, live)),
             *(Access(w.name, 0) for w in own),
         ]
-        seen = {each: (order.seen_by(each, variable, own, outputs), places.of_access(each)) for each in accesses if own}
+        seen = {each: (order.seen_by(each, variable, outputs), places.of_access(each)) for each in accesses if own}
         plans.append(_Plan(variable, stored.of(variable, is_state=bool(own)), [write.name for write in own], seen))
     for plan in plans:
         _apply(plan, graph, places, lifted)

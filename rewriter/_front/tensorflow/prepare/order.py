@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import networkx as nx
@@ -12,6 +12,7 @@ from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare.places import Places
 from rewriter._front.tensorflow.prepare.variables import Access, Variable
 from rewriter._front.tensorflow.translate.frames import Frame
+from rewriter._front.tensorflow.translate.guards import Branch
 
 
 class Order:
@@ -25,14 +26,25 @@ class Order:
         writes: Collection[str],
         apart: Collection[str],
     ) -> None:
-        self._graph, self._places, self._apart = graph, places, apart
-        self._bit = {name: 1 << position for position, name in enumerate(sorted(writes))}
+        self._graph, self._places = graph, places
         written = [variable for variable in variables if any(write.name in writes for write in variable.writes)]
         dag = self._with_loops_finished([*writes, *(read.node for variable in written for read in variable.reads)])
         names = graph.order(dag) if writes else []
+        self._writes = [name for name in names if name in writes]  # so a higher bit never comes first
+        self._bit = {name: 1 << position for position, name in enumerate(self._writes)}
+        self._apart = sum(self._bit[name] for name in apart)
         self._after = self._spread(names, dag.pred)
         self._before = self._spread(names[::-1], dag.succ)
-        self._in_next_step: dict[tuple[Frame, str], set[str]] = {}
+        self._inside: dict[Branch, int] = defaultdict(int)
+        self._in_loop: dict[Frame, int] = defaultdict(int)
+        for name, bit in self._bit.items():
+            for branch in places.conditions_of(name):
+                self._inside[branch] |= bit
+            for frame in places.loops_around(name):
+                self._in_loop[frame] |= bit
+        self._own: dict[str, int] = {}  # by variable
+        self._count: dict[str, int] = {}  # by write: how many its variable has had, with this one
+        self._earlier_steps: dict[Frame, dict[str, int]] = {}
 
     def _with_loops_finished(self, accesses: Iterable[str]) -> nx.DiGraph[str]:
         """An Exit also waits for the last step of each variable that it depends on."""
@@ -52,56 +64,66 @@ class Order:
                 bits[name] |= bits[other] | self._bit.get(other, 0)
         return bits
 
-    def _follows(self, name: str, write: Node) -> bool:
-        return bool(self._after[name] & self._bit[write.name])
+    def _last(self, bits: int) -> str:
+        return self._writes[bits.bit_length() - 1]
 
-    def _precedes(self, name: str, write: Node) -> bool:
-        return name == write.name or bool(self._before[name] & self._bit[write.name])
+    def _excluded_by(self, name: str) -> int:
+        """The writes on the other side of a condition that this node lies under."""
+        bits = 0
+        for predicate, side in self._places.conditions_of(name):
+            bits |= self._inside[Branch(predicate, 1 - side)]
+        return bits
 
     def sorted(self, variable: Variable, writes: Sequence[Node]) -> list[Node]:
         """Writes on opposite sides of a condition need no order, since only one of them runs."""
-        own = sum(self._bit[write.name] for write in writes)
-        ordered = sorted(writes, key=lambda write: (self._after[write.name] & own).bit_count())
-        for first, second in itertools.combinations(ordered, 2):
-            if not self._follows(second.name, first) and not self._places.exclude(first.name, second.name):
-                raise variable.refusal(f"the graph leaves the order of '{first.name}' and '{second.name}' open")
+        ordered = sorted(writes, key=lambda write: self._bit[write.name])
+        earlier = 0
+        for count, write in enumerate(ordered, start=1):
+            if unordered := earlier & ~(self._after[write.name] | self._excluded_by(write.name)):
+                other = self._last(unordered)
+                raise variable.refusal(f"the graph leaves the order of '{other}' and '{write.name}' open")
+            earlier |= self._bit[write.name]
+            self._count[write.name] = count
+        self._own[variable.name] = earlier
         return ordered
 
-    def seen_by(self, access: Access, variable: Variable, writes: Sequence[Node], outputs: Collection[Port]) -> int:
-        """How many of the sorted writes lie before an access. A write that stands apart runs after the outputs."""
+    def seen_by(self, access: Access, variable: Variable, outputs: Collection[Port]) -> int:
+        """How many of the `sorted` writes lie before an access. A write that stands apart runs after the outputs."""
+        own = self._own[variable.name]
+        seen = own & self._after[access.node]
         is_view = access.is_view and Port(access.node) not in outputs  # its own readers are what counts
-        count = 0
-        for position, write in enumerate(writes):
-            if self._follows(access.node, write):
-                count = position + 1
-            elif not (is_view or self._is_before(access, write)):
+        if not is_view:
+            if unordered := own & ~(seen | self._later_than(access)):
                 raise variable.refusal(
-                    f"the graph leaves open whether '{access.node}' reads it before '{write.name}' writes it"
+                    f"the graph leaves open whether '{access.node}' reads it before '{self._last(unordered)}' writes it"
                 )
-            if not is_view and not self._is_in_step(access, write):
+            if racing := own & self._in_other_steps(access.node):
                 raise variable.refusal(
-                    f"the graph leaves open which step's value of '{write.name}' is read by '{access.node}'"
+                    f"the graph leaves open which step's value of '{self._last(racing)}' is read by '{access.node}'"
                 )
-        return count
+        return self._count[self._last(seen)] if seen else 0
 
-    def _is_before(self, access: Access, write: Node) -> bool:
-        return (
-            write.name in self._apart
-            or any(self._precedes(name, write) for name in (access.node, *access.via))
-            or self._places.exclude(access.node, write.name)
-        )
+    def _later_than(self, access: Access) -> int:
+        """The writes that run after it, or in its place."""
+        bits = self._apart | self._excluded_by(access.node)
+        for name in (access.node, *access.via):
+            bits |= self._before[name] | self._bit.get(name, 0)
+        return bits
 
-    def _is_in_step(self, access: Access, write: Node) -> bool:
-        """TensorFlow runs several steps of a loop at once, unless each waits for the last."""
-        shared = set(self._places.loops_around(write.name)).intersection(self._places.loops_around(access.node))
-        return all(
-            frame.enters[0].attrs.get("parallel_iterations") == 1
-            or access.node in self._waiting_in_next_step(frame, write)
-            for frame in shared
-        )
+    def _in_other_steps(self, name: str) -> int:
+        """The writes that may run at the same time. TensorFlow runs several steps at once, unless each waits."""
+        bits = 0
+        for frame in self._places.loops_around(name):
+            if frame.enters[0].attrs.get("parallel_iterations") != 1:
+                bits |= self._in_loop[frame] & ~self._awaited_from_earlier_steps(frame).get(name, 0)
+        return bits
 
-    def _waiting_in_next_step(self, frame: Frame, write: Node) -> set[str]:
-        if (frame, write.name) not in self._in_next_step:
-            heads = [variable.head for variable in frame.variables if self._follows(variable.following.node, write)]
-            self._in_next_step[frame, write.name] = self._graph.downstream(heads)
-        return self._in_next_step[frame, write.name]
+    def _awaited_from_earlier_steps(self, frame: Frame) -> dict[str, int]:
+        """For each node, the writes that it waits for by way of the loop's variables."""
+        if frame not in self._earlier_steps:
+            awaited = self._earlier_steps[frame] = defaultdict(int)
+            for variable in frame.variables if self._in_loop[frame] else ():
+                if bits := self._after[variable.following.node]:
+                    for name in self._graph.downstream([variable.head]):
+                        awaited[name] |= bits
+        return self._earlier_steps[frame]

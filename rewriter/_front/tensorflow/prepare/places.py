@@ -49,8 +49,6 @@ class Places:
     def is_in_a_test(self, name: str) -> bool:
         return name in self._tests
 
-    def exclude(self, first: str, second: str) -> bool:
-        """Whether at most one of two nodes runs."""
-        sides = {self._graph.origin(branch.predicate): branch.side for branch in self._guards.of_node(first)}
-        others = self._guards.of_node(second)
-        return any(sides.get(self._graph.origin(branch.predicate), branch.side) != branch.side for branch in others)
+    def conditions_of(self, name: str) -> list[Branch]:
+        """By the predicates' origins. Of two nodes on opposite sides of one, at most one runs."""
+        return [Branch(self._graph.origin(predicate), side) for predicate, side in self._guards.of_node(name)]

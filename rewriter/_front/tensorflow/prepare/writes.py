@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 
 from rewriter._front.tensorflow import kinds, variable_ops
 from rewriter._front.tensorflow.load.attributes import array_of
@@ -43,7 +44,6 @@ class Writes:
         self._model, self._graph, self._named = model, model.graph, named
         self._variable = {node.name: variable for variable in variables for node in variable.nodes}
         self._target = {write.name: variable for variable in variables for write in variable.writes}
-        self._sources: dict[str, set[str]] = {}
         self.state: set[str] = set()
         self.apart: set[str] = set()  # the state writes that no output waits for
         self.left_out = {name: Reason.TRAINS for name in averaging if name in self._target}
@@ -61,8 +61,9 @@ class Writes:
         self.state = self._read_by(outputs)
         self.apart = self.state - awaited
         self.left_out |= dict.fromkeys(self._target.keys() - self.state - self.left_out.keys(), Reason.UNREAD)
+        states = {self._target[name].name for name in self.state}
         for name in graph.upstream(self.apart) & self.left_out.keys():  # TensorFlow runs whatever a write waits for
-            if not self.state.isdisjoint(write.name for write in self._target[name].writes):
+            if self._target[name].name in states:
                 self.state.add(name)
                 del self.left_out[name]
 
@@ -82,25 +83,36 @@ class Writes:
     def _guards(self) -> Guards:
         return Guards(self._graph)
 
-    def _upstream(self, write: Node) -> set[str]:
-        """The nodes whose values decide what is written."""
-        graph = self._graph
+    def _decided_by(self, test: Callable[[str], object]) -> set[str]:
+        """The writes whose value depends on that of a node that passes the test."""
+        readers, writes = self._flow
+        reached = reach([port for port in readers if test(port.node)], readers.__getitem__)
+        return {name for port in reached for name in writes.get(port, ())}
 
-        def is_zero(port: Port) -> bool:
-            node = graph[graph.origin(port).node]
-            return node.op == "Const" and not array_of(node.attrs["value"], node.name).any()
+    @functools.cached_property
+    def _flow(self) -> tuple[dict[Port, list[Port]], dict[Port, list[str]]]:
+        """For each tensor that decides what is written: the next such tensors, and the writes that take it."""
+        writes = defaultdict(list)
+        for write in map(self._graph.__getitem__, self._target):
+            operands = write.inputs[1:] if variable_ops.overwrites(write.op) else write.inputs
+            for port in (*operands, *(branch.predicate for branch in self._guards.of_node(write.name))):
+                writes[port].append(write.name)
+        readers: dict[Port, list[Port]] = {port: [] for port in reach(writes, self._deciding)}
+        for port in readers:
+            for operand in self._deciding(port):
+                readers[operand].append(port)
+        return readers, writes
 
-        def operands(port: Port) -> list[Port]:
-            node = graph[port.node]
-            measures = node.op in kinds.SHAPE_ONLY or variable_ops.reads_shape(node.op)
-            ignores_values = measures or (node.op == "Mul" and any(map(is_zero, node.inputs)))
-            return [] if ignores_values or node.op in roles.PLACEHOLDERS else graph.operands(port)
+    def _deciding(self, port: Port) -> list[Port]:
+        """The operands whose values decide this one."""
+        node = self._graph[port.node]
+        measures = node.op in kinds.SHAPE_ONLY or variable_ops.reads_shape(node.op)
+        ignores_values = measures or (node.op == "Mul" and any(map(self._is_zero, node.inputs)))
+        return [] if ignores_values or node.op in roles.PLACEHOLDERS else self._graph.operands(port)
 
-        if write.name not in self._sources:
-            roots = write.inputs[1:] if variable_ops.overwrites(write.op) else write.inputs
-            predicates = [branch.predicate for branch in self._guards.of_node(write.name)]
-            self._sources[write.name] = {port.node for port in reach([*roots, *predicates], operands)}
-        return self._sources[write.name]
+    def _is_zero(self, port: Port) -> bool:
+        node = self._graph[self._graph.origin(port).node]
+        return node.op == "Const" and not array_of(node.attrs["value"], node.name).any()
 
     def _copied(self, write: Node) -> Node:
         """What a write stores, if it stores that unchanged."""
@@ -120,28 +132,31 @@ class Writes:
         averages = [write.name for write in writes if write.name in self.moving_averages]
         training = graph.downstream([*gradients, *averages])
         restoring = graph.downstream(node.name for node in graph.where(roles.saves_or_restores))
+        following = self._following(weights)
         found = {}
         for write in writes:
             if write.name in restoring:
                 found[write.name] = Reason.RESTORES
             elif write.name in training:
                 found[write.name] = Reason.TRAINS
-            elif self._target[write.name].name in weights or self._follows(write, weights):
-                is_constant = not any(map(self._varies, self._upstream(write)))
-                found[write.name] = Reason.RESETS if is_constant else Reason.TRAINS
+            elif self._target[write.name].name in weights or write.name in following:
+                found[write.name] = Reason.TRAINS if write.name in self._varying else Reason.RESETS
         return found
 
-    def _varies(self, name: str) -> bool:
-        return name in self._variable or self._graph[name].op in roles.PLACEHOLDERS
+    @functools.cached_property
+    def _varying(self) -> set[str]:
+        """The writes whose value comes from an input or a variable."""
+        return self._decided_by(lambda name: name in self._variable or self._graph[name].op in roles.PLACEHOLDERS)
 
-    def _follows(self, write: Node, weights: Collection[str]) -> bool:
-        """A running average or a copy of trained weights, as a target network is."""
-        nodes = [self._graph[name] for name in self._upstream(write)] if weights else []
-        plain = (*VIEWS, *ARITHMETIC, "Const")
-        is_blend = all(
-            node.op in plain or variable_ops.reads_whole(node.op) or node.name in self._variable for node in nodes
-        )
-        return is_blend and any(node.name in weights for node in nodes)
+    def _following(self, weights: Collection[str]) -> set[str]:
+        """The running averages and the copies of trained weights, as a target network has them."""
+
+        def computes(name: str) -> bool:
+            op = self._graph[name].op
+            is_blend = op in VIEWS or op in ARITHMETIC or op == "Const" or variable_ops.reads_whole(op)
+            return not is_blend and name not in self._variable
+
+        return self._decided_by(weights.__contains__) - self._decided_by(computes) if weights else set()
 
     @functools.cached_property
     def moving_averages(self) -> dict[str, set[str]]:
@@ -159,7 +174,7 @@ class Writes:
             is_from_data = any(graph[port.node].op.startswith(("MatMul", "BatchMatMul")) for port in ports)
             if is_from_data or averaged.isdisjoint(statistics):
                 continue
-            if not variable_ops.overwrites(graph[name].op) or variable.name in self._upstream(graph[name]):
+            if not variable_ops.overwrites(graph[name].op) or name in self._decided_by(variable.name.__eq__):
                 found[name] = averaged & statistics
         return found
 
@@ -167,14 +182,10 @@ class Writes:
         """Setters, and the work of other signatures. A write may also just delay an input that no output reads."""
         graph = self._graph
         elsewhere = graph.upstream(port.node for port in self._model.other_signatures)
-        foreign = {
-            write.name
-            for write in writes
-            for name in graph.upstream([write.name])
-            if graph[name].op == "Placeholder" and name not in self._inputs
-        }
+        other_inputs = [node.name for node in graph.with_op("Placeholder") if node.name not in self._inputs]
+        foreign = graph.downstream(other_inputs).intersection(write.name for write in writes)
         own = self._target.keys() - self.left_out.keys() - foreign - elsewhere
-        updated = {self._target[name].name for name in own if any(map(self._varies, self._upstream(graph[name])))}
+        updated = {self._target[name].name for name in own & self._varying}
         found = {}
         for write in writes:
             is_setter = self._copied(write).op == "Placeholder" and bool(self._inputs or updated)
@@ -188,24 +199,22 @@ class Writes:
 
         def is_update(write: Node) -> bool:
             is_copy = self._copied(write).name in self._variable
-            return write.name not in self.left_out and not is_copy and any(map(self._varies, self._upstream(write)))
+            return write.name not in self.left_out and not is_copy and write.name in self._varying
 
         copies = [write for write in writes if self._copied(write).name in self._variable]
-        return {write.name: Reason.RESTORES for write in copies if any(map(is_update, self._target[write.name].writes))}
+        targets = {self._target[write.name].name: self._target[write.name] for write in copies}
+        updated = {name for name, variable in targets.items() if any(map(is_update, variable.writes))}
+        return {write.name: Reason.RESTORES for write in copies if self._target[write.name].name in updated}
 
     def _constants(self, writes: Sequence[Node]) -> dict[str, Reason]:
         """The writes whose value comes neither from an input nor from a state."""
-        found = {
-            write.name: Reason.RESETS
-            for write in writes
-            if any(variable_ops.asks_if_initialised(self._graph[name].op) for name in self._upstream(write))
-        }
-
-        def changes(name: str) -> bool:
-            if name in self._variable:
-                return any(w.name not in self.left_out and w.name not in found for w in self._variable[name].writes)
-            return self._graph[name].op in roles.PLACEHOLDERS
-
-        while settled := [w.name for w in writes if w.name not in found and not any(map(changes, self._upstream(w)))]:
-            found |= dict.fromkeys(settled, Reason.RESETS)
-        return found
+        graph, names = self._graph, {write.name for write in writes}
+        constant = names & self._decided_by(lambda name: variable_ops.asks_if_initialised(graph[name].op))
+        while True:  # a variable that gets only constants is a constant itself, so this goes on from there
+            changing = {node.name for node in graph.with_op(*roles.PLACEHOLDERS)}
+            variables = {v.name: v for n, v in self._target.items() if n not in self.left_out and n not in constant}
+            changing.update(node.name for variable in variables.values() for node in variable.nodes)
+            settled = names - constant - self._decided_by(changing.__contains__)
+            if not settled:
+                return {write.name: Reason.RESETS for write in writes if write.name in constant}
+            constant |= settled

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from rewriter._base import limits
@@ -11,7 +11,6 @@ from rewriter._front.tensorflow.library import op_definition, tensorflow
 from rewriter._front.tensorflow.places import Site
 from rewriter._front.tensorflow.reference.repair import node_of
 from rewriter._ir.value import Array
-from rewriter._ir.walk import reach
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 READ, NEW, WRITE = "/checked_read", "/checked_value", "/checked_write"  # after the name of a variable
@@ -93,43 +92,6 @@ def fill_operands(graph_def: Any, numbers: Mapping[tuple[Site, int], int]) -> No
         filler.input.append(node.input[position])
         filler.attr["T"].CopyFrom(node.attr["T"])
         node.input[position] = f"{filler.name}:y:0" if owner else filler.name
-
-
-def run_last(graph_def: Any, writes: Mapping[str, Collection[str]], outputs: Sequence[str]) -> None:
-    """As Keras runs its updates: after the outputs, and on values that were all read before any is written.
-
-    `writes` holds what each of them waits for.
-    """
-    nodes = {node.name: node for node in graph_def.node}
-    first = list(outputs)
-    starts = {start for write in writes for start in _starts(write, nodes)}
-    for name in (name for name, needs in writes.items() if len(writes.keys() & needs) == 1):
-        node = nodes[name]
-        is_plain = node.op.startswith("Assign") and not any(
-            nodes[other].op.endswith("Switch") for other in writes[name]
-        )
-        if is_plain and len(writes) > 1:
-            copy = graph_def.node.add(name=f"{name}/copy", op="DeepCopy", input=[node.input[1]])
-            copy.attr["T"].CopyFrom(node.attr["dtype" if "dtype" in node.attr else "T"])
-            node.input[1] = copy.name
-            first.append(copy.name)
-    for name in starts:
-        nodes[name].input.extend(f"^{other}" for other in first)
-
-
-def _starts(name: str, nodes: Mapping[str, Any]) -> list[str]:
-    """The node itself. Nothing inside a loop can wait for what is outside, so then the loop's entries."""
-
-    def before(name: str) -> list[str]:
-        op = nodes[name].op
-        return [] if op.endswith(("Enter", "Exit")) else [node_of(tensor) for tensor in nodes[name].input]
-
-    starts = []
-    for entry in (other for other in reach([name], before) if nodes[other].op.endswith("Enter")):
-        source = node_of(nodes[entry].input[0])
-        outer = _starts(source, nodes)
-        starts += [entry] if outer == [source] else outer
-    return starts or [name]
 
 
 def expose(graph_def: Any, wanted: Mapping[str, tuple[Site, int]]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -22,10 +22,10 @@ from rewriter._front.tensorflow.reference.bypass import bypass
 from rewriter._front.tensorflow.reference.inlining import Inlining
 from rewriter._front.tensorflow.reference.repair import node_of, repair
 from rewriter._front.tensorflow.reference.saved import Decisions, Saved
+from rewriter._front.tensorflow.reference.updates import VARIABLES, Updates
 from rewriter._ir.value import Array, DType
 from rewriter._ir.walk import reach
 
-_VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 _WRITES = re.compile(r"Assign|(Resource)?(Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update)|StridedSliceAssign|CountUpTo)")
 
 
@@ -80,14 +80,15 @@ class TensorFlowReference:
             given.add(node_of(model.checkpoint.path_tensor))
             bypass(graph_def, restore, restore, given, self._writes, self._is_unsafe)
         self._index(graph_def)
-        self._updates = self._writes_apart(self._upstream(roots) | weights.keys(), decisions)
-        edits.run_last(graph_def, {name: self._upstream([name]) for name in self._updates}, roots)
+        self._updates = self._add_updates(graph_def, roots, weights.keys(), decisions)
         self._index(graph_def)
         running = self._upstream([*roots, *self._updates])
         for name in running - set(map(node_of, self._feeds.values())) - weights.keys():
             if self._nodes[name].op == "Placeholder":
                 edits.fill_in(self._nodes[name])
-        self._variables = sorted(name for name in running if self._nodes[name].op in _VARIABLES)
+        self._variables = dict.fromkeys(sorted(name for name in running if self._nodes[name].op in VARIABLES))
+        self._written = self._written_among(running)
+        self._values: dict[str, Array] = {}  # as they were read since the last run
         self._initialisers = self._constant_writes(running)
         is_restored = self._variables or any(self._nodes[name].op.startswith("MutableHashTable") for name in running)
         self._restore = [model.checkpoint.restore_op] if model.checkpoint and is_restored else []
@@ -149,34 +150,23 @@ class TensorFlowReference:
         called = (inner for function in self._called([node]) for inner in self._functions[function].node_def)
         return any(_WRITES.match(each.op) for each in (node, *called))
 
-    def _writes_apart(self, running: Collection[str], decisions: Decisions) -> list[str]:
+    def _add_updates(self, graph_def: Any, roots: Sequence[str], given: Set[str], decisions: Decisions) -> list[str]:
         """Every other write that the fed inputs suffice for, unless the summary lists it as left out."""
-        if decisions.skipped_writes is None or not any(node.op in _VARIABLES for node in self._nodes.values()):
+        if decisions.skipped_writes is None or not any(node.op in VARIABLES for node in self._nodes.values()):
             return []
-        fed = set(map(node_of, self._feeds.values()))
-        skipped = {self._site(name).top for name in decisions.skipped_writes} - set(running)
-        found = []
-        for name, node in self._nodes.items():
-            if name not in running and name not in skipped and self._writes(node):
-                needs = self._upstream([name]).difference(running, fed)
-                if skipped.isdisjoint(needs) and not any(map(self._is_unfed, needs)):
-                    found.append(name)
-        return self._sharing_variables(found, running)
+        running = self._upstream(roots) | given
+        skipped = {self._site(name).top for name in decisions.skipped_writes}
+        apart = [name for name, node in self._nodes.items() if name not in running and self._writes(node)]
+        updates = Updates(graph_def)
+        chosen = updates.runnable(apart, running, set(map(node_of, self._feeds.values())), skipped)
+        updates.run_last(chosen, roots)
+        return chosen
 
-    def _sharing_variables(self, writes: Sequence[str], running: Collection[str]) -> list[str]:
-        """Any other cannot reach an output, but may fail, as the epoch counter of an input queue does."""
-        touched = {name: self._variables_in(self._upstream([name])) for name in writes}
-        shared = self._variables_in(running)
-        while more := {key for keys in touched.values() if keys & shared for key in keys} - shared:
-            shared |= more
-        return [name for name in writes if touched[name] & shared]
-
-    def _variables_in(self, names: Iterable[str]) -> set[object]:
-        nodes = (self._nodes[name] for name in names if self._nodes[name].op in _VARIABLES)
-        return {node.attr["shared_name"].s or node.name for node in nodes}
-
-    def _is_unfed(self, name: str) -> bool:
-        return self._nodes[name].op.startswith(("IteratorGet", "QueueDequeue")) or self._nodes[name].op == "Placeholder"
+    def _written_among(self, running: Iterable[str]) -> dict[str, None]:
+        """The variables that a write names as its target, perhaps through the plumbing of a branch or a loop."""
+        writes = [name for name in running if _WRITES.match(self._nodes[name].op)]
+        targets = reach(writes, lambda name: map(node_of, self._nodes[name].input[:1]))
+        return {name: None for name in self._variables if name in targets}
 
     def is_narrow(self, tensor: str) -> bool:
         narrow = self._model.narrow
@@ -250,6 +240,7 @@ class TensorFlowReference:
 
     def _run(self, targets: Sequence[str], feed: Mapping[str, Any]) -> None:
         if targets:
+            self._values = {}
             self._session.run([], targets, {**self._weights, **feed}, limits.CALL_SECONDS)
 
     def _write(self, values: Mapping[str, Array]) -> None:
@@ -281,13 +272,18 @@ class TensorFlowReference:
             self._write({name: self._jittered(np.asarray(self.variable(name))) for name in self._variables})
 
     def variable(self, name: str) -> Array | None:
+        """All that may change are read at once: TensorFlow walks the whole graph for each new set of fetches."""
         if name not in self._variables:
             return None
-        return self._session.run([name + edits.READ], [], {}, limits.CALL_SECONDS)[0]
+        if name not in self._values:
+            names = self._written if name in self._written else [name]
+            self._values |= zip(names, self._session.run([n + edits.READ for n in names], [], {}, limits.CALL_SECONDS))
+        return self._values[name]
 
     def call(
         self, tensors: Sequence[str], inputs: Mapping[str, Array], seconds: float, update: bool = True
     ) -> dict[str, Array]:
+        self._values = {}
         self._is_fresh = self._is_fresh and not self._has_writes
         feed = {self._feeds[tensor]: value for tensor, value in inputs.items() if tensor in self._feeds}
         fetches, updates = [self._fetches[tensor] for tensor in tensors], self._updates if update else []

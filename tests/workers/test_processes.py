@@ -3,7 +3,6 @@
 import contextlib
 import os
 import platform
-import signal
 import subprocess
 import sys
 import time
@@ -16,8 +15,8 @@ import pytest
 from crashing import crash
 from rewriter._base.errors import ConversionError, LoadError
 from rewriter._base.files import read_bytes
-from rewriter._base.workers import WorkerError, worker_for
-from rewriter._front.source import Source
+from rewriter._base.workers.pool import worker_for
+from rewriter._base.workers.worker import WorkerError
 from rewriter._front.tensorflow import by_tf2onnx, registry, tiny_graphs
 from support import FIXTURES, ROOT, assert_agrees, graph, normal, output, placeholder, python, run_onnx, tf, v1
 
@@ -56,17 +55,19 @@ def test_a_script_without_a_guard_with_threads_and_a_fork(tmp_path):
     assert [is_gone(int(pid)) for pid in workers.split()] == [True] * 4
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_they_end_however_the_command_does(tmp_path, how):
-    command = [sys.executable, "-m", "rewriter", FIXTURES / "classifier.pb", tmp_path / "out.onnx"]
-    with subprocess.Popen(command, cwd=ROOT) as process:
-        while len(workers := psutil.Process(process.pid).children()) < 2:
+def test_they_end_when_the_command_is_killed_and_leave_no_copy_of_the_model(tmp_path):
+    command = [sys.executable, "-m", "rewriter", FIXTURES / "keras/tagger_2_2_4.h5", tmp_path / "out.onnx"]
+    with subprocess.Popen(command, cwd=ROOT, env=os.environ | {"TMPDIR": str(tmp_path)}) as process:
+        while not list(tmp_path.rglob("*.h5")):
             assert process.poll() is None
             time.sleep(0.01)
-        process.send_signal(how)
-    psutil.wait_procs(workers, timeout=3)
+        workers = psutil.Process(process.pid).children()
+        process.kill()
+    deadline = time.monotonic() + 60  # a worker ends its imports first
+    while not all(is_gone(worker.pid) for worker in workers) and time.monotonic() < deadline:
+        time.sleep(0.1)
     assert [is_gone(worker.pid) for worker in workers] == [True, True]
-    assert not (tmp_path / "out.onnx").exists()
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
 
 
 def test_neither_keras_nor_onnxruntime_leaves_a_temporary_file(tmp_path):
@@ -77,7 +78,7 @@ def test_neither_keras_nor_onnxruntime_leaves_a_temporary_file(tmp_path):
 
 
 def test_errors_crashes_and_hangs_come_back_as_errors(tmp_path):
-    with worker_for("nothing") as worker:
+    with worker_for(os.getpid) as worker:
         with pytest.raises(LoadError, match="Cannot read"):
             worker.run(read_bytes, tmp_path / "missing")
         with pytest.raises(WorkerError, match="invalid literal"):
@@ -90,25 +91,19 @@ def test_errors_crashes_and_hangs_come_back_as_errors(tmp_path):
             hosted.pop()
         with pytest.raises(WorkerError, match="did not end within"), worker.within(0.2):
             worker.run(time.sleep, 60)
-    with worker_for("nothing") as worker:
+    with worker_for(os.getpid) as worker:
         assert worker.host(list, "ab").pop() == "b"
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators cannot be asked")
 def test_an_idle_worker_gives_back_the_memory_of_its_last_model():
-    with worker_for("memory") as worker:
+    with worker_for(os.getppid) as worker:
         worker.host(eval, "[bytearray(1000) for _ in range(200_000)]")
         worker.run(exec, "import sys; sys.kept = [bytearray(1000) for _ in range(2000)]")  # the heap cannot just shrink
         busy = psutil.Process(worker.pid).memory_info().rss
-    with worker_for("memory") as same:
+    with worker_for(os.getppid) as same:
         assert same.run(os.getpid) == worker.pid
         assert psutil.Process(worker.pid).memory_info().rss < busy - 150e6
-
-
-@pytest.fixture
-def as_from_a_command(monkeypatch):
-    """This process has imported TensorFlow, so it would be used in place of a worker."""
-    monkeypatch.setattr(Source, "_tensorflow_host", lambda source: source._worker)
 
 
 @pytest.mark.usefixtures("as_from_a_command")

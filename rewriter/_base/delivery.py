@@ -51,6 +51,8 @@ class Delivery:
         """The place to write it. Files of weights beside the draft go along, and take the place of the target's."""
         with writing(target):
             real = target.resolve()
+            if real in self._drafts:
+                raise UsageError(f"Two results would be written to '{target}'.", "Choose another name for one.")
             for folder in reversed(real.parents):
                 if not folder.exists():
                     folder.mkdir(exist_ok=True)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import glob
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import onnx
+
+_HOLDING_TENSORS = ("ModelProto", "GraphProto", "FunctionProto", "NodeProto", "AttributeProto", "SparseTensorProto")
 
 
 def data_name(model: Path, digest: str) -> str:
@@ -28,13 +30,13 @@ def _as_text(model: Path) -> str:
 def weight_files(model: onnx.ModelProto) -> list[str]:
     """The names that a model of any converter refers to."""
     names: set[str] = set()
-    graphs = [model.graph]
-    while graphs:
-        graph = graphs.pop()
-        tensors = list(graph.initializer)
-        for node in graph.node:
-            tensors += [attribute.t for attribute in node.attribute if attribute.HasField("t")]
-            graphs += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-        for tensor in tensors:
-            names.update(entry.value for entry in tensor.external_data if entry.key == "location")
+    pending: list[Any] = [model]
+    while pending:
+        message = pending.pop()
+        if message.DESCRIPTOR.name == "TensorProto":
+            names.update(entry.value for entry in message.external_data if entry.key == "location")
+        elif message.DESCRIPTOR.name in _HOLDING_TENSORS:
+            for field, value in message.ListFields():
+                if field.message_type:
+                    pending += value if field.is_repeated else [value]
     return sorted(names)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import itertools
+import os
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -58,7 +59,7 @@ def _copy(original: Path, copy: Path) -> None:
             raise LoadError(message, "Save the model without its optimiser, or in shards.")
         shutil.copyfile(original, copy)
     except OSError as error:
-        if error.errno in NO_ROOM:
+        if os.access(original, os.R_OK) and original.is_file():
             raise scratch_failure(error) from error
         raise LoadError(f"Cannot read '{original}': {error.strerror or error}.", "Check the path.") from error
 

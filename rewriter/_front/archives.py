@@ -46,7 +46,8 @@ def _is_tar(archive: Path) -> bool:
 def _zip_members(path: Path) -> Iterator[Member]:
     with opened_zip(path) as archive:
         infos = archive.infolist()
-        _check_limits(path, len(infos), sum(info.file_size for info in infos))
+        _check_count(path, sum(not info.is_dir() for info in infos), "files")
+        _check_size(path, sum(info.file_size for info in infos))
         for info in infos:
             if info.flag_bits & 1:
                 raise LoadError(f"'{path}' is encrypted.", "Unpack it, and convert what is inside.")
@@ -65,6 +66,8 @@ def _tar_members(path: Path) -> Iterator[Member]:
                 if info.size < 0:
                     raise ValueError(f"'{info.name}' has a negative size")
                 header_bytes += info.offset_data - data_end
+                # Each member gets a copy of the archive's own attributes.
+                header_bytes += sum(len(key) + len(value) for key, value in archive.pax_headers.items())
                 if header_bytes > limits.ARCHIVE_HEADER_BYTES:
                     raise too_many_headers(path)
                 data_end = archive.offset
@@ -75,14 +78,18 @@ def _tar_members(path: Path) -> Iterator[Member]:
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    written = 0
+    written = declared = files = 0
     folders: set[tuple[str, ...]] = set()
     with _blamed_on(archive):
         folder.mkdir()
         for count, member in enumerate(members(archive), start=1):
             parts = _parts(member.name, archive)
-            folders.update(parts[:depth] for depth in range(1, len(parts)))
-            _check_limits(archive, count, written + member.size, len(folders))
+            folders.update(parts[:depth] for depth in range(1, len(parts) + (member.open is None)))
+            files += member.open is not None
+            declared += member.size  # what is passed over must be expanded too
+            _check_count(archive, max(files, count - limits.ARCHIVE_FILES), "files")
+            _check_count(archive, len(folders), "folders")
+            _check_size(archive, declared)
             if member.open is None or (source := member.open()) is None:
                 continue
             target = folder.joinpath(*parts)
@@ -90,7 +97,7 @@ def unpack(archive: Path, folder: Path) -> None:
             with source, target.open("wb") as file:
                 while block := source.read(_BLOCK):
                     written += len(block)
-                    _check_limits(archive, count, written)
+                    _check_size(archive, written)
                     file.write(block)
 
 
@@ -117,7 +124,7 @@ def names_in(archive: Path) -> list[str] | None:
     with contextlib.suppress(LoadError), _blamed_on(archive):
         for count, member in enumerate(members(archive), start=1):
             size += member.size
-            if count > limits.ARCHIVE_FILES or size > limits.ARCHIVE_BYTES:
+            if count > limits.ARCHIVE_FILES or size > _most_bytes(archive):
                 break
             if member.open:
                 names.append(member.name.replace("\\", "/"))
@@ -132,15 +139,22 @@ def _parts(name: str, archive: Path) -> tuple[str, ...]:
             f"'{archive}' holds '{name}', which would be unpacked outside its folder.",
             "Ask for an archive with relative paths.",
         )
-    if len(path.parts) > limits.ARCHIVE_DEPTH:
+    if len(path.parts) > limits.ARCHIVE_DEPTH + 1:
         raise LoadError(f"'{archive}' nests more than {limits.ARCHIVE_DEPTH} folders, which is the limit.", _UNPACK_IT)
     return path.parts
 
 
-def _check_limits(archive: Path, count: int, size: int, folders: int = 0) -> None:
-    if max(count, folders) > limits.ARCHIVE_FILES:
-        what = "files" if count > folders else "folders"
+def _check_count(archive: Path, count: int, what: str) -> None:
+    if count > limits.ARCHIVE_FILES:
         raise LoadError(f"'{archive}' holds more than {limits.ARCHIVE_FILES:,} {what}, which is the limit.", _UNPACK_IT)
-    if size > limits.ARCHIVE_BYTES:
-        message = f"'{archive}' unpacks to more than {limits.ARCHIVE_BYTES >> 30} GiB, which is the limit."
+
+
+def _most_bytes(archive: Path) -> int:
+    in_proportion = max(limits.ARCHIVE_BYTES_OF_ANY, limits.COMPRESSION * archive.stat().st_size)
+    return min(limits.ARCHIVE_BYTES, in_proportion)
+
+
+def _check_size(archive: Path, size: int) -> None:
+    if size > (most := _most_bytes(archive)):
+        message = f"'{archive}' unpacks to more than {most >> 20:,} MiB, which is the limit for a file of its size."
         raise LoadError(message, _UNPACK_IT)

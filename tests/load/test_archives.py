@@ -198,3 +198,36 @@ def test_a_method_that_python_lacks_is_named(tmp_path, monkeypatch):
     for source, method in ((deflate64, "Deflate64"), (xz, "xz"), (seven, "7-Zip")):
         with pytest.raises(rewriter.LoadError, match=f"is compressed with {method}, which this Python cannot read"):
             rewriter.inspect(source)
+
+
+def test_a_small_archive_cannot_fill_the_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "ARCHIVE_BYTES_OF_ANY", 1 << 20)
+    with pytest.raises(rewriter.LoadError, match="1 MiB, which is the limit for a file of its size"):
+        rewriter.inspect(packed(tmp_path / "a.tar.bz2", {"m.pb": GRAPH, "zeros": bytes(2 << 20)}))
+
+
+def test_what_is_passed_over_counts_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "ARCHIVE_BYTES", 2500)
+    with tarfile.open(source := tmp_path / "a.tar", "w") as archive:
+        for name in "abc":
+            info = tarfile.TarInfo(name)
+            info.type, info.size = b"V", 1000
+            archive.addfile(info, io.BytesIO(bytes(1000)))
+    with pytest.raises(rewriter.LoadError, match="unpacks to more than"):
+        rewriter.inspect(source)
+
+
+def test_so_do_the_attributes_that_every_member_inherits(tmp_path):
+    with tarfile.open(source := tmp_path / "a.tar", "w", pax_headers={"comment": "a" * 60_000}) as archive:
+        for number in range(600):
+            archive.addfile(tarfile.TarInfo(str(number)))
+    with pytest.raises(rewriter.LoadError, match="names and headers"):
+        rewriter.inspect(source)
+
+
+@pytest.mark.parametrize("wrapping", [b"", b"\x12\xa0\x1f", b"\x08\x01\x12\xa3\x1f\x12\xa0\x1f"])
+def test_nodes_are_counted_before_they_are_parsed(tmp_path, monkeypatch, wrapping):
+    monkeypatch.setattr(limits, "NODES", 1000)
+    (source := tmp_path / "a.gz").write_bytes(gzip.compress(wrapping + b"\x0a\x00" * 2000 + b"\x18\x01"))
+    with pytest.raises(rewriter.LoadError, match="more than 1,000 nodes"):
+        rewriter.inspect(source)

@@ -11,13 +11,15 @@ import time
 import zipfile
 from pathlib import Path
 
+import onnx
 import psutil
 import pytest
 
 import rewriter
 from crashing import kill
+from rewriter._base import limits
 from rewriter._base.workers.worker import Worker
-from support import FIXTURES, ROOT, checkpoint, graph, output, placeholder, run_onnx, tf, v1
+from support import FIXTURES, ROOT, checkpoint, graph, output, placeholder, run_onnx, save, tf, v1
 
 KERAS = FIXTURES / "keras/tagger_2_2_4.h5"
 
@@ -176,3 +178,43 @@ def test_a_batch_converts_again_when_the_weights_are_gone_or_changed(cli, tmp_pa
         spoil()
         assert "1 converted" in cli(*command).out
         assert weights.read_bytes() == whole
+
+
+def test_two_results_cannot_share_a_name(cli, tmp_path):
+    flags = ["--triton", tmp_path, "--html", tmp_path / "1/model.onnx", "--no-verify"]
+    result = cli(FIXTURES / "classifier.pb", tmp_path / "out.onnx", *flags)
+    assert (result.status, "Two results" in result.err, list(tmp_path.iterdir())) == (2, True, [])
+
+
+def test_a_stray_shard_of_an_earlier_save_is_not_copied(convert, tmp_path, monkeypatch):
+    source = gain(tmp_path / "in")
+    source.with_name("model.data-00007-of-00008").write_bytes(bytes(100_000))
+    monkeypatch.setattr(limits, "WORKER_FILE_BYTES", 50_000)
+    assert run_onnx(convert(source, "skipped", verify=False).target, {"x:0": tf.ones(1).numpy()})["y:0"] == 2
+
+
+def test_weights_inside_a_function_reach_the_worker(tmp_path):
+    with graph() as made:
+        output(placeholder("x", 300) * tf.fill([300], 2.0))
+    weights = onnx.numpy_helper.from_array(tf.fill([300], 2.0).numpy())
+    (tmp_path / "w.data").write_bytes(weights.raw_data)
+    onnx.external_data_helper.set_external_data(weights, "w.data")
+    weights.ClearField("raw_data")
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 15, "own": 1]>
+        g (float[300] "x:0") => (float[300] "y:0") { "y:0" = own.twice("x:0") }
+        <domain: "own", opset_import: ["": 15]>
+        twice (x) => (y) { w = Constant<value = float[1] {0}>() y = Mul(x, w) }
+    """)
+    model.functions[0].node[0].attribute[0].t.CopyFrom(weights)
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    assert rewriter.verify(save(made, tmp_path / "m.pb"), tmp_path / "m.onnx").status == "passed"
+
+
+def test_a_repeated_string_counts_with_its_length(convert):
+    with graph() as made:
+        output(tf.gather(tf.constant(["a" * 10_000], name="words"), placeholder("x", 1, dtype="int32")))
+    graph_def = made.as_graph_def()
+    graph_def.node[0].attr["value"].tensor.tensor_shape.dim[0].size = 10**6
+    with pytest.raises(rewriter.LoadError, match="past the limit of 2 GiB"):
+        convert(graph_def)

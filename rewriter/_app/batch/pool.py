@@ -15,6 +15,7 @@ from rewriter._app.batch import worker
 from rewriter._app.batch.records import Outcome
 from rewriter._base.options import Options
 from rewriter._base.scratch import Scratch
+from rewriter._base.signals import hidden_from_children
 
 
 class Job(NamedTuple):
@@ -32,7 +33,8 @@ def run_jobs(
     context: Any = multiprocessing.get_context("spawn")
     scratch = Scratch()
     settings = [memory_mib, str(scratch.folder)]
-    pool: Any = pebble.ProcessPool(min(workers, len(jobs)), 0, worker.start, settings, context)
+    with hidden_from_children():  # multiprocessing starts a tracker of its locks, which a hangup would end
+        pool: Any = pebble.ProcessPool(min(workers, len(jobs)), 0, worker.start, settings, context)
 
     def submit(job: Job) -> Future[Outcome]:
         return pool.schedule(worker.convert, list(job), timeout=timeout)

@@ -13,7 +13,6 @@ from unittest import mock
 from rewriter._base import limits
 from rewriter._base.errors import LoadError
 
-_BUILDS = 3  # Keras builds some layers more than once while it loads
 _SPARE_NUMBERS = 2**20  # a small misfit is left to Keras, which names both shapes
 _NODES_OF_A_STEP = 20
 
@@ -25,6 +24,7 @@ class Budget:
         """`held` counts the numbers in the file."""
         self._path, self._held = path, held
         self._numbers = self._state_bytes = 0
+        self._weights: dict[tuple[object, ...], Any] = {}  # with the layer, so that no other gets its id
         self._refusal: LoadError | None = None
 
     @contextlib.contextmanager
@@ -58,8 +58,11 @@ class Budget:
 
     def _check_weight(self, layer: Any, *arguments: Any) -> None:
         shape = _first_shape(arguments)
-        self._numbers += math.prod(size or 1 for size in shape)
-        if self._numbers > _BUILDS * self._held + _SPARE_NUMBERS:
+        weight = (id(layer), *shape, *(each for each in arguments if isinstance(each, str)))
+        if weight not in self._weights:  # Keras builds some layers more than once
+            self._weights[weight] = layer
+            self._numbers += math.prod(size or 1 for size in shape)
+        if self._numbers > self._held + _SPARE_NUMBERS:
             raise LoadError(
                 f"In '{self._path}', the layer '{layer.name}' declares a weight of shape {shape}. "
                 f"The file holds {self._held:,} numbers in all, and what it holds is the limit.",

@@ -12,6 +12,7 @@ from rewriter._base import limits
 from rewriter._base.errors import ConversionError, LoadError, RewriterError
 from rewriter._base.options import Options
 from rewriter._base.workers.worker import Worker, WorkerError
+from rewriter._front.formats import is_keras_folder
 from rewriter._front.interface import Reference
 from rewriter._front.keras.ends import Input
 from rewriter._front.keras.files import architectures_beside, files_in, files_of
@@ -58,7 +59,7 @@ class KerasFile:
         self._traces: dict[tuple[Input, ...], Trace] = {}
 
     def _copy_of(self, original: Path) -> Path:
-        if original.is_dir():
+        if is_keras_folder(original) and original == self._path:
             copy = self._worker.copies_of(files_in(original))
         else:
             copy = self._worker.copies_of({original.name: original}) / original.name

@@ -24,7 +24,7 @@ class Contents(NamedTuple):
     by_name: bool  # its weights are listed by layer, as before `.keras`. If not, they follow the tree of objects.
     weighted_layers: list[str]
     matrices: int
-    numbers: int  # in all weights
+    numbers: int  # in all weights, at two bytes or more for each
 
 
 def has_config(path: Path) -> bool:
@@ -46,7 +46,7 @@ def read_contents(path: Path, shown: Path) -> Contents:
         datasets = list(_listed_weights(weights) if by_name else _weights_in_the_tree(file))
         _check_sizes(datasets, path.stat().st_size, shown)
         matrices = sum(dataset.ndim > 1 for dataset in datasets)
-        numbers = sum(dataset.size or 0 for dataset in datasets)
+        numbers = sum(min(dataset.size or 0, dataset.nbytes // 2) for dataset in datasets)
         version = version or _text(weights.attrs.get("keras_version"))
         return Contents(config, version, backend, by_name, layers, matrices, numbers)
 
@@ -125,9 +125,9 @@ def _check_sizes(datasets: Sequence[Any], file_bytes: int, shown: Path) -> None:
     held: dict[Any, int] = {}
     for dataset in datasets:
         limits.check_constant(dataset.shape or (), dataset.dtype.itemsize, dataset.name)
-        held[dataset.id] = min(dataset.nbytes, limits.WEIGHT_COMPRESSION * dataset.id.get_storage_size())
+        held[dataset.id] = min(dataset.nbytes, limits.COMPRESSION * dataset.id.get_storage_size())
     declared = sum(dataset.nbytes for dataset in datasets)
-    if declared > min(sum(held.values()), limits.WEIGHT_COMPRESSION * file_bytes) + _SPARE_BYTES:
+    if declared > min(sum(held.values()), limits.COMPRESSION * file_bytes) + _SPARE_BYTES:
         raise LoadError(
             f"'{shown}' declares {declared >> 20:,} MiB of weights that it does not store, "
             "and what it stores is the limit.",

@@ -95,7 +95,8 @@ def array_of(tensor: Any, name: str) -> Array:
             "Export the model in float32.",
         )
     dtype, shape = _DTYPES[tensor.dtype], [dim.size for dim in tensor.tensor_shape.dim]
-    limits.check_constant(shape, dtype.itemsize, name)
+    repeated = len(tensor.string_val[-1]) if 0 < len(tensor.string_val) < math.prod(shape) else 0  # it fills the rest
+    limits.check_constant(shape, dtype.itemsize + repeated, name)
     try:
         return _elements(tensor, dtype, shape)
     except (ValueError, OverflowError) as error:

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from rewriter._base.errors import LoadError, first_line
 from rewriter._base.files import decode_text, read_bytes
 from rewriter._front.tensorflow.load import schema
+from rewriter._front.tensorflow.load.census import check_node_count
 
 _KINDS = ("GraphDef", "MetaGraphDef", "SavedModel")
 
@@ -61,6 +62,7 @@ def _graphs(message: Any) -> list[Any]:
 
 def _parse_binary(kind: str, data: bytes) -> Any:
     """Protobuf parses many wrong things happily, so the result must also look like a graph."""
+    check_node_count(kind, data)
     message = schema.message(kind)
     try:
         message.ParseFromString(data)

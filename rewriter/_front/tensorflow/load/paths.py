@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,11 +51,18 @@ def checkpoint_files(path: Path, saved_model: bool) -> CheckpointFiles | None:
     named = sorted(prefix.parent.glob(glob.escape(prefix.name) + "*")) if prefix != path else []
     parts = [each for each in named if CHECKPOINT_PART.sub("", each.name) == prefix.name and each != prefix]
     if Path(f"{prefix}.index").is_file():
-        return CheckpointFiles(prefix, parts)
+        return CheckpointFiles(prefix, _without_strays(parts))
     if prefix != path and _is_old_checkpoint(prefix):
         return CheckpointFiles(prefix, [prefix])
     shards = [each for each in parts if _is_old_checkpoint(each)]
     return CheckpointFiles(prefix, shards, "-?????-of-?????") if shards else None
+
+
+def _without_strays(parts: list[Path]) -> list[Path]:
+    """An earlier save with another number of shards may have left some of its own."""
+    totals = {path: int(found[1]) for path in parts if (found := re.search(r"\.data-\d+-of-(\d+)$", path.name))}
+    whole = {total for total, count in Counter(totals.values()).items() if count == total}
+    return [path for path in parts if path not in totals or totals[path] in whole or not whole]
 
 
 def _is_old_checkpoint(path: Path) -> bool:

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example test lint bench
+.PHONY: example test lint bench zoo
 
 .venv/installed: setup.cfg setup.py
 	$(PYTHON) -m venv .venv
@@ -23,3 +23,7 @@ lint: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/run.py
+
+zoo: .venv/installed
+	cd tests && ../$(BIN)/python -m zoo $(WRITERS)
+	REWRITER_ZOO=all $(BIN)/pytest --quiet --numprocesses 2 tests/keras_files/test_zoo.py

@@ -142,6 +142,15 @@ def writes() -> None:
         target(f"Time for ten times the writes, {form}", f"{after:.1f} / {before:.2f} s", after / before, most=12)
 
 
+def unrolled_keras() -> None:
+    for generation in (2, 3):
+        sources = [written(f"keras{generation}{flag}", "write_keras", generation, flag) for flag in (True, False)]
+        rounds = [[ours(source).seconds for source in sources] for _ in range(ROUNDS)]
+        unrolled, looped = map(statistics.median, zip(*rounds))
+        measure = f"Time of `unroll=True` against the loop, Keras {generation}, 500 steps"
+        target(measure, f"{unrolled:.1f} / {looped:.1f} s", unrolled / looped, most=1.5)
+
+
 def start_up() -> None:
     source = frozen("steps28", 28)
     rounds = [(ours(source, "--no-verify").seconds, theirs(source).seconds) for _ in range(5)]
@@ -308,6 +317,7 @@ SECTIONS = [
     conversion,
     scaling,
     writes,
+    unrolled_keras,
     start_up,
     large_files,
     upsampling,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from pathlib import Path
 
 import numpy as np
@@ -153,6 +154,15 @@ def write_fourier(path: Path, length: int, as_matrix: bool) -> None:
     arrays = [numpy_helper.from_array(array, name) for name, array in constants.items()]
     graph = helper.make_graph(nodes, "fourier", [signal], [spectrum], arrays)
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
+
+
+def write_keras(path: Path, generation: int, unroll: bool) -> None:
+    """An LSTM(128) of 500 steps under a dense head."""
+    keras = importlib.import_module("keras" if generation == 3 else "tf_keras")
+    layers = [keras.Input((500, FEATURES)), keras.layers.LSTM(128, unroll=unroll), keras.layers.Dense(CLASSES)]
+    saved = path.with_suffix(".keras" if generation == 3 else ".h5")
+    keras.Sequential(layers).save(str(saved))
+    saved.rename(path)
 
 
 def write_counter(path: Path, writes: int, form: str) -> None:

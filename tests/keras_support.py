@@ -73,3 +73,9 @@ def edit_config(path, change):
 
 def layer_in(config, name):
     return next(layer for layer in config["config"]["layers"] if layer["config"]["name"] == name)
+
+
+def as_written_by(path, version, backend="tensorflow"):
+    with h5py.File(path, "r+") as file:
+        file.attrs.update({"keras_version": np.bytes_(version), "backend": np.bytes_(backend)})
+    return path

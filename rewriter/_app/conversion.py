@@ -103,6 +103,7 @@ class Conversion:
             step_counts,
             emitted.landmarks,
             analysis.prepared.approximation,
+            analysis.model.doubts,
         )
         verification = self._verify(check)
         if options.steps:  # the source runs only the old length, so the free model is the link between the two

@@ -50,7 +50,7 @@ def verify_file(source: Source, converted: Path, options: Options) -> Verificati
             origin = replace(origin, pinned=metadata.pins(prepared.pinned))
         check = Check(prepared.open_reference, candidate, origin, found, approximation=prepared.approximation)
     try:
-        return check.run(options.samples)
+        return replace(check, doubts=model.doubts).run(options.samples)
     except MismatchError as error:
         raise MismatchError(error.message, _WRONG_PAIR) from error
 

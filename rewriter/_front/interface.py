@@ -87,6 +87,10 @@ class Model(Protocol):
     @property
     def node_count(self) -> int: ...
 
+    @property
+    def doubts(self) -> Sequence[str]:
+        """Why even the reference may not be what the file meant to its writer."""
+
     def survey(self) -> Survey: ...
 
     def prepare(self, options: Options, library: Library) -> Prepared:

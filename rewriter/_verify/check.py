@@ -42,6 +42,7 @@ class Check:
     step_counts: Sequence[int] = ()
     landmarks: Sequence[Probe] = ()  # every tensor that both models have, in order: to find where they part
     approximation: Approximation | None = None
+    doubts: Sequence[str] = ()  # why the reference itself may be wrong
 
     @property
     def fed(self) -> list[TensorInfo]:
@@ -57,6 +58,9 @@ class Check:
                 with Rig(self.open_reference, runner, self.model, self.origin, self.origin.probes) as rig:
                     runs = _Runs(self, runner, rig)
                     verification = runs.all(samples)
+                if self.doubts:
+                    reason = f"the result agrees with {verification.reference}, but {'; and '.join(self.doubts)}"
+                    return replace(verification, status="unavailable", reason=reason)
                 if self.approximation:
                     return measured(self.approximation, verification, runs.first_feeds, runner, self.model, self.origin)
                 return verification

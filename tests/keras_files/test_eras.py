@@ -5,7 +5,7 @@ import json
 import h5py
 import numpy as np
 import pytest
-from keras_support import KERAS, assert_predicts, drawn, edit_config, layer_in, randomised, saved, small
+from keras_support import KERAS, as_written_by, assert_predicts, drawn, edit_config, layer_in, randomised, saved, small
 
 import rewriter
 from support import FIXTURES, assert_close, run_onnx
@@ -17,12 +17,6 @@ def test_keras_2_2_keeps_its_slope_its_gru_and_its_masked_steps(convert):
     assert [layer.kind for layer in report.layers] == ["LSTM", "GRU", "RNN"]
     assert_close(run_onnx(report.target, {"words_input": stored["words_input"]})["tags"], stored["tags"])
     assert "repeats its last result" in report.notes[0]
-
-
-def as_written_by(path, version, backend="tensorflow"):
-    with h5py.File(path, "r+") as file:
-        file.attrs.update({"keras_version": np.bytes_(version), "backend": np.bytes_(backend)})
-    return path
 
 
 def test_keras_2_0_has_no_reset_after_and_gives_an_embedding_the_type_of_its_input(convert, tmp_path):
@@ -59,7 +53,7 @@ def test_an_initialiser_that_was_renamed_since_does_not_matter(convert, tmp_path
 
 
 def test_keras_1_is_refused_with_the_next_step(convert, tmp_path):
-    with pytest.raises(rewriter.LoadError, match=r"Keras 1\.2\.0.*Load it with Keras 2\.2"):
+    with pytest.raises(rewriter.LoadError, match=r"Keras 1\.2\.0.*Ask for a frozen graph"):
         convert(as_written_by(saved(small(KERAS[2]), tmp_path / "model.h5"), "1.2.0"))
 
 

@@ -31,6 +31,13 @@ def settings(item: Config) -> Config:
     return config if isinstance(config, dict) else {}
 
 
+def kind_of(item: Config) -> str:
+    """Its class. An operation of Keras 3 starts with "ops.", since Add and Softmax are layers too."""
+    name = str(item["class_name"])
+    is_operation = "inbound_nodes" in item and "module" in item and ".ops" in str(item["module"])
+    return f"ops.{name}" if is_operation else name
+
+
 def drop_training_parts(model: Config) -> set[str]:
     """Remove the optimiser, the losses and the metrics. Returns the names of the layers that only they needed."""
     for each in objects(model):

@@ -46,7 +46,7 @@ class Budget:
         original = getattr(owner, method)
 
         @functools.wraps(original)
-        def checked(layer: Any, *arguments: Any, **keywords: Any) -> Any:
+        def checked(layer: Any, /, *arguments: Any, **keywords: Any) -> Any:
             try:
                 check(layer, *arguments, *keywords.values())
             except LoadError as refusal:

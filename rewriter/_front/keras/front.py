@@ -81,7 +81,8 @@ class KerasFile:
             raise
 
     def model(self, options: Options) -> TensorFlowModel:
-        inputs = tuple(_loosened(each, options) for each in self._live.inputs())
+        takes_any_rows = self._live.takes_any_rows()
+        inputs = tuple(_loosened(each, options, takes_any_rows) for each in self._live.inputs())
         if inputs not in self._traces:
             with (
                 self._failing_as(ConversionError, f"Keras cannot call the model in '{self._path}'", _IF_CUSTOM),
@@ -95,7 +96,7 @@ class KerasFile:
         model.outputs = {name: Port.parse(tensor) for name, tensor in traced.outputs.items()}
         model.variables = traced.variables
         model.notes += self._live.notes()
-        return TensorFlowModel(model, functools.partial(self._reference, traced))
+        return TensorFlowModel(model, functools.partial(self._reference, traced), self._live.doubts())
 
     def _reference(
         self,
@@ -111,13 +112,13 @@ class KerasFile:
         return KerasReference(self._live, traced, graph, jitter) if is_whole else graph  # Keras cannot be cut
 
 
-def _loosened(declared: Input, options: Options) -> Input:
+def _loosened(declared: Input, options: Options, takes_any_rows: bool) -> Input:
     """A trace has its sizes built in, so one that --inputs changes is traced as free."""
     for spec in options.inputs:
         if spec.name.removesuffix(":0") == declared.name and len(spec.shape or ()) == len(declared.shape):
             sizes = zip(declared.shape, spec.shape or ())
             return declared._replace(shape=tuple(size if size == given else None for size, given in sizes))
-    return declared
+    return declared._replace(shape=(None, *declared.shape[1:])) if takes_any_rows else declared
 
 
 def _gist(text: str) -> str:

@@ -25,6 +25,7 @@ class Contents(NamedTuple):
     weighted_layers: list[str]
     matrices: int
     numbers: int  # in all weights, at two bytes or more for each
+    names_cells: bool  # as in lstm/lstm_cell/kernel
 
 
 def has_config(path: Path) -> bool:
@@ -48,7 +49,8 @@ def read_contents(path: Path, shown: Path) -> Contents:
         matrices = sum(dataset.ndim > 1 for dataset in datasets)
         numbers = sum(min(dataset.size or 0, dataset.nbytes // 2) for dataset in datasets)
         version = version or _text(weights.attrs.get("keras_version"))
-        return Contents(config, version, backend, by_name, layers, matrices, numbers)
+        names_cells = any("_cell" in dataset.name for dataset in datasets)
+        return Contents(config, version, backend, by_name, layers, matrices, numbers, names_cells)
 
 
 def _listed_weights(weights: Any) -> Iterator[Any]:
@@ -91,6 +93,7 @@ def copy_tree(path: Path, target: Path) -> None:
     with h5py.File(path, "r") as file, h5py.File(target, "w") as copy:
         for name, item in _walk(file):
             place = name.replace("\\", "/")  # as some versions wrote it on Windows
+            place = place.replace("_layer_checkpoint_dependencies", "layers")  # and as tf.keras 2.12 did
             if _is_for_training(name):
                 continue
             if isinstance(item, h5py.Dataset):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,16 @@ import numpy as np
 
 from rewriter._base.errors import LoadError
 from rewriter._base.rounding import jittered
+from rewriter._front.keras.architecture import drop_training_parts
 from rewriter._front.keras.ends import Ends, Input
 from rewriter._front.keras.library import custom_objects, keras_for
+from rewriter._front.keras.loops import loop_unrolled_layers
+from rewriter._front.keras.past import coverage
+from rewriter._front.keras.past.patches import Patches
+from rewriter._front.keras.past.reading import Reading
+from rewriter._front.keras.past.writers import KERAS, THEANO
 from rewriter._front.keras.saved import Saved
+from rewriter._front.keras.screening import Screen
 from rewriter._front.keras.time_distributed import steps_as_rows, wrappers_in
 from rewriter._front.keras.tracing import Trace, trace
 from rewriter._front.tensorflow.library import tensorflow
@@ -26,7 +34,16 @@ class LiveModel:
         self._keras, self._saved = keras_for(saved.writer.generation), saved
         supplied = custom_objects(own_code, self._keras) if own_code else {}
         self._has_own_code = bool(supplied)
-        self._model = load_model(self._keras, saved, supplied, path, scratch)
+        dropped = drop_training_parts(saved.config)
+        self._reading = Reading(saved.config, saved.writer, self._has_own_code)
+        self._reading.rewrite_config(path)
+        screen = Screen(self._keras, saved.writer, supplied)
+        with self._as_written():
+            self._model = load_model(self._keras, saved, screen, dropped, path, scratch)
+        self._reading.mend(self._model)
+        self._doubts = self._reading.doubts() + coverage.doubts(
+            saved.writer, screen.stock_layers, screen.stock_activations
+        )
         self._ends = Ends(self._model, (saved.config.get("build_config") or {}).get("input_shape"))
         self._wrappers = wrappers_in(self._model, self._keras) if saved.writer.generation == 3 else []
         if self._wrappers:  # predict() would trace that wrapper itself, and after a few calls at a free length
@@ -34,8 +51,27 @@ class LiveModel:
         self._variables: dict[str, Any] = {}
         self._stored: Mapping[str, Array] = {}
 
+    @contextlib.contextmanager
+    def _as_written(self) -> Iterator[None]:
+        with Patches(self._keras) as patches:
+            if not self._has_own_code:  # the user's own cell may count on being called for each step
+                loop_unrolled_layers(patches, self._saved.writer.generation)
+            self._reading.patch(patches)
+            yield
+
     def notes(self) -> list[str]:
-        return self._saved.notes
+        return self._saved.notes + self._reading.notes()
+
+    def doubts(self) -> list[str]:
+        """Why the loaded model may not be what its writer meant."""
+        return self._doubts
+
+    def takes_any_rows(self) -> bool:
+        """A Sequential without an Input stores the batch size of `fit`, but is not bound to it."""
+        model = self._model
+        if not isinstance(model, self._keras.Sequential) or self._saved.writer.releases.family in (KERAS, THEANO):
+            return False
+        return not any(getattr(layer, "stateful", False) for layer in model._flatten_layers())
 
     def library(self) -> str:
         package = "Keras" if self._saved.writer.generation == 3 else "tf-keras"
@@ -47,7 +83,9 @@ class LiveModel:
     def trace(self, inputs: Sequence[Input]) -> Trace:
         self.reset(False)
         loaded = {id(weight) for weight in self._model.weights}
-        with steps_as_rows(self._wrappers, self._keras):
+        if [each.shape[1:] for each in inputs] != [each.shape[1:] for each in self._ends.inputs]:
+            self._take_any_shape()
+        with self._as_written(), steps_as_rows(self._wrappers, self._keras):
             traced, self._variables = trace(self._model, self._ends, inputs, self._has_own_code)
         for weight in (weight for weight in self._model.weights if id(weight) not in loaded):
             raise LoadError(
@@ -57,13 +95,20 @@ class LiveModel:
         self._stored = traced.variables
         return traced
 
+    def _take_any_shape(self) -> None:
+        """A model checks its inputs against those that it was built for, though its layers may take others."""
+        for layer in self._model._flatten_layers():
+            if isinstance(layer, self._keras.Model):
+                getattr(layer, "_functional", layer).input_spec = None
+
     def reset(self, jitter: bool) -> None:
         random = np.random.default_rng(0)
         for name, variable in self._variables.items():
             variable.assign(jittered(self._stored[name], random) if jitter else self._stored[name])
 
     def predict(self, inputs: Sequence[Array]) -> list[Array]:
-        results = self._model.predict_on_batch(self._ends.packed(inputs))
+        with self._as_written():
+            results = self._model.predict_on_batch(self._ends.packed(inputs))
         return [np.asarray(result) for result in tensorflow().nest.flatten(results)]
 
     def variable(self, name: str) -> Array | None:

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import json
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from rewriter._base.errors import LoadError
 from rewriter._front.formats import KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS
-from rewriter._front.keras import eras, hdf5
-from rewriter._front.keras.architecture import drop_training_parts, parts
+from rewriter._front.keras import hdf5
 from rewriter._front.keras.budget import Budget
 from rewriter._front.keras.saved import Saved
 from rewriter._front.keras.screening import Screen
 
 
-def load_model(keras: Any, saved: Saved, supplied: Mapping[str, Any], path: Path, scratch: Path) -> Any:
-    dropped = drop_training_parts(saved.config)
-    eras.mend_config(saved.config, saved.writer)
-    screen = Screen(keras, saved.writer.generation, supplied)
+def load_model(keras: Any, saved: Saved, screen: Screen, dropped: Collection[str], path: Path, scratch: Path) -> Any:
+    """`dropped` names the layers that are in the file, but no longer in the config."""
     config = json.dumps(screen.screened(saved.config, path))
     weights = scratch / "weights.h5"
     with keras.utils.custom_object_scope(screen.objects), Budget(path, saved.numbers).enforced(keras):
@@ -42,15 +39,12 @@ def load_model(keras: Any, saved: Saved, supplied: Mapping[str, Any], path: Path
         )
     if screen.replaced:
         saved.notes.append(f"--custom-objects takes the place of Keras's own {', '.join(sorted(screen.replaced))}.")
-    saved.notes += eras.mend_model(model, saved.config, saved.writer)
-    if any(isinstance(part, dict) and part.get("training") is True for part in parts(saved.config)):
-        saved.notes.append("Its author calls a layer with training=True, which Keras obeys even when it predicts.")
     return model
 
 
 def _archive(path: Path, config: str, weights: Path, saved: Saved) -> Path:
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr(KERAS_METADATA, json.dumps({"keras_version": saved.writer.version}))
+        archive.writestr(KERAS_METADATA, json.dumps({"keras_version": saved.writer.stamp}))
         archive.writestr(KERAS_CONFIG, config)
         archive.write(weights, KERAS_WEIGHTS)
         for asset in sorted(saved.assets.rglob("*")) if saved.assets else ():

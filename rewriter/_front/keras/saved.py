@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,24 +12,11 @@ from typing import Any
 from rewriter._base.errors import LoadError, UsageError
 from rewriter._front.archives import unpack
 from rewriter._front.formats import KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS, Format, format_of
+from rewriter._front.keras.architecture import Config, objects, settings
 from rewriter._front.keras.files import find_architecture, parse_config, read_config
+from rewriter._front.keras.past.writers import Writer, version_of, writer_of
 
-
-@dataclass(frozen=True)
-class Writer:
-    """The Keras that saved a model."""
-
-    version: str
-    backend: str = "tensorflow"
-
-    @property
-    def number(self) -> tuple[int, ...]:
-        return tuple(map(int, re.findall(r"[0-9]{1,4}", self.version)[:3]))
-
-    @property
-    def generation(self) -> int:
-        """Keras 3 began as keras-core 0.1."""
-        return 2 if (1,) <= self.number < (3,) else 3
+_OF_KERAS_1 = {"init", "inner_init", "inner_activation", "border_mode", "nb_filter"}
 
 
 @dataclass
@@ -46,19 +32,13 @@ class Saved:
 
     def facts(self) -> tuple[str, int]:
         """For the process that only has a stand-in: the writer's version, and `numbers`."""
-        return self.writer.version, self.numbers
+        return self.writer.stamp, self.numbers
 
 
 def read_saved(path: Path, architecture: Path | None, beside: Sequence[Path], scratch: Path) -> Saved:
     """`beside` holds the architectures to choose from, for weights that came without one."""
     is_hdf5 = format_of(path) is Format.HDF5
-    saved = _from_hdf5(path, architecture, beside) if is_hdf5 else _from_archive(path, scratch)
-    if saved.writer.number[:1] == (1,):
-        raise LoadError(
-            f"'{path}' was written by Keras {saved.writer.version}, and files are read from Keras 2.0 on.",
-            "Load it with Keras 2.2, which reads Keras 1, and save it again.",
-        )
-    return saved
+    return _from_hdf5(path, architecture, beside) if is_hdf5 else _from_archive(path, scratch)
 
 
 def lacks_architecture(path: Path) -> bool:
@@ -71,6 +51,7 @@ def _from_hdf5(path: Path, architecture: Path | None, beside: Sequence[Path]) ->
     from rewriter._front.keras.hdf5 import read_contents
 
     contents, notes = read_contents(path, path), []
+    _refuse_keras_1(path, contents.version, {})
     if contents.config and architecture:
         raise UsageError(f"--architecture is set, but '{path}' holds its own.", "Leave it out.")
     if contents.config:
@@ -81,10 +62,21 @@ def _from_hdf5(path: Path, architecture: Path | None, beside: Sequence[Path]) ->
         architecture = find_architecture(path, beside, contents.weighted_layers)
         notes.append(f"The file holds weights alone. Took the architecture from '{architecture.name}' beside it.")
         config = read_config(architecture)
-    version = config.get("keras_version") or contents.version or _version_by_style(config, contents.by_name)
-    writer = Writer(str(version), str(contents.backend or config.get("backend") or "tensorflow"))
+    stamp, backend = contents.version or config.get("keras_version"), contents.backend or config.get("backend")
+    _refuse_keras_1(path, config.get("keras_version") or stamp, config)
+    writer = writer_of(config, stamp and str(stamp), backend and str(backend), contents)
     matrices = 0 if contents.config else contents.matrices
     return Saved(config, writer, path, contents.by_name, contents.numbers, matrices, notes=notes)
+
+
+def _refuse_keras_1(path: Path, stamp: object, config: Config) -> None:
+    """Its weights bear no version, and its earliest configs neither. Those are known by their settings."""
+    is_stamped = version_of(str(stamp))[:1] == (1,)
+    if is_stamped or (not stamp and any(_OF_KERAS_1 & settings(item).keys() for item in objects(config))):
+        raise LoadError(
+            f"'{path}' was written by Keras {stamp or 1}, and files are read from Keras 2.0 on.",
+            "Ask for a frozen graph of the model, made with the Keras that trained it.",
+        )
 
 
 def _from_archive(path: Path, scratch: Path) -> Saved:
@@ -101,15 +93,5 @@ def _from_archive(path: Path, scratch: Path) -> Saved:
     with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
         version = json.loads((folder / KERAS_METADATA).read_bytes())["keras_version"]
     contents = read_contents(folder / KERAS_WEIGHTS, path)
-    writer = Writer(str(version or _version_by_style(config, contents.by_name)))
+    writer = writer_of(config, version and str(version), None, contents)
     return Saved(config, writer, folder / KERAS_WEIGHTS, contents.by_name, contents.numbers, assets=folder / "assets")
-
-
-def _version_by_style(config: dict[str, Any], by_name: bool) -> str:
-    """Keras 3 leaves its version out of a JSON file, and its InputLayer has a key of its own."""
-    text = json.dumps(config)
-    if '"batch_shape"' in text or '"DTypePolicy"' in text:
-        return "3"
-    if '"batch_input_shape"' in text or by_name:
-        return "2.15" if '"ragged"' in text else "2.2"
-    return "3"

@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from rewriter._base.errors import LoadError
-from rewriter._front.keras.architecture import Config, objects, settings
+from rewriter._front.keras.architecture import MODELS, Config, kind_of, objects, settings
+from rewriter._front.keras.past import coverage
+from rewriter._front.keras.past.writers import Writer
 from rewriter._front.keras.stock import Stock, objection
 
 _DATA = (
@@ -24,10 +26,12 @@ _NAMED = 8  # causes in one message
 class Screen:
     """The screened config names no module. Keras finds all that it needs in `objects`, and so imports nothing."""
 
-    def __init__(self, keras: Any, generation: int, supplied: Mapping[str, Any]) -> None:
+    def __init__(self, keras: Any, writer: Writer, supplied: Mapping[str, Any]) -> None:
         self.objects: dict[str, Any] = {}
-        self._keras, self._stock, self._supplied = keras, Stock(keras, generation), supplied
-        self._is_keras_3 = generation == 3
+        self._keras, self._stock, self._supplied = keras, Stock(keras, writer.generation), supplied
+        self._writer, self._is_keras_3 = writer, writer.generation == 3
+        self.stock_layers: set[str] = set()
+        self.stock_activations: set[str] = set()
         self.replaced: set[str] = set()  # what Keras has too, but the user has supplied
         self._missing: list[str] = []
         self._ambiguous: set[str] = set()  # the names of several Lambdas that differ
@@ -65,7 +69,9 @@ class Screen:
         """`stock` is Keras's class of that name."""
         name = _plain(item["class_name"])
         is_unlisted = self._is_keras_3 and item.get("module", "") is None  # so Keras 3 marks a class of the author's
-        if _foreign_module(item) or _is_registered(item) or is_unlisted:
+        is_layer = stock is not None and issubclass(stock, self._keras.layers.Layer) and name not in MODELS
+        is_later = is_layer and coverage.lacked(self._writer, name)
+        if _foreign_module(item) or _is_registered(item) or is_unlisted or is_later:
             stock = None
         own = self._supplied.get(name)
         if isinstance(own, type) and not _OF_KERAS.fullmatch(own.__module__):
@@ -80,6 +86,8 @@ class Screen:
                 f"The layer '{layer}' {reason}. A model file is never allowed that.",
                 "Save the model without that layer, or with its data inside.",
             )
+        if stock and name not in MODELS and (is_layer or "inbound_nodes" in item):
+            self.stock_layers.add(kind_of(item))
         return self._made_by(stock, item, self._settings(item, layer, is_stock=bool(stock)), layer)
 
     def _made_by(self, maker: Any, item: Config, config: Any, layer: str) -> Config:
@@ -122,15 +130,18 @@ class Screen:
 
     def _function(self, item: Config, layer: str) -> str:
         name = _plain(item.get("config"))
+        is_stock = self._stock.is_activation(name) and not coverage.lacked(self._writer, name)
         if name in self._supplied:
             self.objects[name] = self._supplied[name]
-            if self._stock.is_activation(name):
+            if is_stock:
                 self.replaced.add(name)
         elif function := self._stock.activation_of_tensorflow(name, item.get("module", "")):
             name = f"tf_{name}"  # Keras's function of that name may have other defaults
             self.objects[name] = function
-        elif _foreign_module(item) or _is_registered(item) or not self._stock.is_activation(name):
+        elif _foreign_module(item) or _is_registered(item) or not is_stock:
             self._missing.append(f"the function '{name}'{_foreign_module(item)}, for '{layer}'")
+        else:
+            self.stock_activations.add(name)
         return name
 
     def _lambda(self, item: Config, layer: str, key: str) -> Config:

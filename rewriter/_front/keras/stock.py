@@ -26,7 +26,16 @@ _HALLMARKS = {
 }
 _RENAMED = {"OrthogonalInitializer": "Orthogonal", "IdentityInitializer": "Identity"}
 _OPERATIONS = ("numpy", "nn", "math", "linalg", "image")  # in Keras 3
-_CORE_OPERATIONS = ("Cast", "ConvertToTensor", "Slice", "SliceUpdate", "Scatter", "ScatterUpdate", "StopGradient")
+_CORE_OPERATIONS = (
+    "Cast",
+    "ConvertToTensor",
+    "Slice",
+    "SliceUpdate",
+    "Scatter",
+    "ScatterUpdate",
+    "StopGradient",
+    "Unstack",
+)
 _UNEXPORTED = {
     (2, "Functional"): "tf_keras.src.engine.functional",
     (2, "TFOpLambda"): "tf_keras.src.layers.core.tf_op_layer",

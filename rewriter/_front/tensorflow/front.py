@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from rewriter._base.options import Options
@@ -35,9 +35,10 @@ def tensorflow_reference(
 
 
 class TensorFlowModel:
-    def __init__(self, model: Model, reference: Callable[..., Reference]) -> None:
+    def __init__(self, model: Model, reference: Callable[..., Reference], doubts: Sequence[str] = ()) -> None:
         """`reference` takes the model, the decisions, and the arguments of `OpenReference`."""
         self._model, self._reference = model, reference
+        self.doubts = doubts
         self.kind, self.node_count = model.kind, len(model.graph)
 
     def survey(self) -> Survey:

@@ -309,7 +309,8 @@ KERAS_OPS = [
     *(f"ops.{name}(x,y)" for name in ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]),
     *(f"ops.{name}(x>0,y>0)" for name in ("logical_and", "logical_or", "logical_xor")),
     *"""
-    ops.divide(x,y*y+1);ops.true_divide(x,2);ops.power(x,2);ops.divide_no_nan(x,y);ops.logical_not(x>0);ops.any(x>0,axis=1)
+    ops.divide(x,y*y+1);ops.true_divide(x,2);ops.power(x,2);ops.divide_no_nan(x,y);ops.logical_not(x>0)
+    ops.any(x>0,axis=1)
     ops.all(x>0,axis=-1);ops.mean(x,axis=-1,keepdims=True);ops.clip(x,-1,1);ops.where(x>0,x,y);ops.cast(x,'int32')
     ops.concatenate([x,y],axis=-1);ops.stack([x,y],axis=1);ops.split(x,2,axis=-1)[1];ops.unstack(x,axis=1)[2]
     ops.transpose(x,(0,2,1));ops.swapaxes(x,1,2);ops.moveaxis(x,1,2);ops.reshape(x,(-1,3,8));ops.squeeze(x[:,:1],axis=1)
@@ -321,7 +322,9 @@ KERAS_OPS = [
 ]
 TENSORFLOW_OPS = """
     tf.exp(x);tf.nn.relu(x);tf.nn.softmax(x,axis=1);tf.reduce_sum(x,axis=1);tf.reduce_mean(x,axis=-1,keepdims=True)
-    tf.concat([x,y],axis=-1);tf.stack([x,y],axis=1);tf.split(x,2,axis=-1)[1];tf.transpose(x,(0,2,1));tf.reshape(x,(-1,3,8))
+    tf.concat([x,y],axis=-1);tf.stack([x,y],axis=1);tf.split(x,2,axis=-1)[1];tf.transpose(x,(0,2,1))
+    tf.reshape(x,(-1,3,8))
     tf.expand_dims(x,1);tf.matmul(x,y,transpose_b=True);tf.clip_by_value(x,-1,1);tf.cast(x,'int32');tf.where(x>0,x,y)
-    tf.pad(x,((0,0),(1,0),(0,0)));tf.nn.l2_normalize(x,-1);tf.reshape(x,(tf.shape(x)[0],24));tf.identity(x);tf.nn.leaky_relu(x)
+    tf.pad(x,((0,0),(1,0),(0,0)));tf.nn.l2_normalize(x,-1);tf.reshape(x,(tf.shape(x)[0],24));tf.identity(x)
+    tf.nn.leaky_relu(x)
 """.replace(";", " ").split()

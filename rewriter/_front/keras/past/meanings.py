@@ -215,7 +215,7 @@ MEANINGS = [
             masked, patch=keras_3.leave_masked_rows_to_softmax),
     Meaning("Attention AdditiveAttention", "keras3 0.0-3.15", "does not set masked rows to zero",
             masked, patch=keras_3.leave_masked_scores_to_softmax),
-    Meaning("Attention AdditiveAttention", "keras3 0.0-3.0.2", "drops the mask of its values if it is causal",
+    Meaning("Attention AdditiveAttention", "keras3 0.0-3.0.4", "drops the mask of its values if it is causal",
             masked, patch=keras_3.let_causality_replace_the_mask),
     Meaning("Functional Sequential", "keras3 3.5-3.13", "loses a mask where one layer casts the result of another",
             lambda layer, model: model.has_masks and model.mixes_types, patch=keras_3.lose_masks_in_casts),
@@ -227,5 +227,5 @@ MEANINGS = [
             lambda layer, model: layer.get("activation") == "sparsemax", patch=keras_3.add_up_sparsemax_twice),
     Meaning("ops.Normalize", "keras3 3.0", "takes another norm"),
     Meaning("UpSampling2D", "keras3 0.0-3.1", "takes its size from the wrong axes",
-            lambda layer, model: layer.get("data_format") == "channels_first" and layer.get("interpolation") != "nearest"),
+            lambda layer, model: layer.get("data_format") == "channels_first" and layer["interpolation"] != "nearest"),
 ]  # fmt: skip

@@ -165,3 +165,17 @@ def test_a_layer_may_be_named_like_a_class(convert, tmp_path, generation, suffix
     x = keras.Input((5, 3), name="InputLayer")
     model = randomised(keras.Model(x, keras.layers.Dense(2, name="Dense")(keras.layers.GRU(2, name="GRU")(x))))
     assert_predicts(convert(saved(model, tmp_path / f"model.{suffix}")), model, {"InputLayer": drawn(2, 5, 3)})
+
+
+def test_inner_models_may_share_a_layer_or_only_its_name(convert, tmp_path):
+    keras = KERAS[3]
+    other, shared = keras.layers.GRU(3, return_sequences=True), keras.layers.GRU(3, name="same")
+
+    def tower(*layers):
+        return keras.Sequential([keras.Input((5, 3)), *layers])
+
+    namesakes = [keras.layers.GRU(units, name="same") for units in (3, 2)]
+    towers = [tower(other, shared), tower(shared), *map(tower, namesakes)]
+    x = keras.Input((5, 3), name="x")
+    model = randomised(keras.Model(x, [each(x) for each in towers]))
+    assert_predicts(convert(saved(model, tmp_path / "model.keras")), model, {"x": drawn(2, 5, 3)})

@@ -75,6 +75,7 @@ SEQUENCES = "return_sequences=True"
         ("keras3-3.0.0", "alone steps LayerNormalization(rms_scaling=True)", 0),
         ("keras3-3.3.3", "joined Multiply() (1, 1) {}", 1),
         ("keras3-3.15.1", f"in_a_masked_sequential LSTM(3, {SEQUENCES})", 2),
+        ("keras3-3.8.0", "called_for_training", 0),
         ("keras3-3.8.0", "shared_by_towers False", 2),
     ],
 )

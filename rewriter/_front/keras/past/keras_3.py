@@ -91,12 +91,16 @@ def tell_rms_scaling_by_its_weights(patches: Patches) -> None:
 
 def share_weights_by_name(patches: Patches) -> None:
     """In `.keras`, a layer of several inner models is in the config of each, but has its weights only in the first."""
-    loaded: dict[tuple[type, str], Any] = {}
+    firsts: dict[tuple[object, ...], Any] = {}
+    twins: dict[int, Any] = {}
 
     def load(original: Any, layer: Any, stored: Any) -> None:
-        first = loaded.setdefault((type(layer), layer.name), layer)
-        if first is not layer and layer.weights and not len(stored.keys()):
-            layer.set_weights(first.get_weights())
+        if layer._inbound_nodes:  # a model calls it. Cells do not count, since they all have one name.
+            first = firsts.setdefault((type(layer), layer.name, *(tuple(w.shape) for w in layer.weights)), layer)
+            if first is not layer:
+                twins.update(zip(map(id, layer._flatten_layers()), first._flatten_layers()))
+        if id(layer) in twins and not len(stored.keys()):
+            layer.set_weights(twins[id(layer)].get_weights())
         else:
             original(layer, stored)
 
@@ -132,9 +136,16 @@ def add_up_sparsemax_twice(patches: Patches) -> None:
 
 
 def predict_without_training(patches: Patches) -> None:
-    """What the caller of a model says of training overrides what its author passed to a layer."""
+    """What the caller of a model says of training overrides what the model passes, but not what a layer passes."""
+    callers: list[Any] = [None]
 
     def call(original: Any, layer: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        return original(layer, *arguments, **keywords | ({"training": False} if "training" in keywords else {}))
+        if "training" in keywords and isinstance(callers[-1], patches.keras.Function):
+            keywords["training"] = False
+        callers.append(getattr(layer, "_functional", layer))
+        try:
+            return original(layer, *arguments, **keywords)
+        finally:
+            callers.pop()
 
     patches.around(patches.keras.layers.Layer, "__call__", call)

@@ -34,7 +34,11 @@ def settings(item: Config) -> Config:
 def kind_of(item: Config) -> str:
     """Its class. An operation of Keras 3 starts with "ops.", since Add and Softmax are layers too."""
     name = str(item["class_name"])
-    is_operation = "inbound_nodes" in item and "module" in item and ".ops" in str(item["module"])
+    if "module" in item:
+        is_operation = "inbound_nodes" in item and ".ops" in str(item["module"])
+    else:  # as in HDF5, where only Keras 3 stores a call as a dict
+        is_called = any(isinstance(call, dict) for call in item.get("inbound_nodes") or ())
+        is_operation = is_called and name not in MODELS and "trainable" not in settings(item)
     return f"ops.{name}" if is_operation else name
 
 

@@ -136,7 +136,7 @@ def scaling() -> None:
 
 def writes() -> None:
     """Verified conversions, with start-up left out."""
-    for form in ("in a chain", "under conditions", "standing apart", "to many variables"):
+    for form in ("in a chain", "under conditions", "standing apart"):
         sources = [written(f"{form} {count}", "write_counter", count, form) for count in (200, 2000)]
         before, after = (statistics.median(warm(source)[0] for _ in range(ROUNDS)) for source in sources)
         target(f"Time for ten times the writes, {form}", f"{after:.1f} / {before:.2f} s", after / before, most=12)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rewriter._base import limits
+from rewriter._base import garbage, limits
 from rewriter._base.noise import quiet
 from rewriter._base.rounding import jittered
 from rewriter._front.interface import UnavailableError
@@ -33,6 +33,7 @@ class TensorFlowReference:
     name = "TensorFlow"
 
     @quiet
+    @garbage.paused()
     def __init__(
         self,
         model: Saved,

@@ -55,9 +55,10 @@ class Writes:
         awaited = graph.upstream(port.node for port in outputs)
         self._inputs = {name for name in awaited if graph[name].op in roles.PLACEHOLDERS} | set(self._named)
         apart = [graph[name] for name in self._target if name not in awaited]
-        self.left_out |= self._learning(apart)
-        for evidence in (self._of_other_calls, self._restoring_copies, self._constants):
-            self.left_out |= evidence([write for write in apart if write.name not in self.left_out])
+        if apart:  # each kind of evidence takes passes over the graph
+            self.left_out |= self._learning(apart)
+            for evidence in (self._of_other_calls, self._restoring_copies, self._constants):
+                self.left_out |= evidence([write for write in apart if write.name not in self.left_out])
         self.state = self._read_by(outputs)
         self.apart = self.state - awaited
         self.left_out |= dict.fromkeys(self._target.keys() - self.state - self.left_out.keys(), Reason.UNREAD)

@@ -9,7 +9,7 @@ from rewriter._app.summary import counted
 from rewriter._base import garbage
 from rewriter._base.errors import ConversionError, RewriterError, UsageError
 from rewriter._base.options import DEFAULT_OPSET, Options
-from rewriter._base.report import Inspection, Layer, StatePair, TensorInfo
+from rewriter._base.report import Decision, Inspection, Layer, StatePair, TensorInfo
 from rewriter._emit.model import Emitted, emit
 from rewriter._emit.nodes import NeedsOpsetError
 from rewriter._emit.norms_in_loops import respell_norms
@@ -38,7 +38,7 @@ class Analysis:
         self.model = source.open(options)
         self.prepared = self.model.prepare(options, self.library)
         self.program = self.prepared.program
-        self.program.notes[:0] = source.notes
+        self.program.decisions[:0] = source.decisions
         self._rename()
         self.domains = domains(self.prepared) if options.verify else {}
         self.folding = Folding(self.program, self.library)
@@ -101,7 +101,7 @@ class Analysis:
         if self._needs and self.options.opset:  # only now is it known that this one will do
             raise ConversionError(self._needs.message, f"Give --opset {opset}.", [{"opset": opset}])
         if self._needs:
-            emitted.notes.insert(0, f"{self._needs.message} The opset was raised from {DEFAULT_OPSET}.")
+            emitted.decisions.insert(0, Decision(f"Raised the opset from {DEFAULT_OPSET}", self._needs.cause))
         return emitted
 
     def _at_the_lowest_opset(self, opset: int) -> Emitted:
@@ -135,7 +135,7 @@ class Analysis:
             unfolded=tuple(self.folding.unfolded),
             writes_left_out=tuple(self.prepared.writes_left_out),
             rules_applied=self.rules_applied,
-            notes=(*program.notes, *_constant_starts(layers)),
+            decisions=(*program.decisions, *_constant_starts(layers)),
             optional=tuple(optional),
             rolled=tuple(self.folding.leftovers.rolled),
             why_left_out=self.prepared.writes_left_out,
@@ -188,7 +188,7 @@ def _layer(whole: Value) -> Layer:
     )
 
 
-def _constant_starts(layers: Sequence[Value]) -> list[str]:
+def _constant_starts(layers: Sequence[Value]) -> list[Decision]:
     """Freezing can erase a stateful model's writes without a trace, so a constant start is worth a word."""
     starts = [[constant_rows(state) for state in Recurrence.of(whole).directions[0].initial] for whole in layers]
     constant = [[rows for rows in start if rows is not None] for start in starts]
@@ -197,4 +197,4 @@ def _constant_starts(layers: Sequence[Value]) -> list[str]:
         return []
     what = "a stored, non-zero" if any(rows.any() for start in constant for rows in start) else "a zero"
     who = "The layer starts" if len(layers) == 1 else "Each layer starts" if count == len(layers) else "A layer starts"
-    return [f"{who} from {what} constant on every call. If you expected state, add --expose-state."]
+    return [Decision(f"{who} from {what} constant on every call", "nothing marks a state", "--expose-state")]

@@ -16,7 +16,7 @@ from rewriter._base.delivery import Delivery, check_target, delivery, writing
 from rewriter._base.errors import ConversionError, MismatchError
 from rewriter._base.external_data import data_files
 from rewriter._base.options import Options
-from rewriter._base.report import Report, Verification
+from rewriter._base.report import Decision, Report, Verification
 from rewriter._emit.model import Emitted
 from rewriter._emit.storage import save
 from rewriter._front.source import Source, files_of
@@ -56,7 +56,7 @@ class Conversion:
             changes, note = self.analysis.prepared.stricter
             self._options = dataclasses.replace(self._options, **changes)
             self.analysis = analyse(source, self._options)
-            self.analysis.program.notes.append(note)
+            self.analysis.program.decisions.append(Decision(note))
             return self._run()
 
     def close(self) -> None:
@@ -82,10 +82,9 @@ class Conversion:
             raise ConversionError(f"--require-fold is set, but {cause}.", "'rewriter explain' shows more.")
         left = tuple(each for each in found.unfolded if each not in analysis.folding.leftovers.whole_layers)
         lengths = make_streamable(program, options, left)
-        program.notes += analysis.prepared.mentions({length for _, length in lengths.values()})
         streams = bool((options.frees_time or options.expose_state) and program.states)
         hazards = chunking_hazards(program) if streams else []
-        program.notes += hazards
+        program.decisions += hazards
         origin = self._origin(lengths, streams and not hazards)
         if options.batch_size:
             fix_sizes(program, options.batch_size, None)
@@ -113,15 +112,16 @@ class Conversion:
                 check.same_as(candidate)
         if self._triton:
             write_model_folder(drafts, self._triton, candidate)
-        program.notes += emitted.notes
-        program.notes += [
-            f"The weights are in '{each.name}', which must stay beside the model." for each in data_files(path)
-        ]
+        program.decisions += emitted.decisions
+        for file in data_files(path):
+            what = f"The weights are in '{file.name}', which must stay beside the model"
+            program.decisions.append(Decision(what, kind="note"))
         summary = analysis.inspection()
+        findings = {each.name: getattr(summary, each.name) for each in dataclasses.fields(summary) if each.init}
         ops = Counter(op for op in candidate.ops if op != "Constant")
         report = Report(
             **{
-                **vars(summary),
+                **findings,
                 "inputs": tuple(info for name, info in candidate.inputs.items() if name not in candidate.defaults),
                 "outputs": tuple(candidate.outputs.values()),
             },

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from rewriter._base.report import Inspection, Layer, Report, TensorInfo, Unfolded, Verification
+from rewriter._base.report import Decision, Inspection, Layer, Report, TensorInfo, Unfolded, Verification
 
 Rows: TypeAlias = Iterator[tuple[str, str]]
 
+_KINDS = ("optional", "pinned", "left out", "decided", "note")
 _BRIEF = 8  # rows of one kind that are shown without -v
 
 
@@ -65,8 +65,6 @@ def findings(found: Inspection, verbose: bool) -> Rows:
     yield from _rows("Inputs", inputs, verbose)
     yield from _rows("Outputs", outputs, verbose)
     yield from _rows("State", pairs, True)
-    yield from (("Optional", f"{name} = {found.pinned[name]} unless it is fed") for name in found.optional)
-    yield from (("Pinned", f"{name} = {value}") for name, value in found.pinned.items() if name not in found.optional)
     yield from _rows("Folded" if isinstance(found, Report) else "Layers", layers or ["none"], verbose)
     rolled = {each.node for each in found.rolled}
     unfolded = [left for left in found.unfolded if left.node not in rolled]
@@ -74,10 +72,14 @@ def findings(found: Inspection, verbose: bool) -> Rows:
     yield from _rows("Not folded", [unfolded_text(left) for left in unfolded], verbose)
     if found.unfolded:
         yield "Not folded" if unfolded else "Rolled", "'rewriter explain' tells more"
-    for reason, count in Counter(found.why_left_out.values()).items():
-        yield "Left out", f"{counted(count, 'write')}, {'each of which' if count > 1 else 'which'} {reason}"
-        yield from (("Left out", f"  {name}") for name, why in found.why_left_out.items() if verbose and why == reason)
-    yield from _rows("Note", found.notes, True)
+    yield from decision_rows(found.decisions, verbose)
+
+
+def decision_rows(decisions: Sequence[Decision], verbose: bool) -> Rows:
+    for decision in sorted(decisions, key=lambda each: _KINDS.index(each.kind)):
+        label = decision.kind.capitalize()
+        yield label, str(decision)
+        yield from ((label, f"  {node}") for node in decision.nodes if verbose)
 
 
 def guidance(found: Inspection, verbose: bool) -> Rows:

@@ -53,6 +53,21 @@ class StatePair:
 
 
 @dataclass(frozen=True)
+class Decision:
+    """A choice that the file left open. One of the kind "note" is only a consequence that the user should know."""
+
+    what: str
+    evidence: str = ""
+    otherwise: str = ""  # the flags that decide otherwise
+    kind: Literal["decided", "pinned", "optional", "left out", "note"] = "decided"
+    nodes: tuple[str, ...] = ()  # of the source, where `what` only counts them
+
+    def __str__(self) -> str:
+        sentence = f"{self.what}: {self.evidence}." if self.evidence else f"{self.what}."
+        return f"{sentence} To overrule: {self.otherwise}" if self.otherwise else sentence
+
+
+@dataclass(frozen=True)
 class Comparison:
     output: str
     error: float  # the largest absolute difference
@@ -84,7 +99,8 @@ class Inspection(_Record):
     unfolded: tuple[Unfolded, ...]
     writes_left_out: tuple[str, ...]
     rules_applied: dict[str, int]
-    notes: tuple[str, ...]
+    decisions: tuple[Decision, ...]
+    notes: tuple[str, ...] = field(init=False)  # the decisions that no other field holds, as sentences
     optional: tuple[str, ...] = field(default=(), kw_only=True)  # those of `pinned` that may still be fed
     why_left_out: dict[str, str] = field(default_factory=dict, kw_only=True)
     rolled: tuple[Unfolded, ...] = field(default=(), kw_only=True)  # each Scan or Loop, with why it is no ONNX cell
@@ -94,6 +110,10 @@ class Inspection(_Record):
     other_inputs: tuple[TensorInfo, ...] = field(default=(), kw_only=True)
     other_signatures: tuple[str, ...] = field(default=(), kw_only=True)
     tensors: tuple[TensorInfo, ...] = field(default=(), kw_only=True)  # where the graph can be cut
+
+    def __post_init__(self) -> None:
+        sentences = tuple(str(each) for each in self.decisions if each.kind in ("decided", "note"))
+        object.__setattr__(self, "notes", sentences)
 
 
 @dataclass(frozen=True)

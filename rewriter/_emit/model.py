@@ -11,7 +11,7 @@ from onnx_ir.passes import common as passes
 
 from rewriter._base.errors import ConversionError, UsageError, first_line
 from rewriter._base.metadata import Probe
-from rewriter._base.report import TensorInfo
+from rewriter._base.report import Decision, TensorInfo
 from rewriter._base.version import VERSION
 from rewriter._emit.empty_runs import guard_empty_runs
 from rewriter._emit.layouts import lower_layouts
@@ -31,7 +31,7 @@ class Emitted:
     model: ir.Model
     probes: list[Probe]  # those that every check compares
     landmarks: list[Probe]  # every tensor that the source has too, in order
-    notes: list[str]
+    decisions: list[Decision]
 
 
 def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int, may_scan: bool) -> Emitted:
@@ -62,7 +62,7 @@ def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int, may_
         node.resize_outputs(max(len(node.outputs), index + 1))
         node.outputs[index].name = node.outputs[index].name or None
     name_everything(graph, names)
-    notes = _declare_ranks(model, program)
+    decisions = _declare_ranks(model, program)
     _check(model)
 
     order = {node: position for position, node in enumerate(graph)}
@@ -75,8 +75,10 @@ def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int, may_
     placed = sorted((order[node], probe.tensor, probe.side is None, probe) for node, probe in found if node in order)
     landmarks = list({tensor: probe for _, tensor, _, probe in placed}.values())
     probes = [probe for probe in landmarks if probe.tensor in chosen and probe.onnx not in program.outputs]
-    notes += [f"onnxruntime has no {op} for float64, so that is computed in float32." for op in sorted(b.narrowed)]
-    return Emitted(model, probes, landmarks, notes)
+    decisions += [
+        Decision(f"{op} is computed in float32", "onnxruntime has none for float64") for op in sorted(b.narrowed)
+    ]
+    return Emitted(model, probes, landmarks, decisions)
 
 
 def _add_inputs(b: GraphWriter, program: Program, interface: Mapping[str, TensorInfo]) -> dict[ir.Value, str]:
@@ -109,18 +111,19 @@ def _add_outputs(
         names[tensor] = name
 
 
-def _declare_ranks(model: ir.Model, program: Program) -> list[str]:
+def _declare_ranks(model: ir.Model, program: Program) -> list[Decision]:
     """ONNX's checker wants a rank for each output, although runtimes accept a result of another."""
-    notes, unknown = [], [tensor for tensor in model.graph.outputs if tensor.shape is None]
+    decisions, unknown = [], [tensor for tensor in model.graph.outputs if tensor.shape is None]
     if unknown:
         passes.ShapeInferencePass(strict_mode=False)(model)
     for tensor in unknown:
         if tensor.shape is None:
             rank = _usual_rank(program.outputs[tensor.name or ""])
             tensor.shape = ir.Shape([None] * rank)
-            notes.append(f"The number of axes of '{tensor.name}' depends on the inputs. It is declared as {rank}.")
+            what = f"'{tensor.name}' is declared with a rank of {rank}"
+            decisions.append(Decision(what, "ONNX wants one, although it depends on the inputs", kind="note"))
         tensor.shape = ir.Shape([size if isinstance(size, int) else None for size in tensor.shape])
-    return notes
+    return decisions
 
 
 def _usual_rank(result: Value) -> int:

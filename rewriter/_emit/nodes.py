@@ -20,7 +20,7 @@ from rewriter._ir.value import BOOL, INT32, INT64, DType, Value
 class NeedsOpsetError(ConversionError):
     def __init__(self, value: Value, opset: int) -> None:
         super().__init__(f"The node '{value.name}' ({value.kind}) needs opset {opset}.", f"Give --opset {opset}.")
-        self.opset = opset
+        self.opset, self.cause = opset, f"'{value.name}' ({value.kind}) needs {opset}"
 
 
 class Walk:

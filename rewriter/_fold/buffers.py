@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from rewriter._base.report import Decision
 from rewriter._ir import ops, walk
 from rewriter._ir.program import Program, State
 from rewriter._ir.sizes import may_equal
@@ -21,12 +22,13 @@ def pair_buffers(program: Program, is_recurrent: bool) -> None:
         buffers = [out for out, y in fitting.items() if _is_buffer(x, y)]
         if len(buffers) == 1:
             program.states.append(State(name, buffers[0], "buffer"))
-            program.notes.append(f"Assumed that '{name}' is a state: '{buffers[0]}' is it with new data put in.")
+            program.decisions.append(Decision(f"'{name}' is a state", f"'{buffers[0]}' is it with new data put in"))
             taken |= {name, buffers[0]}
     for name, x in inputs.items():
         if name not in taken and (is_recurrent or program.states):
             for out in [out for out, y in program.outputs.items() if out not in taken and _updates(x, y)][:1]:
-                program.notes.append(f"'{out}' may be the next value of '{name}'. If so, add --state {name}={out}.")
+                evidence = f"'{out}' may be its next value, but also a prediction"
+                program.decisions.append(Decision(f"'{name}' is no state", evidence, f"--state {name}={out}"))
 
 
 def _fits(x: Value, y: Value) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-from rewriter._base.report import Unfolded
+from rewriter._base.report import Decision, Unfolded
 from rewriter._ir import ops, walk
 from rewriter._ir.value import Value
 from rewriter._match.activations import IDENTITY
@@ -136,7 +136,7 @@ def interrupted(chains: Collection[Chain]) -> tuple[list[Chain], list[Unfolded]]
     return [chain for group in groups.values() for chain in group], left
 
 
-def changes_of_weights(chains: Sequence[Chain]) -> list[str]:
+def changes_of_weights(chains: Sequence[Chain]) -> list[Decision]:
     """Where one chain takes over from another of the same sizes, what keeps the two apart."""
     ending = {chain.steps[-1].after: chain.steps[-1].cell for chain in chains}
     found: dict[str, list[Step]] = {}
@@ -147,5 +147,5 @@ def changes_of_weights(chains: Sequence[Chain]) -> list[str]:
     notes = []
     for difference, (first, *others) in found.items():
         places = f"'{first.hidden.name}'" + (f" and {len(others)} more" if others else "")
-        notes.append(f"A new node starts at {places}: {difference}. If that is not intended, check the export.")
+        notes.append(Decision(f"A new node starts at {places}", difference, kind="note"))
     return notes

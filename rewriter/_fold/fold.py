@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Hashable
 
 from rewriter._base.options import Options
-from rewriter._base.report import Unfolded
+from rewriter._base.report import Decision, Unfolded
 from rewriter._fold import targets
 from rewriter._fold.buffers import pair_buffers
 from rewriter._fold.chains import Chain, changes_of_weights, find_chains, interrupted
@@ -52,7 +52,7 @@ class Folding:
         self.leftovers = Leftovers(self.unfolded)
         self.unfolded += self.finder.too_large()
         self.chains = [chain for chain in chains if chain not in broken]
-        self.joints: list[str] = []
+        self.joints: list[Decision] = []
         for step in itertools.chain(*(chain.steps for chain in chains), *self.loops.values()):
             self.finder.explained |= step.insides
         self.finder.explained |= {state for chain in broken for state in chain.steps[0].before if state}
@@ -108,7 +108,7 @@ class Folding:
         chains, left, needed = schedule(chains, list(program.outputs.values()), users)
         self.unfolded += left
         self.joints = changes_of_weights(chains)
-        program.notes += self.joints
+        program.decisions += self.joints
         replacements: dict[Value, Value] = {}
         for chain in chains:
             replacements |= fold_chain(chain, users, needed, program.traced)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rewriter._base.report import Decision
 from rewriter._fold.chains import viewed
 from rewriter._fold.handover import LAST, PICKED, Change, Trail, Way, cut_like, way_of
 from rewriter._fold.layers import CELL_STATES, ROLLED, numbered, rolled_states
@@ -79,9 +80,8 @@ def pair_states(program: Program, spans: Sequence[Span]) -> None:
             try:
                 paired[name] = pairing.pair(name, holds, packs[name])
             except _UnpairedError as reason:
-                program.notes.append(
-                    f"'{name}' is not paired with an output: {reason}. Pair it with --state {name}=OUT."
-                )
+                what = f"'{name}' is not paired with an output"
+                program.decisions.append(Decision(what, str(reason), f"--state {name}=OUT"))
     for state in (paired[name] for name in packs if name in paired):
         program.states.append(state)
         if state.output in pairing.added:
@@ -109,7 +109,8 @@ def _default(program: Program, state: State) -> Array | None:
         first = default[tuple(slice(size) for size in shape[len(shape) - default.ndim :])]
         if (default == first).all():
             return np.broadcast_to(first, shape).astype(placeholder.dtype)
-    program.notes.append(f"The default of '{state.input}' differs by row, so it is not kept: the state starts at zero.")
+    what = f"The state '{state.input}' starts at zero, and not at its default"
+    program.decisions.append(Decision(what, "that differs by row", kind="note"))
     return None
 
 
@@ -132,7 +133,7 @@ class _Pairing:
         if packed is None or not may_equal(packed.dims, placeholder.dims):
             raise _UnpairedError("the final states do not fill its shape")
         if any(part.span.guessed and part.position == 0 for part in parts.values()):
-            self._assume(f"'{name}' is the state h and not the input, as the libraries order equal sizes")
+            self._assume(f"'{name}' is the state h and not the input", "the libraries order equal sizes so")
         output, ways = self._chosen(name, parts, packed)
         for value, part in parts.items():
             if part.is_cell_state:
@@ -149,8 +150,8 @@ class _Pairing:
         state.is_final = is_plain and all(finals[value] is part.final for value, part in parts.items())
         return state
 
-    def _assume(self, claim: str) -> None:
-        self._program.notes.append(f"Assumed that {claim}. Overrule that with --state IN=OUT.")
+    def _assume(self, claim: str, evidence: str) -> None:
+        self._program.decisions.append(Decision(claim, evidence, "--state IN=OUT"))
 
     def _part(self, name: str, span: Span, position: int) -> _Part:
         run = _run(span, self._spans, self._program, name)
@@ -184,7 +185,7 @@ class _Pairing:
         waits_for_a_pick = any(self._when(part) == PICKED for part in parts.values())
         if exact and not waits_for_a_pick:
             for rival in [key for key in likely if key not in exact][:1]:
-                self._assume(f"the next value of '{name}' is '{exact[0]}', and not '{rival}'")
+                self._assume(f"The next value of '{name}' is '{exact[0]}', and not '{rival}'", "it is the final state")
             return exact[0], fitting.get(exact[0], {})
         least = min((max(way.change for way in fitting[key].values()) for key in likely), default=Change.NONE)
         likely = [key for key in likely if max(way.change for way in fitting[key].values()) == least]
@@ -192,14 +193,14 @@ class _Pairing:
             raise _UnpairedError(f"both '{likely[0]}' and '{likely[1]}' could hand it on")
         if likely:
             self._assume(
-                f"'{likely[0]}' is the next value of '{name}': it holds that state, {_how(fitting[likely[0]])}"
+                f"'{likely[0]}' is the next value of '{name}'", f"it holds that state, {_how(fitting[likely[0]])}"
             )
             return likely[0], fitting[likely[0]]
         if any(self._when(part) not in (None, LAST) and self._own_final(part) is part.final for part in parts.values()):
             raise _UnpairedError("no output holds it at the step at which its cell state is handed on")
         for rival in list(fitting)[:1]:
             self._assume(
-                f"the next value of '{name}' is its layer's final state, and not '{rival}', which is made of that state"
+                f"The next value of '{name}' is its layer's final state, and not '{rival}'", "that may be a prediction"
             )
         return None, {}
 
@@ -258,9 +259,10 @@ def _run(span: Span, spans: Sequence[Span], program: Program, name: str) -> list
         run.append(following[run[-1].final])
     outputs = set(program.outputs.values())
     last = next(s for s in reversed(run) if s.cell == span.cell or outputs.issuperset(s.final))
-    note = f"Assumed that the next value of '{name}' is the end of its own layer, not of the one that this starts."
-    if last is not run[-1] and note not in program.notes:
-        program.notes.append(note)
+    what = f"The next value of '{name}' is the end of its own layer, not of the one that this starts"
+    decision = Decision(what, "that one has other weights", f"--state {name}=OUT")
+    if last is not run[-1] and decision not in program.decisions:
+        program.decisions.append(decision)
     return run[: run.index(last) + 1]
 
 

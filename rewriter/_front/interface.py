@@ -63,7 +63,6 @@ class Prepared:
     switches: dict[str, Array]  # by tensor: the inference value of each switch that was kept as an input
     writes_left_out: dict[str, str]  # and why
     shapeless: dict[str, int]  # the inputs whose shape only the user can tell, and a rank that the ops accept
-    mentions: Callable[[Collection[int]], list[str]]  # notes on the plain numbers that equal one of these lengths
     node_at: Callable[[str], tuple[str, Sequence[Value]]]  # the node that --at names, and its value
     marked: Callable[[str], str | None]  # the name that the model's author gave a tensor, if any
     approximation: Approximation | None = None

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from rewriter._base.errors import LoadError
+from rewriter._base.report import Decision
 from rewriter._front.formats import ARCHIVES, Format, format_of
 from rewriter._front.search import Search, is_named_like_a_graph, own_files
 
@@ -25,21 +26,21 @@ def versions(folder: Path) -> list[Path]:
     return sorted(numbered, key=lambda version: (int(version.name), version.name))
 
 
-def served_model(folder: Path, notes: list[str]) -> Path:
+def served_model(folder: Path, decisions: list[Decision]) -> Path:
     *older, highest = versions(folder)
-    others = f"; it also has {', '.join(version.name for version in older)}" if older else ""
-    notes.append(f"Took version {highest.name}, the highest in the serving folder{others}.")
-    return only_model(highest, notes)
+    others = f", which also has {', '.join(version.name for version in older)}" if older else ""
+    decisions.append(Decision(f"Took version {highest.name}", f"it is the highest in the serving folder{others}"))
+    return only_model(highest, decisions)
 
 
-def only_model(folder: Path, notes: list[str]) -> Path:
+def only_model(folder: Path, decisions: list[Decision]) -> Path:
     found = [model for model in Search().models_in(folder) if format_of(model) not in ARCHIVES]
     found = [model for model in found if _JUPYTERS_COPIES not in model.relative_to(folder).parts] or found
     if len(found) > 1:
         found = [model for model in found if not _is_other_protobuf(model)] or found
     serving = _serving_folder(found, folder)
     if serving:
-        return served_model(serving, notes)
+        return served_model(serving, decisions)
     files = [] if found else [path for path in folder.rglob("*") if path.is_file() and not path.name.startswith(".")]
     if len(files) == 1 and format_of(files[0]) not in ARCHIVES:
         return files[0]  # a graph may have any name

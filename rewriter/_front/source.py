@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from rewriter._base.errors import RewriterError, StoppedError, UsageError
 from rewriter._base.options import Options
+from rewriter._base.report import Decision
 from rewriter._base.scratch import Scratch
 from rewriter._base.workers.pool import worker_for
 from rewriter._base.workers.worker import Worker
@@ -44,7 +45,7 @@ class Source(contextlib.ExitStack):
         """The user's own code, which a Keras file may need, runs in a worker that has the user's rights."""
         super().__init__()
         self.path, self._runs_own_code = path, runs_own_code
-        self.notes: list[str] = []  # on which model was taken
+        self.decisions: list[Decision] = []  # on which model was taken
         self._unpacked: Path | None = None
         self._keras: KerasFile | None = None
 
@@ -106,11 +107,11 @@ class Source(contextlib.ExitStack):
         if format_of(self.path) in ARCHIVES:
             folder = self._unpacked = self._scratch.folder / "unpacked"
             unpack(self.path, folder)
-            model = only_model(folder, self.notes)
+            model = only_model(folder, self.decisions)
             if model != folder:
-                self.notes.insert(0, f"Took '{model.relative_to(folder).as_posix()}' from the archive.")
+                self.decisions.insert(0, Decision(f"Took '{model.relative_to(folder).as_posix()}' from the archive"))
             return model
-        return served_model(self.path, self.notes) if versions(self.path) else self.path
+        return served_model(self.path, self.decisions) if versions(self.path) else self.path
 
     @functools.cached_property
     def _format(self) -> Format:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from rewriter._base.report import Decision
 from rewriter._ir import walk
 from rewriter._ir.graph import Graph
 from rewriter._ir.value import Array, Value
@@ -31,7 +32,7 @@ class Program:
     inputs: dict[str, Value]
     outputs: dict[str, Value]
     states: list[State] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    decisions: list[Decision] = field(default_factory=list)
     defaults: dict[str, Array] = field(default_factory=dict)  # by placeholder: what it is in TensorFlow if not fed
     optional: dict[str, Array] = field(default_factory=dict)  # likewise, for those that ONNX need not be fed either
     traced: dict[Value, str] = field(default_factory=dict)  # the tensor of the source that a value equals

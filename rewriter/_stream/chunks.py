@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from rewriter._base.report import Decision
 from rewriter._fold.chains import viewed
 from rewriter._fold.directions import lengths_of
 from rewriter._fold.layers import Layer, layers
@@ -17,7 +18,7 @@ from rewriter._ir.value import FLOAT32, Value
 from rewriter._stream.axes import is_among, symbols_of, time_symbols
 
 
-def chunking_hazards(program: Program) -> list[str]:
+def chunking_hazards(program: Program) -> list[Decision]:
     values = program.values()
     timed = time_symbols(values)
     states = {program.inputs[state.input] for state in program.states}
@@ -34,7 +35,7 @@ def chunking_hazards(program: Program) -> list[str]:
             timed |= {symbol for size in value.shape or () for symbol in symbols_of(size) if symbol.origin is value}
     first = {what: value for value, what in reversed(hazards) if what}
     return [
-        f"Chunks do not give the results of the whole sequence: '{v.name}' {what}."
+        Decision("Chunks do not give the results of the whole sequence", f"'{v.name}' {what}", kind="note")
         for what, v in reversed(first.items())
     ]
 

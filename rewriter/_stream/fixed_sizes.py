@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from rewriter._base.errors import UsageError
+from rewriter._base.report import Decision
 from rewriter._fold.layers import layers
 from rewriter._fold.recurrence import Recurrence, recurrences
 from rewriter._ir.program import Program
@@ -28,7 +29,9 @@ def follow_fixed_states(program: Program) -> None:
         batch = next((label for label in labels if isinstance(label, int)), None)
         if batch and any(str(label).startswith(BATCH) for label in labels):
             fix_sizes(program, batch, None)
-            program.notes.append(f"The batch size is fixed at {batch}, because a layer's state and input must agree.")
+            program.decisions.append(
+                Decision(f"The batch size is fixed at {batch}", "a layer's state and input must agree", kind="note")
+            )
             return
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rewriter._base.errors import ConversionError
+from rewriter._base.report import Decision
 from rewriter._fold.layers import Layer, layers
 from rewriter._fold.recurrence import Recurrent
 from rewriter._ir import build, ops, walk
@@ -51,7 +52,11 @@ def free_time(program: Program) -> dict[str, list[int]]:
             raise
     sizes = _free(program, cells)  # a rolled layer may run along another axis
     for layer in (layer for layer in layers(program.values()) if fixed(layer.steps)):
-        program.notes.append(f"The rolled layer at '{layer.whole.name}' keeps its {layer.steps} steps.")
+        program.decisions.append(
+            Decision(
+                f"The rolled layer at '{layer.whole.name}' keeps its {layer.steps} steps", "they are no axis of time"
+            )
+        )
     return sizes
 
 
@@ -69,7 +74,7 @@ def _free(program: Program, bound: Sequence[Layer]) -> dict[str, list[int]]:
         sizes = {name: [timed.axis, timed.steps * timed.inner] for name, timed in choice.items()}
         program.adopt(new)
         program.inputs = {name: trial.new.get(value, value) for name, value in program.inputs.items()}
-        program.notes += trial.notes
+        program.decisions += trial.decisions
         return sizes  # type: ignore[return-value]
     furthest = max(failures, key=lambda failure: failure[0])[1] if failures else _untraced(bound[0].whole)
     raise ConversionError(
@@ -110,7 +115,7 @@ class _Trial:
         self.new: dict[Value, Value] = {}
         self.timed: dict[Value, Timed] = {}  # by the old value
         self.freed: set[Value] = set()
-        self.notes: list[str] = []
+        self.decisions: list[Decision] = []
         self._scans: dict[Value, Timed] = {}  # by the old count of a rolled layer
         self._measuring: set[Value] = set()  # the old values that are computed from the length
 
@@ -153,8 +158,8 @@ class _Trial:
             sizes, length = old.attrs["sizes"], source.dims[timed.axis]
             has_one_place = sizes.count(length) == 1 or (axis == timed.axis and sizes[:2] == source.dims[:2])
             if sizes[axis] == length and has_one_place and set(source.dims[:2]) <= set(sizes):
-                self.notes.append(
-                    f"Assumed that the constant {list(sizes)} at '{old.name}' is a shape that holds the length."
+                self.decisions.append(
+                    Decision(f"The constant {list(sizes)} at '{old.name}' follows the length", "it is an input's shape")
                 )
                 new = build.size_value(old.graph, self.new[source].dims[timed.axis])
         if new.const is None:

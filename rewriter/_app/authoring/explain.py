@@ -87,7 +87,7 @@ def explanation(analysis: Analysis, pattern: str | None, at: str | None) -> Expl
         is_asked = False
     misses = [miss for miss in misses if miss.is_cell_like][: 1 if at else None] or misses[:is_asked]
     unfolded = [left for left in found.unfolded if left.hint != MISS_HINT]
-    notes += folding.joints
+    notes += map(str, folding.joints)
     if not misses and not unfolded and not notes and (found.layers or not rules):
         nothing = f"Nothing {f'just after {at!r}' if at else 'in the graph'} looks like a cell."
         notes.append("Everything recurrent folds." if found.layers and not at else nothing)

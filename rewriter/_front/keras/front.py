@@ -24,7 +24,7 @@ from rewriter._front.tensorflow.front import TensorFlowModel, tensorflow_referen
 from rewriter._front.tensorflow.load import schema
 from rewriter._front.tensorflow.load.model import Model, made_of_graph
 from rewriter._front.tensorflow.places import Port
-from rewriter._front.tensorflow.reference.saved import Decisions
+from rewriter._front.tensorflow.reference.saved import Trusted
 from rewriter._ir.value import DType
 
 _FRESH_COPY = "Copy or download it again, in binary mode."
@@ -95,20 +95,20 @@ class KerasFile:
         model.inputs = {name: Port.parse(tensor) for name, tensor in traced.inputs.items()}
         model.outputs = {name: Port.parse(tensor) for name, tensor in traced.outputs.items()}
         model.variables = traced.variables
-        model.notes += self._live.notes()
+        model.decisions += self._live.decisions()
         return TensorFlowModel(model, functools.partial(self._reference, traced), self._live.doubts())
 
     def _reference(
         self,
         traced: Trace,
         model: Model,
-        decisions: Decisions,
+        trusted: Trusted,
         fed: Mapping[str, DType],
         fetched: Collection[str],
         jitter: bool = False,
     ) -> Reference:
-        graph = tensorflow_reference(model, decisions, fed, fetched, jitter)
-        is_whole = fed.keys() == set(traced.inputs.values()) and not decisions.dropout_operands
+        graph = tensorflow_reference(model, trusted, fed, fetched, jitter)
+        is_whole = fed.keys() == set(traced.inputs.values()) and not trusted.dropout_operands
         return KerasReference(self._live, traced, graph, jitter) if is_whole else graph  # Keras cannot be cut
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rewriter._base.errors import LoadError
+from rewriter._base.report import Decision
 from rewriter._base.rounding import jittered
 from rewriter._front.keras.architecture import drop_training_parts
 from rewriter._front.keras.ends import Ends, Input
@@ -59,8 +60,8 @@ class LiveModel:
             self._reading.patch(patches)
             yield
 
-    def notes(self) -> list[str]:
-        return self._saved.notes + self._reading.notes()
+    def decisions(self) -> list[Decision]:
+        return self._saved.decisions + self._reading.decisions()
 
     def doubts(self) -> list[str]:
         """Why the loaded model may not be what its writer meant."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rewriter._base.errors import LoadError
+from rewriter._base.report import Decision
 from rewriter._front.formats import KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS
 from rewriter._front.keras import hdf5
 from rewriter._front.keras.budget import Budget
@@ -38,7 +39,8 @@ def load_model(keras: Any, saved: Saved, screen: Screen, dropped: Collection[str
             f"'{path}' holds weights that its architecture has no place for.", "Check that the two belong together."
         )
     if screen.replaced:
-        saved.notes.append(f"--custom-objects takes the place of Keras's own {', '.join(sorted(screen.replaced))}.")
+        what = f"--custom-objects takes the place of Keras's own {', '.join(sorted(screen.replaced))}"
+        saved.decisions.append(Decision(what, kind="note"))
     return model
 
 

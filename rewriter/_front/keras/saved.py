@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rewriter._base.errors import LoadError, UsageError
+from rewriter._base.report import Decision
 from rewriter._front.archives import unpack
 from rewriter._front.formats import KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS, Format, format_of
 from rewriter._front.keras.architecture import Config, objects, settings
@@ -28,7 +29,7 @@ class Saved:
     numbers: int  # in its weights
     matrices: int = 0  # in weights that came without their architecture: Keras passes over those that are left
     assets: Path | None = None
-    notes: list[str] = field(default_factory=list)
+    decisions: list[Decision] = field(default_factory=list)
 
     def facts(self) -> tuple[str, int]:
         """For the process that only has a stand-in: the writer's version, and `numbers`."""
@@ -50,7 +51,7 @@ def lacks_architecture(path: Path) -> bool:
 def _from_hdf5(path: Path, architecture: Path | None, beside: Sequence[Path]) -> Saved:
     from rewriter._front.keras.hdf5 import read_contents
 
-    contents, notes = read_contents(path, path), []
+    contents, decisions = read_contents(path, path), []
     _refuse_keras_1(path, contents.version, {})
     if contents.config and architecture:
         raise UsageError(f"--architecture is set, but '{path}' holds its own.", "Leave it out.")
@@ -60,13 +61,14 @@ def _from_hdf5(path: Path, architecture: Path | None, beside: Sequence[Path]) ->
         config = read_config(architecture)
     else:
         architecture = find_architecture(path, beside, contents.weighted_layers)
-        notes.append(f"The file holds weights alone. Took the architecture from '{architecture.name}' beside it.")
+        what = f"Took the architecture from '{architecture.name}' beside it"
+        decisions.append(Decision(what, "the file holds weights alone", "--architecture FILE.json"))
         config = read_config(architecture)
     stamp, backend = contents.version or config.get("keras_version"), contents.backend or config.get("backend")
     _refuse_keras_1(path, config.get("keras_version") or stamp, config)
     writer = writer_of(config, stamp and str(stamp), backend and str(backend), contents)
     matrices = 0 if contents.config else contents.matrices
-    return Saved(config, writer, path, contents.by_name, contents.numbers, matrices, notes=notes)
+    return Saved(config, writer, path, contents.by_name, contents.numbers, matrices, decisions=decisions)
 
 
 def _refuse_keras_1(path: Path, stamp: object, config: Config) -> None:

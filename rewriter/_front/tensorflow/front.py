@@ -14,7 +14,7 @@ from rewriter._front.tensorflow.find.survey import likely_outputs, possible_inpu
 from rewriter._front.tensorflow.load.model import Model
 from rewriter._front.tensorflow.prepare.names import find_tensor
 from rewriter._front.tensorflow.prepare.prepare import prepare
-from rewriter._front.tensorflow.reference.saved import Decisions, as_saved
+from rewriter._front.tensorflow.reference.saved import Trusted, as_saved
 from rewriter._front.tensorflow.reference.session import TensorFlowReference
 from rewriter._ir.value import DType
 from rewriter._language.library import Library
@@ -22,13 +22,13 @@ from rewriter._language.library import Library
 
 def tensorflow_reference(
     model: Model,
-    decisions: Decisions,
+    trusted: Trusted,
     fed: Mapping[str, DType],
     fetched: Collection[str],
     jitter: bool = False,
 ) -> Reference:
-    fillings = {op: file and host.copies_of({"table": file}) / "table" for op, file in decisions.fillings.items()}
-    arguments = as_saved(model), replace(decisions, fillings=fillings), fed, fetched, jitter
+    fillings = {op: file and host.copies_of({"table": file}) / "table" for op, file in trusted.fillings.items()}
+    arguments = as_saved(model), replace(trusted, fillings=fillings), fed, fetched, jitter
     if (worker := host.worker()) is None:
         return TensorFlowReference(*arguments)
     return HostedReference(worker, TensorFlowReference.name, TensorFlowReference, *arguments)
@@ -36,7 +36,7 @@ def tensorflow_reference(
 
 class TensorFlowModel:
     def __init__(self, model: Model, reference: Callable[..., Reference], doubts: Sequence[str] = ()) -> None:
-        """`reference` takes the model, the decisions, and the arguments of `OpenReference`."""
+        """`reference` takes the model, what it trusts, and the arguments of `OpenReference`."""
         self._model, self._reference = model, reference
         self.doubts = doubts
         self.kind, self.node_count = model.kind, len(model.graph)
@@ -47,7 +47,7 @@ class TensorFlowModel:
 
     def prepare(self, options: Options, library: Library) -> Prepared:
         prepared = prepare(self._model, options, library, self._reference)
-        prepared.program.notes[:0] = self._model.notes
+        prepared.program.decisions[:0] = self._model.decisions
         return prepared
 
     def tensor(self, name: str, is_input: bool) -> str | None:
@@ -56,4 +56,4 @@ class TensorFlowModel:
         return str(port) if port and port.node in graph and not graph[port.node].op.startswith("Var") else None
 
     def open_reference(self, fed: Mapping[str, DType], fetched: Collection[str], jitter: bool = False) -> Reference:
-        return self._reference(self._model, Decisions(), fed, fetched, jitter)
+        return self._reference(self._model, Trusted(), fed, fetched, jitter)

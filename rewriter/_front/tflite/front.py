@@ -15,7 +15,7 @@ from rewriter._front.interface import Approximation, Prepared, Reference
 from rewriter._front.tensorflow.front import TensorFlowModel
 from rewriter._front.tensorflow.load.model import Model, chosen_signature, made_of_nodes
 from rewriter._front.tensorflow.places import Port
-from rewriter._front.tensorflow.reference.saved import Decisions
+from rewriter._front.tensorflow.reference.saved import Trusted
 from rewriter._front.tflite import fused_state
 from rewriter._front.tflite.graph import Lowering, graphs_behind
 from rewriter._front.tflite.quantisation import first_inexact, input_ranges, make_float
@@ -44,7 +44,7 @@ class TFLiteModel(TensorFlowModel):
             model = made_of_nodes(path, "TFLite", *lowering.nodes(), inputs, outputs, lowering.zeros)
         model.graph.saved = {*lowering.tensor_names, *model.inlined}
         model.other_signature_names = tuple(sorted(name for name in signatures if name != chosen))
-        model.notes += fused_state.notes(bool(lowering.zeros), bool(self._unclipped))
+        model.decisions += fused_state.decisions(bool(lowering.zeros))
         self._numbers = {str(port): number for number, port in lowering.main.ports.items()}
         super().__init__(model, functools.partial(self._reference_for, bool(self._inexact)))
         self.node_count = sum(len(graph.operators) for graph in graphs)
@@ -68,7 +68,7 @@ class TFLiteModel(TensorFlowModel):
             )
         prepared = super().prepare(options, library)
         if self._inexact:
-            original = functools.partial(self._reference_for, False, self._model, Decisions())
+            original = functools.partial(self._reference_for, False, self._model, Trusted())
             ranges = {tensor: self._ranges[n] for tensor, n in self._numbers.items() if n in self._ranges}
             prepared.approximation = Approximation("TFLite's quantised model", original, ranges)
         if self._unclipped:
@@ -79,7 +79,7 @@ class TFLiteModel(TensorFlowModel):
         self,
         as_float: bool,
         model: Model,
-        decisions: Decisions,
+        trusted: Trusted,
         fed: Mapping[str, DType],
         fetched: Collection[str],
         jitter: bool = False,

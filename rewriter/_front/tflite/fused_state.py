@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from rewriter._base.report import Decision
 from rewriter._front.tflite.reading import ABSENT
 from rewriter._front.tflite.recurrent import STATE_OPERANDS
 from rewriter._front.tflite.schema import name_in, op_name
@@ -43,16 +44,6 @@ def clipped_by_the_converter(model: Any, graphs: Sequence[Any]) -> list[Any]:
     return [op for op in operators if op_name(model, op) == "UNIDIRECTIONAL_SEQUENCE_LSTM" and is_from_keras(op)]
 
 
-def notes(has_state: bool, is_unclipped: bool) -> list[str]:
-    found = []
-    if has_state:
-        found.append(
-            "A fused TFLite layer carries its state from call to call unless the caller resets it. "
-            "If your application resets it, feed zeros on every call."
-        )
-    if is_unclipped:
-        found.append(
-            "TFLite's converter adds a clip of the cell state at 10, which Keras and ONNX's LSTM lack. Here it is "
-            "applied only between calls, so results differ once a cell passes 10. --keep-cell-clip is exact."
-        )
-    return found
+def decisions(has_state: bool) -> list[Decision]:
+    what = "A fused layer carries its state from call to call; if your application resets it, feed zeros on every call"
+    return [Decision(what, "TFLite's interpreter does so too")] if has_state else []

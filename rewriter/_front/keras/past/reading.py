@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rewriter._base.errors import LoadError
+from rewriter._base.report import Decision
 from rewriter._front.keras.architecture import MODELS, Config, kind_of, objects, parts, settings
 from rewriter._front.keras.past.keras_3 import predict_without_training
 from rewriter._front.keras.past.meanings import MEANINGS, RECURRENT, Meaning, Traits
@@ -75,13 +76,14 @@ class Reading:
                 if meaning.mend and is_named and layer.weights and meaning.when(stored, self._traits):
                     meaning.mend(layer)
 
-    def notes(self) -> list[str]:
+    def decisions(self) -> list[Decision]:
         """On what today's Keras would compute otherwise."""
         changed = [meaning for meaning in self.found if not meaning.is_a_spelling]
-        notes = [f"As in {self._writer}, {_named(self.found[meaning])} {meaning.meant}." for meaning in changed]
+        decisions = [Decision(f"As in {self._writer}, {_named(self.found[each])} {each.meant}") for each in changed]
         if self._traits.forces_training and all(each.patch is not predict_without_training for each in changed):
-            notes.append("Its author calls a layer with training=True, which Keras obeys even when it predicts.")
-        return notes
+            what = "Its author calls a layer with training=True, which Keras obeys even when it predicts"
+            decisions.append(Decision(what, kind="note"))
+        return decisions
 
 
 @functools.cache

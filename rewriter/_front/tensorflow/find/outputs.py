@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from rewriter._base.report import Decision
 from rewriter._front.tensorflow.find.fetchers import find_fetchers
 from rewriter._front.tensorflow.find.frozen_input import without_input
 from rewriter._front.tensorflow.find.predictions import Predictions
@@ -15,7 +16,7 @@ from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare import roles
 
 
-def find_outputs(model: Model, named: Collection[Port], notes: list[str]) -> list[Port]:
+def find_outputs(model: Model, named: Collection[Port], decisions: list[Decision]) -> list[Port]:
     graph, fetchers = model.graph, find_fetchers(model.graph)
     saved = set(graph.saved).difference(model.inlined)
     sinks = find_sinks(graph, saved, {*fetchers, *(port.node for port in named)})
@@ -24,27 +25,27 @@ def find_outputs(model: Model, named: Collection[Port], notes: list[str]) -> lis
         unsaved = [port for port in training.weights if model.checkpoint and not model.checkpoint.holds(port.node)]
         predictions = Predictions(training, unsaved)
         if found := predictions.among(sinks):
-            found = of_one_tower(training, predictions, found, notes)
+            found = of_one_tower(training, predictions, found, decisions)
             if training.is_training:
-                notes += _left_out(training, found)
+                decisions += _left_out(training, found)
             return found
     if not sinks:
         raise without_input(graph)
     leftovers = leftover_stacks(graph, sinks)
     for port in leftovers:
-        notes.append(f"Assumed that '{port}', an unnamed stack of inner steps, is no output. --outputs can name it.")
+        decisions.append(Decision(f"'{port}' is no output", "it is an unnamed stack of inner steps", "--outputs"))
     return [port for port in sinks if port not in leftovers]
 
 
-def _left_out(training: Training, outputs: Collection[Port]) -> list[str]:
+def _left_out(training: Training, outputs: Collection[Port]) -> list[Decision]:
     flow = training.flow
     labels = _listed(flow.before(training.comparisons).intersection(training.labels))
-    what = f"Its loss is left out, and with it {labels}" if labels else "Its loss is left out"
-    notes = [f"Assumed that the outputs are what this training graph predicts. {what}. --outputs can name others."]
+    evidence = f"the rest is its loss, with {labels}" if labels else "the rest is its loss"
+    decisions = [Decision("The outputs are what this training graph predicts", evidence, "--outputs")]
     trained = {port for port in flow.before(training.uses) if port.node in training.differentiated}
     if unused := _listed(trained.intersection(training.weights) - flow.before(outputs)):
-        notes.append(f"The outputs do not use all trained weights: not {unused}.")
-    return notes
+        decisions.append(Decision(f"The outputs do not use the trained weights {unused}", kind="note"))
+    return decisions
 
 
 def _listed(ports: Collection[Port]) -> str:

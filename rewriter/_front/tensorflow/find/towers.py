@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import networkx as nx
 
 from rewriter._base.errors import UsageError
+from rewriter._base.report import Decision
 from rewriter._front.tensorflow import kinds
 from rewriter._front.tensorflow.find.predictions import Predictions
 from rewriter._front.tensorflow.find.training import Training
@@ -16,14 +17,17 @@ from rewriter._front.tensorflow.prepare import roles
 from rewriter._ir.walk import reach
 
 
-def of_one_tower(training: Training, predictions: Predictions, found: Sequence[Port], notes: list[str]) -> list[Port]:
+def of_one_tower(
+    training: Training, predictions: Predictions, found: Sequence[Port], decisions: list[Decision]
+) -> list[Port]:
     towers, shared = _towers(training, predictions, found)
     every = towers
     for evidence, trait in _TRAITS.items():
         traits = [trait(training, tower) for tower in towers] if len(towers) > 1 else []
         if worse := [tower for tower, own in zip(towers, traits) if any(other < own for other in traits)]:
             towers = [tower for tower in towers if tower not in worse]
-            notes.append(f"Left out '{worse[0][0]}', which uses the same weights as the outputs but {evidence}.")
+            rival = f"it uses the same weights as the outputs, but {evidence}"
+            decisions.append(Decision(f"'{worse[0][0]}' is no output", rival, "--outputs"))
     if len(towers) > 1:
         raise UsageError(
             f"The graph uses its weights in {len(every)} separate parts, and does not show which one is for inference.",

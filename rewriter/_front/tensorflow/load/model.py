@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rewriter._base.errors import UsageError
+from rewriter._base.report import Decision
 from rewriter._front.tensorflow.load import schema
 from rewriter._front.tensorflow.load.aliases import Aliases, find_aliases
 from rewriter._front.tensorflow.load.assets import asset_names
@@ -39,7 +40,7 @@ class Model:
     other_signatures: list[Port] = field(default_factory=list)  # their outputs
     checkpoint: Checkpoint | None = None
     aliases: Aliases = field(default_factory=lambda: Aliases({}))
-    notes: list[str] = field(default_factory=list)  # on what loading assumed
+    decisions: list[Decision] = field(default_factory=list)
     other_signature_names: tuple[str, ...] = ()
     assets: dict[str, str] = field(default_factory=dict)  # the file's name, by the node that holds its path
     variables: dict[str, Array] = field(default_factory=dict)  # their values, where no checkpoint holds them
@@ -113,15 +114,16 @@ def _model(path: Path, kind: str, graph_def: Any, weights: dict[str, Array]) -> 
 
 def _calling(model: Model, meta: Any, index: int | None) -> Model:
     """The model with a call of one of its concrete functions, which takes the place of a signature."""
-    functions, notes = concrete_functions(meta), []
+    functions, decisions = concrete_functions(meta), []
     if index is None:
         index = obvious_index(functions, str(model.path.parent))
-        notes.append(f"The SavedModel has no signature. Took concrete function {index}, {functions[index]}.")
+        what = f"Took concrete function {index}, {functions[index]}"
+        decisions.append(Decision(what, "the SavedModel has no signature", "--concrete_function N"))
     function = by_index(functions, index)
     variables = model.checkpoint.variables_of_objects() if model.checkpoint else {}
     inputs, outputs = Caller(model.graph_def, meta, variables).call(function)
     called = _model(model.path, model.kind, model.graph_def, model.weights)
-    return replace(called, inputs=inputs, outputs=outputs, checkpoint=model.checkpoint, notes=notes)
+    return replace(called, inputs=inputs, outputs=outputs, checkpoint=model.checkpoint, decisions=decisions)
 
 
 def _tagged(saved_model: Any, tag: str | None) -> Any:

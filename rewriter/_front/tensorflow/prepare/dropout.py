@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rewriter._base.errors import UsageError
+from rewriter._base.report import Decision
 from rewriter._front.tensorflow.load.graph import Node, SourceGraph
 from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare.regularisers import Dropout, Operand
@@ -16,7 +17,7 @@ from rewriter._front.tensorflow.prepare.scalars import Trial
 
 class Removal(NamedTuple):
     operands: dict[Operand, int]  # each now holds this number
-    notes: list[str]
+    decisions: list[Decision]
 
 
 def remove_dropout(graph: SourceGraph, dropouts: Sequence[Dropout], roots: Collection[Port], keep: bool) -> Removal:
@@ -35,18 +36,18 @@ def remove_dropout(graph: SourceGraph, dropouts: Sequence[Dropout], roots: Colle
             "--keep-dropout is set, but the outputs pass through no dropout at a constant or stored rate.",
             "Leave it out. To keep dropout that a switch controls, name the switch in --inputs.",
         )
-    notes = []
+    decisions = []
     for rate, count in Counter(rates.values()).items():
         first = next(each.threshold.node for each in rates if rates[each] == rate)
         place = f"'{first}'" + (f" and {count - 1} more" if count > 1 else "")
         if keep:
-            notes.append(f"Kept the dropout of rate {rate} at {place}, so the results are random.")
+            decisions.append(Decision(f"Kept the dropout of rate {rate} at {place}"))
         else:
-            notes.append(f"Removed the dropout of rate {rate} at {place}, as for inference. --keep-dropout keeps it.")
+            decisions.append(Decision(f"Removed the dropout of rate {rate} at {place}", "", "--keep-dropout"))
     if keep:
-        return Removal({}, notes)
+        return Removal({}, decisions)
     operands = {key: number for each in rates for key, number in each.off().items()}
     for operand, number in operands.items():
         name = graph.fresh_name(f"{operand.node}/off")
         graph.rewire(*operand, graph.put(Node(name, "OnesLike" if number else "ZerosLike", [operand.port(graph)])))
-    return Removal(operands, notes)
+    return Removal(operands, decisions)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from rewriter._base.errors import ConversionError
+from rewriter._base.report import Decision
 from rewriter._front.tensorflow.load.graph import Node, SourceGraph
 from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.translate.translator import Translator
@@ -39,10 +40,10 @@ class InputShapes:
             if not self._fix(demanded_sizes(results)) and not self._guess_sizes(results):
                 return translator
 
-    def notes(self, program: Program) -> list[str]:
+    def decisions(self, program: Program) -> list[Decision]:
         guessed = {name: x for name, x in program.inputs.items() if x.attrs["name"] in self._guessed}
         shapes = {name: [size or -1 for size in fixed_part(x.dims)] for name, x in guessed.items()}
-        return [f"Assumed that '{name}' has the shape {shapes[name]}. --inputs can give another." for name in shapes]
+        return [Decision(f"'{name}' has the shape {shapes[name]}", "the ops suggest it", "--inputs") for name in shapes]
 
     def unknown(self, program: Program) -> dict[str, int]:
         own = {name: x.attrs["name"] for name, x in program.inputs.items()}

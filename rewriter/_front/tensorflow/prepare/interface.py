@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from rewriter._base.errors import UsageError
 from rewriter._base.options import InputSpec, Options
+from rewriter._base.report import Decision
 from rewriter._front.tensorflow.find.fetchers import fetched_for
 from rewriter._front.tensorflow.find.outputs import find_outputs
 from rewriter._front.tensorflow.load.graph import SourceGraph
@@ -34,18 +35,21 @@ def named_inputs(model: Model, options: Options, pinned: Collection[Port]) -> di
 
 
 def with_fetched(
-    graph: SourceGraph, named: dict[Port, InputSpec], roots: list[Port], notes: list[str]
+    graph: SourceGraph, named: dict[Port, InputSpec], roots: list[Port], decisions: list[Decision]
 ) -> dict[Port, InputSpec]:
     fetched, unneeded = fetched_for(graph, roots, named)
     for node in dict.fromkeys(graph[port.node].name for port in fetched):
-        notes.append(f"'{node}' ({graph[node].op}) only fetches or decodes data, so its results are the inputs.")
+        what = f"The results of '{node}' ({graph[node].op}) are the inputs"
+        decisions.append(Decision(what, "it only fetches or decodes data"))
     kept = {port: spec for port, spec in named.items() if port not in unneeded}
     return kept | {port: InputSpec(str(port), None) for port in fetched}
 
 
-def chosen_outputs(model: Model, options: Options, named: Collection[Port], notes: list[str]) -> dict[str, Port]:
+def chosen_outputs(
+    model: Model, options: Options, named: Collection[Port], decisions: list[Decision]
+) -> dict[str, Port]:
     if options.outputs:
         return dict(resolve_output(name, model, "--outputs") for name in options.outputs)
     if model.outputs:
         return dict(model.outputs)
-    return {str(port): port for port in find_outputs(model, named, notes)}
+    return {str(port): port for port in find_outputs(model, named, decisions)}

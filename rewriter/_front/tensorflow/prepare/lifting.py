@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rewriter._base.report import Decision
 from rewriter._front.tensorflow.load.graph import Node, SourceGraph
 from rewriter._front.tensorflow.load.model import Model
 from rewriter._front.tensorflow.places import Port
@@ -36,7 +37,7 @@ class LiftedState:
 @dataclass
 class Lifted:
     states: list[LiftedState] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    decisions: list[Decision] = field(default_factory=list)
 
 
 def lift_state(
@@ -50,7 +51,7 @@ def lift_state(
     needed = reach([*outputs, *map(Port, writes.state), *tests], graph.operands)
     live = {port.node for port in needed}
     stored, order = (
-        StoredValues(model, writes.left_out, lifted.notes),
+        StoredValues(model, writes.left_out, lifted.decisions),
         Order(graph, places, variables, writes.state, writes.apart),
     )
     plans = []  # nothing changes until every question about the old graph is answered

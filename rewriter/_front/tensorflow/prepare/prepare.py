@@ -9,6 +9,7 @@ import numpy as np
 
 from rewriter._base.errors import ConversionError, UsageError
 from rewriter._base.options import Options
+from rewriter._base.report import Decision
 from rewriter._front.interface import Prepared, Reference
 from rewriter._front.tensorflow.find.frozen_input import without_input
 from rewriter._front.tensorflow.load.graph import SourceGraph
@@ -21,14 +22,13 @@ from rewriter._front.tensorflow.prepare.dilations import restore_dilations
 from rewriter._front.tensorflow.prepare.dropout import remove_dropout
 from rewriter._front.tensorflow.prepare.input_shapes import InputShapes
 from rewriter._front.tensorflow.prepare.lifting import Lifted, LiftedState, lift_state
-from rewriter._front.tensorflow.prepare.literals import literals_equal_to
 from rewriter._front.tensorflow.prepare.names import resolve_input, resolve_output
 from rewriter._front.tensorflow.prepare.pins import apply_pins, read_pins
 from rewriter._front.tensorflow.prepare.regularisers import find_regularisers
 from rewriter._front.tensorflow.prepare.tables import fill_tables
 from rewriter._front.tensorflow.prepare.variables import find_variables
 from rewriter._front.tensorflow.prepare.writes import Reason, Writes
-from rewriter._front.tensorflow.reference.saved import Decisions
+from rewriter._front.tensorflow.reference.saved import Trusted
 from rewriter._front.tensorflow.translate.translator import Translator
 from rewriter._ir import ops, walk
 from rewriter._ir.program import NEXT, Program, State
@@ -42,8 +42,8 @@ def prepare(model: Model, options: Options, library: Library, reference: Callabl
     placeholders.normalise(model)
     pinned = read_pins(model, options.pin)
     named = interface.named_inputs(model, options, pinned)
-    notes: list[str] = []
-    outputs = interface.chosen_outputs(model, options, named, notes)
+    decisions: list[Decision] = []
+    outputs = interface.chosen_outputs(model, options, named, decisions)
     taken = model.inputs | {spec.name: port for port, spec in named.items()}
     outputs = {f"{name}_out" if taken.get(name, port) != port else name: port for name, port in outputs.items()}
     handed_on = [resolve_output(after, model, "--state")[1] for _, after in options.state]
@@ -54,7 +54,7 @@ def prepare(model: Model, options: Options, library: Library, reference: Callabl
     regularisers, variables = find_regularisers(graph), find_variables(graph, library)
     results = [*outputs.values(), *handed_on]
     writes = Writes(model, variables, results, [port.node for port in named])
-    named = interface.with_fetched(graph, named, [*results, *map(Port, writes.state)], notes)
+    named = interface.with_fetched(graph, named, [*results, *map(Port, writes.state)], decisions)
     averages = writes.moving_averages
     inference = switches.inference_values(graph, regularisers, results, writes.state)
     kept = {port.node for port in named if options.inputs or port.node not in inference}
@@ -86,7 +86,7 @@ def prepare(model: Model, options: Options, library: Library, reference: Callabl
     translator = shapes.translated(functools.partial(Translator, graph, scoped=True, measures=options.frees_time))
     inputs = {spec.name: translator.value(Port(cuts[port])) for port, spec in named.items()}
     program = Program(translator.graph, inputs, {name: translator.value(port) for name, port in wanted.items()})
-    program.notes += notes + removal.notes
+    program.decisions += decisions + removal.decisions
     program.defaults = {cuts.get(port, port.node): rows for port, rows in defaults.items()}
     tensors = {spec.name: port for port, spec in named.items()} | outputs
     declared = _declared_states(model, options, cuts, translator)
@@ -105,12 +105,12 @@ def prepare(model: Model, options: Options, library: Library, reference: Callabl
     program.traced = _traced(model, translator, lifted)
     if not (options.outputs or model.outputs or pinned) and _is_constant(program):
         raise without_input(graph)
-    program.notes += shapes.notes(program)
+    program.decisions += shapes.decisions(program)
     fixed_tensors = pinned | {Port(name): value for name, value in pins.fixed.items() if name in relevant}
     # A write that is said to change nothing runs all the same, so that this claim is checked.
     skipped = [name for name, reason in left_out.items() if reason is not Reason.UNREAD]
     operands = {(name, position): number for (name, position), number in removal.operands.items()}
-    decisions = Decisions(
+    trusted = Trusted(
         skipped,
         operands,
         {str(port): pinned[port] for port in inner},
@@ -118,13 +118,12 @@ def prepare(model: Model, options: Options, library: Library, reference: Callabl
     )
     return Prepared(
         program,
-        functools.partial(reference, model, decisions),
+        functools.partial(reference, model, trusted),
         {name: str(port) for name, port in tensors.items()},
         {str(port): value for port, value in fixed_tensors.items()},
         {str(Port(name)): value for name, value in inference.items() if name in kept},
         {name: str(left_out[name]) for name in sorted(left_out)},
         shapes.unknown(program),
-        functools.partial(literals_equal_to, graph, results),
         functools.partial(_node_at, model, translator),
         functools.partial(_marked, graph),
     )
@@ -176,7 +175,7 @@ def _unread(states: list[LiftedState], results: list[Value], translator: Transla
 
 def _add_lifted(program: Program, lifted: Lifted, translator: Translator) -> None:
     """The names given here are provisional: the good ones need to know the layers."""
-    program.notes += lifted.notes
+    program.decisions += lifted.decisions
     for state in lifted.states:
         name = program.fresh_name(f"variable {state.placeholder}")
         before, after = translator.value(Port(state.placeholder)), translator.value(state.final)

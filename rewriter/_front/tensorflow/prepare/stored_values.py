@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from rewriter._base import limits
 from rewriter._base.errors import LoadError
+from rewriter._base.report import Decision
 from rewriter._front.tensorflow import variable_ops
 from rewriter._front.tensorflow.load.attributes import array_of
 from rewriter._front.tensorflow.load.graph import Node
@@ -17,8 +18,8 @@ from rewriter._ir.value import Array
 
 
 class StoredValues:
-    def __init__(self, model: Model, left_out: Collection[str], notes: list[str]) -> None:
-        self._model, self._left_out, self._notes = model, left_out, notes
+    def __init__(self, model: Model, left_out: Collection[str], decisions: list[Decision]) -> None:
+        self._model, self._left_out, self._decisions = model, left_out, decisions
         self._translator = Translator(model.graph)
         self._learned = model.graph.downstream(node.name for node in model.graph.where(roles.is_training_or_saving))
 
@@ -42,7 +43,9 @@ class StoredValues:
         if not values and not is_state:
             raise self._missing(variable)
         if not values:
-            self._notes.append(f"The file holds no value for the state '{variable.name}'; it starts at zero.")
+            self._decisions.append(
+                Decision(f"The state '{variable.name}' starts at zero", "the file holds no value for it")
+            )
             return None
         if len({value.tobytes() for value in values.values()}) == 1:
             return next(iter(values.values()))
@@ -53,8 +56,10 @@ class StoredValues:
                 f"The variable '{variable.name}' has several initial values: {', '.join(sorted(values))}.",
                 "Convert the checkpoint or the SavedModel instead.",
             )
-        self._notes.append(
-            f"Assumed that '{chosen}' initialises '{variable.name}'; other constants are written to it too."
+        self._decisions.append(
+            Decision(
+                f"'{chosen}' initialises '{variable.name}'", "of its constant writes, TensorFlow names that one so"
+            )
         )
         return values[chosen]
 

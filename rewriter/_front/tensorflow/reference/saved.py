@@ -17,7 +17,7 @@ if TYPE_CHECKING:  # the worker has no use for the loader
 
 
 @dataclass(frozen=True)
-class Decisions:
+class Trusted:
     """All that the reference takes on trust, besides the pinned values. The summary shows each."""
 
     skipped_writes: Collection[str] | None = None  # None: run only the writes that the outputs wait for

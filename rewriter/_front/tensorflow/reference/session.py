@@ -21,7 +21,7 @@ from rewriter._front.tensorflow.reference.bare_session import BareSession
 from rewriter._front.tensorflow.reference.bypass import bypass
 from rewriter._front.tensorflow.reference.inlining import Inlining
 from rewriter._front.tensorflow.reference.repair import node_of, repair
-from rewriter._front.tensorflow.reference.saved import Decisions, Saved
+from rewriter._front.tensorflow.reference.saved import Saved, Trusted
 from rewriter._front.tensorflow.reference.updates import VARIABLES, Updates
 from rewriter._ir.value import Array, DType
 from rewriter._ir.walk import reach
@@ -37,7 +37,7 @@ class TensorFlowReference:
     def __init__(
         self,
         model: Saved,
-        decisions: Decisions,
+        trusted: Trusted,
         fed: Mapping[str, DType],
         fetched: Collection[str],
         jitter: bool = False,
@@ -45,13 +45,13 @@ class TensorFlowReference:
         tf = self._tf = tensorflow()
         self._model, self._random = model, np.random.default_rng(0) if jitter else None
         graph_def = tf.compat.v1.GraphDef.FromString(model.graph_def)
-        for tensor, value in decisions.inner_pins.items():
+        for tensor, value in trusted.inner_pins.items():
             edits.pin(graph_def, model.site(Port.parse(tensor).node), Port.parse(tensor).number, value)
-        self._file_readers = {model.site(name)[:2] for name, file in decisions.fillings.items() if file}
-        for name, file in decisions.fillings.items():
+        self._file_readers = {model.site(name)[:2] for name, file in trusted.fillings.items() if file}
+        for name, file in trusted.fillings.items():
             if file:
                 stand_ins.read_only_this_file(graph_def, model.site(name), file)
-        fed = {tensor: dtype for tensor, dtype in fed.items() if tensor not in decisions.inner_pins}
+        fed = {tensor: dtype for tensor, dtype in fed.items() if tensor not in trusted.inner_pins}
         self._index(graph_def)
         restore = self._unsafe_restore()
         sites = [model.site(Port.parse(tensor).node) for tensor in fed]
@@ -65,9 +65,7 @@ class TensorFlowReference:
         weights = edits.restore_weights(
             graph_def, {name: self._jittered(array) for name, array in model.weights.items()}
         )
-        edits.fill_operands(
-            graph_def, {(self._site(name), k): n for (name, k), n in decisions.dropout_operands.items()}
-        )
+        edits.fill_operands(graph_def, {(self._site(name), k): n for (name, k), n in trusted.dropout_operands.items()})
         inner = {tensor: self._place(tensor) for tensor in fetched if tensor not in self._feeds}
         self._fetches = self._feeds | edits.expose(graph_def, inner)
         self._fetchable = [tensor for tensor in fetched if tensor in self._fetches]
@@ -81,7 +79,7 @@ class TensorFlowReference:
             given.add(node_of(model.checkpoint.path_tensor))
             bypass(graph_def, restore, restore, given, self._writes, self._is_unsafe)
         self._index(graph_def)
-        self._updates = self._add_updates(graph_def, roots, weights.keys(), decisions)
+        self._updates = self._add_updates(graph_def, roots, weights.keys(), trusted)
         self._index(graph_def)
         running = self._upstream([*roots, *self._updates])
         for name in running - set(map(node_of, self._feeds.values())) - weights.keys():
@@ -93,7 +91,7 @@ class TensorFlowReference:
         self._initialisers = self._constant_writes(running)
         is_restored = self._variables or any(self._nodes[name].op.startswith("MutableHashTable") for name in running)
         self._restore = [model.checkpoint.restore_op] if model.checkpoint and is_restored else []
-        fillers = sorted({self._site(name).top for name in decisions.fillings})
+        fillers = sorted({self._site(name).top for name in trusted.fillings})
         if self._restore and not (model.checkpoint and model.checkpoint.reads_only_itself):
             raise UnavailableError("the model has no restore op that reads its own checkpoint and nothing else")
         starting = self._upstream([*self._initialisers.values(), *fillers, *map(node_of, self._feeds.values())])
@@ -151,12 +149,12 @@ class TensorFlowReference:
         called = (inner for function in self._called([node]) for inner in self._functions[function].node_def)
         return any(_WRITES.match(each.op) for each in (node, *called))
 
-    def _add_updates(self, graph_def: Any, roots: Sequence[str], given: Set[str], decisions: Decisions) -> list[str]:
+    def _add_updates(self, graph_def: Any, roots: Sequence[str], given: Set[str], trusted: Trusted) -> list[str]:
         """Every other write that the fed inputs suffice for, unless the summary lists it as left out."""
-        if decisions.skipped_writes is None or not any(node.op in VARIABLES for node in self._nodes.values()):
+        if trusted.skipped_writes is None or not any(node.op in VARIABLES for node in self._nodes.values()):
             return []
         running = self._upstream(roots) | given
-        skipped = {self._site(name).top for name in decisions.skipped_writes}
+        skipped = {self._site(name).top for name in trusted.skipped_writes}
         apart = [name for name, node in self._nodes.items() if name not in running and self._writes(node)]
         updates = Updates(graph_def)
         chosen = updates.runnable(apart, running, set(map(node_of, self._feeds.values())), skipped)

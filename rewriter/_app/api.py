@@ -52,10 +52,10 @@ def convert(
     steps: int | None = None,
     runtime: str = "onnxruntime",
     triton: PathLike | None = None,
-    keep_dropout: bool = False,
+    keep_dropout: bool | None = None,
     large_model: bool = False,
     dequantize: bool = False,
-    keep_cell_clip: bool = False,
+    keep_cell_clip: bool = True,
 ) -> Report:
     """Convert a model, check the result against its own runtime, and write it to `target`.
 
@@ -89,7 +89,7 @@ def inspect(
     patterns: PathLike | Iterable[PathLike] = (),
     runtime: str = "onnxruntime",
     dequantize: bool = False,
-    keep_cell_clip: bool = False,
+    keep_cell_clip: bool = True,
 ) -> Inspection:
     """What `convert` would find and fold, without converting. What would stop it is among the findings."""
     given = {key: value for key, value in locals().items() if key != "source"}

@@ -13,7 +13,7 @@ from rewriter._app.guidance import check_ops, check_shapes, suggestions_tried
 from rewriter._app.triton import write_model_folder
 from rewriter._base import metadata
 from rewriter._base.delivery import Delivery, check_target, delivery, writing
-from rewriter._base.errors import ConversionError, MismatchError
+from rewriter._base.errors import ConversionError
 from rewriter._base.external_data import data_files
 from rewriter._base.options import Options
 from rewriter._base.report import Decision, Report, Verification
@@ -46,30 +46,16 @@ class Conversion:
             self.analysis = analyse(source, options)
 
     def run(self) -> Report:
-        source = self.analysis.source
-        with suggestions_tried(source, self._options):
-            try:
-                return self._run()
-            except MismatchError:
-                if not self.analysis.prepared.stricter:
-                    raise
-            changes, note = self.analysis.prepared.stricter
-            self._options = dataclasses.replace(self._options, **changes)
-            self.analysis = analyse(source, self._options)
-            self.analysis.program.decisions.append(Decision(note))
-            return self._run()
-
-    def close(self) -> None:
-        self.analysis.program.graph.close()
-
-    def _run(self) -> Report:
-        with delivery() as drafts:
+        with suggestions_tried(self.analysis.source, self._options), delivery() as drafts:
             report, emitted = self._draft(drafts)
             if self._page:
                 from rewriter._app.page.page import render
 
                 drafts.write(self._page, render(self.analysis, report, emitted.model).encode())
         return report
+
+    def close(self) -> None:
+        self.analysis.program.graph.close()
 
     def _draft(self, drafts: Delivery) -> tuple[Report, Emitted]:
         analysis, options, program = self.analysis, self._options, self.analysis.program
@@ -151,6 +137,7 @@ class Conversion:
             rows=batch_axes(self.analysis.program),
             streams=streams,
             keeps_dropout=self._options.keep_dropout,
+            keeps_cell_clip=self._options.keep_cell_clip,
         )
 
     def _emit(self, origin: metadata.Origin, path: Path) -> tuple[Emitted, Candidate]:

@@ -28,6 +28,7 @@ def verify_file(source: Source, converted: Path, options: Options) -> Verificati
     chooser = options if options.signature_def or options.concrete_function is not None else stored
     tag = stored.tag if options.tag is None else options.tag
     chosen = replace(options, tag=tag, signature_def=chooser.signature_def, concrete_function=chooser.concrete_function)
+    chosen = replace(chosen, keep_cell_clip=stored.keeps_cell_clip)
     declared = (InputSpec(name, _declared(info, stored)) for name, info in candidate.inputs.items())
     model = source.open(replace(chosen, inputs=tuple(declared)))
     tensors = _tensors(model, candidate, source.path)

@@ -8,7 +8,7 @@ from typing import Any
 
 _AS_IN_TF2ONNX = ("signature_def", "use_default", "ignore_default", "large_model", "concrete_function")
 _RENAMED = {"runtime": "target"}
-_ON_BY_DEFAULT = ("fold", "verify", "roll")
+_DEFAULTS = {"fold": True, "verify": True, "roll": True, "keep_cell_clip": True, "keep_dropout": None}  # others: False
 _REPEATED = ("pin", "patterns")  # their items may hold commas
 
 
@@ -20,7 +20,7 @@ def as_flags(keywords: Mapping[str, Any]) -> str:
         if value is None or value == []:
             continue
         if isinstance(value, bool):
-            if value != (key in _ON_BY_DEFAULT):
+            if value != _DEFAULTS.get(key, False):
                 words.append(f"--{name}" if value else f"--no-{name}")
             continue
         items = [str(item) for item in value] if isinstance(value, list | tuple) else [str(value)]

@@ -70,7 +70,8 @@ class Origin:
     lengths: dict[str, list[int]] = field(default_factory=dict)  # input -> [time axis, its size in TensorFlow]
     rows: dict[str, int] = field(default_factory=dict)  # state input -> its batch axis, if it has one
     streams: bool = False  # chunks of a sequence give the results of the whole
-    keeps_dropout: bool = False
+    keeps_dropout: bool | None = None  # as the flag was
+    keeps_cell_clip: bool = True
     probes: list[Probe] = field(default_factory=list)
     channels_first: list[str] = field(default_factory=list)  # inputs and outputs: NCHW here, and NHWC in TensorFlow
 

@@ -59,10 +59,10 @@ class Options:
     batch_size: int | None = None
     steps: int | None = None
     runtime: str = RUNTIMES[0]
-    keep_dropout: bool = False
+    keep_dropout: bool | None = None  # None: unless it is left over from training
     large_model: bool = False
     dequantize: bool = False
-    keep_cell_clip: bool = False
+    keep_cell_clip: bool = True
 
     @property
     def frees_time(self) -> bool:

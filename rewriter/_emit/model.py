@@ -13,6 +13,7 @@ from rewriter._base.errors import ConversionError, UsageError, first_line
 from rewriter._base.metadata import Probe
 from rewriter._base.report import Decision, TensorInfo
 from rewriter._base.version import VERSION
+from rewriter._emit.cell_clips import spell_out_clips
 from rewriter._emit.empty_runs import guard_empty_runs
 from rewriter._emit.layouts import lower_layouts
 from rewriter._emit.lowering import lower
@@ -39,6 +40,7 @@ def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int, may_
         raise UsageError(f"The installed onnx does not know opset {opset}.", "Upgrade it, or choose a lower one.")
     program = replace(program, traced=dict(program.traced))
     chosen = choose_probes(program)
+    decisions = spell_out_clips(program)
     guard_empty_runs(program)
     keep_only_scans(program, may_scan)
     lower_layouts(program)
@@ -62,7 +64,7 @@ def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int, may_
         node.resize_outputs(max(len(node.outputs), index + 1))
         node.outputs[index].name = node.outputs[index].name or None
     name_everything(graph, names)
-    decisions = _declare_ranks(model, program)
+    decisions += _declare_ranks(model, program)
     _check(model)
 
     order = {node: position for position, node in enumerate(graph)}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 
 from rewriter._base.report import Decision
 from rewriter._ir import ops, walk
@@ -10,7 +11,8 @@ from rewriter._ir.program import Program, State
 from rewriter._ir.sizes import may_equal
 from rewriter._ir.value import Value
 
-_UPDATES = ops.ELEMENTWISE | {ops.Choose, ops.Scatter, ops.Reshape, ops.Assume}
+_JOINING = {ops.Add, ops.AddN, ops.Sub, ops.Maximum, ops.Minimum, ops.Where, ops.Choose, ops.Scatter}
+_SCALING = {ops.Mul, ops.Div, ops.FloorMod, ops.Reshape, ops.Assume}
 
 
 def pair_buffers(program: Program, is_recurrent: bool) -> None:
@@ -24,11 +26,21 @@ def pair_buffers(program: Program, is_recurrent: bool) -> None:
             program.states.append(State(name, buffers[0], "buffer"))
             program.decisions.append(Decision(f"'{name}' is a state", f"'{buffers[0]}' is it with new data put in"))
             taken |= {name, buffers[0]}
-    for name, x in inputs.items():
-        if name not in taken and (is_recurrent or program.states):
-            for out in [out for out, y in program.outputs.items() if out not in taken and _updates(x, y)][:1]:
-                evidence = f"'{out}' may be its next value, but also a prediction"
-                program.decisions.append(Decision(f"'{name}' is no state", evidence, f"--state {name}={out}"))
+    if is_recurrent or program.states:
+        program.decisions += _hints(program, taken)
+
+
+def _hints(program: Program, taken: Collection[str]) -> list[Decision]:
+    """A pair is suggested only where neither of the two has another partner."""
+    inputs = {name: x for name, x in program.inputs.items() if name not in taken}
+    outputs = {name: y for name, y in program.outputs.items() if name not in taken}
+    pairs = [(name, out) for name, x in inputs.items() for out, y in outputs.items() if _updates(x, y)]
+    uses = Counter(name for pair in pairs for name in pair)
+    return [
+        Decision(f"'{name}' is no state", f"'{out}' may be its next value, or a prediction", f"--state {name}={out}")
+        for name, out in pairs
+        if uses[name] == uses[out] == 1
+    ]
 
 
 def _fits(x: Value, y: Value) -> bool:
@@ -66,7 +78,13 @@ def _has_other_inputs(values: Sequence[Value], x: Value) -> bool:
 
 
 def _updates(x: Value, y: Value) -> bool:
-    """Whether `x` reaches `y` element by element, as a counter or a running mean does."""
+    """Whether `y` is `x`, perhaps scaled, with something else added or put in: a counter, or a running mean."""
     if not _fits(x, y):
         return False
-    return _is_buffer(x, y) or x in walk.ordered([y], lambda value: value.inputs if value.op in _UPDATES else ())
+    linear = walk.ordered([y], lambda value: value.inputs if value.op in _JOINING | _SCALING else ())
+    holding = {x}
+    for value in linear:
+        if value.op in _JOINING | _SCALING and not holding.isdisjoint(value.inputs):
+            holding.add(value)
+    others = [part for value in holding if value.op in _JOINING for part in value.inputs if part not in holding]
+    return _is_buffer(x, y) or any(part.is_constant or _has_other_inputs([part], x) for part in others)

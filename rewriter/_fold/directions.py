@@ -111,7 +111,7 @@ def _fit(forward: Recurrence, backward: Recurrence) -> bool:
     if one.backwards or not other.backwards or (forward.sequence, forward.live) != (backward.sequence, backward.live):
         return False
     traits = [(d.cell.kind, d.cell.units, d.cell.activations, d.cell.resets_after) for d in (one, other)]
-    return traits[0] == traits[1]
+    return traits[0] == traits[1] and not (one.cell.bound or other.cell.bound)
 
 
 def _independent(first: Value, second: Value) -> bool:

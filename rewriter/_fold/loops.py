@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from rewriter._base.report import Unfolded
@@ -35,8 +36,25 @@ def loop_steps(loop: Loop, readings: Mapping[Value, Sequence[Step]]) -> list[Ste
         pairs = [(old, new) for old, new in zip(step.before, step.after) if old is not None]
         return bool(pairs) and all(following.get(old) is new for old, new in pairs)
 
-    found = (next(filter(recurs, steps), None) for root, steps in readings.items() if loop.varies(root))
-    return [step for step in found if step]
+    found = []
+    for root, steps in readings.items():
+        if loop.varies(root):
+            found += [step for step in (_with_its_clip(step, following) for step in steps) if recurs(step)][:1]
+    return found
+
+
+def _with_its_clip(step: Step, following: Mapping[Value, Value]) -> Step:
+    """The step, with the clip that its c passes on the way to the next one, if that is all that it passes."""
+    clipped = following.get(step.before[-1]) if step.before[-1] else None
+    if step.cell.kind != "LSTM" or step.mask or clipped is None or clipped.op is not ops.Maximum:
+        return step
+    capped, low = clipped.inputs
+    if capped.op is not ops.Minimum or capped.inputs[0] is not step.after[1]:
+        return step
+    bound = capped.inputs[1].scalar
+    if bound is None or bound <= 0 or low.scalar != -bound:
+        return step
+    return replace(step, cell=replace(step.cell, bound=bound), after=(step.after[0], clipped))
 
 
 def fold_loop(

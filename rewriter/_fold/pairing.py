@@ -13,10 +13,11 @@ import numpy as np
 
 from rewriter._base.report import Decision
 from rewriter._fold.chains import viewed
+from rewriter._fold.clearing import before_clearing
 from rewriter._fold.handover import LAST, PICKED, Change, Trail, Way, cut_like, way_of
 from rewriter._fold.layers import CELL_STATES, ROLLED, numbered, rolled_states
 from rewriter._fold.packed_states import packed_like, row_axis
-from rewriter._ir import ops, walk
+from rewriter._ir import walk
 from rewriter._ir.program import NEXT, Program, State
 from rewriter._ir.sizes import fixed, may_equal
 from rewriter._ir.value import Array, Value
@@ -64,11 +65,12 @@ class _UnpairedError(Exception):
 def pair_states(program: Program, spans: Sequence[Span]) -> None:
     labels = dict(zip(spans, numbered([span.kind for span in spans])))
     starts: dict[Value, list[tuple[Span, int]]] = {}
+    known = {program.inputs[state.input]: state for state in program.states}
     for span in spans:
         for position, initial in enumerate(span.initial):
-            if initial is not None and viewed(initial).op is ops.Input:
-                starts.setdefault(initial, []).append((span, position))
-    known = {program.inputs[state.input]: state for state in program.states}
+            start = initial and before_clearing(initial)
+            if start and (start is initial or viewed(start) not in known):
+                starts.setdefault(start, []).append((span, position))
     pairing, paired = _Pairing(program, spans), {}
     packs = {name: {p: uses for p, uses in starts.items() if viewed(p) is x} for name, x in program.inputs.items()}
     # A cell state is never a prediction, so how it is handed on tells how h is.

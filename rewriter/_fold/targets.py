@@ -46,6 +46,8 @@ def _openvino(options: Options, step: Step, count: Size | None) -> str | None:
 def _opencv(step: Step) -> str | None:
     if step.mask:
         return "OpenCV ignores sequence lengths"
+    if step.cell.bound:
+        return "OpenCV has no loop in which to clip the cell state"
     if step.cell.peepholes is not None:
         return "OpenCV 4 computes peepholes wrongly"
     if any(activation.name not in ("Sigmoid", "Tanh") for activation in step.cell.activations):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from rewriter._base.options import Options
 from rewriter._base.report import TensorInfo
@@ -62,11 +62,10 @@ class Prepared:
     pinned: dict[str, Array]
     switches: dict[str, Array]  # by tensor: the inference value of each switch that was kept as an input
     writes_left_out: dict[str, str]  # and why
-    shapeless: dict[str, int]  # the inputs whose shape only the user can tell, and a rank that the ops accept
+    shapeless: dict[str, list[int]]  # the inputs whose shape only the user can tell, and ranks that the ops accept
     node_at: Callable[[str], tuple[str, Sequence[Value]]]  # the node that --at names, and its value
     marked: Callable[[str], str | None]  # the name that the model's author gave a tensor, if any
     approximation: Approximation | None = None
-    stricter: tuple[dict[str, Any], str] | None = None  # if the check fails: options that drop a guess, and a note
 
 
 class Survey(NamedTuple):

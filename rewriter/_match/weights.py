@@ -33,6 +33,7 @@ class Cell:
     resets_after: bool
     units: int
     projection: Value | None = None  # [units, width]
+    bound: float | None = None  # c is clipped to this after each step, once h has been computed from it
 
     @property
     def input_size(self) -> int:

@@ -161,9 +161,8 @@ def _model_flags(parser: Parser, cuts: bool) -> None:
         )
         add(
             "--keep-cell-clip",
-            action="store_true",
-            default=None,
-            help="keep the clip that TFLite's converter adds to an LSTM",
+            action=argparse.BooleanOptionalAction,
+            help="keep the clip that TFLite's converter adds to an LSTM (the default)",
         )
 
 
@@ -188,9 +187,9 @@ def _conversion_flags(parser: Parser) -> None:
         ("--expose-state", "turn constant initial states into state pairs"),
         ("--dynamic-time", "free the step count"),
         ("--large_model", "write the weights to a file beside the model"),
-        ("--keep-dropout", "keep dropout whose rate is constant or stored"),
     ):
         add(flag, action="store_true", default=None, help=text)
+    add("--keep-dropout", action=argparse.BooleanOptionalAction, help="keep or remove all dropout that has no switch")
     add("--samples", metavar="FILE.npz", help="real inputs to verify with, keyed by input name")
     add("--batch-size", type=int, metavar="N", help="fix the batch size")
     add("--steps", type=int, metavar="N", help="fix the step count")

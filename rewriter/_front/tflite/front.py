@@ -36,15 +36,14 @@ class TFLiteModel(TensorFlowModel):
             self._inexact, self._ranges = first_inexact(file, graphs), input_ranges(file, graphs[0])
             make_float(file)
             fused_state.fix_batch_size(file, graphs)
-            keeps_clip = options.keep_cell_clip or not options.fold
-            self._unclipped = [] if keeps_clip else fused_state.clipped_by_the_converter(file, graphs)
-            lowering = self._lowering = Lowering(file, self._entry, self._unclipped)
+            self._is_unclipped = not options.keep_cell_clip and fused_state.remove_the_converters_clips(file)
+            lowering = self._lowering = Lowering(file, self._entry)
             signature = None if chosen is None else signatures[chosen]
             inputs, outputs = (self._ends(graphs[0], signature, side) for side in ("inputs", "outputs"))
             model = made_of_nodes(path, "TFLite", *lowering.nodes(), inputs, outputs, lowering.zeros)
         model.graph.saved = {*lowering.tensor_names, *model.inlined}
         model.other_signature_names = tuple(sorted(name for name in signatures if name != chosen))
-        model.decisions += fused_state.decisions(bool(lowering.zeros))
+        model.decisions += fused_state.decisions(bool(lowering.zeros), self._is_unclipped)
         self._numbers = {str(port): number for number, port in lowering.main.ports.items()}
         super().__init__(model, functools.partial(self._reference_for, bool(self._inexact)))
         self.node_count = sum(len(graph.operators) for graph in graphs)
@@ -71,8 +70,6 @@ class TFLiteModel(TensorFlowModel):
             original = functools.partial(self._reference_for, False, self._model, Trusted())
             ranges = {tensor: self._ranges[n] for tensor, n in self._numbers.items() if n in self._ranges}
             prepared.approximation = Approximation("TFLite's quantised model", original, ranges)
-        if self._unclipped:
-            prepared.stricter = {"keep_cell_clip": True}, fused_state.CLIP_KEPT
         return prepared
 
     def _reference_for(
@@ -87,5 +84,5 @@ class TFLiteModel(TensorFlowModel):
         variables = self._lowering.variables_of_the_entry()
         worker = self._worker()
         copy = worker.copies_of({"model.tflite": self._path}) / "model.tflite"
-        plan = Plan(copy, self._entry, self._numbers, variables, as_float)
+        plan = Plan(copy, self._entry, self._numbers, variables, as_float, self._is_unclipped)
         return HostedReference(worker, TFLiteReference.name, TFLiteReference, plan, fed, fetched, jitter)

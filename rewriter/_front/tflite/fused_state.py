@@ -12,9 +12,6 @@ from rewriter._front.tflite.schema import name_in, op_name
 
 _CONVERTERS_CLIP = 10.0  # TFLite's converter gives it to each Keras LSTM, which was trained without one
 _NOT_FROM_KERAS = (9, 10, 11, 16, 20, 21, 22, 23)  # the operands for peepholes, a projection and layer normalisation
-CLIP_KEPT = (
-    "Without TFLite's clip of the cell state at 10 the results differed, so it is kept, as with --keep-cell-clip."
-)
 
 
 def fix_batch_size(model: Any, graphs: Sequence[Any]) -> None:
@@ -31,8 +28,8 @@ def fix_batch_size(model: Any, graphs: Sequence[Any]) -> None:
             return
 
 
-def clipped_by_the_converter(model: Any, graphs: Sequence[Any]) -> list[Any]:
-    """The ops that are just what it makes of a Keras LSTM."""
+def remove_the_converters_clips(model: Any) -> bool:
+    """From the ops that are just what it makes of a Keras LSTM. Returns whether there were any."""
 
     def is_from_keras(operator: Any) -> bool:
         options, present = operator.builtinOptions, {k for k, n in enumerate(operator.inputs) if n != ABSENT}
@@ -40,10 +37,19 @@ def clipped_by_the_converter(model: Any, graphs: Sequence[Any]) -> list[Any]:
         activation = name_in("ActivationFunctionType", options.fusedActivationFunction)
         return is_plain and activation == "TANH" and options.cellClip == _CONVERTERS_CLIP
 
-    operators = (operator for graph in graphs for operator in graph.operators)
-    return [op for op in operators if op_name(model, op) == "UNIDIRECTIONAL_SEQUENCE_LSTM" and is_from_keras(op)]
+    operators = (operator for graph in model.subgraphs for operator in graph.operators)
+    found = [op for op in operators if op_name(model, op) == "UNIDIRECTIONAL_SEQUENCE_LSTM" and is_from_keras(op)]
+    for operator in found:
+        operator.builtinOptions.cellClip = 0.0
+    return bool(found)
 
 
-def decisions(has_state: bool) -> list[Decision]:
-    what = "A fused layer carries its state from call to call; if your application resets it, feed zeros on every call"
-    return [Decision(what, "TFLite's interpreter does so too")] if has_state else []
+def decisions(has_state: bool, is_unclipped: bool) -> list[Decision]:
+    found = []
+    if has_state:
+        what = "A fused layer carries its state from call to call"
+        found.append(Decision(what, "so does TFLite, unless it is reset; to reset it here, feed zeros"))
+    if is_unclipped:
+        what = "The cell state is not clipped at 10, so results differ from TFLite's once a cell passes that"
+        found.append(Decision(what, "--no-keep-cell-clip asks for the trained model"))
+    return found

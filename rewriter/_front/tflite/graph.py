@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from rewriter._front.tensorflow.load.graph import Node
 from rewriter._front.tensorflow.places import Port, Site
 from rewriter._front.tflite import layers, namesakes  # noqa: F401  (they register rules)
 from rewriter._front.tflite.reading import ABSENT, constant, shape_of, text
-from rewriter._front.tflite.recurrent import CLIPS_AT_THE_END, STATE_OPERANDS
+from rewriter._front.tflite.recurrent import STATE_OPERANDS
 from rewriter._front.tflite.rules import has_rule, node_op
 from rewriter._front.tflite.schema import numpy_type, op_name
 from rewriter._front.tflite.variables import handles, resource_key, resources
@@ -50,10 +50,8 @@ def graphs_behind(model: Any, entry: int) -> list[int]:
 
 
 class Lowering:
-    """`unclipped` holds the fused ops whose cell state is to be clipped only at the end."""
-
-    def __init__(self, model: Any, entry: int, unclipped: Sequence[Any]) -> None:
-        self.model, self.unclipped, self.resources = model, unclipped, resources(model)
+    def __init__(self, model: Any, entry: int) -> None:
+        self.model, self.resources = model, resources(model)
         self.variables: dict[tuple[int, int] | str, Node] = {}  # by subgraph and tensor, or by a resource's key
         self.zeros: dict[str, Array] = {}  # what each variable tensor starts from
         self.run_once: set[int] = set()  # the subgraphs that set things up before the first call
@@ -200,7 +198,7 @@ class _Subgraph:
             saved = _flex_node(operator)
             node.op, node.attrs = saved.op, saved.attrs
         else:
-            node.attrs = _attributes(operator) | {CLIPS_AT_THE_END: operator in self._whole.unclipped}
+            node.attrs = _attributes(operator)
             states = [self.graph.tensors[number] for number in _states(op, operator)]
             node.attrs["_result_types"] = [numpy_type(tensor.type) for tensor in results + states]
             node.attrs["_output_shapes"] = [shape_of(tensor) for tensor in results + states]

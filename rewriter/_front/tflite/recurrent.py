@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from rewriter._front.tensorflow.load.graph import Node
-from rewriter._front.tflite.rules import activated, biased, clipped, operator, product
+from rewriter._front.tflite.rules import activated, activation_of, biased, clipped, operator, product
 from rewriter._ir import build, loop, ops
 from rewriter._ir.build import apply
 from rewriter._ir.value import Value
@@ -25,10 +25,10 @@ STATE_OPERANDS = {
     "BIDIRECTIONAL_SEQUENCE_RNN": (4, 8),
     "SVDF": (4,),
 }
-CLIPS_AT_THE_END = "_clips_at_the_end"  # an attribute: the cell state is clipped only as it leaves the sequence
 
 _Step: TypeAlias = Callable[[Value, Sequence[Value]], list[Value]]  # from the input and the states, the next states
 _NORM_EPSILON = 1e-8
+_TANH_IS_ONE = 10  # from here on, in float32
 
 
 @dataclass
@@ -55,12 +55,17 @@ class _Lstm:
         f = apply(ops.Sigmoid, gate(1, c))
         i = apply(ops.Sub, f.graph.const(1, f.dtype), f) if self.kernels[0] is None else apply(ops.Sigmoid, gate(0, c))
         c = apply(ops.Add, apply(ops.Mul, f, c), apply(ops.Mul, i, activated(self.node, gate(2, c))))
-        if not attrs.get(CLIPS_AT_THE_END):
-            c = _within(c, attrs.get("cellClip", 0))
-        h = apply(ops.Mul, apply(ops.Sigmoid, gate(3, c)), activated(self.node, c))
+        kept = _within(c, attrs.get("cellClip", 0))
+        shown = c if self._clip_leaves_h_alone() else kept
+        h = apply(ops.Mul, apply(ops.Sigmoid, gate(3, shown)), activated(self.node, shown))
         if self.projection[0] is not None:
             h = _within(biased(product(h, self.projection[0]), self.projection[1]), attrs.get("projClip", 0))
-        return [h, c]
+        return [h, kept]
+
+    def _clip_leaves_h_alone(self) -> bool:
+        """Then the step is an ONNX cell's, and the clip lies between two steps."""
+        is_plain = activation_of(self.node) == "TANH" and self.peepholes[3] is None
+        return is_plain and self.node.attrs.get("cellClip", 0) >= _TANH_IS_ONE
 
     def _gate(self, x: Value, h: Value, k: int, c: Value) -> Value:
         is_diagonal = self.recurrent[k].rank == 1
@@ -113,8 +118,6 @@ def _run(step: _Step, node: Node, x: Value, states: Sequence[Value], backwards: 
         return following, following[:1]
 
     *finals, results = loop.scan(body, build.size_value(x.graph, sequence.dims[0]), rows)
-    if node.attrs.get(CLIPS_AT_THE_END):
-        finals[1] = _within(finals[1], node.attrs["cellClip"])
     return [turned(ordered(results)), *map(_shaped_like, finals, states)]
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from rewriter._front.interface import UnavailableError
 from rewriter._front.tensorflow.library import tensorflow
 from rewriter._front.tflite import editing
+from rewriter._front.tflite.fused_state import remove_the_converters_clips
 from rewriter._front.tflite.quantisation import make_float, scale_of
 from rewriter._front.tflite.reading import read_model
 from rewriter._front.tflite.schema import numpy_type
@@ -24,6 +25,7 @@ class Plan(NamedTuple):
     numbers: Mapping[str, int]  # of its tensors, by name
     variables: Mapping[str, int | str]  # by name: the number of a tensor, or the key of a resource
     as_float: bool
+    is_unclipped: bool
 
 
 class TFLiteReference:
@@ -38,6 +40,8 @@ class TFLiteReference:
         model = read_model(plan.path)
         if plan.as_float:
             make_float(model)
+        if plan.is_unclipped:
+            remove_the_converters_clips(model)
         if jitter:
             editing.jitter_weights(model)
         graph = editing.bring_to_front(model, plan.entry)

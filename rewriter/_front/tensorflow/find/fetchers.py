@@ -49,7 +49,7 @@ def fetched_for(graph: SourceGraph, roots: Iterable[Port], cuts: Collection[Port
 
     needed = reach(roots, operands)
     fetched = sorted(port for port in needed if port.node in fetchers and port not in cuts)
-    before = graph.upstream((port.node for port in fetched), controls=False) - fetchers
+    before = graph.upstream((port.node for port in fetched), controls=False) | fetchers
     return fetched, {port for port in cuts if port.node in before and port not in needed}
 
 

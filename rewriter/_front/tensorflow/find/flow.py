@@ -19,6 +19,12 @@ _READ_NOTHING = frozenset({
 _READ_ONE = {**dict.fromkeys(("Reshape", "Tile", "BroadcastTo", *SWITCHES, *kinds.REDUCTIONS), 0), "Fill": 1}
 
 
+def value_operands(graph: SourceGraph, port: Port) -> list[Port]:
+    op = graph[port.node].op
+    operands = [] if op in _READ_NOTHING else graph.operands(port)
+    return operands[_READ_ONE[op] :][:1] if op in _READ_ONE else operands
+
+
 class Flow:
     """Its vertices are ports. All results of a node share port 0, unless they have nothing to do with each other."""
 
@@ -29,11 +35,8 @@ class Flow:
         self.readers: dict[Port, list[Port]] = defaultdict(list)
         self.order: list[Port] = []
         for node in (graph[name] for name in graph.order() if name not in left_out):
-            is_start = node.name in starts or node.op in _READ_NOTHING
             for port in (Port(node.name, k) for k in range(len(node.inputs) if node.op == "IdentityN" else 1)):
-                operands = [] if is_start else graph.operands(port)
-                if node.op in _READ_ONE:
-                    operands = operands[_READ_ONE[node.op] :][:1]
+                operands = [] if node.name in starts else value_operands(graph, port)
                 self.order.append(port)
                 self.operands[port] = operands
                 for operand in dict.fromkeys(map(self.vertex, operands)):

@@ -8,12 +8,17 @@ from rewriter._base.report import Decision
 from rewriter._front.tensorflow.find.fetchers import find_fetchers
 from rewriter._front.tensorflow.find.frozen_input import without_input
 from rewriter._front.tensorflow.find.predictions import Predictions
+from rewriter._front.tensorflow.find.scored import JOINS, MOVES
 from rewriter._front.tensorflow.find.sinks import find_sinks, leftover_stacks
 from rewriter._front.tensorflow.find.towers import of_one_tower
 from rewriter._front.tensorflow.find.training import Training
+from rewriter._front.tensorflow.load.graph import SourceGraph
 from rewriter._front.tensorflow.load.model import Model
 from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare import roles
+from rewriter._ir.walk import reach
+
+_NAMED = 4  # tensors in one sentence
 
 
 def find_outputs(model: Model, named: Collection[Port], decisions: list[Decision]) -> list[Port]:
@@ -26,15 +31,47 @@ def find_outputs(model: Model, named: Collection[Port], decisions: list[Decision
         predictions = Predictions(training, unsaved)
         if found := predictions.among(sinks):
             found = of_one_tower(training, predictions, found, decisions)
-            if training.is_training:
-                decisions += _left_out(training, found)
-            return found
+            if not training.is_training:
+                decisions += _inner_heads(graph, found)
+                return found
+            weights = predictions.weights_for_the_caller(found)
+            decisions += _left_out(training, [*found, *weights])
+            for port in predictions.abandoned:
+                decisions.append(
+                    Decision(f"'{port}' is no output", "its layer is neither read nor trained", "--outputs")
+                )
+            for port in weights:
+                evidence = "these weights are trained, and only the loss applies them"
+                decisions.append(Decision(f"'{port}' is an output", evidence, "--outputs"))
+            return [*found, *weights]
     if not sinks:
         raise without_input(graph)
     leftovers = leftover_stacks(graph, sinks)
     for port in leftovers:
         decisions.append(Decision(f"'{port}' is no output", "it is an unnamed stack of inner steps", "--outputs"))
-    return [port for port in sinks if port not in leftovers]
+    outputs = [port for port in sinks if port not in leftovers]
+    decisions += _inner_heads(graph, outputs)
+    return outputs
+
+
+def _inner_heads(graph: SourceGraph, outputs: Collection[Port]) -> list[Decision]:
+    """A softmax that goes into stored weights may be a prediction too. One that weighs data is attention."""
+
+    def moved(name: str) -> list[str]:
+        return [user.name for user in graph.users(name) if user.op in MOVES | JOINS]
+
+    heads = []
+    for softmax in graph.with_op("Softmax"):
+        copies = reach([softmax.name], moved)
+        products = [user for name in copies for user in graph.users(name) if user.op == "MatMul"]
+        operands = [graph[graph.origin(product.inputs[1]).node] for product in products]
+        is_weighed = any(node.op in ("Const", "ReadVariableOp", "VariableV2") for node in operands)
+        if is_weighed and copies.isdisjoint(port.node for port in outputs):
+            heads.append(Port(softmax.name))
+    if not heads:
+        return []
+    flag = f"--outputs {','.join(map(str, [*outputs, *heads[:_NAMED]]))}"
+    return [Decision(f"The softmax {_listed(heads)} is no output", "it only feeds another layer", flag)]
 
 
 def _left_out(training: Training, outputs: Collection[Port]) -> list[Decision]:
@@ -50,4 +87,4 @@ def _left_out(training: Training, outputs: Collection[Port]) -> list[Decision]:
 
 def _listed(ports: Collection[Port]) -> str:
     names = [f"'{port}'" for port in sorted(ports)]
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")

@@ -3,123 +3,131 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Collection, Iterable, Sequence
 
-from rewriter._front.tensorflow import kinds
-from rewriter._front.tensorflow.find.training import ACTIVATIONS, Training
+from rewriter._front.tensorflow import kinds, variable_ops
+from rewriter._front.tensorflow.find.scored import CUTS, DECIDING, JOINS, MOVES, Scored
+from rewriter._front.tensorflow.find.training import Training
 from rewriter._front.tensorflow.places import Port
-from rewriter._front.tensorflow.prepare.scalars import VIEWS
 from rewriter._front.tensorflow.translate.guards import EXITS, MERGES
-from rewriter._front.tensorflow.translate.results import result_count
 from rewriter._ir.walk import reach
 
-_CUTS = frozenset({"StridedSlice", "Slice", "Split", "SplitV", "Unpack", "Gather", "GatherV2", "GatherNd"})
-_MOVES = (VIEWS - {*MERGES, "NextIteration"}) | {"Transpose"}
-_JOINS = frozenset({"Pack", "ConcatV2", "Concat"})
-_PLAIN = (kinds.ELEMENTWISE | kinds.REDUCTIONS | _MOVES | _CUTS | _JOINS | {"LogSoftmax"}) - ACTIVATIONS
-# Between a prediction and a comparison, these belong to the loss or the metric.
-_OF_A_LOSS = frozenset({
-    "Log", "Log1p", "LogSoftmax", "Neg", "Minimum", "Maximum", "ClipByValue", "Round", "Cast", "Switch", "Enter",
-    "Greater", "GreaterEqual", "Less", "LessEqual", "Gather", "GatherV2", "GatherNd", *_JOINS,
-})  # fmt: skip
-_KEEPS_ALL = kinds.ELEMENTWISE | _MOVES | _JOINS | {"Softmax", "LogSoftmax"}
-_DECIDING = ("Round", "Floor", "Sign", "Greater", "GreaterEqual", "Less", "LessEqual", "Equal", "NotEqual")
+_SHARES = ("Softmax", "Sigmoid")
+_ASKED_FOR = ("Identity", "ArgMax", "TopKV2", "Multinomial", "LogSoftmax", *_SHARES)
+_RESTATES = MOVES | JOINS | {"LogSoftmax", *_SHARES}
+_HOLDS = (kinds.ELEMENTWISE | _RESTATES) - DECIDING
+_REARRANGES = MOVES | CUTS | JOINS | {*MERGES, "Select", "SelectV2", "ReverseV2", "ReverseSequence"}
 
 
 class Predictions:
     def __init__(self, training: Training, unsaved: Collection[Port]) -> None:
         """`unsaved` holds the weights that the checkpoint lacks."""
-        self._training, self._flow, self._guards = training, training.flow, training.guards
+        self._training, self._flow, self._scored = training, training.flow, Scored(training)
         self._weights = self._flow.spread({port: 1 << k for k, port in enumerate(training.weights)})
         self._unsaved = self._flow.after(unsaved)
+        self.abandoned: list[Port] = []
 
     def weights_behind(self, port: Port) -> int:
         return self._weights[self._flow.vertex(port)]
 
     def among(self, sinks: Sequence[Port]) -> list[Port]:
-        """The results that have passed the most weights, and the sinks that an Identity marks as wanted."""
-        flow = self._flow
-        sinks = [port for port in sinks if self._may_predict(port)]
-        scored = self._scored() or ([] if sinks else self._read_by(self._training.scoring))
-        found = list(dict.fromkeys([*sinks, *scored]))
-        if self._training.is_training:
-            found += self._scores(found)
-        found = [port for port in found if flow.vertex(port) not in self._unsaved] or found
-        sets = set(map(self.weights_behind, found))
-        largest = {bits for bits in sets if not any(bits != other and bits & other == bits for other in sets)}
-        deepest = [port for port in dict.fromkeys(found) if self.weights_behind(port) in largest]
-        repeated = reach((source for port in deepest for source in self._kept_in(port)), self._kept_in)
-        marked = [port for port in sinks if flow.op(port) == "Identity" and port in found]
-        return sorted({*(port for port in deepest if flow.vertex(port) not in repeated or port in sinks), *marked})
-
-    def _may_predict(self, port: Port) -> bool:
-        vertex, training = self._flow.vertex(port), self._training
-        is_computed = vertex in training.fed and vertex in training.learned and vertex not in training.scoring
-        return is_computed and not self._guards.of_port(port)
-
-    def _scored(self) -> list[Port]:
-        summaries = self._flow.with_op({"HistogramSummary", "ImageSummary", "AudioSummaryV2"})
-        judges = [port for port in self._training.comparisons if self._flow.op(port) != "EditDistance"]
-        return self._read_by([*judges, *summaries]) if self._training.is_training else []
-
-    def _read_by(self, judges: Iterable[Port]) -> list[Port]:
+        """Whatever may be a prediction: what a loss scores, the last shares, and the sinks that are no debris."""
         flow, training = self._flow, self._training
-        read = {port for judge in judges for port in flow.operands[judge] if flow.vertex(port) not in training.scoring}
-        found = {self._extended(self._root(port)) for port in read if flow.vertex(port) in training.learned}
-        return sorted(filter(self._may_predict, found))
+        sinks = [port for port in sinks if self._scored.may_predict(port)]
+        scored = self._scored.by_the_loss() if training.is_training else []
+        if not scored and not sinks:
+            scored = self._scored.read_by(training.scoring)
+        self.abandoned = [port for port in sinks if scored and self._is_abandoned(port, scored)]
+        sinks = [port for port in sinks if port not in self.abandoned]
+        shares = self._shares([*sinks, *scored], scored) if training.is_training else []
+        found = {*sinks, *scored, *shares}
+        found = {port for port in found if flow.vertex(port) not in self._unsaved} or found
+        found -= self._debris(found, set(sinks).difference(scored))
+        restated = self._behind(found, _RESTATES)
+        held = self._behind(found, _HOLDS)
+        repeated = {port for port in found if flow.vertex(port) in (restated if port in scored else held)}
+        return sorted(found - repeated.difference(sinks))
 
-    def _root(self, port: Port) -> Port:
-        return self._roots.get(self._flow.vertex(port), port)
+    def _is_abandoned(self, sink: Port, scored: Sequence[Port]) -> bool:
+        """Whether it ends a layer that is neither read nor trained."""
+        training = self._training
+        if self._flow.op(sink) in _ASKED_FOR or not training.backward:
+            return False
+        own = self.weights_behind(sink) & ~functools.reduce(operator.or_, map(self.weights_behind, scored))
+        weights = [port for k, port in enumerate(training.weights) if own >> k & 1]
+        return bool(weights) and not any(port.node in training.differentiated for port in weights)
 
-    @functools.cached_property
-    def _roots(self) -> dict[Port, Port]:
-        """The one learned tensor of which a tensor is a plain function, as a logarithm is of a probability."""
-        flow, roots = self._flow, dict[Port, Port]()
-        for port in flow.with_op(_PLAIN):
-            learned = (operand for operand in flow.operands[port] if flow.vertex(operand) in self._training.learned)
-            behind = {roots.get(flow.vertex(operand), operand) for operand in learned}
-            if len(behind) == 1 and port in self._training.fed and flow.vertex(*behind) in self._training.fed:
-                roots[port] = behind.pop()
-        return roots
-
-    def _extended(self, root: Port) -> Port:
-        """A root with the reshaping and scaling that is all that happens to it, up to an Identity if there is one."""
-        flow, path = self._flow, [root]
-        while len(readers := self._readers(path[-1])) == 1 and self._continues(readers[0]):
-            path.append(readers[0])
-        marked = [port for port in path if flow.op(port) == "Identity"]
-        return (marked or path)[-1]
-
-    def _readers(self, port: Port) -> list[Port]:
-        """Less those that only help a gradient."""
-        flow, graph = self._flow, self._training.graph
-        readers = [reader for reader in flow.readers[flow.vertex(port)] if port in flow.operands[reader]]
-        readers = [reader for reader in readers if flow.readers[reader] or not graph.users(reader.node)] or readers
-        return readers[1:] if len(readers) == 2 and self._is_leaky_relu(readers[1]) else readers
-
-    def _is_leaky_relu(self, port: Port) -> bool:
-        """As TensorFlow 1 writes it: maximum(alpha * x, x)."""
-        sources = self._flow.sources(port)
-        return self._flow.op(port) == "Maximum" and any(a in self._flow.sources(b) for a in sources for b in sources)
-
-    def _continues(self, reader: Port) -> bool:
+    def _debris(self, found: Collection[Port], sinks: Collection[Port]) -> set[Port]:
+        """The sinks that only rearrange what a deeper result goes on from, such as a layer's unused sequence."""
         flow = self._flow
-        if self._is_leaky_relu(reader):
-            return self._may_predict(reader)
-        is_plain = flow.op(reader) in _PLAIN - _OF_A_LOSS and result_count(flow.graph[reader.node]) == 1
-        adds_epsilon = any(flow.op(later) == "Log" for later in flow.readers[reader])
-        return is_plain and not adds_epsilon and self._may_predict(reader) and reader in self._roots
+        sets = set(map(self.weights_behind, found))
+        smaller = {bits for bits in sets for other in sets if bits != other and bits & other == bits}
+        passed = flow.before(port for port in found if self.weights_behind(port) not in smaller)
+        dropped_out = flow.after(flow.with_op(kinds.UNIFORM))
 
-    def _scores(self, found: Sequence[Port]) -> list[Port]:
-        """The last softmax or sigmoid is a prediction too, and so are the scores of an argmax."""
-        flow = self._flow
-        last = flow.before(found) - self._training.inner
-        wanted = [port for port in flow.with_op({"Softmax", "Sigmoid"}) if port in last and self._may_predict(port)]
+        def rearranges(port: Port) -> bool:
+            op = flow.op(port)
+            is_masked = not dropped_out.isdisjoint([port, *flow.readers[port]])
+            is_dropout = is_masked and op in ("Mul", "RealDiv", "Div")
+            return op in _REARRANGES or op.startswith(("TensorArray", "TensorList")) or is_dropout
+
+        def parts(port: Port) -> list[Port]:
+            if port in passed or not rearranges(port):
+                return []
+            return [source for source in flow.sources(port) if source in self._training.learned]
+
+        def computes(port: Port) -> bool:
+            return port not in passed and not rearranges(port) and flow.op(port) not in EXITS
+
+        shallow = [sink for sink in sinks if self.weights_behind(sink) in smaller and flow.op(sink) != "Identity"]
+        return {sink for sink in shallow if not any(map(computes, reach([flow.vertex(sink)], parts)))}
+
+    def _shares(self, found: Sequence[Port], scored: Sequence[Port]) -> list[Port]:
+        """A last softmax or sigmoid is a prediction too, as are those of scored logits and the scores of an argmax."""
+        flow, training = self._flow, self._training
+        last = flow.before(found) - training.inner
         looping = flow.before(port for port in flow.with_op(EXITS) if port in last)
-        scores = self._read_by(port for port in flow.with_op({"ArgMax"}) if port in last and self._may_predict(port))
-        return [*(self._extended(port) for port in wanted if port not in looping), *scores]
+        roots = set(map(self._scored.root, scored))
+        wanted = []
+        for port in filter(self._scored.may_predict, flow.with_op(_SHARES)):
+            is_last = (
+                port not in training.inner and port not in looping and (port in last or flow.op(port) == "Softmax")
+            )
+            is_of_logits = self._scored.root(flow.operands[port][0]) in roots
+            if (is_last or is_of_logits) and not self._only_helps_a_gradient(port):
+                wanted.append(self._scored.extended(port))
+        choices = [port for port in flow.with_op({"ArgMax"}) if port in last and self._scored.may_predict(port)]
+        return [*wanted, *self._scored.read_by(choices)]
 
-    def _kept_in(self, port: Port) -> list[Port]:
-        """The operands of which a tensor tells everything, so that they need not be outputs as well."""
+    def _only_helps_a_gradient(self, port: Port) -> bool:
+        return bool(self._training.graph.users(port.node)) and not self._flow.readers[port]
+
+    def _behind(self, ports: Iterable[Port], through: Collection[str]) -> set[Port]:
+        """The operands of which these tensors tell enough, so that they need not be outputs as well."""
         flow = self._flow
-        return flow.sources(port) if flow.op(port) in _KEEPS_ALL and flow.op(port) not in _DECIDING else []
+
+        def operands(port: Port) -> list[Port]:
+            is_scaled = flow.op(port) in ("Mul", "RealDiv") and any(flow.op(r) in _SHARES for r in flow.readers[port])
+            return flow.sources(port) if flow.op(port) in through or is_scaled else []
+
+        return reach((source for port in ports for source in operands(port)), operands)
+
+    def weights_for_the_caller(self, outputs: Collection[Port]) -> list[Port]:
+        """Trained weights that only the loss applies, and as no layer: a CRF's transitions, which a decoder needs."""
+        flow, training = self._flow, self._training
+
+        def applied_by(uses: Iterable[Port]) -> set[Port]:
+            return flow.before(port for use in uses for port in flow.sources(use) if training.is_weights(port))
+
+        of_the_loss = applied_by(training.scoring.intersection(training.uses))
+        of_the_loss -= applied_by(training.layers) | flow.before(outputs) | self._unsaved
+        trained = [port for port in training.weights if port in of_the_loss and port.node in training.differentiated]
+        return [read for port in trained for read in self._reads(port)[:1]]
+
+    def _reads(self, weights: Port) -> list[Port]:
+        flow = self._flow
+        reads = [port for port in flow.readers[weights] if not self._training.guards.of_port(port)]
+        if variable_ops.is_reference(flow.op(weights)):
+            return [port for port in reads if flow.op(port) == "Identity"]
+        return [port for port in reads if variable_ops.reads_whole(flow.op(port))]

@@ -9,6 +9,7 @@ import numpy as np
 
 from rewriter._front.tensorflow import kinds, variable_ops
 from rewriter._front.tensorflow.find.flow import Flow
+from rewriter._front.tensorflow.find.labels import LOSSES, side_inputs
 from rewriter._front.tensorflow.load.attributes import array_of
 from rewriter._front.tensorflow.load.graph import Node, SourceGraph
 from rewriter._front.tensorflow.places import Port
@@ -17,9 +18,6 @@ from rewriter._front.tensorflow.prepare.regularisers import batch_statistics, fi
 from rewriter._front.tensorflow.prepare.scalars import leaves
 from rewriter._front.tensorflow.translate.guards import Guards
 
-LOSSES = frozenset(
-    {"SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits", "CTCLoss", "InTopK", "InTopKV2"}
-)
 ACTIVATIONS = frozenset({"Softmax", "Sigmoid", "Tanh", "Relu", "Relu6", "LeakyRelu", "Elu", "Selu"})
 _NOT_LINEAR = LOSSES | ACTIVATIONS | {"Log", "Log1p", "Exp"}
 _TAKE_A_GRADIENT = ("Identity", "Reshape", "Tile", "BroadcastTo", "Mul", "RealDiv", "Div", "DivNoNan", "Neg", "Sum")
@@ -97,9 +95,8 @@ class Training:
         scored = [port for port in self.inputs if port.node in self.differentiated or port in compared]
         unread = [port for port in flow.with_op({"Softmax", "Sigmoid"}) if not self.graph.users(port.node)]
         predicting = flow.before([*unread, *flow.with_op({"CTCGreedyDecoder"})])
-        return [
-            port for port in scored if port not in self.inner and port not in predicting and port not in self._named
-        ]
+        predicting |= {*self.inner, *self._named, *side_inputs(flow, self.learned, self.inner)}
+        return [port for port in scored if port not in predicting]
 
     @functools.cached_property
     def comparisons(self) -> list[Port]:

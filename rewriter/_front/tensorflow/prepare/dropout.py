@@ -1,18 +1,24 @@
-"""Dropout that no switch turns off is removed, unless the user keeps it."""
+"""Dropout that no switch turns off. It is left over from training, or its author forced it on in order to sample."""
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from rewriter._base.errors import UsageError
 from rewriter._base.report import Decision
+from rewriter._front.tensorflow.find.training import backward_pass
 from rewriter._front.tensorflow.load.graph import Node, SourceGraph
 from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare.regularisers import Dropout, Operand
 from rewriter._front.tensorflow.prepare.scalars import Trial
+
+_WORDS = {
+    True: ("Removed", "the graph is trained through it", "--keep-dropout"),
+    False: ("Kept", "nothing shows that it serves only training", "--no-keep-dropout"),
+}
 
 
 class Removal(NamedTuple):
@@ -20,7 +26,20 @@ class Removal(NamedTuple):
     decisions: list[Decision]
 
 
-def remove_dropout(graph: SourceGraph, dropouts: Sequence[Dropout], roots: Collection[Port], keep: bool) -> Removal:
+def left_from_training(graph: SourceGraph, dropouts: Sequence[Dropout], has_a_switch: bool) -> set[str]:
+    """The masks through which the graph is trained. Where it has a switch, one that ignores that was forced on."""
+    if not dropouts or has_a_switch:
+        return set()
+    return graph.upstream(backward_pass(graph), controls=False) & {each.threshold.node for each in dropouts}
+
+
+def remove_dropout(
+    graph: SourceGraph,
+    dropouts: Sequence[Dropout],
+    roots: Collection[Port],
+    trained: Collection[str],
+    keep: bool | None,
+) -> Removal:
     """It follows pinning and lifting, which make a switch's rate and a stored one constants."""
     needed = graph.upstream((port.node for port in roots), controls=False) if dropouts else set()
     trial = Trial(graph, {})
@@ -36,17 +55,19 @@ def remove_dropout(graph: SourceGraph, dropouts: Sequence[Dropout], roots: Colle
             "--keep-dropout is set, but the outputs pass through no dropout at a constant or stored rate.",
             "Leave it out. To keep dropout that a switch controls, name the switch in --inputs.",
         )
+    removed = {each for each in rates if (each.threshold.node in trained if keep is None else not keep)}
+    groups: dict[tuple[str, bool], list[str]] = defaultdict(list)
+    for each, rate in rates.items():
+        groups[rate, each in removed].append(each.threshold.node)
     decisions = []
-    for rate, count in Counter(rates.values()).items():
-        first = next(each.threshold.node for each in rates if rates[each] == rate)
-        place = f"'{first}'" + (f" and {count - 1} more" if count > 1 else "")
-        if keep:
-            decisions.append(Decision(f"Kept the dropout of rate {rate} at {place}"))
-        else:
-            decisions.append(Decision(f"Removed the dropout of rate {rate} at {place}", "", "--keep-dropout"))
-    if keep:
-        return Removal({}, decisions)
-    operands = {key: number for each in rates for key, number in each.off().items()}
+    for (rate, is_removed), nodes in groups.items():
+        verb, evidence, otherwise = _WORDS[is_removed]
+        place = f"'{nodes[0]}'" + (f" and {len(nodes) - 1} more" if nodes[1:] else "")
+        what = f"{verb} the dropout of rate {rate} at {place}"
+        decisions.append(
+            Decision(what, evidence, otherwise) if keep is None else Decision(what, "a flag asks for that")
+        )
+    operands = {key: number for each in rates if each in removed for key, number in each.off().items()}
     for operand, number in operands.items():
         name = graph.fresh_name(f"{operand.node}/off")
         graph.rewire(*operand, graph.put(Node(name, "OnesLike" if number else "ZerosLike", [operand.port(graph)])))

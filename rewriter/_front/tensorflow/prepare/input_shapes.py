@@ -22,7 +22,7 @@ class InputShapes:
     def __init__(self, graph: SourceGraph, roots: Sequence[Port], scalars: Collection[str]) -> None:
         self._graph, self._roots = graph, roots
         self._guessed: set[str] = set()  # the ops allow other shapes too
-        self._unknown: dict[str, int] = {}  # nothing tells their rank; with the least that fits
+        self._unknown: dict[str, list[int]] = {}  # nothing tells their rank; with the least ones that fit
         shapeless = [node for node in graph.with_op("Placeholder") if node.attrs.get("shape") is None]
         needed = graph.upstream((port.node for port in roots), controls=False) if shapeless else set()
         self._shapeless = [node for node in shapeless if node.name in needed]
@@ -45,7 +45,7 @@ class InputShapes:
         shapes = {name: [size or -1 for size in fixed_part(x.dims)] for name, x in guessed.items()}
         return [Decision(f"'{name}' has the shape {shapes[name]}", "the ops suggest it", "--inputs") for name in shapes]
 
-    def unknown(self, program: Program) -> dict[str, int]:
+    def unknown(self, program: Program) -> dict[str, list[int]]:
         own = {name: x.attrs["name"] for name, x in program.inputs.items()}
         return {name: self._unknown[own[name]] for name in own if own[name] in self._unknown}
 
@@ -70,7 +70,7 @@ class InputShapes:
         if len(fitting) > 1 and may_guess:
             node.attrs["shape"] = _likely_shape(node, fitting)
             if node.attrs["shape"] is None:
-                self._unknown[node.name] = min(rank for rank in fitting if rank or len(fitting) == 1)
+                self._unknown[node.name] = sorted(fitting)[: 2 if 0 in fitting else 1]
             else:
                 self._guessed.add(node.name)
 
@@ -104,13 +104,6 @@ def _likely_shape(node: Node, fitting: Mapping[int, Sequence[Value]]) -> tuple[i
     if is_whole and any(user.op in (ops.Less, ops.ReverseSequence) for user in fitting.get(1, ())):
         return (None,)  # the lengths of the rows
     least = min(fitting)
-    if any(user.op is ops.Less and user.rank == 0 for user in fitting[least]):
-        return ()  # a threshold
-    if least or all(_serves_others(user, least) for user in fitting[least]):
-        return (None,) * least
-    return None
-
-
-def _serves_others(user: Value, rank: int) -> bool:
-    """Whether an op uses the input for a tensor of more axes: as a factor, a size, a condition or an index."""
-    return user.op in (ops.Choose, ops.Stack, ops.ExpandDims, ops.Gather, ops.OneHot) or (user.rank or 0) > rank
+    if least:
+        return (None,) * least  # a runtime refuses another rank, but onnxruntime takes anything for a scalar
+    return () if fitting[0] and all(user.op in (ops.Choose, ops.Stack) for user in fitting[0]) else None

@@ -12,6 +12,7 @@ from rewriter._front.tensorflow.find.outputs import find_outputs
 from rewriter._front.tensorflow.load.graph import SourceGraph
 from rewriter._front.tensorflow.load.model import Model
 from rewriter._front.tensorflow.places import Port
+from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.prepare.names import resolve_input, resolve_output
 
 
@@ -19,6 +20,7 @@ def named_inputs(model: Model, options: Options, pinned: Collection[Port]) -> di
     named: dict[Port, InputSpec] = {}
     for spec in options.inputs or [InputSpec(name, None) for name in model.inputs]:
         name, port = resolve_input(spec.name, model, "--inputs")
+        port = _behind_unread_copies(model, port)
         if port in pinned and options.inputs:
             raise UsageError(f"Both --inputs and --pin name '{name}'.", "Leave it out of one.")
         if port in pinned:
@@ -34,14 +36,28 @@ def named_inputs(model: Model, options: Options, pinned: Collection[Port]) -> di
     return named
 
 
+def _behind_unread_copies(model: Model, port: Port) -> Port:
+    """An author may name a tensor by a copy that nothing reads. Feeding that copy would change nothing."""
+    graph = model.graph
+    is_unread = not graph.users(port.node) and port not in model.outputs.values()
+    return graph.origin(port) if is_unread and graph[port.node].op == "Identity" else port
+
+
 def with_fetched(
-    graph: SourceGraph, named: dict[Port, InputSpec], roots: list[Port], decisions: list[Decision]
+    graph: SourceGraph, named: dict[Port, InputSpec], roots: list[Port], is_by_hand: bool, decisions: list[Decision]
 ) -> dict[Port, InputSpec]:
+    """What a signature names may give way to the results of a fetching op. What --inputs names may not."""
     fetched, unneeded = fetched_for(graph, roots, named)
+    if is_by_hand and (passed_over := sorted(port for port in unneeded if graph[port.node].op in roles.PLACEHOLDERS)):
+        fetcher = graph[fetched[0].node]
+        raise UsageError(
+            f"--inputs names '{passed_over[0]}', but ONNX lacks its reader '{fetcher.name}' ({fetcher.op}).",
+            f"Name the results of that op in its place: {', '.join(map(str, fetched))}.",
+        )
     for node in dict.fromkeys(graph[port.node].name for port in fetched):
         what = f"The results of '{node}' ({graph[node].op}) are the inputs"
         decisions.append(Decision(what, "it only fetches or decodes data"))
-    kept = {port: spec for port, spec in named.items() if port not in unneeded}
+    kept = {port: spec for port, spec in named.items() if is_by_hand or port not in unneeded}
     return kept | {port: InputSpec(str(port), None) for port in fetched}
 
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from rewriter._base.errors import ConversionError, UsageError
 from rewriter._base.options import Options
+from rewriter._base.report import Decision
+from rewriter._front.tensorflow.find.flow import value_operands
 from rewriter._front.tensorflow.load.graph import Node, SourceGraph
 from rewriter._front.tensorflow.load.model import Model
 from rewriter._front.tensorflow.places import Port
@@ -16,6 +18,7 @@ from rewriter._front.tensorflow.prepare.names import resolve_input
 from rewriter._front.tensorflow.translate.translator import Translator
 from rewriter._ir.build import constant_rows
 from rewriter._ir.value import Array
+from rewriter._ir.walk import reach
 
 _FIRST_WITH_SCALAR_SHAPES = 22  # before this GraphDef version, a scalar shape meant "unknown"
 
@@ -31,35 +34,64 @@ def normalise(model: Model) -> None:
 class Pins(NamedTuple):
     fixed: dict[str, Array]
     optional: dict[str, Array]  # inputs that have this value unless they are fed
+    decisions: dict[str, Decision]  # by placeholder. Each counts only if the outputs need that.
 
 
-def pin(model: Model, options: Options, inference: dict[str, Array]) -> Pins:
-    """Switches get their inference value. Any other placeholder is an input, unless the user takes its default."""
-    graph, chosen = model.graph, {}
-    for flag, names in (("--use_default", options.use_default), ("--ignore_default", options.ignore_default)):
-        for name in names:
-            node = graph[resolve_input(name, model, flag)[1].node]
-            if node.op != "PlaceholderWithDefault" and flag == "--use_default":
-                raise UsageError(f"{flag} names '{name}', which has no default.", "Leave it out.")
-            chosen[node.name] = flag == "--use_default"
-    pins = Pins({name: value for name, value in inference.items() if name not in chosen}, {})
+def pin(model: Model, options: Options, inference: dict[str, Array], named: Collection[str]) -> Pins:
+    """Switches get their inference value. Any other placeholder is an input, unless its default is taken.
+
+    `named` holds the placeholders that the user or a signature gave.
+    """
+    graph, chosen = model.graph, _takes_its_default(model, options)
+    pins = Pins({name: value for name, value in inference.items() if name not in chosen}, {}, {})
     for name, value in pins.fixed.items():
         graph.put(Node(name, "Const", attrs={"value": value}))
+        pins.decisions[name] = pinned(Port(name), value, "that turns training off", f"--inputs {Port(name)}")
     for node in [node for node in graph.with_op("PlaceholderWithDefault") if node.inputs]:
-        default = Translator(graph).constant(node.inputs[0])
-        is_scalar = default is not None and default.ndim == 0 and node.name not in chosen
-        if chosen.get(node.name) or (is_scalar and not _can_be_optional(graph, node)):
-            graph.put(Node(node.name, "Identity", node.inputs))
+        name, port = node.name, Port(node.name)
+        default, behind = Translator(graph).constant(node.inputs[0]), _placeholders_behind(graph, node)
+        is_scalar = default is not None and default.ndim == 0 and name not in chosen
+        is_needed_for_sizes = is_scalar and not _can_be_optional(graph, node)
+        if chosen.get(name, not behind.isdisjoint(named)) or is_needed_for_sizes:
+            graph.put(Node(name, "Identity", node.inputs))
             if default is not None and default.size <= 16 and default.dtype != object:
-                pins.fixed[node.name] = default
+                pins.fixed[name] = default
+                evidence = "it goes into a shape" if is_needed_for_sizes else "--use_default names it"
+                pins.decisions[name] = pinned(port, default, evidence, f"--ignore_default {port}" * is_needed_for_sizes)
             continue
         shape = node.attrs.get("shape")
         if default is not None and shape is None:
             shape = default.shape
         if default is not None and is_scalar:
-            pins.optional[node.name] = default
-        graph.put(Node(node.name, "Placeholder", attrs={"dtype": node.attrs.get("dtype"), "shape": shape}))
+            pins.optional[name] = default
+            pins.decisions[name] = Decision(f"{port} = {default.tolist()} unless it is fed", kind="optional")
+        elif behind and name not in chosen:
+            evidence = f"the graph computes only its default from '{Port(min(behind))}'"
+            pins.decisions[name] = Decision(f"'{port}' is an input", evidence, f"--use_default {port}")
+        graph.put(Node(name, "Placeholder", attrs={"dtype": node.attrs.get("dtype"), "shape": shape}))
     return pins
+
+
+def pinned(port: Port, value: Array, evidence: str, otherwise: str = "") -> Decision:
+    return Decision(f"{port} = {value.tolist()}", evidence, otherwise, "pinned")
+
+
+def _takes_its_default(model: Model, options: Options) -> dict[str, bool]:
+    chosen = {}
+    for flag, names in (("--use_default", options.use_default), ("--ignore_default", options.ignore_default)):
+        for name in names:
+            node = model.graph[resolve_input(name, model, flag)[1].node]
+            if node.op != "PlaceholderWithDefault" and flag == "--use_default":
+                raise UsageError(f"{flag} names '{name}', which has no default.", "Leave it out.")
+            chosen[node.name] = flag == "--use_default"
+    return chosen
+
+
+def _placeholders_behind(graph: SourceGraph, node: Node) -> set[str]:
+    """Those whose elements go into its default. One that only gives it a size, as of a zero state, does not count."""
+
+    behind = reach(node.inputs, lambda port: value_operands(graph, port))
+    return {port.node for port in behind if graph[port.node].op == "Placeholder"}
 
 
 def _can_be_optional(graph: SourceGraph, node: Node) -> bool:

@@ -19,7 +19,7 @@ from rewriter._front.tensorflow.prepare import interface, placeholders, switches
 from rewriter._front.tensorflow.prepare.cuts import cut
 from rewriter._front.tensorflow.prepare.dead_branches import remove_dead_branches
 from rewriter._front.tensorflow.prepare.dilations import restore_dilations
-from rewriter._front.tensorflow.prepare.dropout import remove_dropout
+from rewriter._front.tensorflow.prepare.dropout import left_from_training, remove_dropout
 from rewriter._front.tensorflow.prepare.input_shapes import InputShapes
 from rewriter._front.tensorflow.prepare.lifting import Lifted, LiftedState, lift_state
 from rewriter._front.tensorflow.prepare.names import resolve_input, resolve_output
@@ -27,7 +27,7 @@ from rewriter._front.tensorflow.prepare.pins import apply_pins, read_pins
 from rewriter._front.tensorflow.prepare.regularisers import find_regularisers
 from rewriter._front.tensorflow.prepare.tables import fill_tables
 from rewriter._front.tensorflow.prepare.variables import find_variables
-from rewriter._front.tensorflow.prepare.writes import Reason, Writes
+from rewriter._front.tensorflow.prepare.writes import Reason, Writes, decisions_on
 from rewriter._front.tensorflow.reference.saved import Trusted
 from rewriter._front.tensorflow.translate.translator import Translator
 from rewriter._ir import ops, walk
@@ -54,17 +54,20 @@ def prepare(model: Model, options: Options, library: Library, reference: Callabl
     regularisers, variables = find_regularisers(graph), find_variables(graph, library)
     results = [*outputs.values(), *handed_on]
     writes = Writes(model, variables, results, [port.node for port in named])
-    named = interface.with_fetched(graph, named, [*results, *map(Port, writes.state)], decisions)
+    named = interface.with_fetched(graph, named, [*results, *map(Port, writes.state)], bool(options.inputs), decisions)
     averages = writes.moving_averages
-    inference = switches.inference_values(graph, regularisers, results, writes.state)
+    inference = switches.inference_values(graph, regularisers, results, writes)
+    trained = left_from_training(graph, regularisers.dropouts, bool(inference))
     kept = {port.node for port in named if options.inputs or port.node not in inference}
     named = {port: spec for port, spec in named.items() if port.node in kept}
     defaults = placeholders.defaults(graph, named)
     cuts = cut(graph, named)
     wanted = {name: Port(cuts[port]) if port in cuts else port for name, port in outputs.items()}
     results = [*wanted.values(), *handed_on]
-    pins = placeholders.pin(model, options, {name: value for name, value in inference.items() if name not in kept})
-    relevant = graph.upstream([*(port.node for port in results), *writes.state]) if pins.fixed else set()
+    pins = placeholders.pin(
+        model, options, {name: inference[name] for name in inference if name not in kept}, cuts.values()
+    )
+    relevant = graph.upstream([*(port.node for port in results), *writes.state]) if pins.decisions else set()
 
     variables = find_variables(graph, library)
     all_writes = [write.name for variable in variables for write in variable.writes]
@@ -78,7 +81,7 @@ def prepare(model: Model, options: Options, library: Library, reference: Callabl
     fillings = fill_tables(model, [*results, *map(Port, writes.state)])
     lifted = lift_state(model, variables, results, writes, library)
     results += [state.final for state in lifted.states]
-    removal = remove_dropout(graph, regularisers.dropouts, results, options.keep_dropout)
+    removal = remove_dropout(graph, regularisers.dropouts, results, trained, options.keep_dropout)
 
     restore_dilations(graph)
     _prune(graph, [*results, *map(Port, cuts.values())])
@@ -106,6 +109,9 @@ def prepare(model: Model, options: Options, library: Library, reference: Callabl
     if not (options.outputs or model.outputs or pinned) and _is_constant(program):
         raise without_input(graph)
     program.decisions += shapes.decisions(program)
+    program.decisions += [placeholders.pinned(port, value, "--pin names it") for port, value in pinned.items()]
+    program.decisions += [decision for name, decision in pins.decisions.items() if name in relevant]
+    program.decisions += decisions_on(left_out)
     fixed_tensors = pinned | {Port(name): value for name, value in pins.fixed.items() if name in relevant}
     # A write that is said to change nothing runs all the same, so that this claim is checked.
     skipped = [name for name, reason in left_out.items() if reason is not Reason.UNREAD]

@@ -13,6 +13,7 @@ from rewriter._front.tensorflow import kinds, variable_ops
 from rewriter._front.tensorflow.load.attributes import array_of
 from rewriter._front.tensorflow.load.graph import Node, SourceGraph
 from rewriter._front.tensorflow.places import Port
+from rewriter._front.tensorflow.prepare import roles
 from rewriter._front.tensorflow.prepare.scalars import ARITHMETIC, COPIES, VIEWS, Trial, leaves, passed_on
 from rewriter._ir.walk import reach
 
@@ -67,6 +68,8 @@ class Dropout:
 class Noise:
     node: str  # where it meets the data
     factors: tuple[Operand, ...]  # the scalars that scale it
+    is_a_mask: bool = False  # of alpha dropout
+    is_scaled_by_data: bool = False  # as in mean + spread * noise, which samples
 
 
 @dataclass(frozen=True)
@@ -90,12 +93,17 @@ def find_regularisers(graph: SourceGraph) -> Regularisers:
             threshold = _threshold(draw, user, position) if source.op in kinds.UNIFORM else None
             if threshold is None:
                 if user.op in (*_SUMS, "Mul") and not _is_scalar_logic(graph, user.inputs[1 - position]):
-                    found.noises.append(Noise(user.name, draw.factors))
+                    is_scaled_by_data = user.op == "Mul" and not _has_a_mean(graph, draw)
+                    found.noises.append(Noise(user.name, draw.factors, is_scaled_by_data=is_scaled_by_data))
             elif dropout := probes.confirmed(Dropout(*threshold, tuple(_factors_around(graph, user)))):
                 found.dropouts.append(dropout)
             elif _fills_with_a_constant(graph, user):
-                found.noises.append(Noise(user.name, ()))
+                found.noises.append(Noise(user.name, (), is_a_mask=True))
     return found
+
+
+def _has_a_mean(graph: SourceGraph, draw: _Draw) -> bool:
+    return draw.shift is not None and Trial(graph, {}).number(draw.shift.port(graph)) != 0
 
 
 def _is_scalar_logic(graph: SourceGraph, port: Port) -> bool:
@@ -220,12 +228,20 @@ def sums_the_batch(graph: SourceGraph, node: Node) -> bool:
 
 
 def _divides(graph: SourceGraph, name: str) -> bool:
-    later = nearby_after(graph, name, VIEWS | {*_SUMS, "Mul", "Maximum", "Sqrt"})
+    """Whether something is divided by its root. Once it is blended with a variable, it is a running value."""
+    near = nearby_after(graph, name, VIEWS | {*_SUMS, "Mul", "Maximum", "Sqrt"})
+    pure = {later for later in near if not _blends_with_a_variable(graph, graph[later])}
+    later = reach([name], lambda name: [user.name for user in graph.users(name) if user.name in pure])
     return any(
         user.op == "Rsqrt" or (user.op in _QUOTIENTS and user.inputs[1].node == name and graph[name].op == "Sqrt")
         for name in later
         for user in graph.users(name)
     )
+
+
+def _blends_with_a_variable(graph: SourceGraph, node: Node) -> bool:
+    terms = (leaves(graph, port) or () for port in node.inputs if node.op in _SUMS)
+    return any(leaf.op not in roles.PLACEHOLDERS for term in terms for leaf in term)
 
 
 def nearby_after(graph: SourceGraph, name: str, through: Collection[str]) -> list[str]:

@@ -12,6 +12,7 @@ from rewriter._front.tensorflow.load.attributes import array_of
 from rewriter._front.tensorflow.load.graph import Node
 from rewriter._front.tensorflow.load.model import Model
 from rewriter._front.tensorflow.prepare import roles
+from rewriter._front.tensorflow.prepare.latches import is_an_initialiser
 from rewriter._front.tensorflow.prepare.variables import Variable
 from rewriter._front.tensorflow.translate.translator import Translator
 from rewriter._ir.value import Array
@@ -49,8 +50,7 @@ class StoredValues:
             return None
         if len({value.tobytes() for value in values.values()}) == 1:
             return next(iter(values.values()))
-        # An initialiser and a reset look alike. TensorFlow itself tells them apart by this name.
-        chosen = next((name for name in values if name.startswith(f"{variable.name}/Assign")), None)
+        chosen = next((name for name in values if is_an_initialiser(name, variable)), None)
         if chosen is None:
             raise LoadError(
                 f"The variable '{variable.name}' has several initial values: {', '.join(sorted(values))}.",

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rewriter._front.tensorflow import kinds
+from rewriter._front.tensorflow import kinds, variable_ops
 from rewriter._front.tensorflow.load.attributes import array_of
 from rewriter._front.tensorflow.load.graph import Node, SourceGraph
 from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare import roles
-from rewriter._front.tensorflow.prepare.regularisers import Regularisers, batch_statistics, nearby_after, sums_the_batch
-from rewriter._front.tensorflow.prepare.scalars import VIEWS, Trial, is_scalar, steered_by
+from rewriter._front.tensorflow.prepare.regularisers import (
+    Noise,
+    Regularisers,
+    batch_statistics,
+    nearby_after,
+)
+from rewriter._front.tensorflow.prepare.scalars import ARITHMETIC, VIEWS, Trial, is_scalar, passed_on, steered_by
+from rewriter._front.tensorflow.prepare.writes import Writes
 from rewriter._front.tensorflow.translate.guards import MERGES, SWITCHES, Guards
 from rewriter._ir.value import Array
 from rewriter._ir.walk import reach
@@ -23,18 +30,22 @@ class _Setting(NamedTuple):
     """What the outputs pass through when a scalar has one value."""
 
     nodes: set[str]
-    random: set[str]
+    dropouts: set[str]
+    noises: set[Noise]
     statistics: set[str]
+
+    def is_within(self, other: _Setting) -> bool:
+        return self.dropouts <= other.dropouts and self.noises <= other.noises and self.statistics <= other.statistics
 
 
 def inference_values(
-    graph: SourceGraph, found: Regularisers, outputs: Collection[Port], state_writes: Collection[str]
+    graph: SourceGraph, found: Regularisers, outputs: Collection[Port], writes: Writes
 ) -> dict[str, Array]:
     """For each training switch, the value that turns training off."""
     scalars = [node for node in graph.with_op(*roles.PLACEHOLDERS) if is_scalar(node)]
     if not scalars:
         return {}
-    search = _Search(graph, found, outputs, state_writes)
+    search = _Search(graph, found, outputs, writes)
     numbers = {node.name: search.number_that_turns_off(node) for node in scalars}
     return {
         name: np.full(graph[name].attrs.get("shape") or (), number, graph[name].attrs["dtype"])
@@ -44,22 +55,27 @@ def inference_values(
 
 
 class _Search:
-    def __init__(
-        self, graph: SourceGraph, found: Regularisers, outputs: Collection[Port], state_writes: Collection[str]
-    ) -> None:
-        self._graph, self._found, self._outputs, self._writes = graph, found, outputs, state_writes
-        self._guards = Guards(graph)
-        self._statistics = batch_statistics(graph) | {node.name for node in graph if _is_subtracted_mean(graph, node)}
+    def __init__(self, graph: SourceGraph, found: Regularisers, outputs: Collection[Port], writes: Writes) -> None:
+        self._graph, self._found, self._outputs, self._writes = graph, found, outputs, writes
+        self._statistics = batch_statistics(graph)
+
+    @functools.cached_property
+    def _guards(self) -> Guards:
+        return Guards(self._graph)
 
     def number_that_turns_off(self, scalar: Node) -> int | None:
         if not (self._found.dropouts or self._found.noises or self._statistics) or not self._only_steers(scalar):
             return None
         settings = [self._setting(Trial(self._graph, {scalar.name: number})) for number in (0, 1)]
         for number, (off, on) in enumerate((settings, settings[::-1])):
-            if off.random <= on.random and off.statistics <= on.statistics:
-                uses_stored = off.statistics < on.statistics and any(map(self._is_stored, off.nodes - on.nodes))
-                if off.random < on.random or uses_stored:
-                    return number
+            if not off.is_within(on):
+                continue
+            if off.dropouts < on.dropouts or self._is_batch_normalisation(off, on):
+                return number
+            # Noise may be there to sample, so the graph itself must say that it is off unless asked for.
+            noises = on.noises - off.noises
+            if noises and self._default(scalar) == number and all(map(self._regularises, noises)):
+                return number
         return None
 
     def _only_steers(self, scalar: Node) -> bool:
@@ -69,25 +85,42 @@ class _Search:
             return True
         if scalar.attrs["dtype"].kind == "b":
             return True
-        # Noise on a final result explores or samples. It regularises only where weights come after it.
-        amplitudes = {
-            factor
-            for noise in self._found.noises
-            for factor in noise.factors
-            if factor.port(graph).node in steered and self._precedes_weights(noise.node)
-        }
         needed = graph.upstream(port.node for port in self._outputs)
         for name in steered & needed:
-            if graph[name].op.startswith(("Less", "Greater")) and not amplitudes:
+            if graph[name].op.startswith(("Less", "Greater")):
                 return False
             for user in (user for user in graph.users(name) if user.name in needed and user.name not in steered):
                 for position in (k for k, port in enumerate(user.inputs) if port.node == name):
-                    if not _is_predicate(user, position) and (user.name, position) not in amplitudes:
+                    if not _is_predicate(user, position):
                         return False
         return True
 
-    def _precedes_weights(self, name: str) -> bool:
-        return any(self._graph[later].op.startswith(kinds.WITH_WEIGHTS) for later in self._graph.downstream([name]))
+    def _default(self, scalar: Node) -> Any:
+        return Trial(self._graph, {}).number(scalar.inputs[0]) if scalar.inputs else None
+
+    def _regularises(self, noise: Noise) -> bool:
+        later = map(self._graph.__getitem__, self._graph.downstream([noise.node]))
+        return not noise.is_scaled_by_data and any(node.op.startswith(kinds.WITH_WEIGHTS) for node in later)
+
+    def _is_batch_normalisation(self, off: _Setting, on: _Setting) -> bool:
+        """A flag may also choose between an utterance's own statistics and stored ones. Neither of those trains.
+
+        So it takes more: the fused op, a moving average of the statistics, or a learned scale or offset after them.
+        """
+        graph, statistics = self._graph, on.statistics - off.statistics
+        if not statistics or not any(map(self._is_stored, off.nodes - on.nodes)):
+            return False
+        if any(graph[name].op.startswith("Fused") for name in statistics):
+            return True
+        if not all(map(statistics.isdisjoint, self._writes.moving_averages.values())):
+            return True
+
+        def operands(name: str) -> list[str]:
+            is_plain = graph[name].op in VIEWS | ARITHMETIC or variable_ops.reads_whole(graph[name].op)
+            return [port.node for port in passed_on(graph, Port(name)) if port.node in on.nodes] if is_plain else []
+
+        after = [later for name in statistics for later in nearby_after(graph, name, VIEWS | ARITHMETIC)]
+        return any(map(self._is_stored, reach(on.nodes.intersection(after), operands)))
 
     def _is_stored(self, name: str) -> bool:
         node = self._graph[name]
@@ -98,14 +131,15 @@ class _Search:
 
     def _setting(self, trial: Trial) -> _Setting:
         graph, direct = self._graph, self._needed(self._outputs, trial)
-        nodes = direct | self._needed(map(Port, self._writes), trial)
+        nodes = direct | self._needed(map(Port, self._writes.state), trial)
         dropouts = [each.threshold.node for each in self._found.dropouts if each.kept(graph, trial) != 1]
-        noises = [
-            noise.node
+        dropouts += [noise.node for noise in self._found.noises if noise.is_a_mask]
+        noises = {
+            noise
             for noise in self._found.noises
-            if all(trial.number(factor.port(graph)) != 0 for factor in noise.factors)
-        ]
-        return _Setting(direct, nodes.intersection([*dropouts, *noises]), direct & self._statistics)
+            if noise.node in nodes and all(trial.number(factor.port(graph)) != 0 for factor in noise.factors)
+        }
+        return _Setting(direct, nodes.intersection(dropouts), noises, direct & self._statistics)
 
     def _needed(self, roots: Iterable[Port], trial: Trial) -> set[str]:
         def runs(port: Port) -> bool:
@@ -124,10 +158,3 @@ class _Search:
 
 def _is_predicate(node: Node, position: int) -> bool:
     return (node.op in SWITCHES and position == 1) or (node.op in ("Select", "SelectV2") and position == 0)
-
-
-def _is_subtracted_mean(graph: SourceGraph, node: Node) -> bool:
-    if node.op != "Mean" or not sums_the_batch(graph, node):
-        return False
-    copies = nearby_after(graph, node.name, VIEWS)
-    return any(user.op == "Sub" and user.inputs[1].node == name for name in copies for user in graph.users(name))

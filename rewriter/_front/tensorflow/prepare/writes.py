@@ -5,19 +5,23 @@ from __future__ import annotations
 import enum
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
+from rewriter._base.report import Decision
 from rewriter._front.tensorflow import kinds, variable_ops
 from rewriter._front.tensorflow.load.attributes import array_of
 from rewriter._front.tensorflow.load.graph import Node
 from rewriter._front.tensorflow.load.model import Model
 from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare import roles
+from rewriter._front.tensorflow.prepare.latches import is_an_initialiser, latching_writes
 from rewriter._front.tensorflow.prepare.regularisers import batch_statistics
 from rewriter._front.tensorflow.prepare.scalars import ARITHMETIC, VIEWS, passed_on
 from rewriter._front.tensorflow.prepare.variables import Variable
 from rewriter._front.tensorflow.translate.guards import MERGES, Guards
 from rewriter._ir.walk import reach
+
+_MOVES = VIEWS | {"ConcatV2", "Pack"}
 
 
 class Reason(enum.StrEnum):
@@ -28,6 +32,15 @@ class Reason(enum.StrEnum):
     TRAINS = "trains"
     SEPARATE = "belongs to another call"
     UNREAD = "changes nothing that the outputs read"
+
+
+def decisions_on(left_out: Mapping[str, Reason]) -> list[Decision]:
+    decisions = []
+    for reason in Reason:
+        if names := tuple(sorted(name for name in left_out if left_out[name] is reason)):
+            what = f"{len(names):,} writes, each of which {reason}" if names[1:] else f"1 write, which {reason}"
+            decisions.append(Decision(what, kind="left out", nodes=names))
+    return decisions
 
 
 class Writes:
@@ -189,11 +202,25 @@ class Writes:
         updated = {self._target[name].name for name in own & self._varying}
         found = {}
         for write in writes:
+            variable = self._target[write.name]
             is_setter = self._copied(write).op == "Placeholder" and bool(self._inputs or updated)
-            is_extra = bool(self._named) or is_setter or self._target[write.name].name in updated
+            is_extra = variable.name in updated or (is_setter and not self._is_data_of_a_layer(variable))
             if write.name in elsewhere or (write.name in foreign and is_extra):
                 found[write.name] = Reason.SEPARATE
         return found
+
+    def _is_data_of_a_layer(self, variable: Variable) -> bool:
+        """As the previous action is. Any other variable that only a placeholder sets is a weight or a setting."""
+        graph = self._graph
+
+        def moved(name: str) -> list[str]:
+            users = graph.users(name)
+            return [user.name for user in users if user.op in _MOVES or variable_ops.reads_whole(user.op)]
+
+        copies = reach([node.name for node in variable.nodes], moved)
+        products = [user for name in copies for user in graph.users(name) if user.op == "MatMul"]
+        others = graph.upstream(user.inputs[1].node for user in products if user.inputs[0].node in copies)
+        return bool(others) and self._inputs.isdisjoint(others)
 
     def _restoring_copies(self, writes: Sequence[Node]) -> dict[str, Reason]:
         """Another variable is copied over one that has an update of its own."""
@@ -211,6 +238,7 @@ class Writes:
         """The writes whose value comes neither from an input nor from a state."""
         graph, names = self._graph, {write.name for write in writes}
         constant = names & self._decided_by(lambda name: variable_ops.asks_if_initialised(graph[name].op))
+        names -= self._latches(writes)
         while True:  # a variable that gets only constants is a constant itself, so this goes on from there
             changing = {node.name for node in graph.with_op(*roles.PLACEHOLDERS)}
             variables = {v.name: v for n, v in self._target.items() if n not in self.left_out and n not in constant}
@@ -219,3 +247,14 @@ class Writes:
             if not settled:
                 return {write.name: Reason.RESETS for write in writes if write.name in constant}
             constant |= settled
+
+    def _latches(self, writes: Sequence[Node]) -> set[str]:
+        """A constant is state where it is the only change to its variable, and the model has updates to run."""
+        later = [write for write in writes if not is_an_initialiser(write.name, self._target[write.name])]
+        updates = self._varying - self.left_out.keys() if later else set()
+        variables = {self._target[write.name].name: self._target[write.name] for write in later}
+        found: set[str] = set()
+        for variable in variables.values() if updates else ():
+            if updates.isdisjoint(write.name for write in variable.writes):
+                found.update(latching_writes(self._model, variable, updates))
+        return found

@@ -27,6 +27,7 @@ from rewriter._language.library import load_library
 from rewriter._stream import axes
 from rewriter._stream.channels import put_channels_first
 from rewriter._stream.fixed_sizes import follow_fixed_states
+from rewriter._stream.requests import make_streamable
 from rewriter._verify.domains import domains
 
 
@@ -95,6 +96,10 @@ class Analysis:
         follow_fixed_states(self.program)
         put_channels_first(self.program, self.options, self.prepared.tensors, self.model.tensor)
 
+    def make_streamable(self) -> dict[str, list[int]]:
+        left = [each for each in self.folding.unfolded if each not in self.folding.leftovers.whole_layers]
+        return make_streamable(self.program, self.options, left)
+
     def emit(self) -> Emitted:
         emitted = self._at_the_lowest_opset(self.options.opset or DEFAULT_OPSET)
         opset = emitted.model.opset_imports[""]
@@ -111,7 +116,7 @@ class Analysis:
             self.rules_applied = apply_rules(program, self.library.rules, opset)
             respell_norms(program, self.library.rules, opset)
         try:
-            return emit(program, interface, opset, takes_scans(self.options))
+            return emit(program, interface, opset, takes_scans(self.options), self.options.allow_float32)
         except NeedsOpsetError as error:
             self._needs = error
             return self._at_the_lowest_opset(error.opset)

@@ -56,6 +56,9 @@ def convert(
     large_model: bool = False,
     dequantize: bool = False,
     keep_cell_clip: bool = True,
+    allow_float32: bool = False,
+    as_length: Names = (),
+    as_number: Names = (),
 ) -> Report:
     """Convert a model, check the result against its own runtime, and write it to `target`.
 

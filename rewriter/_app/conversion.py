@@ -22,8 +22,7 @@ from rewriter._emit.storage import save
 from rewriter._front.source import Source, files_of
 from rewriter._stream.axes import batch_axes
 from rewriter._stream.chunks import chunking_hazards
-from rewriter._stream.fixed_sizes import fix_sizes
-from rewriter._stream.requests import make_streamable
+from rewriter._stream.fixed_sizes import fix_batch_size, fix_steps
 from rewriter._verify.candidate import Candidate
 from rewriter._verify.check import Check
 
@@ -66,14 +65,13 @@ class Conversion:
             left = found.unfolded[:1]
             cause = f"at '{left[0].node}' {left[0].reason}" if left else "no recurrent layer was found"
             raise ConversionError(f"--require-fold is set, but {cause}.", "'rewriter explain' shows more.")
-        left = tuple(each for each in found.unfolded if each not in analysis.folding.leftovers.whole_layers)
-        lengths = make_streamable(program, options, left)
+        lengths = analysis.make_streamable()
         streams = bool((options.frees_time or options.expose_state) and program.states)
         hazards = chunking_hazards(program) if streams else []
         program.decisions += hazards
         origin = self._origin(lengths, streams and not hazards)
         if options.batch_size:
-            fix_sizes(program, options.batch_size, None)
+            fix_batch_size(program, options.batch_size)
         self._progress("Converting")
         step_counts = sorted(
             {layer.steps for layer in found.layers if layer.steps} | {each.steps for each in found.rolled if each.steps}
@@ -92,7 +90,7 @@ class Conversion:
         )
         verification = self._verify(check)
         if options.steps:  # the source runs only the old length, so the free model is the link between the two
-            fix_sizes(program, None, options.steps)
+            fix_steps(program, options.steps)
             emitted, candidate = self._emit(dataclasses.replace(origin, streams=False), path)
             if verification.calls:
                 check.same_as(candidate)

@@ -13,6 +13,7 @@ from rewriter._base.errors import ConversionError, RewriterError, UsageError
 from rewriter._base.options import DEFAULT_OPSET, Options, input_specs, parse_options
 from rewriter._emit.blockers import Blocker, find_blockers
 from rewriter._front.source import Source
+from rewriter._ir.ops.definition import NeedsFloat32Error
 
 _ROUNDS = 4  # a suggestion may lead to another refusal
 _MOST = 8  # suggestions that are tried and shown
@@ -33,7 +34,8 @@ def check_shapes(analysis: Analysis) -> None:
 
 
 def blockers_of(analysis: Analysis) -> list[Blocker]:
-    return find_blockers(analysis.program.values(), analysis.options.opset or DEFAULT_OPSET)
+    options = analysis.options
+    return find_blockers(analysis.program.values(), options.opset or DEFAULT_OPSET, options.allow_float32)
 
 
 def check_ops(analysis: Analysis) -> None:
@@ -46,6 +48,8 @@ def check_ops(analysis: Analysis) -> None:
     else:
         more = "; 'rewriter inspect' lists the others" if len(causes) > _NAMED else ""
         message = f"{len(causes)} nodes cannot be converted: {'; '.join(causes[:_NAMED])}{more}."
+    if all(isinstance(blocker.reason, NeedsFloat32Error) for blocker in blockers):
+        raise ConversionError(message, "--allow-float32 computes that with fewer digits.", [{"allow_float32": True}])
     cut = way_round(analysis, blockers)
     hint = f"Cut {'them' if len(causes) > 1 else 'it'} off with --inputs or --outputs."
     if cut and "pin" in cut:
@@ -73,6 +77,7 @@ def completed(source: Source, options: Options, suggestion: Mapping[str, Any]) -
             analysis = analyse(source, changed(options, changes))
             check_shapes(analysis)
             analysis.fold()
+            analysis.make_streamable()
             check_ops(analysis)
             analysis.emit()
         except RewriterError as error:

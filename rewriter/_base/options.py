@@ -63,6 +63,9 @@ class Options:
     large_model: bool = False
     dequantize: bool = False
     keep_cell_clip: bool = True
+    allow_float32: bool = False
+    as_length: tuple[str, ...] = ()  # nodes whose number means the step count
+    as_number: tuple[str, ...] = ()  # and those whose number only happens to match it
 
     @property
     def frees_time(self) -> bool:
@@ -76,6 +79,8 @@ class Options:
         for flag, size in (("--batch-size", self.batch_size), ("--steps", self.steps)):
             if size is not None and not 1 <= size < 2**31:
                 raise UsageError(f"{flag} is {size}.", "Give a positive size.")
+        if (self.as_length or self.as_number) and not self.frees_time:
+            raise UsageError("--as-length and --as-number need --dynamic-time or --steps.", "Leave them out.")
         for flags, clash in (
             ("--no-fold and --require-fold", not self.fold and self.require_fold),
             ("--no-fold and --dynamic-time", not self.fold and self.dynamic_time),
@@ -83,6 +88,7 @@ class Options:
             ("--no-fold and --expose-state", not self.fold and self.expose_state),
             ("--dynamic-time and --steps", self.dynamic_time and self.steps),
             ("--signature_def and --concrete_function", self.signature_def and self.concrete_function is not None),
+            ("--as-length and --as-number", set(self.as_length) & set(self.as_number)),
             ("--no-verify and --samples", not self.verify and self.samples),
         ):
             if clash:
@@ -136,7 +142,7 @@ def paths(given: PathLike | Iterable[PathLike]) -> tuple[Path, ...]:
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("outputs", "use_default", "ignore_default", "rename_inputs", "rename_outputs"), names),
-    **dict.fromkeys(("inputs_as_nchw", "outputs_as_nchw"), names),
+    **dict.fromkeys(("inputs_as_nchw", "outputs_as_nchw", "as_length", "as_number"), names),
     "inputs": input_specs,
     "state": state_pairs,
     "pin": pins,

@@ -23,8 +23,8 @@ class Blocker(NamedTuple):
 
 
 class _Scratch(GraphWriter):
-    def __init__(self, opset: int) -> None:
-        super().__init__(ir.Graph([], [], nodes=[], opset_imports={"": opset}), opset)
+    def __init__(self, opset: int, allows_float32: bool) -> None:
+        super().__init__(ir.Graph([], [], nodes=[], opset_imports={"": opset}), opset, allows_float32)
 
     def of(self, value: Value) -> Tensor:
         if value.const is None and value not in self.tensors:
@@ -32,14 +32,14 @@ class _Scratch(GraphWriter):
         return super().of(value)
 
 
-def find_blockers(values: Sequence[Value], opset: int) -> list[Blocker]:
+def find_blockers(values: Sequence[Value], opset: int, allows_float32: bool) -> list[Blocker]:
     """An op that fails only because a blocker before it has left a shape unknown is not listed."""
     blockers: dict[str, Blocker] = {}
     obscured: set[Value] = set()
     for value in values:
         definition = value.definition
         follows = not obscured.isdisjoint(definition.inputs)
-        reason = None if follows or not _writes_itself(value) else _objection(value, opset)
+        reason = None if follows or not _writes_itself(value) else _objection(value, opset, allows_float32)
         if reason:
             blockers.setdefault(value.name, Blocker(value, reason))
         if (reason or follows) and value.shape is None:
@@ -55,12 +55,14 @@ def _writes_itself(value: Value) -> bool:
     return isinstance(definition, ops.Foreign) or not is_list
 
 
-def _objection(value: Value, opset: int) -> NoFormError | None:
-    definition, b = value.definition, _Scratch(opset)
+def _objection(value: Value, opset: int, allows_float32: bool) -> NoFormError | None:
+    definition, b = value.definition, _Scratch(opset, allows_float32)
     try:
         written = definition.onnx(b, *map(b.of, definition.inputs))
     except OpsetTooLowError as error:
-        return _objection(value, error.opset) if error.opset in OPSETS else NoFormError("has no ONNX form")
+        if error.opset not in OPSETS:
+            return NoFormError("has no ONNX form")
+        return _objection(value, error.opset, allows_float32)
     except NoFormError as error:
         return error
     if definition.has_results and definition.result >= len(written):

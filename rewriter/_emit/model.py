@@ -18,6 +18,7 @@ from rewriter._emit.empty_runs import guard_empty_runs
 from rewriter._emit.layouts import lower_layouts
 from rewriter._emit.lowering import lower
 from rewriter._emit.naming import name_everything
+from rewriter._emit.nans import keep_nans
 from rewriter._emit.nodes import Walk
 from rewriter._emit.probes import choose_probes
 from rewriter._emit.scans import keep_only_scans
@@ -35,11 +36,14 @@ class Emitted:
     decisions: list[Decision]
 
 
-def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int, may_scan: bool) -> Emitted:
+def emit(
+    program: Program, interface: Mapping[str, TensorInfo], opset: int, may_scan: bool, allows_float32: bool
+) -> Emitted:
     if opset > onnx.defs.onnx_opset_version():
         raise UsageError(f"The installed onnx does not know opset {opset}.", "Upgrade it, or choose a lower one.")
     program = replace(program, traced=dict(program.traced))
     chosen = choose_probes(program)
+    keep_nans(program)
     decisions = spell_out_clips(program)
     guard_empty_runs(program)
     keep_only_scans(program, may_scan)
@@ -47,7 +51,7 @@ def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int, may_
     ends = lower(program)
 
     graph = ir.Graph([], [], nodes=[], name="main", opset_imports={"": opset})
-    b = GraphWriter(graph, opset)
+    b = GraphWriter(graph, opset, allows_float32)
     names = _add_inputs(b, program, interface)
     Walk(b, list(program.outputs.values())).write()
     _add_outputs(b, program, interface, names)
@@ -77,9 +81,7 @@ def emit(program: Program, interface: Mapping[str, TensorInfo], opset: int, may_
     placed = sorted((order[node], probe.tensor, probe.side is None, probe) for node, probe in found if node in order)
     landmarks = list({tensor: probe for _, tensor, _, probe in placed}.values())
     probes = [probe for probe in landmarks if probe.tensor in chosen and probe.onnx not in program.outputs]
-    decisions += [
-        Decision(f"{op} is computed in float32", "onnxruntime has none for float64") for op in sorted(b.narrowed)
-    ]
+    decisions += [Decision(f"{op} is computed in float32", "--allow-float32 is set") for op in sorted(b.narrowed)]
     return Emitted(model, probes, landmarks, decisions)
 
 

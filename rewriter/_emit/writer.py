@@ -13,7 +13,7 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from rewriter._ir import ops
-from rewriter._ir.ops.definition import NoFormError, Tensor
+from rewriter._ir.ops.definition import NeedsFloat32Error, NoFormError, Tensor
 from rewriter._ir.value import BOOL, FLOAT32, INT32, INT64, DType, Value
 
 
@@ -34,9 +34,7 @@ _WIDER = {
     **{np.dtype(name): INT32 for name in ("bool", "int8", "uint8", "int16", "uint16")},
     **{np.dtype(name): INT64 for name in ("uint32", "uint64")},
 }
-_ON_FLOAT32 = _names("""
-    Tan Sinh Cosh Asin Acos Atan Asinh Acosh Atanh Erf LeakyRelu Elu Selu Softplus Softsign Conv AveragePool
-""")
+_ON_FLOAT32 = _names("Asin Acos Atan Erf Conv AveragePool")
 _ML_OPSET = "ai.onnx.ml", 2
 _SHARED_BYTES = 256  # smaller constants are shared by content here, and larger ones were as values
 
@@ -58,8 +56,8 @@ def dtype_of(tensor: Tensor) -> DType | None:
 
 
 class GraphWriter:
-    def __init__(self, main: ir.Graph, opset: int) -> None:
-        self.opset, self.graph, self._main = opset, main, main
+    def __init__(self, main: ir.Graph, opset: int, allows_float32: bool) -> None:
+        self.opset, self.graph, self._main, self._allows_float32 = opset, main, main, allows_float32
         self.tensors: ChainMap[Value, Tensor] = ChainMap()
         self.narrowed: set[str] = set()  # the ONNX ops that compute a float64 in float32
         self._nodes: ChainMap[object, list[Tensor]] = ChainMap()
@@ -112,6 +110,15 @@ class GraphWriter:
             return self.const(x.const_value.numpy().astype(dtype))
         return self.several("Cast", [dtype], x, to=data_type(dtype).value)[0]
 
+    def in_float32(self, x: Tensor, op_type: str) -> Tensor:
+        self._narrow(op_type)
+        return self.cast(x, FLOAT32)
+
+    def _narrow(self, op_type: str) -> None:
+        if not self._allows_float32:
+            raise NeedsFloat32Error(f"computes in float64, for which onnxruntime has no {op_type}")
+        self.narrowed.add(op_type)
+
     def sizes(self, vector: Value) -> Tensor:
         """Sizes are int32 in the source and int64 here, so those that are only passed on are not cast at all."""
         if vector.const is not None:
@@ -138,7 +145,7 @@ class GraphWriter:
         first = 1 if op_type == "Where" else 0
         own = dtype_of(inputs[first]) if inputs else None
         if op_type in _ON_FLOAT32 and own == np.float64:
-            self.narrowed.add(op_type)
+            self._narrow(op_type)
             other = FLOAT32
         elif op_type in _ON_WIDE_INTEGERS and own is not None and own in _WIDER:
             other = _WIDER[own]
@@ -176,6 +183,8 @@ class GraphWriter:
                 raise NoFormError("has no ONNX form above opset 18") from error
         graph = ir.from_proto(proto).graph
         results, nodes = list(graph.outputs), list(graph)
+        if any(x.dtype == ir.DataType.DOUBLE for x in graph.inputs) and any(map(_casts_to_float32, nodes)):
+            self._narrow(next((node.op_type for node in nodes if node.op_type != "Cast"), "such op"))
         given = {old: inputs[old.name or ""] for old in graph.inputs if not old.is_initializer()}
         given |= {old: self.const(_array(old)) for old in graph.initializers.values()}
         graph.outputs.clear()
@@ -188,6 +197,10 @@ class GraphWriter:
                 result.shape = None  # its free sizes have names of tf2onnx's
         self.graph.extend(nodes)
         return [given.get(result, result) for result in results]
+
+
+def _casts_to_float32(node: ir.Node) -> bool:
+    return node.op_type == "Cast" and node.attributes.get_int("to") == ir.DataType.FLOAT
 
 
 def _array(initializer: ir.Value) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from rewriter._base.errors import UsageError
@@ -9,7 +11,7 @@ from rewriter._base.report import Decision
 from rewriter._fold.layers import layers
 from rewriter._fold.recurrence import Recurrence, recurrences
 from rewriter._ir.program import Program
-from rewriter._ir.sizes import fixed
+from rewriter._ir.sizes import Size, fixed
 from rewriter._stream.axes import BATCH, TIME, axis_names, name_of
 
 
@@ -24,38 +26,50 @@ def follow_fixed_states(program: Program) -> None:
     ]
     for state in (state for state in program.states if state.variable):
         pairs += zip(program.inputs[state.input].shape or (), program.outputs[state.output].shape or ())
+    sizes: dict[str, int] = {}
     for pair in pairs:
         labels = [name_of(size, names) for size in pair]
-        batch = next((label for label in labels if isinstance(label, int)), None)
-        if batch and any(str(label).startswith(BATCH) for label in labels):
-            fix_sizes(program, batch, None)
-            program.decisions.append(
-                Decision(f"The batch size is fixed at {batch}", "a layer's state and input must agree", kind="note")
-            )
-            return
+        if batch := next((label for label in labels if isinstance(label, int)), None):
+            sizes |= {label: batch for label in labels if isinstance(label, str) and label.startswith(BATCH)}
+    if sizes:
+        _fix(program, names, sizes)
+        what = f"The batch size is fixed at {next(iter(sizes.values()))}"
+        program.decisions.append(Decision(what, "a layer's state and input must agree", kind="note"))
 
 
-def fix_sizes(program: Program, batch: int | None, steps: int | None) -> None:
+def fix_batch_size(program: Program, batch: int) -> None:
+    """Another input's first axis is the batch only if some op ties the two. It may as well count candidates."""
     names = axis_names(program)
-    chosen = {
-        size: batch if name.startswith(BATCH) else steps if name.startswith(TIME) else None
-        for size, name in names.items()
-    }
+    rows = [layer.rows for layer in layers(program.values())]
+    rows = rows or [value.dims[0] for value in program.inputs.values() if value.dims]
+    is_fixed = BATCH not in names.values() or (bool(rows) and all(map(fixed, rows)))
+    if is_fixed and batch not in rows:
+        raise UsageError(
+            f"--batch-size is {batch}, but the graph's batch size is fixed at {rows[0] if rows else 1}.",
+            "Leave the flag out, or try another shape with --inputs.",
+        )
+    sizes = {} if is_fixed else {BATCH: batch}
+    for name, value in program.inputs.items():
+        if any(names.get(size, "").startswith(BATCH) and names[size] not in sizes for size in value.dims):
+            what = f"'{name}' keeps its free number of rows"
+            program.decisions.append(Decision(what, "no op ties that to the batch", f"--inputs {name}[{batch},...]"))
+    _fix(program, names, sizes)
+
+
+def fix_steps(program: Program, steps: int) -> None:
+    names = axis_names(program)
+    _fix(program, names, {name: steps for name in names.values() if name.startswith(TIME)})
+
+
+def _fix(program: Program, names: Mapping[Size, str], sizes: Mapping[str, int]) -> None:
     replacements = {}
     for name, old in program.inputs.items():
-        new = program.graph.input(old.attrs["name"], old.attrs["dtype"], [chosen.get(n, fixed(n)) for n in old.dims])
+        shape = [sizes.get(names.get(size, ""), fixed(size)) for size in old.dims]
+        new = program.graph.input(old.attrs["name"], old.attrs["dtype"], shape)
         if new is not old:
             replacements[old] = program.inputs[name] = new
     for state in program.states:
         if state.initial is not None:
-            shape = [fixed(size) or 1 for size in program.inputs[state.input].dims]
-            state.initial = np.broadcast_to(state.initial, shape)
+            stored = [fixed(size) or 1 for size in program.inputs[state.input].dims]
+            state.initial = np.broadcast_to(state.initial, stored)
     program.rewrite(replacements)
-    if batch and BATCH not in names.values():
-        rows = [layer.rows for layer in layers(program.values())]
-        rows = rows or [value.dims[0] for value in program.inputs.values() if value.dims]
-        if batch not in rows:
-            raise UsageError(
-                f"--batch-size is {batch}, but the graph's batch size is fixed at {rows[0] if rows else 1}.",
-                "Leave the flag out, or try another shape with --inputs.",
-            )

@@ -7,90 +7,121 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-import numpy as np
-
-from rewriter._base.errors import ConversionError
+from rewriter._base.errors import ConversionError, UsageError
+from rewriter._base.options import Options
 from rewriter._base.report import Decision
 from rewriter._fold.layers import Layer, layers
 from rewriter._fold.recurrence import Recurrent
-from rewriter._ir import build, ops, walk
-from rewriter._ir.ops.definition import Fate
+from rewriter._ir import walk
 from rewriter._ir.program import Program
-from rewriter._ir.sizes import Free, Size, divide, fixed, fixed_part, product
+from rewriter._ir.sizes import fixed, fixed_part
 from rewriter._ir.value import Value
+from rewriter._stream.old_length import Doubt, Timed, doubtful_numbers, doubtful_window
+from rewriter._stream.trial import BakedError, Trial, resolved, untraced
 
 _TRIALS = 512
 
 
-class Timed(NamedTuple):
-    """An axis that holds `steps` steps in the source, each of `inner` consecutive elements."""
-
-    axis: int
-    steps: int
-    inner: Size = 1
-
-
-class _BakedError(Exception):
-    def __init__(self, value: Value, reason: str) -> None:
-        super().__init__(reason)
-        self.value, self.reason = value, reason
-
-
-def free_time(program: Program) -> dict[str, list[int]]:
+def free_time(program: Program, options: Options) -> dict[str, list[int]]:
     """Returns the time axis of each input that was freed, and the size that it had."""
-    bound = [layer for layer in layers(program.values()) if fixed(layer.steps)]
-    if not bound:
-        program.rewrite(make=_resolved)
+    if not _fixed_layers(program):
+        _settle(program, [], options)
+        program.rewrite(make=resolved)
         return {}
+    trial = _freeing(program)
+    if _settle(program, _doubts(program, trial), options):
+        trial = _freeing(program)
+    for error in trial.objections:
+        if error.value.name not in options.as_number or not doubtful_window(error.value, error.axis, error.reason):
+            raise _refusal(error)
+    program.adopt(trial.new)
+    program.inputs = {name: trial.new[value] for name, value in program.inputs.items()}
+    program.decisions += trial.decisions
+    for layer in _fixed_layers(program):
+        what = f"The rolled layer at '{layer.whole.name}' keeps its {layer.steps} steps"
+        program.decisions.append(Decision(what, "they are not those of the cells"))
+    return {name: [timed.axis, timed.steps * (fixed(timed.inner) or 1)] for name, timed in trial.choice.items()}
+
+
+def _fixed_layers(program: Program) -> list[Layer]:
+    return [layer for layer in layers(program.values()) if fixed(layer.steps)]
+
+
+def _freeing(program: Program) -> Trial:
+    bound = _fixed_layers(program)
     cells = [layer for layer in bound if layer.whole.op is Recurrent]
     try:
-        return _free(program, bound)
+        return _best_trial(program, bound)
     except ConversionError:
         if len(cells) in (0, len(bound)):
             raise
-    sizes = _free(program, cells)  # a rolled layer may run along another axis
-    for layer in (layer for layer in layers(program.values()) if fixed(layer.steps)):
-        program.decisions.append(
-            Decision(
-                f"The rolled layer at '{layer.whole.name}' keeps its {layer.steps} steps", "they are no axis of time"
-            )
-        )
-    return sizes
+    return _best_trial(program, cells)  # a rolled layer may run along another axis
 
 
-def _free(program: Program, bound: Sequence[Layer]) -> dict[str, list[int]]:
-    failures: list[tuple[int, _BakedError]] = []
+def _best_trial(program: Program, bound: Sequence[Layer]) -> Trial:
+    failures: list[tuple[int, BakedError]] = []
+    objected: list[Trial] = []
     for choice in itertools.islice(_choices(program, bound), _TRIALS):
-        trial = _Trial(program, choice)
+        trial = Trial(program, choice)
         try:
-            roots = [*program.inputs.values(), *program.outputs.values()]
-            new = walk.rewritten(roots, {}, trial.make)
+            walk.rewritten([*program.inputs.values(), *program.outputs.values()], {}, trial.make)
             trial.check(bound)
-        except _BakedError as error:
-            failures.append((len(trial.freed) * 1000 + len(trial.timed), error))
+        except BakedError as error:
+            failures.append((len(trial.freed) * 1000 + len(trial.timed), next(iter(trial.objections), error)))
             continue
-        sizes = {name: [timed.axis, timed.steps * timed.inner] for name, timed in choice.items()}
-        program.adopt(new)
-        program.inputs = {name: trial.new.get(value, value) for name, value in program.inputs.items()}
-        program.decisions += trial.decisions
-        return sizes  # type: ignore[return-value]
-    furthest = max(failures, key=lambda failure: failure[0])[1] if failures else _untraced(bound[0].whole)
-    raise ConversionError(
-        f"The step count cannot be changed: the node '{furthest.value.name}' {furthest.reason}.",
+        if not trial.objections:
+            return trial
+        objected.append(trial)
+    if objected:
+        return objected[0]
+    raise _refusal(max(failures, key=lambda failure: failure[0])[1] if failures else untraced(bound[0].whole))
+
+
+def _refusal(error: BakedError) -> ConversionError:
+    return ConversionError(
+        f"The step count cannot be changed: the node '{error.value.name}' {error.reason}.",
         "Keep the length fixed, or cut before that node with --outputs.",
     )
 
 
-def _resolved(value: Value, inputs: Sequence[Value]) -> Value:
-    """A Measure becomes the size that its operand has now, and a Cap goes."""
-    new = walk.rebuilt(value, inputs)
-    return new.definition.lowered() or new if new.op in (ops.Measure, ops.Cap) else new
+def _doubts(program: Program, trial: Trial) -> list[Doubt]:
+    windows = [doubtful_window(error.value, error.axis, error.reason) for error in trial.objections]
+    needed = set(walk.ordered(trial.new[value] for value in program.outputs.values()))
+    numbers = [doubt for doubt in doubtful_numbers(program.values(), trial.timed) if trial.new[doubt.value] in needed]
+    return [*numbers, *filter(None, windows)]
 
 
-def _untraced(layer: Value) -> _BakedError:
-    return _BakedError(layer, "starts a layer whose steps are not an axis of any input")
+def _settle(program: Program, doubts: Sequence[Doubt], options: Options) -> bool:
+    """Give each number the meaning that the user chose. Returns whether that changed the program."""
+    chosen = {*options.as_length, *options.as_number}
+    for name in sorted(chosen.difference(doubt.value.name for doubt in doubts)):
+        raise UsageError(f"The node '{name}' has no number that may mean the length.", "Leave it out of the flags.")
+    if undecided := [doubt for doubt in doubts if doubt.value.name not in chosen]:
+        names = list(dict.fromkeys(doubt.value.name for doubt in undecided))
+        others = f", and {len(names) - 1} more nodes do likewise" if names[1:] else ""
+        raise UsageError(
+            f"The step count cannot be changed: the node '{names[0]}' {undecided[0].what}{others}.",
+            "Nothing tells whether that means the length. Say so with --as-length, or keep it with --as-number.",
+            [{"as_length": [*options.as_length, *names]}, {"as_number": [*options.as_number, *names]}],
+        )
+    following = {}
+    for doubt in doubts:
+        name, means_it = doubt.value.name, doubt.value.name in options.as_length
+        if means_it and not doubt.following:
+            raise _refusal(BakedError(doubt.value, f"{doubt.what}, and that cannot follow the length"))
+        if means_it and doubt.following:
+            following[doubt.value] = doubt.following
+        meaning, flag = ("follows the length", "--as-length") if means_it else ("stays as it is", "--as-number")
+        program.decisions.append(Decision(f"The number at '{name}' {meaning}", f"{flag} names it"))
+
+    def make(value: Value, inputs: Sequence[Value]) -> Value:
+        value.graph.source = value.source
+        return following[value](inputs) if value in following else walk.rebuilt(value, inputs)
+
+    if following:
+        program.rewrite(make=make)
+    return bool(following)
 
 
 def _choices(program: Program, bound: Sequence[Layer]) -> Iterator[dict[str, Timed]]:
@@ -106,211 +137,3 @@ def _choices(program: Program, bound: Sequence[Layer]) -> Iterator[dict[str, Tim
     for count in range(1, len(options) + 1):
         for names in itertools.combinations(options, count):
             yield from (dict(zip(names, axes)) for axes in itertools.product(*(options[name] for name in names)))
-
-
-class _Trial:
-    def __init__(self, program: Program, choice: dict[str, Timed]) -> None:
-        self._program = program
-        self._chosen = {program.inputs[name]: timed for name, timed in choice.items()}
-        self.new: dict[Value, Value] = {}
-        self.timed: dict[Value, Timed] = {}  # by the old value
-        self.freed: set[Value] = set()
-        self.decisions: list[Decision] = []
-        self._scans: dict[Value, Timed] = {}  # by the old count of a rolled layer
-        self._measuring: set[Value] = set()  # the old values that are computed from the length
-
-    def check(self, bound: Sequence[Layer]) -> None:
-        for layer in bound:
-            if layer.whole not in self.freed:
-                raise _untraced(layer.whole)
-        for state in self._program.states:
-            if (output := self._program.outputs[state.output]) in self.timed:
-                raise _BakedError(output, "makes a state whose size depends on it")
-
-    def make(self, old: Value, inputs: Sequence[Value]) -> Value:
-        old.graph.source = old.source
-        if old in self._chosen:
-            timed = self.timed[old] = self._chosen[old]
-            shape = [None if axis == timed.axis else size for axis, size in enumerate(fixed_part(old.dims))]
-            new = old.graph.input(old.attrs["name"], old.attrs["dtype"], shape)
-        elif old.op is ops.Measure:
-            new = self._measure(old, inputs)
-        elif old.op is ops.Assume and old.inputs[0] in self._measuring and old.inputs[0] not in self.timed:
-            new = self._sized_by_the_length(old, inputs[0])
-        elif old.op.has_results:
-            new = old  # each of its results makes it anew
-        elif any(x in self.timed for x in old.definition.inputs):
-            new = self._on_sequences(old.definition, [self.new[x] for x in old.definition.inputs])
-        elif old.op is ops.Output:
-            new = old.definition.remade(*(self.new[x] for x in old.definition.inputs))
-            self._follow_scan(old)
-        else:
-            new = _resolved(old, inputs)
-        if not self._measuring.isdisjoint(old.inputs) and old not in self.timed:
-            self._measuring.add(old)
-        self._check_no_cap(old)
-        self.new[old] = new
-        return new
-
-    def _measure(self, old: Value, inputs: Sequence[Value]) -> Value:
-        axis, new = old.attrs["axis"], _resolved(old, inputs)
-        for source, timed in self._chosen.items() if not inputs else ():
-            sizes, length = old.attrs["sizes"], source.dims[timed.axis]
-            has_one_place = sizes.count(length) == 1 or (axis == timed.axis and sizes[:2] == source.dims[:2])
-            if sizes[axis] == length and has_one_place and set(source.dims[:2]) <= set(sizes):
-                self.decisions.append(
-                    Decision(f"The constant {list(sizes)} at '{old.name}' follows the length", "it is an input's shape")
-                )
-                new = build.size_value(old.graph, self.new[source].dims[timed.axis])
-        if new.const is None:
-            self._measuring.add(old)
-        return new
-
-    def _sized_by_the_length(self, old: Value, x: Value) -> Value:
-        """Such as a range of step numbers, or a vector that is repeated for each step."""
-        for axis, size in enumerate(fixed_part(old.dims)):
-            if size is not None and fixed(x.size(axis)) is None:
-                self.timed[old] = Timed(axis, size)
-        return x
-
-    def _check_no_cap(self, old: Value) -> None:
-        if old.op is not ops.Minimum or not any(map(_counts_steps, old.inputs)):
-            return
-        caps = [x.fill for x in old.inputs]
-        for length in {timed.steps for timed in (*self._chosen.values(), *self.timed.values())}.intersection(caps):
-            if length > 1:
-                raise _BakedError(old, f"sets a cap of {length}, which is the length")
-
-    def _moved(self, size: Size) -> Size:
-        """An old size in terms of the new values."""
-        if not isinstance(size, Free):
-            return size
-        return product([size.scale, *(self.new[symbol.origin].dims[symbol.axis] for symbol in size.symbols)])
-
-    def _on_sequences(self, op: ops.Op, inputs: list[Value]) -> Value:
-        old, first = op.value, self.timed.get(op.x)
-        if isinstance(op, Recurrent):
-            return self._layer(op, inputs)
-        if isinstance(op, ops.Steps):
-            return self._scanned(op, inputs)
-        if old.op is ops.Reshape and first:
-            return self._reshape(old, inputs[0], first)
-        flows = list(op.flows())
-        followed = {
-            fate: (k, axis)
-            for k, axis, fate in flows
-            if op.inputs[k] in self.timed and self.timed[op.inputs[k]].axis == axis
-        }
-        targets = {
-            fate.to: place
-            for fate, place in followed.items()
-            if fate.fate is not Fate.CONTRACTED and fate.to is not None
-        }
-        if len(targets) > 1:
-            raise _BakedError(old, "relates every step to every other")
-        for fate, (position, axis) in followed.items():
-            if fate.fate is Fate.PICKED and old.op in (ops.Take, ops.Squeeze, ops.Narrow) and first:
-                return self._cut(old, inputs[0], first)
-            is_measured = fate.fate is Fate.PICKED and not self._measuring.isdisjoint(op.inputs[1:])
-            if (
-                fate.fate in (Fate.MIXED, Fate.PICKED)
-                and not is_measured
-                and (reason := op.needs_length(position, axis))
-            ):
-                raise _BakedError(old, reason)
-            for other, own in ((k, own) for k, own, met in flows if met == fate and op.inputs[k] not in self.timed):
-                if fate.fate is Fate.CONTRACTED:
-                    raise _BakedError(old, "has weights for each step")
-                if fate.fate is Fate.KEPT:
-                    inputs[other] = self._conformed(old, other, inputs[other], own, inputs[position].dims[axis])
-        for target, (position, axis) in targets.items():
-            source = self.timed[op.inputs[position]]
-            is_whole_axis = source.inner == 1 and op.inputs[position].dims[axis] == source.steps
-            steps = fixed(old.dims[target]) if is_whole_axis else None
-            self.timed[old] = Timed(target, steps or source.steps, source.inner)
-        if old.op is ops.Assume and first:
-            return build.assume(inputs[0], [None if k == first.axis else n for k, n in enumerate(old.attrs["shape"])])
-        return inputs[0] if old.op is ops.Cap else op.remade(*inputs)
-
-    def _layer(self, op: Recurrent, inputs: list[Value]) -> Value:
-        first, whole = self.timed.get(op.x), op.value.inputs[0]
-        if first is None or first.axis != 0 or first.inner != 1 or any(x in self.timed for x in op.inputs[2:]):
-            raise _untraced(whole)
-        self.freed.add(whole)
-        if inputs[1].shape:
-            inputs[1] = self._conformed(whole, 1, inputs[1], 0, inputs[0].dims[0])
-        if op.value.rank == 3:
-            self.timed[op.value] = first
-        return op.remade(*inputs)
-
-    def _scanned(self, op: ops.Steps, inputs: list[Value]) -> Value:
-        found = {position: self.timed[x] for position, x in enumerate(op.inputs) if x in self.timed}
-        if any(timed.axis != 0 or timed.inner != 1 for timed in found.values()):
-            raise _untraced(op.value)
-        self._scans[op.value] = found[min(found)]
-        length = inputs[min(found)].dims[0]
-        return op.remade(*(self._conformed(op.value, position, x, 0, length) for position, x in enumerate(inputs)))
-
-    def _follow_scan(self, result: Value) -> None:
-        whole = result.inputs[0]
-        if whole.op is ops.Loop and whole.inputs[0] in self._scans:
-            self.freed.add(whole)
-            if result.attrs["index"] >= whole.attrs["variables"]:
-                self.timed[result] = self._scans[whole.inputs[0]]
-
-    def _cut(self, old: Value, x: Value, timed: Timed) -> Value:
-        length, attrs = old.inputs[0].dims[timed.axis], old.attrs
-        is_state = any(self._program.outputs[state.output] is old for state in self._program.states)
-        if length == timed.steps and old.op is not ops.Narrow and attrs.get("index", 0) in (0, timed.steps - 1):
-            return build.take(x, timed.axis, -1 if attrs.get("index", 0) == timed.steps - 1 else 0)
-        if length == timed.steps and attrs.get("stop") == length and (is_state or old.dims[timed.axis] == 1):
-            last = build.narrow(x, timed.axis, attrs["start"] - length, None)
-            return build.assume(last, [fixed(size) for size in old.dims])
-        raise _BakedError(old, "picks steps by their position")
-
-    def _conformed(self, user: Value, position: int, new: Value, axis: int, size: Size) -> Value:
-        """An operand that meets a sequence, at the sequence's new length."""
-        old = user.definition.inputs[position]
-        if old in self.timed or old.size(axis) is None or (old.size(axis) == 1 and user.op in ops.ELEMENTWISE):
-            return new
-        axis = build.from_front(axis, old.rank)
-        shape = [size if other == axis else kept for other, kept in enumerate(new.dims)]
-        if old.fill is not None:
-            return build.full(old.graph, shape, old.fill, old.dtype)
-        if old.op is ops.BroadcastTo and old.inputs[0].size(axis - len(old.dims)) in (None, 1):
-            return build.broadcast_to(self.new[old.inputs[0]], shape)
-        if old.const is not None and (old.const == old.const.take([0], axis)).all():
-            return build.broadcast_to(build.narrow(old, axis, 0, 1), shape)
-        counts = old.const is not None and old.const.dtype.kind == "i" and old.const.size == old.size(axis)
-        if counts and np.array_equal(old.array.ravel(), np.arange(old.array.size)):
-            if all(x.is_constant for x in user.inputs):
-                raise _BakedError(user, "has constant sequence lengths")
-            return build.reshape(build.cast(build.arange(old.graph, size), old.dtype), shape)
-        if old.const is None and (old.op in ops.ELEMENTWISE or old.op is ops.ExpandDims):  # such as t < lengths
-            inner = axis - len(old.dims) + (old.op is ops.ExpandDims and old.attrs["axis"] > axis)
-            return walk.rebuilt(
-                old, [self._conformed(old, k, self.new[x], inner, size) for k, x in enumerate(old.inputs)]
-            )
-        raise _BakedError(user, "combines the steps with a tensor of fixed length")
-
-    def _reshape(self, old: Value, x: Value, timed: Timed) -> Value:
-        within_step = timed.inner * product(old.inputs[0].dims[timed.axis + 1 :])
-        for axis in range(len(old.shape or ())):
-            inner = divide(within_step, product(old.dims[axis + 1 :]))
-            if inner is not None and divide(old.dims[axis], inner * timed.steps) is not None:
-                if timed.steps == 1 and old.dims[axis] != inner:
-                    continue
-                self.timed[old] = Timed(axis, timed.steps, inner)
-                sizes = [-1 if other == axis else self._moved(size) for other, size in enumerate(old.dims)]
-                return build.reshape(x, sizes)
-        raise _BakedError(old, "reshapes the steps in a way that needs this length")
-
-
-def _counts_steps(value: Value) -> bool:
-    """Whether it holds whole numbers, as lengths do."""
-    while value.op in ops.MOVEMENTS or value.op in (ops.Maximum, ops.Sum, ops.Sign, ops.Add, ops.Sub):
-        if value.op is ops.Sum:
-            return True
-        value = value.inputs[0]
-    source = value.inputs[0] if value.op is ops.Cast else value
-    return not source.is_constant and source.dtype is not None and source.dtype.kind in "biu"

@@ -22,7 +22,7 @@ def make_streamable(program: Program, options: Options, unfolded: Sequence[Unfol
             f"but at '{unfolded[0].node}' {unfolded[0].reason}.",
             "Convert without it, or cut the states out with --inputs and --state.",
         )
-    lengths = free_time(program) if options.frees_time else {}
+    lengths = free_time(program, options) if options.frees_time else {}
     if options.frees_time and not any(name.startswith(TIME) for name in axis_names(program).values()):
         cause = f"at '{unfolded[0].node}' {unfolded[0].reason}" if unfolded else "no input holds a layer's steps"
         raise ConversionError(f"The step count cannot be changed: {cause}.", "Leave the flag out.")

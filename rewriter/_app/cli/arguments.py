@@ -186,6 +186,7 @@ def _conversion_flags(parser: Parser) -> None:
         ("--require-fold", "fail unless everything recurrent folds"),
         ("--expose-state", "turn constant initial states into state pairs"),
         ("--dynamic-time", "free the step count"),
+        ("--allow-float32", "compute in float32 what onnxruntime lacks for float64"),
         ("--large_model", "write the weights to a file beside the model"),
     ):
         add(flag, action="store_true", default=None, help=text)
@@ -193,3 +194,5 @@ def _conversion_flags(parser: Parser) -> None:
     add("--samples", metavar="FILE.npz", help="real inputs to verify with, keyed by input name")
     add("--batch-size", type=int, metavar="N", help="fix the batch size")
     add("--steps", type=int, metavar="N", help="fix the step count")
+    add("--as-length", action="append", metavar="LIST", help="nodes whose number follows the new step count")
+    add("--as-number", action="append", metavar="LIST", help="nodes whose number only happens to match the old one")

@@ -132,7 +132,7 @@ from rewriter._ir.ops.sources import (
     Range,
     Shape,
 )
-from rewriter._ir.ops.text import Decimal, Position, Table
+from rewriter._ir.ops.text import AsciiCase, Decimal, Position, Table
 from rewriter._ir.ops.windows import AvgPool, AvgPool3D, Conv2D, Conv3D, DepthwiseConv2dNative, MaxPool, MaxPool3D
 
 ELEMENTWISE = frozenset(op for op in Op.defined.values() if op.is_elementwise)

@@ -48,6 +48,10 @@ class NeedsConstantError(NoFormError):
         self.operand, self.example = operand, example
 
 
+class NeedsFloat32Error(NoFormError):
+    """It could be written if float64 were computed in float32."""
+
+
 class Writer(Protocol):
     """What an op writes its ONNX form with."""
 
@@ -74,6 +78,9 @@ class Writer(Protocol):
         """A vector of sizes, or one size, as an int64 vector."""
 
     def cast(self, x: Tensor, dtype: DType | None) -> Tensor: ...
+
+    def in_float32(self, x: Tensor, op_type: str) -> Tensor:
+        """A float64 operand of an op that onnxruntime lacks for it, if the user allows that."""
 
     def require(self, opset: int) -> None: ...
 

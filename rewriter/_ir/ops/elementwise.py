@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rewriter._ir import build
+from rewriter._ir.ops import precise
 from rewriter._ir.ops.definition import Axis, Op, Tensor, Writer, kept
 from rewriter._ir.shapes import Sketch, broadcast, described
 from rewriter._ir.sizes import Size
@@ -40,6 +41,8 @@ def _define(name: str, value: Callable[..., Any], form: Form | str | None = None
     """An op from its numpy function and its ONNX form: a function of a writer, or the name of one ONNX op."""
 
     def onnx(self: Op, b: Writer, *operands: Tensor) -> Tensor:
+        if name in precise.IN_FLOAT64 and precise.is_float64(operands[0]):
+            return precise.IN_FLOAT64[name](b, operands[0])
         return form(b, *operands) if callable(form) else b.op(form or name, *operands)
 
     return type(name, (_Elementwise,), {"evaluate": staticmethod(value), "onnx": onnx, **traits})
@@ -73,24 +76,6 @@ def _floored_rest(b: Writer, x: Tensor, y: Tensor) -> Tensor:
     rest = b.op("Mod", x, y, fmod=1)
     has_other_sign = b.op("Less", b.op("Mul", b.op("Sign", rest), y), 0)
     return b.op("Where", has_other_sign, b.op("Add", rest, y), rest)
-
-
-def _log1p(b: Writer, x: Tensor) -> Tensor:
-    """Near zero, what the sum lost to rounding is put back."""
-    total = b.op("Add", x, 1)
-    plain, lost = b.op("Log", total), b.op("Sub", x, b.op("Sub", total, 1))
-    return b.op("Where", _is_small(b, x), b.op("Add", plain, b.op("Div", lost, total)), plain)
-
-
-def _expm1(b: Writer, x: Tensor) -> Tensor:
-    """Near zero it is 2t / (1 - t) for t = tanh(x / 2), in which nothing cancels."""
-    t = b.op("Tanh", b.op("Mul", x, 0.5))
-    near_zero = b.op("Div", b.op("Add", t, t), b.op("Sub", 1, t))
-    return b.op("Where", _is_small(b, x), near_zero, b.op("Sub", b.op("Exp", x), 1))
-
-
-def _is_small(b: Writer, x: Tensor) -> Tensor:
-    return b.op("Less", b.op("Abs", x), 0.5)
 
 
 def _atan2(b: Writer, y: Tensor, x: Tensor) -> Tensor:
@@ -157,9 +142,9 @@ Sqrt = _define("Sqrt", np.sqrt)
 Rsqrt = _define("Rsqrt", lambda x: 1 / np.sqrt(x), lambda b, x: b.op("Reciprocal", b.op("Sqrt", x)))
 Reciprocal = _define("Reciprocal", np.reciprocal)
 Exp = _define("Exp", np.exp)
-Expm1 = _define("Expm1", np.expm1, _expm1)
+Expm1 = _define("Expm1", np.expm1, precise.expm1)
 Log = _define("Log", np.log)
-Log1p = _define("Log1p", np.log1p, _log1p)
+Log1p = _define("Log1p", np.log1p, precise.log1p)
 Floor = _define("Floor", np.floor, _rounding("Floor"))
 Ceil = _define("Ceil", np.ceil, _rounding("Ceil"))
 Round = _define("Round", np.round, _rounding("Round"))
@@ -176,14 +161,14 @@ Asinh = _define("Asinh", np.arcsinh)
 Acosh = _define("Acosh", np.arccosh)
 Atanh = _define("Atanh", np.arctanh)
 Erf = _define("Erf", np.vectorize(math.erf, [float]))
-Erfc = _define("Erfc", np.vectorize(math.erfc, [float]), lambda b, x: b.op("Sub", 1, b.op("Erf", x)))
+Erfc = _define("Erfc", np.vectorize(math.erfc, [float]), precise.erfc)
 
 Sigmoid = _define("Sigmoid", lambda x: 1 / (1 + np.exp(-x)))
 Tanh = _define("Tanh", np.tanh)
 Relu = _define("Relu", lambda x: np.maximum(x, 0), lambda b, x: b.op("Relu", x) if _is_float(x) else b.op("Max", x, 0))
 Relu6 = _define("Relu6", lambda x: np.clip(x, 0, 6), lambda b, x: b.op("Clip", x, 0, 6))
 Elu = _define("Elu", _elu)
-Selu = _define("Selu", lambda x: 1.0507009873554805 * np.where(x > 0, x, 1.6732632423543772 * np.expm1(x)))
+Selu = _define("Selu", lambda x: precise.SELU_SCALE * np.where(x > 0, x, precise.SELU_ALPHA * np.expm1(x)))
 Softplus = _define("Softplus", lambda x: np.logaddexp(0, x))
 Softsign = _define("Softsign", lambda x: x / (1 + np.abs(x)))
 
@@ -222,6 +207,8 @@ class LeakyRelu(_Elementwise):
         return np.where(x > 0, x, x * self.alpha)
 
     def onnx(self, b: Writer, x: Tensor) -> Tensor:
+        if precise.is_float64(x):
+            return b.op("Where", b.op("Greater", x, 0), x, b.op("Mul", x, float(self.alpha)))
         return b.op("LeakyRelu", x, alpha=float(self.alpha))
 
 

@@ -58,7 +58,7 @@ class Frames(Op):
         return self.along(len(self.x.dims) - 1, Fate.MIXED)
 
     def needs_length(self, position: int, axis: int) -> str | None:
-        return None
+        return "cuts frames as long as the sequence" if 1 < self.size == self.x.dims[axis] else None
 
     def onnx(self, b: Writer, x: Tensor) -> Tensor:
         if (length := fixed(self.x.dims[-1])) is not None:

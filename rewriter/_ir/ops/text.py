@@ -1,4 +1,4 @@
-"""Tables, and numbers as text."""
+"""Tables, the case of text, and numbers as text."""
 
 from __future__ import annotations
 
@@ -52,6 +52,22 @@ class Position(_OnEachElement):
         }
         places = {"keys_strings": list(words), "values_int64s": list(words.values())}
         return b.ml("LabelEncoder", INT64, x, default_int64=len(keys), **places)
+
+
+class AsciiCase(_OnEachElement):
+    """Lower or upper case, for the letters of ASCII alone."""
+
+    is_upper: bool
+
+    def evaluate(self, x: Array) -> Array:
+        return np.vectorize(bytes.upper if self.is_upper else bytes.lower, [object])(x)
+
+    def onnx(self, b: Writer, x: Tensor) -> Tensor:
+        """The locale C is on every machine, and knows no other letters. The op takes only a non-empty vector."""
+        words = b.op("Concat", b.op("Reshape", x, b.ints(-1)), b.const([b"a"], np.dtype(object)), axis=0)
+        action = "UPPER" if self.is_upper else "LOWER"
+        changed = b.op("StringNormalizer", words, case_change_action=action, is_case_sensitive=1, locale="C")
+        return b.op("Reshape", b.op("Slice", changed, b.ints(0), b.ints(-1)), b.op("Shape", x))
 
 
 class Decimal(_OnEachElement):

@@ -111,6 +111,9 @@ def prepare(model: Model, options: Options, library: Library, reference: Callabl
     program.decisions += shapes.decisions(program)
     program.decisions += [placeholders.pinned(port, value, "--pin names it") for port, value in pinned.items()]
     program.decisions += [decision for name, decision in pins.decisions.items() if name in relevant]
+    for name in sorted(writes.latches & writes.state):
+        what = f"The constant that '{name}' writes is a state's next value, and is stored after all else is read"
+        program.decisions.append(Decision(what, "its variable does not start with it"))
     program.decisions += decisions_on(left_out)
     fixed_tensors = pinned | {Port(name): value for name, value in pins.fixed.items() if name in relevant}
     # A write that is said to change nothing runs all the same, so that this claim is checked.

@@ -59,6 +59,7 @@ class Writes:
         self._target = {write.name: variable for variable in variables for write in variable.writes}
         self.state: set[str] = set()
         self.apart: set[str] = set()  # the state writes that no output waits for
+        self.latches: set[str] = set()
         self.left_out = {name: Reason.TRAINS for name in averaging if name in self._target}
         if self._target:
             self._sort(outputs)
@@ -238,7 +239,8 @@ class Writes:
         """The writes whose value comes neither from an input nor from a state."""
         graph, names = self._graph, {write.name for write in writes}
         constant = names & self._decided_by(lambda name: variable_ops.asks_if_initialised(graph[name].op))
-        names -= self._latches(writes)
+        self.latches = self._latches(writes)
+        names -= self.latches
         while True:  # a variable that gets only constants is a constant itself, so this goes on from there
             changing = {node.name for node in graph.with_op(*roles.PLACEHOLDERS)}
             variables = {v.name: v for n, v in self._target.items() if n not in self.left_out and n not in constant}

@@ -1,4 +1,4 @@
-"""Lookups in tables, and numbers as text."""
+"""Lookups in tables, the case of text, and numbers as text."""
 
 from __future__ import annotations
 
@@ -53,6 +53,13 @@ def _hash(node: Node, x: Value) -> Value:
     if node.attrs["num_buckets"] != 1:
         raise ValueError("ONNX cannot hash text as TensorFlow does")
     return apply(ops.Fill, apply(ops.Shape, x), x.graph.const(0, INT64))
+
+
+@translates("StringLower", "StringUpper", any_type=True)
+def _case(node: Node, x: Value) -> Value:
+    if node.attrs.get("encoding"):
+        raise ValueError("ONNX changes the case of letters beyond ASCII by a locale, and not as TensorFlow does")
+    return apply(ops.AsciiCase, x, is_upper=node.op == "StringUpper")
 
 
 @translates("AsString")

@@ -29,6 +29,7 @@ from rewriter._stream.channels import put_channels_first
 from rewriter._stream.fixed_sizes import follow_fixed_states
 from rewriter._stream.requests import make_streamable
 from rewriter._verify.domains import domains
+from rewriter._verify.tables import source_tables
 
 
 class Analysis:
@@ -42,6 +43,7 @@ class Analysis:
         self.program.decisions[:0] = source.decisions
         self._rename()
         self.domains = domains(self.prepared) if options.verify else {}
+        self.tables = source_tables(self.program) if options.verify else []
         self.folding = Folding(self.program, self.library)
         self.folding.pair_states()
         self.before = Program(self.program.graph, dict(self.program.inputs), dict(self.program.outputs))

@@ -24,7 +24,8 @@ from rewriter._stream.axes import batch_axes
 from rewriter._stream.chunks import chunking_hazards
 from rewriter._stream.fixed_sizes import fix_batch_size, fix_steps
 from rewriter._verify.candidate import Candidate
-from rewriter._verify.check import Check
+from rewriter._verify.check import check, check_fixed_sizes
+from rewriter._verify.subject import Subject
 
 
 class Conversion:
@@ -78,22 +79,23 @@ class Conversion:
         )
         path = drafts.draft(self._target)
         emitted, candidate = self._emit(origin, path.with_name(f"free {path.name}"[:64]) if options.steps else path)
-        check = Check(
+        subject = Subject(
             analysis.prepared.open_reference,
             candidate,
             candidate.origin or origin,
             analysis.domains,
+            analysis.tables,
             step_counts,
             emitted.landmarks,
             analysis.prepared.approximation,
             analysis.model.doubts,
         )
-        verification = self._verify(check)
+        verification = self._verify(subject)
         if options.steps:  # the source runs only the old length, so the free model is the link between the two
             fix_steps(program, options.steps)
             emitted, candidate = self._emit(dataclasses.replace(origin, streams=False), path)
             if verification.calls:
-                check.same_as(candidate)
+                check_fixed_sizes(subject, candidate)
         if self._triton:
             write_model_folder(drafts, self._triton, candidate)
         program.decisions += emitted.decisions
@@ -151,8 +153,8 @@ class Conversion:
             saved = save(emitted.model, path, self._options.large_model)
         return emitted, Candidate(path, saved)
 
-    def _verify(self, check: Check) -> Verification:
+    def _verify(self, subject: Subject) -> Verification:
         if not self._options.verify:
             return Verification("skipped")
         self._progress("Verifying")
-        return check.run(self._options.samples)
+        return check(subject, self._options.samples)

@@ -16,8 +16,10 @@ from rewriter._front.source import Source
 from rewriter._language.library import load_library
 from rewriter._stream.channels import channels_first_names
 from rewriter._verify.candidate import Candidate
-from rewriter._verify.check import Check
+from rewriter._verify.check import check
 from rewriter._verify.domains import domains
+from rewriter._verify.subject import Subject
+from rewriter._verify.tables import source_tables
 
 _WRONG_PAIR = "Check that the file was made from this model. If it was, convert the model again."
 
@@ -32,6 +34,7 @@ def verify_file(source: Source, converted: Path, options: Options) -> Verificati
     declared = (InputSpec(name, _declared(info, stored)) for name, info in candidate.inputs.items())
     model = source.open(replace(chosen, inputs=tuple(declared)))
     tensors = _tensors(model, candidate, source.path)
+    lacking = _lacking_outputs(model, candidate, tensors)
     turned = channels_first_names(options, _ranks(candidate.inputs), _ranks(candidate.outputs), tensors, model.tensor)
     origin = candidate.origin or metadata.Origin(tensors=tensors)
     origin = replace(origin, channels_first=sorted({*origin.channels_first, *turned}))
@@ -39,7 +42,7 @@ def verify_file(source: Source, converted: Path, options: Options) -> Verificati
     outputs = tuple(tensor for name, tensor in tensors.items() if name in candidate.outputs)
     required = [name for name in inputs if name not in candidate.defaults]
     specs = tuple(InputSpec(inputs[name], _declared(candidate.inputs[name], origin)) for name in required)
-    check = Check(model.open_reference, candidate, origin, {})
+    subject = Subject(model.open_reference, candidate, origin, {})
     # To learn which inputs are valid, and to decide about switches, dropout and writes once more.
     with contextlib.suppress(ConversionError, UsageError):
         pins = tuple(stored.pin_flags.items())
@@ -49,11 +52,15 @@ def verify_file(source: Source, converted: Path, options: Options) -> Verificati
         found = {name: by_tensor[tensor] for name, tensor in inputs.items() if tensor in by_tensor}
         if not candidate.origin:
             origin = replace(origin, pinned=metadata.pins(prepared.pinned))
-        check = Check(prepared.open_reference, candidate, origin, found, approximation=prepared.approximation)
+        tables = source_tables(prepared.program)
+        subject = Subject(
+            prepared.open_reference, candidate, origin, found, tables, approximation=prepared.approximation
+        )
     try:
-        return replace(check, doubts=model.doubts).run(options.samples)
+        verification = check(replace(subject, doubts=model.doubts), options.samples)
     except MismatchError as error:
         raise MismatchError(error.message, _WRONG_PAIR) from error
+    return replace(verification, caveats=(*verification.caveats, *lacking))
 
 
 def _tensors(model: Model, candidate: Candidate, source: Path) -> dict[str, str]:
@@ -66,6 +73,16 @@ def _tensors(model: Model, candidate: Candidate, source: Path) -> dict[str, str]
         elif name not in candidate.state_names or (candidate.origin and given):
             raise MismatchError(f"The ONNX model's '{name}' is not in '{source}'.", _WRONG_PAIR)
     return tensors
+
+
+def _lacking_outputs(model: Model, candidate: Candidate, tensors: Mapping[str, str]) -> list[str]:
+    """Our own file says which outputs it was given. Another converter's user may have chosen only some."""
+    if candidate.origin:
+        for name in (name for name in candidate.origin.tensors if name not in tensors):
+            raise MismatchError(f"The ONNX model lacks '{name}', with which it was converted.", _WRONG_PAIR)
+        return []
+    names = [info.name for info in model.survey().outputs() if model.tensor(info.name, False) not in tensors.values()]
+    return [f"The source also has the output '{name}', which the ONNX model lacks." for name in names]
 
 
 def _ranks(infos: Mapping[str, TensorInfo]) -> dict[str, int | None]:

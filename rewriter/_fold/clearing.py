@@ -26,6 +26,11 @@ def before_clearing(initial: Value) -> Value | None:
     return start
 
 
+def uncleared(state: Value | None) -> Value | None:
+    """What a step takes over from the one before it, where that is cleared in between."""
+    return _state_operand(state) or state if state and state.op not in VIEWS else state
+
+
 def _state_operand(value: Value) -> Value | None:
     if value.op in VIEWS:
         return value.inputs[0]

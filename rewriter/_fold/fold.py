@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from rewriter._base.options import Options
 from rewriter._base.report import Decision, Unfolded
 from rewriter._fold import targets
 from rewriter._fold.buffers import pair_buffers
 from rewriter._fold.chains import Chain, changes_of_weights, find_chains, interrupted
+from rewriter._fold.clearing import uncleared
 from rewriter._fold.directions import orient
 from rewriter._fold.handover import EVERY, LAST
 from rewriter._fold.leftovers import Leftovers
@@ -52,6 +53,7 @@ class Folding:
         self.leftovers = Leftovers(self.unfolded)
         self.unfolded += self.finder.too_large()
         self.chains = [chain for chain in chains if chain not in broken]
+        self._cleared = _joined_by_clearing(broken)
         self.joints: list[Decision] = []
         for step in itertools.chain(*(chain.steps for chain in chains), *self.loops.values()):
             self.finder.explained |= step.insides
@@ -67,7 +69,7 @@ class Folding:
 
     def pair_states(self) -> None:
         order = {value: position for position, value in enumerate(self.finder.values)}
-        spans = {chain.steps[0].hidden: self._chain_span(chain) for chain in self.chains}
+        spans = {chain.steps[0].hidden: self._chain_span(chain) for chain in (*self.chains, *self._cleared)}
         spans |= {step.hidden: _loop_span(whole, step) for whole, steps in self.loops.items() for step in steps}
         cells = [spans[start] for start in sorted(spans, key=order.__getitem__)]
         runs = self.runs if len(self.program.inputs) > 1 else []
@@ -131,6 +133,13 @@ class Folding:
             return self.chains
         repeated = {value for run in self.runs for value in run.values}
         return [chain for chain in self.chains if len(chain.steps) > 1 or chain.steps[0].hidden not in repeated]
+
+
+def _joined_by_clearing(lone: Sequence[Chain]) -> list[Chain]:
+    """Steps whose state is cleared in between do not fold. They are one layer all the same."""
+    ending = {chain.steps[0].after: chain for chain in lone}
+    pairs = ((ending.get(tuple(map(uncleared, chain.steps[0].before))), chain) for chain in lone)  # type: ignore[arg-type]
+    return list(dict.fromkeys(chain for earlier, later in pairs if earlier for chain in (earlier, later)))
 
 
 def _loop_span(whole: Value, step: Step) -> Span:

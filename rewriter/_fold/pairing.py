@@ -13,7 +13,7 @@ import numpy as np
 
 from rewriter._base.report import Decision
 from rewriter._fold.chains import viewed
-from rewriter._fold.clearing import before_clearing
+from rewriter._fold.clearing import before_clearing, uncleared
 from rewriter._fold.handover import LAST, PICKED, Change, Trail, Way, cut_like, way_of
 from rewriter._fold.layers import CELL_STATES, ROLLED, numbered, rolled_states
 from rewriter._fold.packed_states import packed_like, row_axis
@@ -255,7 +255,7 @@ def _go_side_by_side(spans: Sequence[Span]) -> bool:
 
 def _run(span: Span, spans: Sequence[Span], program: Program, name: str) -> list[Span]:
     """A layer may be several spans, as where one step differs. One with other weights after it is a decoder."""
-    following = {other.initial: other for other in spans if other.cell and span.cell}
+    following = {tuple(map(uncleared, other.initial)): other for other in spans if other.cell and span.cell}
     run = [span]
     while run[-1].final in following:
         run.append(following[run[-1].final])

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from rewriter._base.options import Options
 from rewriter._base.report import TensorInfo
+from rewriter._base.variations import AS_IT_IS, Variation
 from rewriter._ir.program import Program
 from rewriter._ir.value import Array, DType, Value
 from rewriter._language.library import Library
@@ -40,8 +41,9 @@ class Reference(Protocol):
 
 
 class OpenReference(Protocol):
-    def __call__(self, fed: Mapping[str, DType], fetched: Collection[str], jitter: bool = False) -> Reference:
-        """`jitter` moves every weight by a rounding error, to measure how much rounding matters to this model."""
+    def __call__(
+        self, fed: Mapping[str, DType], fetched: Collection[str], variation: Variation = AS_IT_IS
+    ) -> Reference: ...
 
 
 class Approximation(NamedTuple):
@@ -97,5 +99,7 @@ class Model(Protocol):
     def tensor(self, name: str, is_input: bool) -> str | None:
         """The tensor that an input or an output of this name stands for, if there is one."""
 
-    def open_reference(self, fed: Mapping[str, DType], fetched: Collection[str], jitter: bool = False) -> Reference:
+    def open_reference(
+        self, fed: Mapping[str, DType], fetched: Collection[str], variation: Variation = AS_IT_IS
+    ) -> Reference:
         """With no decision taken, for a model that cannot be prepared."""

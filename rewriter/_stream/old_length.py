@@ -61,10 +61,11 @@ class _Formula(NamedTuple):
 
 
 def doubtful_numbers(values: Sequence[Value], timed: Mapping[Value, Timed]) -> Iterator[Doubt]:
-    """On a total over time or on a position, any of the formulas counts. On a step, only a factor of T or 1 / T."""
+    """On a total over time or on a position, any of the formulas counts. Elsewhere only a plain factor does."""
     totals = [value for value in values if _combines_steps(value, timed)]
     counting = _after([*totals, *(value for value in values if _may_be_a_position(value, timed))], values)
     summed = walk.reach(totals, lambda value: [x for x in value.definition.inputs if x.op in _HANDS_ON and x in timed])
+    picked = _after([value for value in values if value not in timed and _picks_a_step(value, timed)], values)
     users, lengths, formulas = walk.users_of(values), _lengths(timed), _formulas(timed)
     for value in values:
         if value.const is not None or not (value.op in ops.ELEMENTWISE or value.op in _JOINS):
@@ -73,11 +74,23 @@ def doubtful_numbers(values: Sequence[Value], timed: Mapping[Value, Timed]) -> I
             continue  # part of a shape, which follows the sequence that has it
         if value in summed or not counting.isdisjoint(value.inputs):
             tried = formulas
-        elif value.op in (ops.Mul, ops.Div) and (value in timed or value.loops):
-            tried = [_Formula(), _Formula(function=ops.Reciprocal)]
-        else:
+        elif value.op not in (ops.Mul, ops.Div) or _is_in_an_activation(value, users):
             continue
+        elif value in picked:
+            tried = formulas[:4]  # as in a slope: (last - first) / (T - 1)
+        else:
+            tried = formulas[:2] if value in timed or value.loops else []
         yield from itertools.islice(_matches(value, tried, lengths), 1)
+
+
+def _is_in_an_activation(value: Value, users: walk.Users) -> bool:
+    """A hard sigmoid or a leaky ReLU."""
+    near = [*users[value], *(later for user in users[value] if user.op is ops.Add for later in users[user])]
+    return any(each.op in (ops.Minimum, ops.Maximum) for each in near) and bool(value.loops)
+
+
+def _picks_a_step(value: Value, timed: Collection[Value]) -> bool:
+    return value.op in (ops.Take, ops.Narrow) and value.inputs[0] in timed
 
 
 def _matches(value: Value, formulas: Sequence[_Formula], lengths: Mapping[int, Value]) -> Iterator[Doubt]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,8 +19,10 @@ from rewriter._base.report import TensorInfo
 from rewriter._base.workers.worker import WorkerError
 from rewriter._ir.value import Array
 from rewriter._verify.runner import Runner
+from rewriter._verify.structure import all_nodes, layers, reads
 
 _keys = itertools.count()
+_WITH_OPTIONAL_INPUTS = 4  # the first IR version in which weights can be fed
 
 
 def described(info: onnx.ValueInfoProto) -> TensorInfo:
@@ -28,6 +30,10 @@ def described(info: onnx.ValueInfoProto) -> TensorInfo:
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name if tensor.elem_type else None
     shape = tuple(dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in tensor.shape.dim)
     return TensorInfo(info.name, dtype, shape if tensor.HasField("shape") else None)
+
+
+def _stored(tensor: onnx.TensorProto) -> TensorInfo:
+    return TensorInfo(tensor.name, onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).name, tuple(tensor.dims))
 
 
 class Ranking(NamedTuple):
@@ -43,7 +49,7 @@ class Ranking(NamedTuple):
 class Candidate:
     def __init__(self, path: Path, model: onnx.ModelProto | None = None) -> None:
         """`model` is what the file holds, if that is known. Its large weights may be left out."""
-        model = model or _read(path)
+        model = model or read_model(path)
         graph = model.graph
         if not graph.output:
             raise LoadError(f"'{path}' is not an ONNX model.", "Give the TensorFlow model first, then the ONNX file.")
@@ -61,11 +67,15 @@ class Candidate:
         self.outputs = {info.name: described(info) for info in graph.output}
         if not all(pair.input in self.inputs and pair.output in self.outputs for pair in self.pairs):
             raise LoadError(f"The state pairs of '{path}' do not fit its inputs and outputs.", "Convert it again.")
-        self.ops = [node.op_type for node in _all_nodes(graph.node)]
-        self._edges = [({x for n in _all_nodes([node]) for x in n.input if x}, [*node.output]) for node in graph.node]
+        self.stored = {name: _stored(tensor) for name, tensor in weights.items() if name not in self.inputs}
+        self.nodes = list(graph.node)
+        self.layers = layers(self.nodes, self.stored) if model.ir_version >= _WITH_OPTIONAL_INPUTS else []
+        self.edited = b""  # what runs in the place of the file
+        self.ops = [node.op_type for node in all_nodes(graph.node)]
+        self._edges = [(reads(node), [*node.output]) for node in graph.node]
         self.tensors = {name for node in graph.node for name in node.output}
         draws = ("Random", "Multinomial", "Bernoulli")
-        drawing = (node for node in graph.node if any(n.op_type.startswith(draws) for n in _all_nodes([node])))
+        drawing = (node for node in graph.node if any(n.op_type.startswith(draws) for n in all_nodes([node])))
         self.random = self._downstream({name for node in drawing for name in node.output})
         self.rankings = [self._ranking(node) for node in graph.node if node.op_type in ("ArgMax", "ArgMin", "TopK")]
         self.path, self.weight_files = path, weight_files(model)
@@ -96,27 +106,37 @@ class Candidate:
 
 
 class Session:
-    """The model in onnxruntime. With `inner` tensors it is a copy that yields those, and is optimised less."""
+    """The model in onnxruntime. With `inner` tensors it is a copy that yields those, and is optimised less.
+
+    Those of its layers' weights that are among them can also be given a fault.
+    """
 
     def __init__(self, runner: Runner, model: Candidate, inner: Sequence[str] = ()) -> None:
         self._runner, self._key, self._model = runner, next(_keys), model
-        self._names = list(dict.fromkeys(inner or model.outputs))
-        more = [onnx.ValueInfoProto(name=name) for name in self._names if name not in model.outputs]
-        added = onnx.ModelProto(graph=onnx.GraphProto(output=more)).SerializeToString() if more else b""
+        more = onnx.GraphProto()
+        for name in dict.fromkeys(inner):
+            if name not in model.outputs:
+                more.output.add(name=name)
+        for name in sorted({name for layer in model.layers for name in layer.weights}.intersection(inner)):
+            dtype = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(model.stored[name].dtype))
+            more.input.append(onnx.helper.make_tensor_value_info(name, dtype, model.stored[name].shape))
+        added = onnx.ModelProto(graph=more).SerializeToString() if more.output else b""
         try:
-            runner.load(self._key, model.path, model.weight_files, added)
+            runner.load(self._key, model.path, model.weight_files, model.edited, added)
         except WorkerError as error:
             raise ConversionError(
                 f"onnxruntime cannot load the model: {first_line(error)}.",
                 "Another runtime may: --no-verify writes the file unchecked.",
             ) from error
 
-    def call(self, feed: Mapping[str, Array]) -> dict[str, Array]:
+    def call(self, feed: Mapping[str, Array], names: Iterable[str] = (), faulty: str | None = None) -> dict[str, Array]:
+        """Without `names`, it gives the outputs."""
+        wanted = list(dict.fromkeys(names)) or list(self._model.outputs)
         given = {name: np.asarray(feed[name]) for name in self._model.inputs if name in feed}
-        return dict(zip(self._names, self._runner.run(self._key, self._names, given, limits.CALL_SECONDS)))
+        return dict(zip(wanted, self._runner.run(self._key, wanted, given, limits.CALL_SECONDS, faulty)))
 
 
-def _read(path: Path) -> onnx.ModelProto:
+def read_model(path: Path) -> onnx.ModelProto:
     try:
         model = onnx.load_from_string(b"" if path.is_dir() else files.read_bytes(path))
     except (DecodeError, UnicodeDecodeError):
@@ -127,11 +147,3 @@ def _read(path: Path) -> onnx.ModelProto:
         if not os.path.isfile(path.parent / name):
             raise LoadError(f"The weights of '{path}' are in '{name}', which is missing.", "Put it beside the model.")
     return model
-
-
-def _all_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _all_nodes(attribute.g.node)

@@ -29,6 +29,8 @@ class Domain:
     thresholds: list[float] = field(default_factory=list)  # the numbers that it is compared with
     keys: Array | None = None  # of the table in which it is looked up
     window: int = 0  # how many of its elements go into one frame of a spectrum
+    is_share: bool = False  # a float that masks or blends, as a reset flag does
+    is_one_hot: bool = False  # so that no table holds a row for each of its ids
     may_be_large: bool = False  # it sizes no tensor and counts no loop
 
 
@@ -53,6 +55,7 @@ def _domain(source: Value, users: walk.Users, loops: Mapping[object, Loop]) -> D
             first, last = user.inputs[0], user.inputs[-1]
             if user.op in ops.PREDICATES or user.op in (ops.Minimum, ops.Maximum):
                 domain.thresholds += [x.scalar for x in user.inputs if x.scalar not in (None, *domain.thresholds)]
+            domain.is_share |= not _is_integer(source) and _masks(value, user, users)
             if user.op is ops.Gather and last is value:
                 rows.append(fixed(first.size(user.attrs["axis"])))
             elif user.op is ops.GatherNd and last is value and user.attrs.get("batch_dims"):
@@ -61,6 +64,7 @@ def _domain(source: Value, users: walk.Users, loops: Mapping[object, Loop]) -> D
                 domain.keys = last.const
             elif user.op is ops.OneHot and first is value:
                 rows.append(user.inputs[1].scalar)
+                domain.is_one_hot = True
             elif user.op is ops.Fill and first is value and source.rank == 0 and user.rank == 2:
                 domain.is_batch_size = True
             elif user.op is ops.NotEqual and last.scalar is not None:
@@ -77,6 +81,14 @@ def _domain(source: Value, users: walk.Users, loops: Mapping[object, Loop]) -> D
     domain.is_length = bool(limits or counts)
     domain.longest = min(filter(None, [*limits, max(counts, default=0)]), default=None)
     return domain
+
+
+def _masks(value: Value, user: Value, users: walk.Users) -> bool:
+    """Whether it is x in h * (1 - x), or in h * x with one number for each row."""
+    if user.op is ops.Sub and user.inputs[0].fill == 1:
+        return any(later.op is ops.Mul and not any(x.is_constant for x in later.inputs) for later in users[user])
+    is_product = user.op is ops.Mul and not any(x.is_constant for x in user.inputs)
+    return is_product and value.size(-1) == 1 != user.size(-1)
 
 
 def _window(source: Value, users: walk.Users) -> int:

@@ -20,6 +20,7 @@ from rewriter._verify.domains import Domain
 Feed: TypeAlias = dict[str, Array]
 
 LARGE, TINY = 100.0, 1e-6  # exp() of the first is no float32
+_MOST_SWEEPS = 64
 _ONE_BY_ONE = 6  # of more inputs than this, all take an edge at once
 
 
@@ -115,6 +116,7 @@ class Drawer:
         free = {name: x for name, x in base.items() if self._domain(name).always is None}
         free = {name: x for name, x in free.items() if not self._domain(name).is_batch_size}
         floats = {name: x for name, x in free.items() if x.dtype.kind == "f" and not self._counts(name)}
+        floats = {name: x for name, x in floats.items() if not self._domain(name).is_share} or floats
         data = {name: x for name, x in floats.items() if x.size > 1} or floats
         for what, factor in (("large", LARGE), ("tiny", TINY), ("zero", 0.0)) if data else ():
             scaled = {name: np.asarray(x * factor, x.dtype) for name, x in data.items()}
@@ -129,6 +131,20 @@ class Drawer:
                 feed = {n: _holding(random, base[n], choices[n][what]) for n in group if what in choices[n]}
                 if len(group) == 1 or len(feed) > 1 or not groups:
                     yield Edge(f"{what} in {', '.join(map(repr, list(feed)[:3]))}", feed)
+
+    def sweeps(self, base: Feed) -> Iterator[Edge]:
+        """Every id of a one-hot input."""
+        for name, x in base.items():
+            ids = self._domain(name).ids if self._domain(name).is_one_hot else None
+            for first in range(0, ids or 0, max(x.size, 1))[:_MOST_SWEEPS]:
+                numbers = np.arange(first, first + x.size) % (ids or 1)
+                yield Edge(f"the ids from {first} in '{name}'", {name: numbers.astype(x.dtype).reshape(x.shape)})
+
+    def takes_any_number(self, info: TensorInfo) -> bool:
+        domain = self._domain(info.name)
+        has_a_meaning = self._counts(info.name) or domain.is_share or domain.is_batch_size or domain.keys is not None
+        is_drawn = info.name not in self.states and info.name not in self.defaults and domain.always is None
+        return is_drawn and not has_a_meaning and np.dtype(info.dtype).kind in "fiu"
 
     def _counts(self, name: str) -> bool:
         return bool(self._domain(name).ids or self._domain(name).is_length)
@@ -213,6 +229,8 @@ def draw(
         return np.asarray(random.random(shape) < (0.6 if style is Style.ANY else 1))
     if domain.ids or dtype.kind in "iu":
         values = _integers(random, dtype, shape, domain, style)
+    elif domain.is_share and style is Style.ANY:
+        values = np.asarray(random.uniform(-0.5, 1.5, shape).clip(0, 1), dtype)
     else:
         values = _floats(random, shape, style).astype(dtype)
     if domain.padding is not None and len(shape) > 1 and style is Style.ANY:

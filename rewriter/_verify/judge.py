@@ -74,13 +74,16 @@ def findings(observations: Iterable[Observation], scale: float = 1) -> dict[str,
     return found
 
 
-def allow_drift(found: dict[str, Finding], before: Sequence[Observation], after: Sequence[Observation]) -> None:
+def allow_drift(
+    found: dict[str, Finding], before: Sequence[Observation], after: Sequence[Observation], share: float = 1
+) -> None:
     """`after` holds the source's results once more, disturbed by a rounding error."""
-    moved = findings(Observation(old.label, new.expected, old.expected) for old, new in zip(before, after))
     for label, finding in found.items():
-        if finding.fails and label in moved:
-            finding.drift = max(finding.drift, np.inf if moved[label].misfit else moved[label].error)
-            finding.misfit = "" if moved[label].misfit else finding.misfit
+        old, new = ([each.expected for each in run if each.label == label] for run in (before, after))
+        if finding.fails and old and len(old) == len(new):
+            moved = findings(Observation(label, *pair) for pair in zip(new, old))[label]
+            finding.drift = max(finding.drift, np.inf if moved.misfit else share * moved.error)
+            finding.misfit = "" if moved.misfit else finding.misfit
 
 
 def near_ties(scores: Array, axis: int, largest: bool, count: int, is_narrow: bool, scale: float) -> Array:

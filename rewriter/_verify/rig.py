@@ -13,6 +13,7 @@ import numpy as np
 from rewriter._base.errors import MismatchError
 from rewriter._base.metadata import TO_NCHW, TO_NHWC, Origin, Probe
 from rewriter._base.report import TensorInfo
+from rewriter._base.variations import Variation
 from rewriter._front.interface import OpenReference, Reference, UnavailableError
 from rewriter._ir.value import Array
 from rewriter._verify.candidate import Candidate, Session
@@ -28,8 +29,15 @@ class Call(NamedTuple):
 
 class Rig(contextlib.ExitStack):
     def __init__(
-        self, open_reference: OpenReference, runner: Runner, model: Candidate, origin: Origin, probes: Sequence[Probe]
+        self,
+        open_reference: OpenReference,
+        runner: Runner,
+        model: Candidate,
+        origin: Origin,
+        probes: Sequence[Probe],
+        others: Sequence[str] = (),
     ) -> None:
+        """`others` names further tensors of the model that `inside` is to yield."""
         super().__init__()
         self.model, self._origin, self._runner = model, origin, runner
         self._outputs = {name: origin.tensors[name] for name in model.outputs if name in origin.tensors}
@@ -49,11 +57,15 @@ class Rig(contextlib.ExitStack):
         self._finals = {name: [p for p in pairs if fetchable >= set(p)] for name, pairs in origin.finals.items()}
         probes = [probe for probe in probes if probe.onnx in model.tensors]
         self.probes = [probe for probe in probes if fetchable >= {probe.tensor, probe.initial or probe.tensor}]
+        self._varied: dict[Variation, Reference] = {}
+        ranked = [name for ranking in model.rankings for name in (ranking.scores, ranking.result)]
+        self._compared_inside, self._others = [*(probe.onnx for probe in self.probes), *ranked], others
         self._fetches = [tensor for tensor in dict.fromkeys([*self._outputs.values(), *inner]) if tensor in fetchable]
 
-    @functools.cached_property
-    def jittered(self) -> Reference:
-        return self.enter_context(contextlib.closing(self._open(jitter=True)))
+    def varied(self, variation: Variation) -> Reference:
+        if variation not in self._varied:
+            self._varied[variation] = self.enter_context(contextlib.closing(self._open(variation)))
+        return self._varied[variation]
 
     @functools.cached_property
     def session(self) -> Session:
@@ -61,8 +73,10 @@ class Rig(contextlib.ExitStack):
 
     @functools.cached_property
     def inside(self) -> Session:
-        ranked = (name for ranking in self.model.rankings for name in (ranking.scores, ranking.result))
-        return Session(self._runner, self.model, [*(probe.onnx for probe in self.probes), *ranked])
+        return Session(self._runner, self.model, [*self._compared_inside, *self._others])
+
+    def inner_results(self, inputs: Feed) -> Feed:
+        return self.inside.call(inputs, self._compared_inside)
 
     def rows(self, feed: Feed) -> int:
         """The batch size."""
@@ -123,7 +137,7 @@ class Rig(contextlib.ExitStack):
         return Observation(label, got, expected[tensor], self.reference.is_narrow(tensor))
 
     def _probed(self, inputs: Feed, expected: Feed) -> list[Observation]:
-        results, seen = self.inside.call(inputs) if self.probes else {}, []
+        results, seen = self.inner_results(inputs) if self.probes else {}, []
         for probe in self.probes:
             got, wanted = results[probe.onnx], expected[probe.tensor]
             if probe.side is not None:

@@ -9,8 +9,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rewriter._base.workers.pool import worker_for
 from rewriter._base.workers.worker import Worker
+
+_FAULT = 0.25  # each weight is off by this share
 
 
 def import_onnxruntime() -> Any:
@@ -27,16 +31,16 @@ class _Sessions:
         self._runtime = import_onnxruntime()
         self._sessions: dict[int, Any] = {}
 
-    def load(self, key: int, path: str, more: bytes) -> None:
-        """Protobuf merges what is appended to a message, so `more` can add outputs."""
+    def load(self, key: int, path: str, edited: bytes, more: bytes) -> None:
+        """`edited` takes the place of the file. Protobuf merges what is appended, so `more` can add outputs."""
         options = self._runtime.SessionOptions()
         options.log_severity_level = 4
         options.intra_op_num_threads = 1  # idle threads spin, and the reference needs the cores
         model: str | bytes = path
-        if more:
+        if edited or more:
             folder = str(Path(path).parent)
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-            model = Path(path).read_bytes() + more
+            model = (edited or Path(path).read_bytes()) + more
         self._sessions[key] = self._runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
     def run(self, key: int, names: list[str], feed: dict[str, Any], seconds: float) -> Any:
@@ -48,6 +52,13 @@ class _Sessions:
         finally:
             timer.cancel()
 
+    def run_with_a_fault(self, key: int, names: list[str], feed: dict[str, Any], seconds: float, weights: str) -> Any:
+        """The weights are an output and an optional input of the session, so they never leave this process."""
+        [right] = self.run(key, [weights], feed, seconds)
+        factors = np.array([1 - _FAULT, 1 + _FAULT], right.dtype)
+        wrong = right * factors[np.random.default_rng(0).integers(0, 2, right.shape, np.uint8)]
+        return self.run(key, names, feed | {weights: wrong}, seconds)
+
 
 class Runner:
     """Its methods raise `WorkerError`."""
@@ -55,15 +66,17 @@ class Runner:
     def __init__(self, worker: Worker) -> None:
         self._worker, self._sessions = worker, worker.host(_Sessions)
 
-    def load(self, key: int, model: Path, weights: Sequence[str], more: bytes) -> None:
+    def load(self, key: int, model: Path, weights: Sequence[str], edited: bytes, more: bytes) -> None:
         """`weights` names the files of its external data."""
         name = "model.onnx"
         while name in weights:
             name += "_"
         folder = self._worker.copies_of({name: model} | {each: model.parent / each for each in weights})
-        self._sessions.load(key, str(folder / name), more)
+        self._sessions.load(key, str(folder / name), edited, more)
 
-    def run(self, key: int, names: list[str], feed: dict[str, Any], seconds: float) -> Any:
+    def run(self, key: int, names: list[str], feed: dict[str, Any], seconds: float, faulty: str | None) -> Any:
+        if faulty:
+            return self._sessions.run_with_a_fault(key, names, feed, seconds, faulty)
         return self._sessions.run(key, names, feed, seconds)
 
 

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from rewriter._base.variations import Variation
 from rewriter._front.interface import Reference, UnavailableError
 from rewriter._verify.draws import Feed
-from rewriter._verify.judge import Finding, Observation, allow_drift, findings, near_ties
+from rewriter._verify.judge import DRIFT_FACTOR, Finding, Observation, allow_drift, findings, near_ties
 from rewriter._verify.rig import Call, Rig
 
 Rerun = Callable[[Sequence[Feed], Reference], list[Call]]
 
 _DISTURBANCES = 6
 _NEAR = 4  # times the tolerance
+# Units in the last place, for two runs. Twice the drift between them is what `DRIFT_FACTOR` allows for two units, but a
+# comparison that tips or a cast that overflows needs the whole error, and no factor.
+_ROUNDINGS, _ROUNDING_SHARE = (9, -7), 2 / DRIFT_FACTOR
 
 
 @dataclass
@@ -63,16 +68,24 @@ def verdict(rig: Rig, feeds: Sequence[Feed], calls: Sequence[Call], rerun: Rerun
 def _measure_drift(
     rig: Rig, feeds: Sequence[Feed], seen: Sequence[Observation], rerun: Rerun, found: dict[str, Finding]
 ) -> None:
-    """The inputs are disturbed, then the weights. A chaotic model's drift varies widely, so a near miss gets more."""
+    """The inputs are disturbed, then the weights, then the ops' own results.
+
+    A chaotic model's drift varies widely, so a near miss gets more runs. One that the source rejects tells nothing.
+    """
     for attempt in range(_DISTURBANCES):
         failing = [finding for finding in found.values() if finding.fails]
         if not failing or (attempt > 1 and all(each.error > _NEAR * each.tolerance for each in failing)):
-            return
-        try:
-            after = rerun(feeds, rig.jittered) if attempt == 1 else rerun(_jittered(feeds, attempt), rig.reference)
-        except UnavailableError:  # the input was on the very edge of what the source takes
-            continue
-        allow_drift(found, seen, _all(after))
+            break
+        with contextlib.suppress(UnavailableError):
+            if attempt == 1:
+                after = rerun(feeds, rig.varied(Variation(jitters_weights=True)))
+            else:
+                after = rerun(_jittered(feeds, attempt), rig.reference)
+            allow_drift(found, seen, _all(after))
+    if any(finding.fails for finding in found.values()):
+        with contextlib.suppress(UnavailableError):
+            one, other = (_all(rerun(feeds, rig.varied(Variation(rounding=units)))) for units in _ROUNDINGS)
+            allow_drift(found, one, other, _ROUNDING_SHARE)
 
 
 def _all(calls: Sequence[Call]) -> list[Observation]:
@@ -95,7 +108,7 @@ def _without_ties(rig: Rig, calls: Sequence[Call], tensors: dict[str, str], scal
     kept: list[Observation] = []
     spoilt: set[str] = set()
     for call in calls:
-        inner = rig.inside.call(call.inputs)
+        inner = rig.inner_results(call.inputs)
         is_narrow = any(each.is_narrow for each in call.seen)
         if not rig.model.pairs:
             spoilt.clear()

@@ -11,6 +11,8 @@ from pathlib import Path
 from rewriter._base import limits
 from rewriter._base.errors import ConversionError, LoadError, RewriterError
 from rewriter._base.options import Options
+from rewriter._base.report import Decision
+from rewriter._base.variations import AS_IT_IS, Variation
 from rewriter._base.workers.worker import Worker, WorkerError
 from rewriter._front.formats import is_keras_folder
 from rewriter._front.interface import Reference
@@ -95,7 +97,7 @@ class KerasFile:
         model.inputs = {name: Port.parse(tensor) for name, tensor in traced.inputs.items()}
         model.outputs = {name: Port.parse(tensor) for name, tensor in traced.outputs.items()}
         model.variables = traced.variables
-        model.decisions += self._live.decisions()
+        model.decisions += [Decision(**each) for each in self._live.decisions()]
         return TensorFlowModel(model, functools.partial(self._reference, traced), self._live.doubts())
 
     def _reference(
@@ -105,11 +107,13 @@ class KerasFile:
         trusted: Trusted,
         fed: Mapping[str, DType],
         fetched: Collection[str],
-        jitter: bool = False,
+        variation: Variation = AS_IT_IS,
     ) -> Reference:
-        graph = tensorflow_reference(model, trusted, fed, fetched, jitter)
+        graph = tensorflow_reference(model, trusted, fed, fetched, variation)
         is_whole = fed.keys() == set(traced.inputs.values()) and not trusted.dropout_operands
-        return KerasReference(self._live, traced, graph, jitter) if is_whole else graph  # Keras cannot be cut
+        if not is_whole or variation.rounding or variation.fixes_draws:
+            return graph  # Keras's own ops cannot be cut or changed
+        return KerasReference(self._live, traced, graph, variation.jitters_weights)
 
 
 def _loosened(declared: Input, options: Options, takes_any_rows: bool) -> Input:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rewriter._base.errors import LoadError
-from rewriter._base.report import Decision
-from rewriter._base.rounding import jittered
+from rewriter._base.variations import jittered
 from rewriter._front.keras.architecture import drop_training_parts
 from rewriter._front.keras.ends import Ends, Input
 from rewriter._front.keras.library import custom_objects, keras_for
@@ -60,8 +60,9 @@ class LiveModel:
             self._reading.patch(patches)
             yield
 
-    def decisions(self) -> list[Decision]:
-        return self._saved.decisions + self._reading.decisions()
+    def decisions(self) -> list[dict[str, Any]]:
+        """As plain data, which is all that may leave a worker."""
+        return [asdict(each) for each in (*self._saved.decisions, *self._reading.decisions())]
 
     def doubts(self) -> list[str]:
         """Why the loaded model may not be what its writer meant."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from rewriter._base.options import Options
+from rewriter._base.variations import AS_IT_IS, Variation
 from rewriter._front.hosted import HostedReference
 from rewriter._front.interface import Prepared, Reference, Survey
 from rewriter._front.tensorflow import host
@@ -25,10 +26,10 @@ def tensorflow_reference(
     trusted: Trusted,
     fed: Mapping[str, DType],
     fetched: Collection[str],
-    jitter: bool = False,
+    variation: Variation = AS_IT_IS,
 ) -> Reference:
     fillings = {op: file and host.copies_of({"table": file}) / "table" for op, file in trusted.fillings.items()}
-    arguments = as_saved(model), replace(trusted, fillings=fillings), fed, fetched, jitter
+    arguments = as_saved(model), replace(trusted, fillings=fillings), fed, fetched, variation
     if (worker := host.worker()) is None:
         return TensorFlowReference(*arguments)
     return HostedReference(worker, TensorFlowReference.name, TensorFlowReference, *arguments)
@@ -55,5 +56,7 @@ class TensorFlowModel:
         port = find_tensor(name, self._model, signature)
         return str(port) if port and port.node in graph and not graph[port.node].op.startswith("Var") else None
 
-    def open_reference(self, fed: Mapping[str, DType], fetched: Collection[str], jitter: bool = False) -> Reference:
-        return self._reference(self._model, Trusted(), fed, fetched, jitter)
+    def open_reference(
+        self, fed: Mapping[str, DType], fetched: Collection[str], variation: Variation = AS_IT_IS
+    ) -> Reference:
+        return self._reference(self._model, Trusted(), fed, fetched, variation)

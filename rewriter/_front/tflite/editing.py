@@ -9,12 +9,16 @@ from typing import Any
 import flatbuffers
 import numpy as np
 
-from rewriter._base.rounding import jittered
+from rewriter._base.variations import UNIT, jittered
 from rewriter._front.tflite.reading import constant, store
 from rewriter._front.tflite.schema import code_for, op_name, schema, type_name
 from rewriter._front.tflite.variables import resources
 
 _FOR_THEIR_EFFECT = ("ASSIGN_VARIABLE", "CALL_ONCE")
+_INEXACT = {  # and the op that adds a rounding error. That of a tanh is absolute.
+    **dict.fromkeys(("MEAN", "LOG", "EXP", "LOGISTIC", "SOFTMAX", "RSQRT", "POW"), "MUL"),
+    **dict.fromkeys(("TANH", "UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN"), "ADD"),
+}
 
 
 def bring_to_front(model: Any, entry: int) -> Any:
@@ -71,6 +75,32 @@ def jitter_weights(model: Any) -> None:
     for tensor in (tensor for graph in model.subgraphs for tensor in graph.tensors):
         if type_name(tensor) == "FLOAT32" and tensor.shape and (weights := constant(model, tensor)) is not None:
             store(model, tensor, jittered(weights, random))
+
+
+def round_otherwise(model: Any, units: int) -> None:
+    random = np.random.default_rng(0)
+    for graph in model.subgraphs:
+        operators = []
+        for operator in graph.operators:
+            operators.append(operator)
+            name = _INEXACT.get(op_name(model, operator))
+            if name and type_name(graph.tensors[operator.outputs[0]]) == "FLOAT32":
+                error = units * UNIT * random.choice([-1, 1])
+                operators.append(_follower(model, graph, operator, name, error + (name == "MUL")))
+        graph.operators = operators
+
+
+def _follower(model: Any, graph: Any, operator: Any, name: str, number: float) -> Any:
+    """An op that combines an operator's first result with a number, and takes that result's place."""
+    operand = schema().TensorT()
+    operand.type, operand.shape = schema().TensorType.FLOAT32, []
+    store(model, operand, np.array(number, np.float32))
+    graph.tensors.append(operand)
+    follower, result = schema().OperatorT(), operator.outputs[0]
+    follower.opcodeIndex, follower.outputs = code_for(model, name), [result]
+    follower.inputs = [len(graph.tensors) - 1, _spare(graph, result)]
+    operator.outputs = [follower.inputs[1], *operator.outputs[1:]]
+    return follower
 
 
 def packed(model: Any) -> bytes:

@@ -9,6 +9,7 @@ from typing import Any
 
 from rewriter._base.errors import ConversionError
 from rewriter._base.options import Options
+from rewriter._base.variations import AS_IT_IS, Variation
 from rewriter._base.workers.worker import Worker
 from rewriter._front.hosted import HostedReference
 from rewriter._front.interface import Approximation, Prepared, Reference
@@ -79,10 +80,10 @@ class TFLiteModel(TensorFlowModel):
         trusted: Trusted,
         fed: Mapping[str, DType],
         fetched: Collection[str],
-        jitter: bool = False,
+        variation: Variation = AS_IT_IS,
     ) -> Reference:
         variables = self._lowering.variables_of_the_entry()
         worker = self._worker()
         copy = worker.copies_of({"model.tflite": self._path}) / "model.tflite"
         plan = Plan(copy, self._entry, self._numbers, variables, as_float, self._is_unclipped)
-        return HostedReference(worker, TFLiteReference.name, TFLiteReference, plan, fed, fetched, jitter)
+        return HostedReference(worker, TFLiteReference.name, TFLiteReference, plan, fed, fetched, variation)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rewriter._base.variations import Variation
 from rewriter._front.interface import UnavailableError
 from rewriter._front.tensorflow.library import tensorflow
 from rewriter._front.tflite import editing
@@ -33,7 +34,7 @@ class TFLiteReference:
 
     name = "TFLite"
 
-    def __init__(self, plan: Plan, fed: Collection[str], fetched: Collection[str], jitter: bool) -> None:
+    def __init__(self, plan: Plan, fed: Collection[str], fetched: Collection[str], variation: Variation) -> None:
         for tensor in sorted(set(fed) - plan.numbers.keys()):
             raise UnavailableError(f"TFLite's interpreter cannot be fed '{tensor}'")
         self._plan, self._fetchable = plan, [tensor for tensor in fetched if tensor in plan.numbers]
@@ -42,8 +43,12 @@ class TFLiteReference:
             make_float(model)
         if plan.is_unclipped:
             remove_the_converters_clips(model)
-        if jitter:
+        if variation.fixes_draws:
+            raise UnavailableError("TFLite's draws cannot be turned off")
+        if variation.jitters_weights:
             editing.jitter_weights(model)
+        if variation.rounding:
+            editing.round_otherwise(model, variation.rounding)
         graph = editing.bring_to_front(model, plan.entry)
         editing.cut(model, graph, *(sorted({plan.numbers[t] for t in tensors}) for tensors in (fed, self._fetchable)))
         keys = [key for key in plan.variables.values() if isinstance(key, str)]

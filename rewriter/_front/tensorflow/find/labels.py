@@ -35,6 +35,7 @@ def side_inputs(flow: Flow, learned: Collection[Port], inner: Collection[Port]) 
             predictions += own
             truths += data
         elif flow.op(port) in _GATHERS or _picks_by_a_product(flow, port):
+            predictions += own if data else []
             truths += data
     truths += flow.with_op({"OneHot"})
     return flow.before(predictions) - flow.before(truths)

@@ -6,11 +6,13 @@ import functools
 from collections.abc import Iterable
 
 from rewriter._front.tensorflow import kinds
+from rewriter._front.tensorflow.find.labels import LOSSES
 from rewriter._front.tensorflow.find.training import ACTIVATIONS, Training
 from rewriter._front.tensorflow.places import Port
 from rewriter._front.tensorflow.prepare.scalars import VIEWS
 from rewriter._front.tensorflow.translate.guards import MERGES
 from rewriter._front.tensorflow.translate.results import result_count
+from rewriter._ir.walk import reach
 
 CUTS = frozenset({"StridedSlice", "Slice", "Split", "SplitV", "Unpack", "Gather", "GatherV2", "GatherNd"})
 MOVES = (VIEWS - {*MERGES, "NextIteration"}) | {"Transpose"}
@@ -23,6 +25,7 @@ _OF_A_LOSS |= {"Gather", "GatherV2", "GatherNd"}
 # Before a logarithm or in a divisor, these belong to the loss too: log(1 - p + epsilon), 2 * spread ** 2.
 _OF_A_LIKELIHOOD = _CLIPS | {"Add", "AddV2", "Sub", "Mul", "Square", "Sqrt", "Pow"}
 _QUOTIENTS = ("RealDiv", "Div")
+_DIFFERENCES = ("Sub", "SquaredDifference")
 _MOST_PARTS = 4  # a tensor that is split into more is split into steps
 
 
@@ -43,11 +46,26 @@ class Scored:
         summaries = flow.with_op({"HistogramSummary", "ImageSummary", "AudioSummaryV2"})
         found = self.read_by([*flow.after(judges), *summaries])
         for judge in flow.after(judges):
+            op = flow.op(judge)
             for position, port in enumerate(flow.operands[judge]):
-                is_divisor = flow.op(judge) in _QUOTIENTS and position == 1
-                if self.may_predict(port) and (judge in judges or is_divisor):
-                    found.append(self._as_compared(port, is_divisor))
+                is_divisor = op in _QUOTIENTS and position == 1
+                if not self.may_predict(port) or not (judge in judges or is_divisor):
+                    continue
+                found.append(self._as_compared(port, is_divisor, may_be_a_logarithm=op in _DIFFERENCES))
+                if op not in LOSSES and op not in _DIFFERENCES:
+                    found += self._heads_in(port)
         return sorted(set(filter(self.may_predict, found)))
+
+    def _heads_in(self, port: Port) -> list[Port]:
+        """A likelihood may combine its parameters, such as a mean and a dispersion, before a label meets them."""
+        flow, training = self._flow, self._training
+
+        def parts(root: Port) -> list[Port]:
+            learned = [x for x in flow.operands[flow.vertex(root)] if flow.vertex(x) in training.learned]
+            is_arithmetic = flow.op(root) in _PLAIN & kinds.ELEMENTWISE and all(map(self.may_predict, learned))
+            return [*map(self.root, learned)] if is_arithmetic else []
+
+        return [self.extended(root) for root in reach([self.root(port)], parts) if not parts(root)]
 
     def read_by(self, judges: Iterable[Port]) -> list[Port]:
         """Each as early as it is whole."""
@@ -56,11 +74,13 @@ class Scored:
         found = {self.extended(self.root(port)) for port in read if flow.vertex(port) in training.learned}
         return sorted(filter(self.may_predict, found))
 
-    def _as_compared(self, port: Port, is_in_a_likelihood: bool) -> Port:
+    def _as_compared(self, port: Port, is_in_a_likelihood: bool, may_be_a_logarithm: bool) -> Port:
         """The latest tensor before this one that the loss has not yet touched for certain."""
         flow, root = self._flow, self.root(port)
         while port != root:
             op = flow.op(port)
+            if may_be_a_logarithm and op in ("Log", "Log1p", "LogSoftmax", "Neg"):
+                return port
             is_in_a_likelihood |= op == "Log"
             if is_in_a_likelihood and flow.op(root) in ("Softmax", "Sigmoid") and not self._adds_data(port, root):
                 break

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Collection
 
 import numpy as np
@@ -67,9 +68,22 @@ class Training:
         self.weights = [port for port in flow.order if _holds_weights(graph[port.node]) and port not in named]
         self.fed, self.learned = flow.after(self.inputs), flow.after(self.weights)
         self.uses = [port for port in flow.order if port in self.fed and any(map(self.is_weights, flow.sources(port)))]
-        self.layers = [port for port in self.uses if flow.op(port).startswith(kinds.WITH_WEIGHTS)]
+        products = [port for port in self.uses if flow.op(port).startswith(kinds.WITH_WEIGHTS)]
+        self.layers = [port for port in products if not self._weighs_labels(port, products)]
         self.inner = flow.before(self.layers)
         self.is_training = bool(self.backward or (self.weights and flow.with_op(LOSSES)))
+
+    def _weighs_labels(self, product: Port, products: Collection[Port]) -> bool:
+        """As in a CRF's score of the true path: weights on data that also picks among learned scores, and no more."""
+        flow = self.flow
+        data = [source for source in flow.sources(product) if self.is_data(source)]
+        if not data:
+            return False
+        after_inputs = flow.after(flow.before(data).intersection(self.inputs))
+        if any(flow.op(port) in ACTIVATIONS or port in products for port in after_inputs - {product}):
+            return False
+        picks = (flow.sources(port) for port in after_inputs if flow.op(port) == "Mul")
+        return any(any(map(self.is_data, pair)) and not after_inputs.issuperset(pair) for pair in picks)
 
     def _is_setting(self, port: Port) -> bool:
         node = self.graph[port.node]
@@ -132,15 +146,21 @@ class Training:
         return flow.after([*self.labels, *self.comparisons, *totals, *searches, *self._normalisers()])
 
     def _normalisers(self) -> list[Port]:
-        """A trained loop that follows all layers and holds none is a loss, as the forward algorithm of a CRF is."""
+        """Trained steps that follow all layers and hold none are a loss, as the forward algorithm of a CRF is."""
+        flow = self.flow
         loops = {branch.predicate for layer in self.layers for branch in self.guards.of_port(layer)}
-        outside = (port for port in self.uses if port not in self.inner and port.node in self.differentiated)
-        return [
-            port
-            for port in outside
-            for branch in self.guards.of_port(port)
-            if self.flow.op(branch.predicate) == "LoopCond" and branch.predicate not in loops
-        ]
+        found: list[Port] = []
+        by_weights = defaultdict(list)
+        for port in (port for port in self.uses if port not in self.inner and port.node in self.differentiated):
+            predicates = {branch.predicate for branch in self.guards.of_port(port)} - loops
+            if any(flow.op(predicate) == "LoopCond" for predicate in predicates):
+                found.append(port)
+            weights = flow.before(filter(self.is_weights, flow.sources(port))).intersection(self.weights)
+            by_weights[frozenset(weights)].append(port)
+        for uses in (uses for uses in by_weights.values() if len(uses) > 1):  # the same steps, unrolled
+            logarithms = flow.after(uses).intersection(flow.with_op({"Log"}))
+            found += uses if not flow.after(logarithms).isdisjoint(uses) else []
+        return found
 
 
 def _holds_weights(node: Node) -> bool:

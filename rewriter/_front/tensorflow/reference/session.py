@@ -10,7 +10,7 @@ import numpy as np
 
 from rewriter._base import garbage, limits
 from rewriter._base.noise import quiet
-from rewriter._base.rounding import jittered
+from rewriter._base.variations import AS_IT_IS, Variation, jittered
 from rewriter._front.interface import UnavailableError
 from rewriter._front.tensorflow import safety
 from rewriter._front.tensorflow.kinds import RESTORE_OPS
@@ -23,6 +23,7 @@ from rewriter._front.tensorflow.reference.inlining import Inlining
 from rewriter._front.tensorflow.reference.repair import node_of, repair
 from rewriter._front.tensorflow.reference.saved import Saved, Trusted
 from rewriter._front.tensorflow.reference.updates import VARIABLES, Updates
+from rewriter._front.tensorflow.reference.varying import vary
 from rewriter._ir.value import Array, DType
 from rewriter._ir.walk import reach
 
@@ -40,10 +41,11 @@ class TensorFlowReference:
         trusted: Trusted,
         fed: Mapping[str, DType],
         fetched: Collection[str],
-        jitter: bool = False,
+        variation: Variation = AS_IT_IS,
     ) -> None:
         tf = self._tf = tensorflow()
-        self._model, self._random = model, np.random.default_rng(0) if jitter else None
+        self._model, self._random = model, np.random.default_rng(0) if variation.jitters_weights else None
+        self._variation = variation
         graph_def = tf.compat.v1.GraphDef.FromString(model.graph_def)
         for tensor, value in trusted.inner_pins.items():
             edits.pin(graph_def, model.site(Port.parse(tensor).node), Port.parse(tensor).number, value)
@@ -229,6 +231,7 @@ class TensorFlowReference:
             if self._random and node.op == "Const" and node.attr["value"].tensor.tensor_content:
                 weights = self._jittered(tf.make_ndarray(node.attr["value"].tensor))
                 node.attr["value"].tensor.tensor_content = weights.tobytes()
+        vary(needed, self._variation, self._kept_alive)
         for name in self._variables:
             edits.add_accessors(needed, self._nodes[name])
             used |= {name + role for role in (edits.READ, edits.NEW, edits.WRITE)}

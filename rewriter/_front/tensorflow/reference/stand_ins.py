@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from rewriter._front.tensorflow.places import Site
 from rewriter._ir.value import Array
 
 REPLACED = ("Print", "PrintV2", "GatherTree", "Addons>GatherTree")
-_STRING = 7
+_INT32, _STRING = 3, 7
 
 
 def replace_op(node: Any, keep_alive: list[object]) -> None:
@@ -21,14 +22,24 @@ def replace_op(node: Any, keep_alive: list[object]) -> None:
     elif node.op == "PrintV2":  # and this one to a file
         _become(node, "NoOp", [], keep=set())
     elif node.op in REPLACED:
-        tf = tensorflow()
-        dtype = tf.as_dtype(node.attr["T"].type)
-        with tf.Graph().as_default() as graph:
-            operands = [tf.compat.v1.placeholder(each) for each in (dtype, dtype, tf.int32, dtype)]
-            model = tf.numpy_function(_gather_tree, operands, dtype, stateful=False).op.node_def
-        keep_alive.append(graph)  # which holds the function
-        _become(node, model.op, node.input[:4], keep=set())
-        node.MergeFrom(type(node)(attr=model.attr))
+        dtype = node.attr["T"].type
+        call_numpy(node, numpy_token(_gather_tree, keep_alive), node.input[:4], [dtype, dtype, _INT32, dtype], dtype)
+
+
+def numpy_token(function: Callable[..., Array], keep_alive: list[object]) -> bytes:
+    """The name by which a graph calls one of our functions."""
+    tf = tensorflow()
+    with tf.Graph().as_default() as graph:
+        call = tf.numpy_function(function, [], tf.float32)
+    keep_alive.append(graph)  # which holds the function
+    return call.op.get_attr("token")
+
+
+def call_numpy(node: Any, token: bytes, operands: list[str], types: Sequence[int], result_type: int) -> None:
+    _become(node, "PyFunc", operands, keep=set())
+    node.attr["token"].s = token
+    node.attr["Tin"].list.type.extend(types)
+    node.attr["Tout"].list.type.append(result_type)
 
 
 def _become(node: Any, op: str, operands: list[str], keep: set[str]) -> None:

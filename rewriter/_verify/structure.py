@@ -1,0 +1,77 @@
+"""What the check needs to know of an ONNX graph, whichever converter wrote it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import onnx
+
+from rewriter._base.report import TensorInfo
+
+RECURRENT = ("LSTM", "GRU", "RNN")
+_LOOPS = ("Scan", "Loop")
+_PRODUCTS = ("MatMul", "Gemm", "Conv", "Einsum")
+_MEASURES = ("Shape", "Size")
+
+
+class Layer(NamedTuple):
+    """A recurrent node, or a loop or a branch that holds a layer."""
+
+    node: onnx.NodeProto
+    weights: list[str]
+
+
+class Pool(NamedTuple):
+    operand: str
+    least: list[int]  # the sizes, from the third axis on, below which its window does not fit
+
+
+def all_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from all_nodes(attribute.g.node)
+
+
+def attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def reads(node: onnx.NodeProto) -> list[str]:
+    """Its operands, and all that its bodies read."""
+    return list(dict.fromkeys(name for inner in all_nodes([node]) for name in inner.input if name))
+
+
+def computed_from(nodes: Sequence[onnx.NodeProto], inputs: Collection[str]) -> set[str]:
+    """The tensors that depend on the elements of these, and not only on their sizes."""
+    found = set(inputs)
+    for node in nodes:
+        if node.op_type not in _MEASURES and not found.isdisjoint(reads(node)):
+            found.update(node.output)
+    return found
+
+
+def layers(nodes: Sequence[onnx.NodeProto], stored: Mapping[str, TensorInfo]) -> list[Layer]:
+    found = []
+    for node in nodes:
+        inside = list(all_nodes([node]))
+        weights = [name for inner in inside if inner.op_type in RECURRENT for name in inner.input[1:3]]
+        if any(inner.op_type in _LOOPS for inner in inside):
+            weights += [name for inner in inside if inner.op_type in _PRODUCTS for name in inner.input[:2]]
+        weights = [name for name in dict.fromkeys(weights) if name in stored and "float" in str(stored[name].dtype)]
+        if weights:
+            found.append(Layer(node, weights))
+    return found
+
+
+def pools(nodes: Sequence[onnx.NodeProto]) -> list[Pool]:
+    found = []
+    for node in (node for node in nodes if node.op_type in ("MaxPool", "AveragePool")):
+        attrs = attributes(node)
+        window = attrs["kernel_shape"]
+        margins = attrs.get("pads", [0] * 2 * len(window))
+        if not attrs.get("auto_pad", b"").startswith(b"SAME"):
+            found.append(Pool(node.input[0], [n - margins[k] - margins[k + len(window)] for k, n in enumerate(window)]))
+    return found

@@ -1,0 +1,31 @@
+"""What is checked against what."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from rewriter._base.metadata import Origin, Probe
+from rewriter._base.report import TensorInfo
+from rewriter._front.interface import Approximation, OpenReference
+from rewriter._verify.candidate import Candidate
+from rewriter._verify.domains import Domain
+from rewriter._verify.tables import Table
+
+
+@dataclass
+class Subject:
+    open_reference: OpenReference
+    model: Candidate
+    origin: Origin
+    domains: Mapping[str, Domain]
+    tables: Sequence[Table] = ()
+    step_counts: Sequence[int] = ()
+    landmarks: Sequence[Probe] = ()  # every tensor that both models have, in order: to find where they part
+    approximation: Approximation | None = None
+    doubts: Sequence[str] = ()  # why the reference itself may be wrong
+
+    @property
+    def fed(self) -> list[TensorInfo]:
+        """The inputs that the source has too, at its sizes. The others are its variables, or its constant states."""
+        return [self.origin.in_source(info) for name, info in self.model.inputs.items() if name in self.origin.tensors]

@@ -19,13 +19,6 @@ def gelu(x: Expr) -> tuple[list[Expr], Expr]:
     return [form for tail in tails for form in _halved_products(x, tail)], onnx_op.Gelu(x)
 
 
-@rule(where=_is_float32)
-def gelu_by_erf(x: Expr) -> tuple[list[Expr], Expr]:
-    """Before opset 20. An Erfc that keeps its tail takes 30 nodes, and a GELU has no use for that tail."""
-    tail = onnx_op.Add(onnx_op.Erf(onnx_op.Div(x, math.sqrt(2))), 1.0)
-    return _halved_products(x, op.Erfc(-x * math.sqrt(0.5))), onnx_op.Mul(onnx_op.Mul(x, tail), 0.5)
-
-
 @rule(opset=20, where=_is_float32)
 def gelu_by_tanh(x: Expr) -> tuple[list[Expr], Expr]:
     inner = math.sqrt(2 / math.pi) * (x + 0.044715 * op.Pow(x, 3))

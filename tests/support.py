@@ -125,6 +125,14 @@ def simple_model(cell=Lstm, steps=6, batch=None):
     return made
 
 
+def unverifiable():
+    """A seed fixes TensorFlow's draws, and ONNX cannot repeat them."""
+    with graph() as made:
+        x = placeholder("x", None, 9)
+        output(x + tf.random.stateless_uniform(tf.shape(x), [1, 2]))
+    return made
+
+
 def save(made, path):
     path.write_bytes((made.as_graph_def() if hasattr(made, "as_graph_def") else made).SerializeToString())
     return path

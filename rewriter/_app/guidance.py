@@ -10,7 +10,7 @@ from typing import Any
 from rewriter._app.analysis import Analysis, analyse
 from rewriter._app.cuts import way_round
 from rewriter._base.errors import ConversionError, RewriterError, UsageError
-from rewriter._base.options import DEFAULT_OPSET, Options, input_specs, parse_options
+from rewriter._base.options import DEFAULT_OPSET, Options, input_specs, parsed_values
 from rewriter._emit.blockers import Blocker, find_blockers
 from rewriter._front.source import Source
 from rewriter._ir.ops.definition import NeedsFloat32Error
@@ -105,5 +105,4 @@ def _in_full(options: Options, suggestion: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def changed(options: Options, changes: Mapping[str, Any]) -> Options:
-    parsed = parse_options(changes)
-    return replace(options, **{key: getattr(parsed, key) for key in changes})
+    return replace(options, **parsed_values(changes))

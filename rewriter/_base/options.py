@@ -151,7 +151,11 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def parse_options(given: Mapping[str, Any]) -> Options:
-    """Options from the library's keywords or the command's flags. Other keys, and None, are passed over."""
+def parsed_values(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Of the library's keywords or the command's flags. Other keys, and None, are passed over."""
     known = {field.name: given[field.name] for field in fields(Options) if given.get(field.name) is not None}
-    return Options(**{key: _PARSERS[key](value) if key in _PARSERS else value for key, value in known.items()})
+    return {key: _PARSERS[key](value) if key in _PARSERS else value for key, value in known.items()}
+
+
+def parse_options(given: Mapping[str, Any]) -> Options:
+    return Options(**parsed_values(given))

@@ -15,6 +15,7 @@ from rewriter._base.report import Decision, TensorInfo
 from rewriter._base.version import VERSION
 from rewriter._emit.cell_clips import spell_out_clips
 from rewriter._emit.empty_runs import guard_empty_runs
+from rewriter._emit.gelu_tails import shorten_gelus
 from rewriter._emit.layouts import lower_layouts
 from rewriter._emit.lowering import lower
 from rewriter._emit.naming import name_everything
@@ -44,6 +45,7 @@ def emit(
     program = replace(program, traced=dict(program.traced))
     chosen = choose_probes(program)
     keep_nans(program)
+    shorten_gelus(program)
     decisions = spell_out_clips(program)
     guard_empty_runs(program)
     keep_only_scans(program, may_scan)

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from rewriter._fold.chains import viewed
+from rewriter._fold.clearing import uncleared
 from rewriter._fold.handover import EVERY, LAST
 from rewriter._fold.leftovers import goes_on
 from rewriter._fold.lifting import is_counted
@@ -19,7 +20,7 @@ from rewriter._repeat.run import Run
 def rolled_spans(
     runs: Sequence[Run], loops: Sequence[Value], cells: Sequence[Span], users: walk.Users
 ) -> Iterator[Span]:
-    known = {state for span in cells for state in span.initial}
+    known = {each for span in cells for state in span.initial for each in (state, uncleared(state))}
     for run in runs:
         if run.has_input:
             yield _of_run(run, _sources(series[0] for series in run.sequences) | known, users)

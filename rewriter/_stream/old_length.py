@@ -72,7 +72,7 @@ def doubtful_numbers(values: Sequence[Value], timed: Mapping[Value, Timed]) -> I
             continue
         if value.sizes is not None and not any(user.op is ops.Cast and user.sizes is None for user in users[value]):
             continue  # part of a shape, which follows the sequence that has it
-        if value in summed or not counting.isdisjoint(value.inputs):
+        if (value in summed and value.op in (ops.Mul, ops.Div)) or not counting.isdisjoint(value.inputs):
             tried = formulas
         elif value.op not in (ops.Mul, ops.Div) or _is_in_an_activation(value, users):
             continue

@@ -18,6 +18,7 @@ ABSOLUTE = 1e-6
 RELATIVE, RELATIVE_IN_16_BITS = 2e-5, 1e-2  # of a result's largest magnitude
 SENTINEL = 1e3
 DRIFT_FACTOR = 16
+_TIPPED_FOR_ONE = 8  # elements that were seen to tip, for each that may differ without that
 MEANINGFUL = 1e-2  # a drift above this share of the result proves nothing
 
 
@@ -75,15 +76,36 @@ def findings(observations: Iterable[Observation], scale: float = 1) -> dict[str,
 
 
 def allow_drift(
-    found: dict[str, Finding], before: Sequence[Observation], after: Sequence[Observation], share: float = 1
+    found: dict[str, Finding],
+    seen: Sequence[Observation],
+    runs: tuple[Sequence[Observation], Sequence[Observation]],
+    share: float = 1,
 ) -> None:
-    """`after` holds the source's results once more, disturbed by a rounding error."""
+    """`runs` holds the source's results twice, a rounding error apart."""
     for label, finding in found.items():
-        old, new = ([each.expected for each in run if each.label == label] for run in (before, after))
-        if finding.fails and old and len(old) == len(new):
-            moved = findings(Observation(label, *pair) for pair in zip(new, old))[label]
-            finding.drift = max(finding.drift, np.inf if moved.misfit else share * moved.error)
-            finding.misfit = "" if moved.misfit else finding.misfit
+        own, before, after = ([each for each in run if each.label == label] for run in (seen, *runs))
+        if not finding.fails or not len(own) == len(before) == len(after):
+            continue
+        moved = findings(Observation(label, new.expected, old.expected) for old, new in zip(before, after))[label]
+        if moved.misfit:
+            finding.drift, finding.misfit = np.inf, ""
+        elif not _is_discrete(own, before) or _differs_where_it_moves(own, before, after):
+            finding.drift = max(finding.drift, share * moved.error)
+
+
+def _is_discrete(own: Sequence[Observation], before: Sequence[Observation]) -> bool:
+    fits = all(each.got.shape == each.expected.shape == old.expected.shape for each, old in zip(own, before))
+    return fits and own[0].expected.dtype.kind in "biu"
+
+
+def _differs_where_it_moves(own: Sequence[Observation], *runs: Sequence[Observation]) -> bool:
+    """A whole number that rounding tips in some rows excuses no others. Two runs do not tip every one that can tip."""
+    moved = elsewhere = 0
+    for each, before, after in zip(own, *runs):
+        moves = (before.expected != each.expected) | (after.expected != each.expected)
+        moved += np.sum(moves)
+        elsewhere += np.sum((each.got != each.expected) & ~moves)
+    return elsewhere <= moved // _TIPPED_FOR_ONE
 
 
 def near_ties(scores: Array, axis: int, largest: bool, count: int, is_narrow: bool, scale: float) -> Array:

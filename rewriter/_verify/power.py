@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from rewriter._base.workers.worker import WorkerError
 from rewriter._verify.candidate import Candidate, Session
@@ -28,8 +28,9 @@ def _sequence(layer: Layer) -> list[str]:
 class Power:
     """A layer is proved once each of its weights has changed its own results, and one has changed a compared one."""
 
-    def __init__(self, model: Candidate, session: Session) -> None:
-        self._model, self._session = model, session
+    def __init__(self, model: Candidate, session: Session, exposed: Collection[str]) -> None:
+        """`exposed` holds the state inputs that are constants in the source."""
+        self._model, self._session, self._varying = model, session, model.inputs.keys() - exposed
         self._silent = {k: set(layer.weights) for k, layer in enumerate(model.layers)}
         self._hidden = set(self._silent)
 
@@ -65,5 +66,5 @@ class Power:
 
     def _unused_in_one_step(self, layer: Layer) -> set[str]:
         """From a constant state, the recurrent weights are no more than a bias, and from zero nothing."""
-        data = computed_from(self._model.nodes, self._model.inputs)
+        data = computed_from(self._model.nodes, self._varying)
         return set(layer.node.input[2:3]) if data.isdisjoint(layer.node.input[5:6]) else set()

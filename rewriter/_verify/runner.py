@@ -9,8 +9,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rewriter._base.workers.pool import worker_for
 from rewriter._base.workers.worker import Worker
 
@@ -54,9 +52,13 @@ class _Sessions:
 
     def run_with_a_fault(self, key: int, names: list[str], feed: dict[str, Any], seconds: float, weights: str) -> Any:
         """The weights are an output and an optional input of the session, so they never leave this process."""
+        import numpy as np  # late, so that the workers start first
+
         [right] = self.run(key, [weights], feed, seconds)
-        factors = np.array([1 - _FAULT, 1 + _FAULT], right.dtype)
-        wrong = right * factors[np.random.default_rng(0).integers(0, 2, right.shape, np.uint8)]
+        faults = np.array([-_FAULT, _FAULT], right.dtype)[
+            np.random.default_rng(0).integers(0, 2, right.shape, np.uint8)
+        ]
+        wrong = right * (1 + faults) if right.any() else faults
         return self.run(key, names, feed | {weights: wrong}, seconds)
 
 

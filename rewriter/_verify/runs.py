@@ -107,7 +107,7 @@ class Runs(contextlib.ExitStack):
         def compared() -> dict[str, Finding]:
             return {tensors[label]: finding for label, finding in self.agreed.items() if label in tensors}
 
-        proof = power.Power(model, self.rig.inside)
+        proof = power.Power(model, self.rig.inside, self._subject.origin.exposed)
         proof.try_on(self._compared, compared())
         for scale in _SCALES:
             if self._sizes and proof.unproved():

@@ -49,7 +49,7 @@ def computed_from(nodes: Sequence[onnx.NodeProto], inputs: Collection[str]) -> s
     found = set(inputs)
     for node in nodes:
         if node.op_type not in _MEASURES and not found.isdisjoint(reads(node)):
-            found.update(node.output)
+            found.update(name for name in node.output if name)
     return found
 
 

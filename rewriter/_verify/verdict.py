@@ -81,11 +81,11 @@ def _measure_drift(
                 after = rerun(feeds, rig.varied(Variation(jitters_weights=True)))
             else:
                 after = rerun(_jittered(feeds, attempt), rig.reference)
-            allow_drift(found, seen, _all(after))
+            allow_drift(found, seen, (seen, _all(after)))
     if any(finding.fails for finding in found.values()):
         with contextlib.suppress(UnavailableError):
             one, other = (_all(rerun(feeds, rig.varied(Variation(rounding=units)))) for units in _ROUNDINGS)
-            allow_drift(found, one, other, _ROUNDING_SHARE)
+            allow_drift(found, seen, (one, other), _ROUNDING_SHARE)
 
 
 def _all(calls: Sequence[Call]) -> list[Observation]:

@@ -15,7 +15,7 @@ import rewriter
 from rewriter._app.batch.discovery import discover
 from rewriter._app.batch.manifest import read_manifest
 from rewriter._app.batch.records import Outcome, exclusive, write_reports
-from support import FIXTURES, ROOT, graph, output, placeholder, python, save, tf
+from support import FIXTURES, ROOT, graph, output, placeholder, python, save, unverifiable
 
 
 def report(folder):
@@ -35,9 +35,7 @@ def test_a_folder_from_start_to_end_and_again(cli, tmp_path):
     }.items():
         (models / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(FIXTURES / f"{fixture}.pb", models / name)
-    with graph() as made:
-        output(placeholder("x", 9) + tf.random.normal([9]))
-    save(made, models / "noisy.pb")
+    save(unverifiable(), models / "noisy.pb")
     (models / "=broken.pb").write_text("")
     (models / "notes.txt").write_text("passed over")
     (manifest := tmp_path / "flags.json").write_text('{"files": {"a/model.pb": "--expose-state"}}', "utf-16")
@@ -189,3 +187,15 @@ def test_an_unwritable_journal(cli, tmp_path):
     (tmp_path / ".journal").mkdir()
     result = cli("batch", FIXTURES / "stateful.pb", "--out-dir", tmp_path)
     assert (result.status, f"Cannot write '{tmp_path / '.journal'}'" in result.err) == (2, True)
+
+
+def test_the_reports_keep_every_decision_also_of_a_file_that_is_up_to_date(cli, tmp_path):
+    source, out = FIXTURES / "classifier.pb", tmp_path / "out"
+    alone = json.loads(cli(source, tmp_path / "alone.onnx", "--json").out)["decisions"]
+    assert [each["kind"] for each in alone] == ["pinned", "decided"]
+    for status in ("converted", "skipped"):
+        shown = cli("batch", source, "--out-dir", out, "-j", 1, "-v").out
+        [entry] = report(out)["files"]
+        assert (entry["status"], entry["decisions"]) == (status, alone)
+        for text in (" ".join(shown.split()), (out / "report.csv").read_text("utf-8-sig")):
+            assert "keep_prob:0 = 1.0: that turns training off. To overrule: --inputs keep_prob:0" in text

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import rewriter
-from support import FIXTURES, ROOT, graph, output, placeholder, python, save, simple_model, tf
+from support import FIXTURES, ROOT, python, save, simple_model, unverifiable
 
 CLASSIFIER = FIXTURES / "classifier.pb"
 
@@ -44,9 +44,7 @@ def test_verbose_names_the_writes_that_were_left_out(cli):
 
 
 def test_exit_3_writes_the_file_and_says_why(cli, tmp_path):
-    with graph() as made:
-        output(placeholder("x", 9) + tf.random.normal([9]))
-    result = cli(save(made, tmp_path / "model.pb"), tmp_path / "out.onnx", "-q")
+    result = cli(save(unverifiable(), tmp_path / "model.pb"), tmp_path / "out.onnx", "-q")
     assert (result.status, (tmp_path / "out.onnx").exists()) == (3, True)
     assert "random numbers" in result.err
 

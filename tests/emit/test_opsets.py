@@ -48,7 +48,7 @@ def test_ops_whose_form_changes_with_the_opset(convert, opset):
 def test_an_op_that_needs_more_raises_it_with_a_note(convert):
     report = convert(made := bitwise_model())
     assert versions(report) == (18, 8)
-    assert "The node 'bits' (BitwiseAnd) needs opset 18. The opset was raised from 15." in report.notes
+    assert "Raised the opset from 15: 'bits' (BitwiseAnd) needs 18." in report.notes
     assert_agrees(report, made, {"ids:0": [[1, 2, 3], [-1, 8, 9]]})
 
 

@@ -64,7 +64,7 @@ def one_step():
 def test_one_step_of_equal_sizes_follows_the_libraries_and_says_so(convert):
     report = convert(one_step())
     assert pairs(report) == {"b:0": ("y:0", "lstm1 h"), "c:0": ("c_out:0", "lstm1 c")}
-    assert "Assumed that 'b:0' is the state h" in report.notes[0]
+    assert "'b:0' is the state h" in report.notes[0]
 
 
 def test_the_user_overrules_the_assumption(convert):

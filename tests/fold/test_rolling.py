@@ -202,7 +202,7 @@ def test_each_rolled_step_draws_anew(convert):
             draws.append(tf.random.categorical(logits, 1))
             logits = tf.sin(logits + 0.01 * tf.cast(draws[-1], tf.float32))
         output(tf.concat(draws, 1))
-    report = convert(made, "unavailable", outputs="y")
+    report = convert(made, outputs="y")
     assert report.rolled
     assert len(set(run_onnx(report.target, {"x:0": normal(1, 50)})["y:0"].ravel())) > 3
 

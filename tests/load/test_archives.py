@@ -75,7 +75,7 @@ def test_a_serving_folder_gives_its_highest_version_and_says_so(convert, tmp_pat
     (folder / "config.pbtxt").write_text('name: "served"')
     for source in (folder, Path(shutil.make_archive(str(tmp_path / "served"), "gztar", folder.parent))):
         report = convert(source)
-        assert "Took version 10, the highest in the serving folder; it also has 9." in report.notes
+        assert "Took version 10: it is the highest in the serving folder, which also has 9." in report.notes
         assert run_onnx(report.target, {"x": tf.ones(1).numpy()})["y"] == 10
         assert rewriter.verify(source, report.target).status == "passed"
     (folder / "11").mkdir()

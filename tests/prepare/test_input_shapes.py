@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import rewriter
 from support import Gru, Lstm, assert_agrees, graph, loop, output, placeholder, tf, unroll, v1, weights
 
 X = np.linspace(-2, 2, 24, dtype="float32").reshape(2, 4, 3)
@@ -49,12 +50,15 @@ def test_the_ops_tell_the_shape(convert, model, shape, is_guess):
     assert_agrees(report, made, {"x:0": X})
 
 
-def test_a_factor_is_a_scalar_and_lengths_are_a_vector(convert):
+def test_lengths_are_a_vector_but_a_factor_may_have_any_shape(convert):
     with graph() as made:
         live = tf.cast(tf.range(4) < shapeless("lengths", "int32")[..., None], "float32")
         output(placeholder("x", None, 4, 3) * live[:, :, None] / shapeless("temperature"))
-    report = convert(made)
-    assert [len(info.shape) for info in report.inputs] == [1, 0, 3]
+    with pytest.raises(rewriter.UsageError, match="shape of 'temperature:0'") as refusal:
+        convert(made)
+    assert refusal.value.suggestions == ({"inputs": ["temperature:0[]"]}, {"inputs": ["temperature:0[-1]"]})
+    report = convert(made, **refusal.value.suggestions[0])
+    assert [len(info.shape) for info in report.inputs] == [0, 1, 3]
     assert_agrees(report, made, {"x:0": X, "lengths:0": [1, 3], "temperature:0": 2})
 
 

@@ -114,7 +114,7 @@ def test_a_variable_on_which_no_output_depends_is_no_state(convert):
         x, seed, seen = placeholder("x", None, 9), variable([1, 2], "seed"), variable(0.0, "seen")
         with tf.control_dependencies([seen.assign_add(tf.reduce_sum(x))]):
             output(tf.nn.experimental.stateless_dropout(x, 0.5, seed.assign_add([0, 1])))
-    report = convert(made, outputs="y")
+    report = convert(made, outputs="y", keep_dropout=False)
     assert (report.states, report.why_left_out["AssignAddVariableOp"]) == ((), "changes nothing that the outputs read")
 
 
@@ -244,7 +244,7 @@ def test_reads_turned_into_identity(convert):
 
 def test_a_state_without_a_stored_value_starts_at_zero_and_says_so(convert):
     report = convert(v1.graph_util.extract_sub_graph(stateful().as_graph_def(), ["y"]))
-    assert "holds no value for the state 'one'" in report.notes[0]
+    assert "'one' starts at zero" in report.notes[0]
 
 
 def test_a_state_that_freezing_erased_is_mentioned(convert):

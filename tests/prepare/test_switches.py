@@ -8,6 +8,7 @@ from support import (
     Gru,
     assert_agrees,
     assert_close,
+    checkpoint,
     graph,
     loop,
     normal,
@@ -17,6 +18,7 @@ from support import (
     tf,
     unroll,
     v1,
+    variable,
     weights,
 )
 
@@ -55,12 +57,14 @@ def test_a_switch_is_found_by_what_it_controls_and_dropout_goes(convert, name, f
 
 
 @pytest.mark.parametrize("functional", [False, True])
-def test_a_switch_between_batch_and_stored_statistics(convert, functional):
+def test_a_flag_that_chooses_a_normaliser_keeps_its_default(convert, functional):
     with graph(functional) as made:
         x, stored = placeholder("x", None, 3), weights(3)
-        mean = tf.reduce_mean(x, 0)
-        output(x - tf.cond(placeholder("s", dtype="bool"), lambda: mean, lambda: stored))
-    assert convert(made).pinned == {"s:0": False}
+        own = v1.placeholder_with_default(True, [], "s")
+        output(tf.cond(own, lambda: batch_norm(x, None), lambda: x - stored) @ weights(3, 2))
+    report = convert(made)
+    assert report.optional == ("s:0",)
+    assert_agrees(report, made, {"x:0": normal(4, 3)}, {"x:0": normal(4, 3), "s:0": False})
 
 
 def test_a_length_that_guards_dropout_is_no_switch(convert):
@@ -118,6 +122,10 @@ NO_SWITCHES = {
     "mask_without_rescaling": lambda x: x * tf.floor(1.0 - scalar() + tf.random.uniform(tf.shape(x))),
     "noise_on_the_result": lambda x: x + scalar() * tf.random.normal(tf.shape(x)),
     "sampling": lambda x: tf.cond(flag(), lambda: tf.cast(tf.random.categorical(x, 3), tf.float32), lambda: x),
+    "latent_temperature": lambda x: (x + tf.random.normal(tf.shape(x), stddev=scalar())) @ weights(3, 2),
+    "latent_flag": lambda x: (
+        tf.cond(flag(), lambda: x + tf.exp(x) * tf.random.normal(tf.shape(x)), lambda: x) @ weights(3, 2)
+    ),
     "centring": lambda x: tf.cond(flag(), lambda: x - tf.reduce_mean(x, 0), lambda: x),
 }
 
@@ -126,7 +134,7 @@ NO_SWITCHES = {
 def test_a_scalar_with_another_job_stays_an_input(convert, name):
     with graph() as made:
         output(NO_SWITCHES[name](placeholder("x", None, 3)))
-    report = convert(made, status="skipped", verify=False)
+    report = convert(made)
     assert (report.pinned, names(report.inputs)) == ({}, ["s:0", "x:0"])
     assert_agrees(report, made, {"x:0": normal(4, 3), "s:0": {"temperature": 0.7, "centring": True}.get(name, 0)})
 
@@ -136,8 +144,8 @@ def alpha_dropout(x):
     return 0.92 * (x * kept + -1.76 * (1.0 - kept)) + 0.16
 
 
-def batch_norm(x):
-    return tf.nn.batch_normalization(x, *tf.nn.moments(x, [0]), None, None, 1e-3)
+def batch_norm(x, scale):
+    return tf.nn.batch_normalization(x, *tf.nn.moments(x, [0]), None, scale, 1e-3)
 
 
 @pytest.mark.parametrize("functional", [False, True])
@@ -147,21 +155,16 @@ def batch_norm(x):
         lambda x: x + tf.random.normal(tf.shape(x), stddev=0.1),
         lambda x: x * tf.random.normal(tf.shape(x), 1.0, 0.1),
         alpha_dropout,
-        batch_norm,
+        lambda x: batch_norm(x, weights(3)),
     ],
 )
 def test_a_flag_that_turns_off_noise_or_batch_statistics(convert, functional, regularised):
     with graph(functional) as made:
         x, stored = placeholder("x", None, 3), weights(3)
-        output(tf.cond(flag(), lambda: regularised(x), lambda: x - stored))
-    assert (convert(made).pinned, convert(made).onnx_ops) == ({"s:0": False}, {"Sub": 1})
-
-
-def test_the_scale_of_noise_before_weights_is_a_switch(convert):
-    with graph() as made:
-        x = placeholder("x", None, 3)
-        output((x + tf.random.normal(tf.shape(x), stddev=scalar())) @ weights(3, 2))
-    assert convert(made).pinned == {"s:0": 0}
+        phase = v1.placeholder_with_default(False, [], "s")
+        output(tf.cond(phase, lambda: regularised(x), lambda: x - stored) @ weights(3, 2))
+    report = convert(made)
+    assert (report.pinned, report.optional, report.onnx_ops) == ({"s:0": False}, (), {"MatMul": 1, "Sub": 1})
 
 
 def test_dropout_that_the_chosen_outputs_do_not_pass_pins_nothing(convert):
@@ -208,10 +211,10 @@ ALWAYS_ON = {
 
 
 @pytest.mark.parametrize("name", ALWAYS_ON)
-def test_dropout_without_a_switch_is_removed_and_the_summary_says_so(convert, name):
+def test_dropout_without_a_switch_is_removed_by_a_flag(convert, name):
     with graph() as made:
         output(ALWAYS_ON[name](placeholder("x", None, 30)) * 2)
-    report, x = convert(made), normal(2, 30)
+    report, x = convert(made, keep_dropout=False), normal(2, 30)
     assert "Removed the dropout of rate 0.25" in report.notes[0]
     assert_close(run_onnx(report.target, {"x:0": x})["y:0"], x * 2)
     assert rewriter.verify(report.source, report.target).status == "passed"
@@ -221,7 +224,7 @@ def test_a_layer_folds_once_its_dropout_is_removed(convert):
     with graph() as made:
         steps = [tf.nn.dropout(x, 0.5) for x in tf.unstack(placeholder("x", None, 5, 3), axis=1)]
         output(unroll(Gru(), steps)[1][0])
-    assert convert(made).onnx_nodes <= 3
+    assert convert(made, keep_dropout=False).onnx_nodes <= 3
 
 
 @pytest.mark.parametrize("name", ["floor", "rate", "select"])
@@ -229,8 +232,8 @@ def test_kept_dropout_draws_each_mask_anew(convert, name):
     with graph() as made:
         x = placeholder("x", None, 4000)
         output(tf.stack([ALWAYS_ON[name](x), ALWAYS_ON[name](x)]))
-    report = convert(made, status="unavailable", keep_dropout=True)
-    assert "random numbers" in report.verification.reason
+    report = convert(made)
+    assert "Kept the dropout" in report.notes[0] and "same fixed draws" in report.verification.caveats[0]
     first, second = run_onnx(report.target, {"x:0": np.ones((1, 4000), "f")})["y:0"]
     assert_close(np.unique(first), [0, 1 / 0.75])
     assert 0.3 < (first != second).mean() < 0.45
@@ -241,3 +244,14 @@ def test_keeping_dropout_that_is_not_there_is_an_error(convert):
         output(dropout_by_floor(placeholder("x", None, 3), scalar()))
     with pytest.raises(rewriter.UsageError, match="name the switch in --inputs"):
         convert(made, keep_dropout=True)
+
+
+@pytest.mark.parametrize(("has_a_switch", "verb"), [(False, "Removed"), (True, "Kept")])
+def test_dropout_that_a_graph_is_trained_through_goes_unless_it_ignores_a_switch(convert, tmp_path, has_a_switch, verb):
+    with graph() as made:
+        h = tf.nn.dropout(placeholder("x", None, 3) @ variable(3, 30), 0.25)
+        y = (dropout_by_floor(h, scalar()) if has_a_switch else h) @ variable(30, 1)
+        v1.train.GradientDescentOptimizer(0.1).minimize(tf.reduce_mean(tf.square(y - placeholder("label", None, 1))))
+    report = convert(checkpoint(made, tmp_path))
+    assert any(note.startswith(f"{verb} the dropout of rate 0.25") for note in report.notes)
+    assert ("RandomUniformLike" in report.onnx_ops) == has_a_switch

@@ -41,23 +41,52 @@ def test_a_length_that_comes_from_tf_shape_is_freed(convert, name, batch, run):
         assert_close(run_onnx(report.target, feed)["y:0"], expected)
 
 
-@pytest.mark.parametrize(
-    ("head", "message"),
-    [
-        (lambda x, y: tf.nn.max_pool2d(y[:, :, None], [8, 1], 1, "VALID", name="culprit"), "window as long as"),
-        (lambda x, y: y[:, -1] / tf.minimum(tf.reduce_sum(tf.abs(x), 1)[:, :1], 8, name="culprit"), "cap of 8"),
-        (lambda x, y: tf.slice(y, [0, 0, 0], [-1, 8, -1], name="culprit"), "cap of 8"),
-    ],
-)
-def test_a_window_or_a_cap_of_the_length_is_refused_by_name(convert, head, message):
-    with pytest.raises(rewriter.ConversionError, match=f"'culprit' .*{message}"):
-        convert(model(head, None, 8, unroll), dynamic_time=True)
+def lengths(x):
+    return tf.cast(tf.reduce_sum(tf.cast(x[:, :, 0] > -0.3, "float32"), 1), "int32") + 6
 
 
-@pytest.mark.parametrize("number", [8.0, 0.125])
-def test_any_other_constant_that_equals_the_length_is_mentioned(convert, number):
-    made = model(lambda x, y: tf.reduce_sum(y, 1) * tf.constant(number, name="odd"), None, 8, unroll)
-    assert "'odd' matches the old length of 8" in convert(made, dynamic_time=True).notes[0]
+DOUBTFUL = {
+    "mean": lambda x, y, n: tf.reduce_sum(y, 1) / float(n),
+    "share of each step": lambda x, y, n: tf.reduce_sum(y * (1 / n), 1),
+    "variance": lambda x, y, n: tf.reduce_sum(y * y, 1) / (n - 1.0),
+    "size": lambda x, y, n: tf.reduce_sum(y, [1, 2]) / (n * 4.0),
+    "root": lambda x, y, n: tf.reduce_sum(y, 1) * n**-0.5,
+    "slope": lambda x, y, n: (y[:, -1] - y[:, 0]) / (n - 1.0),
+    "last index": lambda x, y, n: tf.gather(y, tf.minimum(lengths(x), n - 1), batch_dims=1),
+    "position": lambda x, y, n: y[:, -1] * tf.cast(tf.argmax(y, 1), "float32") / (n - 1.0),
+    "window": lambda x, y, n: tf.nn.avg_pool2d(y[:, :, None], [n, 1], 1, "VALID"),
+    "cap": lambda x, y, n: tf.slice(y, [0, 0, 0], [-1, n, -1]),
+}
+
+
+@pytest.mark.parametrize("run", [unroll, loop])
+@pytest.mark.parametrize("name", DOUBTFUL)
+def test_a_number_that_may_be_the_length_is_refused_with_flags_for_both_readings(convert, name, run):
+    def with_number(number, steps):
+        return model(lambda x, y: DOUBTFUL[name](x, y, number), None, steps, run)
+
+    with pytest.raises(rewriter.UsageError, match="step count cannot be changed") as refusal:
+        convert(with_number(9, 9), outputs="y", dynamic_time=True)
+    assert [list(flags) for flags in refusal.value.suggestions] == [["as_length"], ["as_number"]]
+    for flags, number in zip(refusal.value.suggestions, (13, 9)):
+        report, feed = convert(with_number(9, 9), outputs="y", dynamic_time=True, **flags), {"x:0": normal(2, 13, 3)}
+        assert_close(run_onnx(report.target, feed)["y:0"], run_tensorflow(with_number(number, 13), "y:0", feed))
+
+
+def test_a_number_that_does_not_act_on_the_steps_stays(convert):
+    made = model(lambda x, y: tf.tanh(tf.reduce_mean(y + 8.0, 1)) * 8.0, None, 8, unroll)
+    assert convert(made, dynamic_time=True).inputs[0].shape[1] == "time"
+    with pytest.raises(rewriter.UsageError, match="'mul' has no number that may mean the length"):
+        convert(made, dynamic_time=True, as_length="mul")
+
+
+def test_batch_size_fixes_the_batch_axis_alone(convert):
+    with graph() as made:
+        h = unroll(Gru(), placeholder("x", None, 5, 3))[1][0]
+        output(tf.matmul(h, placeholder("candidates", None, 4), transpose_b=True))
+    report, feed = convert(made, batch_size=2), {"x:0": normal(2, 5, 3), "candidates:0": normal(7, 4)}
+    assert report.inputs[1].shape == (2, 5, 3) and any("keeps its free number" in note for note in report.notes)
+    assert_close(run_onnx(report.target, feed)["y:0"], run_tensorflow(made, "y:0", feed))
 
 
 def test_a_flag_that_cannot_take_effect_is_an_error(convert):

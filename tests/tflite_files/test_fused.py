@@ -5,6 +5,7 @@ import pytest
 from tflite_support import File, S, assert_interprets
 
 import rewriter
+from rewriter.runtime import Stream
 
 TANH, RELU = S.ActivationFunctionType.TANH, S.ActivationFunctionType.RELU
 BATCH, STEPS, WIDTH, UNITS = 2, 5, 3, 4
@@ -20,9 +21,9 @@ def lstm_weights(file, coupled=False, peepholes=False, projected=0, diagonal=Fal
     return [*by_gate(UNITS, width), *recurrent, *peeks, *by_gate(UNITS), *projection]
 
 
-def sequence_lstm(path, time_major=False, norms=False, cell_clip=0.0, bias=None, **traits):
+def sequence_lstm(path, time_major=False, norms=False, cell_clip=0.0, bias=None, steps=STEPS, **traits):
     file = File()
-    x = file.input(*((STEPS, BATCH) if time_major else (BATCH, STEPS)), WIDTH)
+    x = file.input(*((steps, BATCH) if time_major else (BATCH, steps)), WIDTH)
     weights = lstm_weights(file, **traits)
     if bias:
         weights[11:15] = [file.constant(np.full(UNITS, bias, "float32")) for _ in range(4)]
@@ -55,18 +56,28 @@ def sequence_lstm(path, time_major=False, norms=False, cell_clip=0.0, bias=None,
 def test_a_sequence_lstm_folds_if_onnx_has_it_and_carries_its_state(convert, tmp_path, traits, folds):
     report = convert(sequence_lstm(tmp_path, **traits))
     assert (len(report.layers), len(report.rolled), len(report.states)) == (folds, not folds, 2)
-    assert "unless the caller resets it" in report.notes[0]
+    assert "unless it is reset" in report.notes[0]
     assert report.verification.reference == "TFLite"
     assert_interprets(report)
 
 
-def test_the_converters_clip_is_left_out_only_while_the_results_agree(convert, tmp_path):
-    report = convert(source := sequence_lstm(tmp_path, cell_clip=10.0, bias=-1))
-    assert (len(report.layers), "--keep-cell-clip is exact" in report.notes[1]) == (1, True)
-    assert len(convert(source, keep_cell_clip=True).rolled) == 1
-    report = convert(sequence_lstm(tmp_path, cell_clip=10.0, bias=4))  # its cells keep growing
-    assert (len(report.rolled), "so it is kept" in report.notes[-1]) == (1, True)
-    assert_interprets(report, calls=6, scale=3)
+@pytest.mark.parametrize(("steps", "scans"), [(1, 0), (30, 1)])
+@pytest.mark.parametrize("traits", [{}, {"projected": 2}, {"coupled": True}], ids=str)
+def test_the_converters_clip_is_exact(convert, tmp_path, traits, steps, scans):
+    report = convert(sequence_lstm(tmp_path, cell_clip=10.0, bias=4, steps=steps, **traits))  # its cells keep growing
+    assert (len(report.layers), report.onnx_ops["LSTM"], report.onnx_ops.get("Scan", 0)) == (1, 1, scans)
+    assert any("--no-keep-cell-clip" in note for note in report.notes) == bool(scans)
+    assert_interprets(report, calls=15, scale=3)
+
+
+def test_without_the_clip_it_is_the_trained_models_plain_node(convert, tmp_path):
+    source = sequence_lstm(tmp_path, cell_clip=10.0, bias=4, steps=30)
+    report = convert(source, keep_cell_clip=False)
+    assert not {"Scan", "Clip", "Min"} & set(report.onnx_ops)
+    stream = Stream(report.target)
+    stream(np.zeros((BATCH, 30, WIDTH), "f"))
+    assert stream.save()["lstm1_c"].max() > 15
+    assert rewriter.verify(source, report.target).status == "passed"
 
 
 @pytest.mark.parametrize("other", ["none", "auxiliary", "backward"])

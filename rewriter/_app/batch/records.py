@@ -20,6 +20,7 @@ from rewriter._base.delivery import delivery, writing
 from rewriter._base.errors import RewriterError, UsageError
 from rewriter._base.external_data import weight_files
 from rewriter._base.options import Options
+from rewriter._base.report import Decision
 from rewriter._base.version import VERSION
 from rewriter._front.source import files_of
 from rewriter._language.library import installed_patterns, pattern_files
@@ -40,6 +41,8 @@ class Outcome:
     onnx_nodes: int | None = None
     max_error: float | None = None
     seconds: float = 0.0
+    decisions: tuple[Decision, ...] = ()
+    caveats: tuple[str, ...] = ()
 
 
 def _digest(path: Path) -> str:
@@ -96,8 +99,9 @@ class Journal:
         self._entries: dict[str, tuple[str, str, Outcome]] = {}
         self._append("")  # before any work is done
         for line in self._path.read_bytes().splitlines():
-            with contextlib.suppress(ValueError, TypeError):  # a line that a kill cut short
+            with contextlib.suppress(ValueError, TypeError, AttributeError):  # a line that a kill cut short
                 key, given, written, outcome = json.loads(line)
+                outcome["decisions"] = tuple(Decision(**each) for each in outcome.get("decisions", ()))
                 self._entries[key] = given, written, Outcome(**outcome)
 
     def _append(self, text: str) -> None:
@@ -131,7 +135,7 @@ def write_reports(out_dir: Path, outcomes: Sequence[Outcome], passed_over: int, 
     table = io.StringIO()
     writer = csv.writer(table)
     writer.writerow(column.name for column in fields(Outcome))
-    writer.writerows(map(_cell, asdict(outcome).values()) for outcome in outcomes)
+    writer.writerows(map(_cell, vars(outcome).values()) for outcome in outcomes)
     with delivery() as drafts:
         drafts.write(out_dir / "report.json", (json.dumps(report, indent=2) + "\n").encode())
         drafts.write(out_dir / "report.csv", table.getvalue().encode("utf-8-sig"))  # the mark is for Excel
@@ -140,6 +144,8 @@ def write_reports(out_dir: Path, outcomes: Sequence[Outcome], passed_over: int, 
 
 def _cell(value: object) -> object:
     """A spreadsheet runs a cell that starts like a formula."""
+    if isinstance(value, tuple | list):
+        value = " | ".join(map(str, value))
     if not isinstance(value, str):
         return value
     text = printable(value)

@@ -96,4 +96,6 @@ def convert(source: Path, target: Path, options: Options) -> Outcome:
         onnx_nodes=report.onnx_nodes,
         max_error=check.max_error,
         seconds=report.seconds,
+        decisions=report.decisions,
+        caveats=check.caveats,
     )

@@ -18,7 +18,7 @@ from rewriter._app.batch.manifest import portable_path, read_manifest
 from rewriter._app.batch.pool import Job, run_jobs
 from rewriter._app.batch.records import Outcome
 from rewriter._app.cli import arguments, terminal
-from rewriter._app.summary import counted, printable
+from rewriter._app.summary import counted, decision_rows, printable
 from rewriter._base.delivery import remove_partial_files
 from rewriter._base.errors import UsageError
 from rewriter._base.options import FILE_OPTIONS, parse_options, paths
@@ -55,7 +55,7 @@ def batch(args: Namespace) -> int:
     if args.json:
         terminal.show_json(report)
     elif not args.quiet:
-        _show(ended, found, args.out_dir)
+        _show(ended, found, args.out_dir, args.verbose)
     statuses = {outcome.status for outcome in ended}
     if "failed" in statuses:
         failed = sum(outcome.status == "failed" for outcome in ended)
@@ -100,7 +100,7 @@ def _run(args: Namespace, jobs: Sequence[Job], journal: records.Journal, outcome
             progress.advance(bar)
 
 
-def _show(outcomes: Sequence[Outcome], found: Found, out_dir: Path) -> None:
+def _show(outcomes: Sequence[Outcome], found: Found, out_dir: Path, verbose: bool) -> None:
     table = Table(box=None, pad_edge=False)
     for heading in ("Model", "Status", "Layers", "Nodes", "Error", "Seconds"):
         table.add_column(heading, justify="left" if heading in ("Model", "Status") else "right", overflow="fold")
@@ -118,6 +118,11 @@ def _show(outcomes: Sequence[Outcome], found: Found, out_dir: Path) -> None:
     rows = [
         (each.status.capitalize(), f"{each.source}: {each.reason}") for each in sorted(told, key=lambda e: e.status)
     ]
+    for each in outcomes:
+        own = [*decision_rows(each.decisions, False), *(("Caveat", caveat) for caveat in each.caveats)]
+        rows += [(label, f"{each.source}: {text}") for label, text in own if verbose]
+    if not verbose and (count := sum(len(each.decisions) + len(each.caveats) for each in outcomes)):
+        rows.append(("Decided", f"{counted(count, 'point')} to read in the reports, or with -v"))
     counts = [f"{n} {status}" for status in records.STATUSES if (n := sum(e.status == status for e in outcomes))]
     rows.append(("Total", f"{', '.join(counts)}; {counted(found.passed_over, 'other file')} passed over"))
     terminal.show([*rows, ("Reports", f"{out_dir / 'report.json'}, {out_dir / 'report.csv'}")])

@@ -8,6 +8,7 @@ REDUCTIONS = frozenset(op.name for op in ops.REDUCTIONS)
 CONVOLUTIONS = frozenset(op.name for op in ops.CONVOLUTIONS)
 POOLS = frozenset(op.name for op in ops.POOLS)
 UNIFORM = frozenset({"RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2"})
+NORMAL = frozenset({"RandomStandardNormal", "StatelessRandomNormal", "StatelessRandomNormalV2"})
 RANDOM = frozenset({
     "RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal", "ParameterizedTruncatedNormal",
     "Multinomial", "RandomShuffle", "RandomGamma", "RandomPoisson", "RandomPoissonV2",

@@ -44,7 +44,7 @@ def erfc(b: Writer, x: Tensor) -> Tensor:
     total: Tensor = highest
     for coefficient in others:
         total = b.op("Add", b.op("Mul", centred, total), coefficient)
-    tail = b.op("Mul", t, b.op("Exp", b.op("Sub", total, b.op("Mul", z, z))))
+    tail = b.op("Mul", b.op("Mul", t, b.op("Exp", total)), b.op("Exp", b.op("Neg", b.op("Mul", z, z))))
     return b.op("Where", b.op("Less", x, 0), b.op("Sub", 2, tail), tail)
 
 

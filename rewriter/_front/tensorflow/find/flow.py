@@ -13,7 +13,7 @@ from rewriter._front.tensorflow.translate.guards import SWITCHES
 from rewriter._ir.walk import reach
 
 _READ_NOTHING = frozenset({
-    *kinds.SHAPE_ONLY, *kinds.UNIFORM, *roles.PLACEHOLDERS, "RandomStandardNormal", "TensorArrayV3",
+    *kinds.SHAPE_ONLY, *kinds.UNIFORM, *kinds.NORMAL, *roles.PLACEHOLDERS, "TensorArrayV3",
     "TensorArraySizeV3", "TensorListReserve", "TensorListLength",
 })  # fmt: skip
 _READ_ONE = {**dict.fromkeys(("Reshape", "Tile", "BroadcastTo", *SWITCHES, *kinds.REDUCTIONS), 0), "Fill": 1}

@@ -38,7 +38,8 @@ class Predictions:
         scored = self._scored.by_the_loss() if training.is_training else []
         if not scored and not sinks:
             scored = self._scored.read_by(training.scoring)
-        self.abandoned = [port for port in sinks if scored and self._is_abandoned(port, scored)]
+        saved = [port for port in scored if flow.vertex(port) not in self._unsaved]
+        self.abandoned = [port for port in sinks if saved and self._is_abandoned(port, saved)]
         sinks = [port for port in sinks if port not in self.abandoned]
         shares = self._shares([*sinks, *scored], scored) if training.is_training else []
         found = {*sinks, *scored, *shares}

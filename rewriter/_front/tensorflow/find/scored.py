@@ -44,16 +44,16 @@ class Scored:
         flow, training = self._flow, self._training
         judges = [port for port in training.comparisons if flow.op(port) != "EditDistance"]
         summaries = flow.with_op({"HistogramSummary", "ImageSummary", "AudioSummaryV2"})
-        found = self.read_by([*flow.after(judges), *summaries])
+        found = self.read_by([*judges, *summaries])
         for judge in flow.after(judges):
             op = flow.op(judge)
             for position, port in enumerate(flow.operands[judge]):
-                is_divisor = op in _QUOTIENTS and position == 1
-                if not self.may_predict(port) or not (judge in judges or is_divisor):
+                if flow.vertex(port) in training.scoring or flow.vertex(port) not in training.learned:
                     continue
-                found.append(self._as_compared(port, is_divisor, may_be_a_logarithm=op in _DIFFERENCES))
-                if op not in LOSSES and op not in _DIFFERENCES:
+                if judge not in judges or op not in (*LOSSES, *_DIFFERENCES):
                     found += self._heads_in(port)
+                if self.may_predict(port) and (judge in judges or (op in _QUOTIENTS and position == 1)):
+                    found.append(self._as_compared(port, judge not in judges, may_be_a_logarithm=op in _DIFFERENCES))
         return sorted(set(filter(self.may_predict, found)))
 
     def _heads_in(self, port: Port) -> list[Port]:

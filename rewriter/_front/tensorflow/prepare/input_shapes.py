@@ -89,6 +89,9 @@ class InputShapes:
 
         own = walk.ordered([x], lambda value: [*filter(is_own, users[value])])
         readers = [user for value in own for user in users[value] if user not in own and user.op is not ops.Dim]
+        if rank == 0:  # a branch takes only a scalar, so what it is compared with is one
+            tests = [user for user in readers if user.op in ops.PREDICATES and users[user]]
+            readers = [user for user in readers if user not in tests] + [user for test in tests for user in users[test]]
         return float("inf"), [*readers, *(value for value in own if value in results)]
 
 

@@ -56,4 +56,4 @@ def _run_with(graph: SourceGraph, write: str) -> set[str]:
 
 def _steers_a_draw(graph: SourceGraph, variable: Node) -> bool:
     """Such a flag tells training from inference."""
-    return any(graph[name].op in kinds.RANDOM for name in graph.downstream([variable.name]))
+    return any(graph[name].op in kinds.RANDOM | kinds.UNIFORM for name in graph.downstream([variable.name]))

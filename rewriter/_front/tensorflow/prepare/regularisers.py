@@ -20,7 +20,6 @@ from rewriter._ir.walk import reach
 _SUMS = ("Add", "AddV2", "Sub")
 _QUOTIENTS = ("RealDiv", "Div")
 _SELECTIONS = ("Select", "SelectV2")
-_NORMAL = ("RandomStandardNormal", "TruncatedNormal", "StatelessRandomNormal", "StatelessRandomNormalV2")
 _NEARBY = 400  # nodes that are searched around one mask or statistic
 
 
@@ -88,7 +87,7 @@ class _Draw(NamedTuple):
 
 def find_regularisers(graph: SourceGraph) -> Regularisers:
     found, probes = Regularisers([], []), _Probes(graph)
-    for source in graph.with_op(*kinds.UNIFORM, *_NORMAL):
+    for source in graph.with_op(*kinds.UNIFORM, *kinds.NORMAL, "TruncatedNormal"):
         for draw, user, position in _uses_of_a_draw(graph, source):
             threshold = _threshold(draw, user, position) if source.op in kinds.UNIFORM else None
             if threshold is None:

@@ -18,7 +18,6 @@ from rewriter._front.tensorflow.reference.stand_ins import call_numpy, numpy_tok
 from rewriter._ir.value import Array
 
 _FLOAT32, _FLOAT64, _INT32 = 1, 2, 3
-_NORMAL = ("RandomStandardNormal", "StatelessRandomNormal", "StatelessRandomNormalV2")
 _SEEDED = ("StatelessRandom", "StatelessTruncated", "StatelessMultinomial", "StatelessShuffle")
 
 
@@ -79,7 +78,7 @@ def _numpy_type(code: int) -> np.dtype[Any]:
 
 
 def _fix_draws(node: Any, token: Callable[..., bytes]) -> None:
-    if node.op not in (*kinds.UNIFORM, *_NORMAL, "Multinomial"):
+    if node.op not in (*kinds.UNIFORM, *kinds.NORMAL, "Multinomial"):
         if node.op in kinds.RANDOM or (
             node.op.startswith(_SEEDED) and "GetKey" not in node.op and "GetAlg" not in node.op
         ):
@@ -91,7 +90,7 @@ def _fix_draws(node: Any, token: Callable[..., bytes]) -> None:
     if node.op == "Multinomial":
         call_numpy(node, token(_likeliest, _numpy_type(result)), node.input[:2], [first, _INT32], result)
     else:
-        call_numpy(node, token(_drawn, node.op in _NORMAL, _numpy_type(result)), node.input[:1], [first], result)
+        call_numpy(node, token(_drawn, node.op in kinds.NORMAL, _numpy_type(result)), node.input[:1], [first], result)
 
 
 def _round_otherwise(

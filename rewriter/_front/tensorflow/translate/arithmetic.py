@@ -69,9 +69,11 @@ def _zero_where_x_is(node: Node, x: Value, y: Value) -> Value:
     return build.apply(ops.Where, build.apply(ops.NotEqual, x, 0), result, 0)
 
 
-@translates(*kinds.UNIFORM, "RandomStandardNormal", any_type=True)
-def _random(node: Node, shape: Value, *seeds: Value) -> Value:
-    """ONNX cannot repeat TensorFlow's draws, so a seed means nothing."""
+@translates(*kinds.UNIFORM, *kinds.NORMAL, any_type=True)
+def _random(node: Node, shape: Value, *seeds: Value) -> Value | None:
+    """ONNX cannot repeat TensorFlow's draws, so a seed means nothing, unless it makes them a constant."""
+    if seeds and all(operand.const is not None for operand in (shape, *seeds)):
+        return None
     op = ops.RandomUniform if node.op in kinds.UNIFORM else ops.RandomStandardNormal
     return shape.graph.op(op, shape, *shape.graph.iterations, dtype=node.attrs.get("dtype", FLOAT32), draw=object())
 

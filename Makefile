@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example test lint bench zoo
+.PHONY: example test lint bench mutations zoo
 
 .venv/installed: setup.cfg setup.py
 	$(PYTHON) -m venv .venv
@@ -23,6 +23,9 @@ lint: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/run.py
+
+mutations: .venv/installed
+	$(BIN)/python benchmarks/mutations.py
 
 zoo: .venv/installed
 	cd tests && ../$(BIN)/python -m zoo $(WRITERS)

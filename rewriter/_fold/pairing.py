@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rewriter._base.errors import UsageError
 from rewriter._base.report import Decision
 from rewriter._fold.chains import viewed
 from rewriter._fold.clearing import before_clearing, uncleared
@@ -111,9 +112,11 @@ def _default(program: Program, state: State) -> Array | None:
         first = default[tuple(slice(size) for size in shape[len(shape) - default.ndim :])]
         if (default == first).all():
             return np.broadcast_to(first, shape).astype(placeholder.dtype)
-    what = f"The state '{state.input}' starts at zero, and not at its default"
-    program.decisions.append(Decision(what, "that differs by row", kind="note"))
-    return None
+    raise UsageError(
+        f"The default of the state '{state.input}' differs by row, so it fits only one batch size.",
+        "Fix that size with --inputs, or start at zero with --ignore_default.",
+        [{"inputs": [f"{state.input}[{','.join(map(str, default.shape))}]"]}, {"ignore_default": [state.input]}],
+    )
 
 
 class _Pairing:

@@ -204,3 +204,14 @@ def test_a_free_state_beside_an_input_of_fixed_batch_size(convert):
     with graph() as made:
         output(unroll(Rnn(), placeholder("x", 2, 3, 3), [placeholder("h", None, 4)])[1][0])
     assert [info.shape for info in convert(made).inputs] == [(2, 4), (2, 3, 3)]
+
+
+def test_a_default_that_differs_by_row_needs_its_batch_size_or_is_ignored(convert):
+    with graph() as made:
+        start = v1.placeholder_with_default(normal(2, 4), [None, 4], "h")
+        output(unroll(Gru(), placeholder("x", None, 3, 3), [start])[0][-1] * 2)
+    with pytest.raises(rewriter.UsageError, match="differs by row") as refusal:
+        convert(made)
+    fixed, ignored = refusal.value.suggestions
+    assert_agrees(convert(made, **fixed), made, {"x:0": normal(2, 3, 3)})
+    assert convert(made, **ignored).states[0].starts_at_zero

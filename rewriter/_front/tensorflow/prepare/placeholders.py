@@ -102,8 +102,9 @@ def _can_be_optional(graph: SourceGraph, node: Node) -> bool:
     return node.attrs["dtype"].kind not in "iu" or not any(user.op in ("Pack", "ConcatV2") for user in users)
 
 
-def defaults(graph: SourceGraph, named: Collection[Port]) -> dict[Port, Array]:
+def defaults(model: Model, options: Options, named: Collection[Port]) -> dict[Port, Array]:
     """The constant that each placeholder with a default, and each cut, would be if it were not fed."""
+    graph, chosen = model.graph, _takes_its_default(model, options)
     sources = {port: port for port in named if graph[port.node].op != "Placeholder"}
     sources |= {Port(node.name): node.inputs[0] for node in graph.with_op("PlaceholderWithDefault")}
     translator, found = Translator(graph), {}
@@ -111,4 +112,5 @@ def defaults(graph: SourceGraph, named: Collection[Port]) -> dict[Port, Array]:
         with contextlib.suppress(ConversionError):  # what lies before a cut need not be convertible
             if (rows := constant_rows(translator.value(source))) is not None:
                 found[port] = rows
-    return found
+    ignored = [port for port, rows in found.items() if port.node in chosen and rows.ndim and (rows != rows[:1]).any()]
+    return {port: rows for port, rows in found.items() if port not in ignored}

@@ -60,7 +60,7 @@ def prepare(model: Model, options: Options, library: Library, reference: Callabl
     trained = left_from_training(graph, regularisers.dropouts, bool(inference))
     kept = {port.node for port in named if options.inputs or port.node not in inference}
     named = {port: spec for port, spec in named.items() if port.node in kept}
-    defaults = placeholders.defaults(graph, named)
+    defaults = placeholders.defaults(model, options, named)
     cuts = cut(graph, named)
     wanted = {name: Port(cuts[port]) if port in cuts else port for name, port in outputs.items()}
     results = [*wanted.values(), *handed_on]

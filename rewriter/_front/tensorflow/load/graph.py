@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,6 +60,7 @@ class SourceGraph:
         self.saved: Collection[str] = frozenset(self.nodes)  # the names that the file has
         self._examples = {node.op: node for node in self.nodes.values()}  # of every op that it has ever had
         self._loop_heads: dict[str, str] = {}
+        self.facts: dict[object, Any] = {}  # what was worked out about it, until it changes
         self.dag = _thin_dag()
         self.dag.add_nodes_from(self.nodes)
         earlier: set[str] = set()
@@ -110,6 +111,7 @@ class SourceGraph:
 
     def put(self, node: Node) -> Port:
         """Add a node, or replace the one of its name."""
+        self.facts.clear()
         if node.name in self.nodes:
             # `in_edges` would tie the graph into a cycle of references, which is slow to free.
             self.dag.remove_edges_from([(source, node.name) for source in self.dag.predecessors(node.name)])
@@ -120,6 +122,7 @@ class SourceGraph:
 
     def remove(self, names: Iterable[str]) -> None:
         for name in names:
+            self.facts.clear()
             del self.nodes[name]
             self.dag.remove_node(name)
 
@@ -170,10 +173,17 @@ class SourceGraph:
             return reach(names, self.dag.successors)
         return reach(names, self._after if controls else lambda name: [n.name for n in self.users(name)])
 
-    def order(self, dag: nx.DiGraph[str] | None = None) -> list[str]:
+    def order(self, dag: nx.DiGraph[str] | None = None) -> Sequence[str]:
         """`dag` is a copy of its own with further edges."""
+        if dag is None or dag is self.dag:
+            if "order" not in self.facts:
+                self.facts["order"] = self._sorted(self.dag)
+            return self.facts["order"]
+        return self._sorted(dag)
+
+    def _sorted(self, dag: nx.DiGraph[str]) -> Sequence[str]:
         try:
-            return list(nx.topological_sort(self.dag if dag is None else dag))
+            return tuple(nx.topological_sort(dag))
         except nx.NetworkXUnfeasible:
             cycle = next(part for part in nx.strongly_connected_components(self.dag) if self._loops(part))
             raise malformed(f"the node '{min(cycle)}' lies on a cycle that is not a loop") from None

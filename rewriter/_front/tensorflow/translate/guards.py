@@ -26,8 +26,11 @@ class Guards:
         self._graph = graph
         self._of_node: dict[str, Guard] = {}
         self._predicates: dict[str, Port] = {}
-        if not graph.with_op(*SWITCHES):
-            return
+        if Guards not in graph.facts and graph.with_op(*SWITCHES):
+            self._work_out(graph)
+        self._of_node, self._predicates = graph.facts.setdefault(Guards, (self._of_node, self._predicates))
+
+    def _work_out(self, graph: SourceGraph) -> None:
         self._predicates = _pivots(graph)
         for name in graph.order():
             node = graph[name]

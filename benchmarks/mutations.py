@@ -68,6 +68,11 @@ def verdicts_on(place: Path, source: Path, flags: list[str], target: Path) -> It
     except rewriter.RewriterError:
         return
     calls = stored_calls(place, report) if place.is_dir() else mutants.drawn_calls(report, 1)
+    try:
+        mutants.results(target, calls)
+    except rewriter.UsageError as error:
+        print(f"left out: {place.parent.name}/{place.name}, whose stored inputs need its checker: {error.message}")
+        return
     yield from mutants.verdicts(source, target, calls, zlib.crc32(place.name.encode()), **own)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 
 import rewriter
 from rewriter._verify.structure import RECURRENT, all_nodes
@@ -93,8 +94,16 @@ KINDS = [zeroed_block, swapped_blocks, reversed_direction, swapped_outputs, miss
 
 
 def results(path, calls):
-    stream = Stream(path)
-    return [stream(feed) for feed in calls]
+    quiet = onnxruntime.SessionOptions()
+    quiet.log_severity_level = 4
+    stream, found = Stream(path, sess_options=quiet), []
+    for feed in calls:
+        try:
+            found.append(stream(feed))
+        except rewriter.UsageError:  # a call with another batch size starts anew
+            stream.reset()
+            found.append(stream(feed))
+    return found
 
 
 def changes_a_result(mutant, calls, right):

@@ -12,7 +12,7 @@ from rewriter._ir.loop import Loop
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Array, Value
 
-_CARRIERS = ops.MOVEMENTS | {ops.Cast, ops.Stack, ops.Concat, ops.Minimum, ops.Maximum}
+_CARRIERS = ops.MOVEMENTS | {ops.Cast, ops.Stack, ops.Concat, ops.Minimum, ops.Maximum, ops.AsciiCase}
 _HARMLESS_WHEN_LARGE = (
     ops.ELEMENTWISE | ops.REDUCTIONS | {ops.Stack, ops.Concat, ops.Gather, ops.MatMul, ops.Dim, ops.ArgMax}
 )

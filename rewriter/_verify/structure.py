@@ -57,7 +57,10 @@ def layers(nodes: Sequence[onnx.NodeProto], stored: Mapping[str, TensorInfo]) ->
     found = []
     for node in nodes:
         inside = list(all_nodes([node]))
-        weights = [name for inner in inside if inner.op_type in RECURRENT for name in inner.input[1:3]]
+        weights = []
+        for inner in (inner for inner in inside if inner.op_type in RECURRENT):
+            may_not_use_r = inner is not node and not any(inner.input[5:6])  # in a loop, it may take one step from zero
+            weights += inner.input[1:2] if may_not_use_r else inner.input[1:3]
         if any(inner.op_type in _LOOPS for inner in inside):
             weights += [name for inner in inside if inner.op_type in _PRODUCTS for name in inner.input[:2]]
         weights = [name for name in dict.fromkeys(weights) if name in stored and "float" in str(stored[name].dtype)]

@@ -26,7 +26,7 @@ def sequence_lstm(path, time_major=False, norms=False, cell_clip=0.0, bias=None,
     x = file.input(*((steps, BATCH) if time_major else (BATCH, steps)), WIDTH)
     weights = lstm_weights(file, **traits)
     if bias:
-        weights[11:15] = [file.constant(np.full(UNITS, bias, "float32")) for _ in range(4)]
+        weights[11:15] = [old and file.constant(np.full(UNITS, bias, "float32")) for old in weights[11:15]]
     states = [file.state(BATCH, traits.get("projected") or UNITS), file.state(BATCH, UNITS)]
     y = file.op(
         "UNIDIRECTIONAL_SEQUENCE_LSTM",

@@ -1,3 +1,7 @@
+import os
+
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # as in the workers, and before TensorFlow is imported
+
 from types import SimpleNamespace
 
 import pytest

@@ -19,6 +19,7 @@ def tensorflow() -> Any:
     with _importing:
         if "tensorflow" not in sys.modules:
             os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+            os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # else only some processors convolve channels first
             with _stderr_closed(), quiet, garbage.paused():
                 importlib.import_module("tensorflow").get_logger()  # whose first call sets a level and a handler
     return importlib.import_module("tensorflow")

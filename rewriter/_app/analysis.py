@@ -73,7 +73,9 @@ class Analysis:
             ("--rename-inputs", program.inputs, options.rename_inputs),
             ("--rename-outputs", program.outputs, options.rename_outputs),
         ):
-            old = [name for name in side if name not in lifted and name not in program.optional_inputs()]
+            old = [name for name in side if name not in lifted]
+            if len(new) != len(old):
+                old = [name for name in old if name not in program.optional_inputs()]
             if new and len(new) not in (len(old), len(options.inputs if side is program.inputs else options.outputs)):
                 raise UsageError(
                     f"{flag} gives {counted(len(new), 'name')} for {counted(len(old), 'tensor')}.",

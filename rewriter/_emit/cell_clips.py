@@ -21,7 +21,7 @@ def spell_out_clips(program: Program) -> list[Decision]:
 
     @functools.cache
     def results(whole: Value) -> dict[Result, Value]:
-        run, whole.graph.source = Recurrence.of(whole), whole.source
+        run = Recurrence.of(whole)
         if _clips_only_at_the_end(run):
             return _in_one_node(run)
         what = f"The LSTM at '{whole.name}' runs one step at a time"

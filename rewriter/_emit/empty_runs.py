@@ -7,15 +7,14 @@ from dataclasses import replace
 
 from rewriter._fold.recurrence import Recurrence, Recurrent, Result
 from rewriter._ir import build, ops, walk
-from rewriter._ir.emptiness import may_be_zero
 from rewriter._ir.program import Program
+from rewriter._ir.sizes import may_be_zero
 from rewriter._ir.value import Value
 
 
 def guard_empty_runs(program: Program) -> None:
     def make(value: Value, inputs: Sequence[Value]) -> Value:
         if value.op is ops.Output and inputs[0].op is Recurrent and may_be_zero(value.inputs[0].inputs[0].dims[0]):
-            value.graph.source = inputs[0].source
             return _guarded(Recurrence.of(inputs[0]), *divmod(value.attrs["index"], len(Result)))
         return walk.rebuilt(value, inputs)
 

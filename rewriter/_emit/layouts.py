@@ -21,7 +21,6 @@ def lower_layouts(program: Program) -> None:
 
     def make(value: Value, inputs: Sequence[Value]) -> Value:
         new = walk.rebuilt(value, inputs)
-        value.graph.source = value.source
         if new.const is not None:
             return new
         if new.op in _WINDOWS:

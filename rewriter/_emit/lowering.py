@@ -28,7 +28,6 @@ def lower(program: Program) -> list[tuple[Value, int, End]]:
 
     def make(value: Value, inputs: Sequence[Value]) -> Value:
         if value.op is ops.Output and inputs[0].op is Recurrent:
-            program.graph.source = inputs[0].source
             if inputs[0] not in nodes:
                 recurrence = Recurrence.of(inputs[0])
                 nodes[inputs[0]] = _Node(recurrence, packing(recurrence.live) if recurrence.live else None)

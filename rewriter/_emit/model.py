@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
@@ -26,6 +27,7 @@ from rewriter._emit.scans import keep_only_scans
 from rewriter._emit.writer import GraphWriter, data_type
 from rewriter._ir import ops, walk
 from rewriter._ir.program import Program
+from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 
 
@@ -95,7 +97,7 @@ def _add_inputs(b: GraphWriter, program: Program, interface: Mapping[str, Tensor
         b.graph.inputs.append(tensor)
         names[tensor] = name
         if name in optional:
-            tensor.const_value = ir.tensor(optional[name])
+            tensor.const_value = ir.tensor(np.full([fixed(size) or 1 for size in value.dims], optional[name]))
             b.graph.register_initializer(tensor)
     return names
 

@@ -16,7 +16,6 @@ def keep_nans(program: Program) -> None:
 
     def make(value: Value, inputs: Sequence[Value]) -> Value:
         new = walk.rebuilt(value, inputs)
-        value.graph.source = value.source
         if value.op is ops.Output and value.inputs[0] in tested and new.inputs[0].op is Recurrent:
             is_spoilt = _spoilt_in_a_layer(Recurrence.of(new.inputs[0]), *divmod(new.attrs["index"], len(Result)))
         elif value in tested and new.op in (ops.Max, ops.Min) and new.dtype is not None and new.dtype.kind == "f":

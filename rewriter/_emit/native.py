@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from rewriter._ir import ops
-from rewriter._ir.graph import Graph
 from rewriter._ir.sizes import Size
-from rewriter._ir.value import DType, Value
+from rewriter._ir.value import DType, Graph, Value
 
 RECURRENT_OPS = ("LSTM", "GRU", "RNN")
 

@@ -6,15 +6,18 @@ A value stays as deep as the source had it. What is random or can fail thus runs
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 import networkx as nx
 
+from rewriter._fold.lifting import is_counted
+from rewriter._fold.targets import are_safe_in_a_loop
 from rewriter._ir import build, ops, walk
 from rewriter._ir.loop import Loop
 from rewriter._ir.value import INT64, Value
+from rewriter._repeat.likeness import may_fail
 
 
 @dataclass(eq=False)
@@ -54,7 +57,6 @@ class LoopParts(NamedTuple):
 def loop_parts(whole: Value) -> LoopParts:
     """ONNX tests the condition after each iteration, so the first test is made before the loop."""
     loop = Loop.of(whole)
-    whole.graph.source = whole.source
     initial, step = [state.inputs[0] for state in loop.carried], loop.iteration
     if loop.sequences:
         return LoopParts([*initial, *loop.sequences], [*loop.following, *loop.collected])
@@ -69,10 +71,11 @@ class Plan:
         self.loops: dict[Value, LoopParts] = {}
         self._conditionals: dict[Value, Conditional] = {}
         self._group(walk.ordered(filter(None, map(self._unit, roots)), self._needs))
+        depths = _hoisted(sorted(self.loops, key=lambda whole: whole.index))
         self.main = Region()
         wanted: dict[Unit | None, set[Region]] = defaultdict(set, {self._unit(root): {self.main} for root in roots})
         for unit in reversed(walk.ordered(filter(None, map(self._unit, roots)), self._needs)):
-            for region in _homes(unit, wanted.pop(unit)):
+            for region in _homes(unit, wanted.pop(unit), depths):
                 region.units.append(unit)
                 for operand, side in self._operands(unit):
                     loop = unit.attrs.get("loop") if isinstance(unit, Value) else None
@@ -96,7 +99,8 @@ class Plan:
             ]
         if unit.op is ops.Loop:
             if unit not in self.loops:
-                self.loops[unit] = loop_parts(unit)
+                with unit.beside():
+                    self.loops[unit] = loop_parts(unit)
             return [*((x, None) for x in self.loops[unit].inputs), *((x, 0) for x in self.loops[unit].outputs)]
         return [(x, None) for x in unit.inputs]
 
@@ -120,13 +124,36 @@ class Plan:
                     self._conditionals |= {choice: Conditional([choice]) for choice in unit.results}
 
 
-def _homes(unit: Unit, wanted: set[Region]) -> Iterable[Region]:
+def _hoisted(loops: Sequence[Value]) -> dict[Value, int]:
+    """What is the same in every step of a counted loop was written in its body, but need not stay there.
+
+    Returns the depth of each such value. The inner loops come first, so that it may leave several.
+    """
+    depths: dict[Value, int] = {}
+
+    def depth_of(value: Value) -> int:
+        return depths.get(value, value.scope.depth)
+
+    def hoist(loop: Loop, outside: int) -> None:
+        read = [x for value in loop.body() for x in value.inputs if not loop.varies(x)]
+        for value in walk.ordered(read, lambda value: value.inputs if depth_of(value) > outside else ()):
+            is_ready = all(x.const is not None or depth_of(x) <= outside for x in value.inputs)
+            if depth_of(value) == outside + 1 and is_ready and value.op.is_pure and not may_fail(value):
+                depths[value] = outside
+
+    for whole in loops:
+        if is_counted(loop := Loop.of(whole)) and are_safe_in_a_loop(loop.body()):
+            hoist(loop, whole.scope.depth)
+    return depths
+
+
+def _homes(unit: Unit, wanted: set[Region], depths: Mapping[Value, int]) -> Iterable[Region]:
     """Where only some branches need a value, each computes it: it may be valid nowhere else."""
     value = unit.results[0] if isinstance(unit, Conditional) else unit
     loops = frozenset().union(*(each.loops for each in unit.results)) if isinstance(unit, Conditional) else unit.loops
+    depth = depths.get(value, value.scope.depth)
     homes = {
-        next(outer for outer in region.outwards() if outer.depth <= value.source.depth or outer.loop in loops)
-        for region in wanted
+        next(outer for outer in region.outwards() if outer.depth <= depth or outer.loop in loops) for region in wanted
     }
     if len(homes) == 1:
         return homes

@@ -142,14 +142,14 @@ def replacement(match: Application, replaced: Value) -> Value:
 def _build(expr: Expr, match: Application, replaced: Value, is_root: bool = False) -> Value:
     graph, bound = replaced.graph, match.bound
     if isinstance(expr, Op):
-        graph.source = replaced.source
-        inputs = [_build(operand, match, replaced) for operand in expr.inputs]
-        shape = fixed_part(replaced.shape) if is_root and replaced.shape is not None else None
-        attrs = {
-            key: match.computed[wanted].tolist() if isinstance(wanted, Computed) else resolved(wanted, bound)
-            for key, wanted in expr.attrs.items()
-        }
-        return native.onnx_op(graph, expr.op, inputs, [(replaced.dtype if is_root else None, shape)], **attrs)[0]
+        with replaced.beside():
+            inputs = [_build(operand, match, replaced) for operand in expr.inputs]
+            shape = fixed_part(replaced.shape) if is_root and replaced.shape is not None else None
+            attrs = {
+                key: match.computed[wanted].tolist() if isinstance(wanted, Computed) else resolved(wanted, bound)
+                for key, wanted in expr.attrs.items()
+            }
+            return native.onnx_op(graph, expr.op, inputs, [(replaced.dtype if is_root else None, shape)], **attrs)[0]
     if isinstance(expr, Number):
         return graph.const(expr.value, replaced.dtype)
     if isinstance(expr, Computed):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rewriter._ir import ops, walk
-from rewriter._ir.emptiness import may_be_zero
 from rewriter._ir.loop import Loop
 from rewriter._ir.program import Program
+from rewriter._ir.sizes import may_be_zero
 from rewriter._ir.value import Value
 
 
@@ -19,7 +19,6 @@ def keep_only_scans(program: Program, may_scan: bool) -> None:
         if new.op is not ops.Loop or (may_scan and _can_scan(Loop.of(new))):
             return new
         loop = Loop.of(new).indexed()
-        value.graph.source = value.source
         return loop.value
 
     if any(value.op is ops.Steps for value in program.values()):

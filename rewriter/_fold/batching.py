@@ -17,5 +17,7 @@ def over_time(like: Value, operands: Sequence[Value], varying: Sequence[bool]) -
         forwards = [operand.inputs[0] if varies else operand for operand, varies in zip(operands, varying)]
         result = over_time(like, forwards, varying)
         return None if result is None else build.reverse(result, 0)
-    like.graph.source = like.source
-    return like.definition.over_time(operands, varying)
+    with like.beside():
+        if like.op.broadcasts:
+            operands = build.aligned_sequences(operands, varying, len(like.dims))
+        return like.definition.over_time(operands, varying)

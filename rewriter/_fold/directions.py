@@ -45,7 +45,6 @@ def orient(program: Program, options: Options) -> None:
 
     def make(value: Value, inputs: Sequence[Value]) -> Value:
         if value.op is ops.Output and inputs[0].op is Recurrent:
-            value.graph.source = value.inputs[0].source
             backwards = _backwards(Recurrence.of(inputs[0]), value.attrs["index"], value.inputs[0] in holding)
             if backwards is not None:
                 return backwards
@@ -99,10 +98,10 @@ def _merge_a_pair(values: Sequence[Value], options: Options) -> dict[Value, Valu
             if not options.frees_time and backward.sequence.dims[0] == 1 and second.index > first.index:
                 backward = _turned(backward)  # one step has no direction
             if _fit(forward, backward) and takes_both_directions(options, forward.cell) and _independent(first, second):
-                first.graph.source = first.source
-                both = replace(forward, directions=(*forward.directions, *backward.directions))
-                picks = [value for value in values if value.op is ops.Output and value.inputs[0] in (first, second)]
-                return {pick: both.result(pick.attrs["index"], pick.inputs[0] is second) for pick in picks}
+                with first.beside():
+                    both = replace(forward, directions=(*forward.directions, *backward.directions))
+                    picks = [value for value in values if value.op is ops.Output and value.inputs[0] in (first, second)]
+                    return {pick: both.result(pick.attrs["index"], pick.inputs[0] is second) for pick in picks}
     return {}
 
 

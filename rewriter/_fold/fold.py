@@ -113,7 +113,8 @@ class Folding:
         program.decisions += self.joints
         replacements: dict[Value, Value] = {}
         for chain in chains:
-            replacements |= fold_chain(chain, users, needed, program.traced)
+            with chain.steps[0].hidden.beside():
+                replacements |= fold_chain(chain, users, needed, program.traced)
         for whole, steps in self.loops.items():
             loop = Loop.of(whole)
             try:

@@ -63,16 +63,15 @@ class Layer:
 
     def started_from(self, initial: Sequence[Value]) -> tuple[Value, list[Value]]:
         """What takes the place of `whole`, and its final states."""
-        self.whole.graph.source = self.whole.source
-        if self.whole.op is Recurrent:
-            old, states = Recurrence.of(self.whole), iter(initial)
-            directions = (replace(d, initial=tuple(next(states) for _ in d.initial)) for d in old.directions)
-            new = replace(old, directions=tuple(directions))
-            return new.value, [final for side in range(len(new.directions)) for final in new.finals(side)]
-        loop = Loop.of(self.whole)
-        loop = loop.replaced({state: state.definition.remade(start) for state, start in zip(loop.carried, initial)})
-        self.whole.graph.source = self.whole.source
-        return loop.value, loop.results()[: len(initial)]
+        with self.whole.beside():
+            if self.whole.op is Recurrent:
+                old, states = Recurrence.of(self.whole), iter(initial)
+                directions = (replace(d, initial=tuple(next(states) for _ in d.initial)) for d in old.directions)
+                new = replace(old, directions=tuple(directions))
+                return new.value, [final for side in range(len(new.directions)) for final in new.finals(side)]
+            loop = Loop.of(self.whole)
+            loop = loop.replaced({state: state.definition.remade(start) for state, start in zip(loop.carried, initial)})
+            return loop.value, loop.results()[: len(initial)]
 
 
 def layers(values: Iterable[Value]) -> list[Layer]:

@@ -26,7 +26,6 @@ def lift_inputs(program: Program) -> None:
         if loop is None or not is_counted(loop) or not are_safe_in_a_loop(loop.body()):
             return new
         loop = _lifted(_with_products_apart(loop), value)
-        value.graph.source = value.source
         return loop.value
 
     if any(value.op is ops.Loop for value in program.values()):
@@ -45,14 +44,14 @@ def _with_products_apart(loop: Loop) -> Loop:
     users = walk.users_of(body)
     stateful = walk.reach(loop.carried, users.__getitem__)
     for product in (value for value in body if _joins_input_and_state(value, stateful)):
-        product.graph.source = product.source
-        ahead, recurrent = (_share(product, stateful, wanted) for wanted in (False, True))
-        total = product
-        is_inner = len(users[product]) == 1 and product not in (*loop.following, *loop.collected)
-        if is_inner and (user := users[product][0]).op is ops.Add and user.shape == product.shape:
-            for bias in (x for x in user.inputs if not loop.varies(x)):
-                total, ahead = user, build.apply(ops.Add, ahead, bias)
-        return _with_products_apart(loop.replaced({total: build.apply(ops.Add, recurrent, ahead)}))
+        with product.beside():
+            ahead, recurrent = (_share(product, stateful, wanted) for wanted in (False, True))
+            total = product
+            is_inner = len(users[product]) == 1 and product not in (*loop.following, *loop.collected)
+            if is_inner and (user := users[product][0]).op is ops.Add and user.shape == product.shape:
+                for bias in (x for x in user.inputs if not loop.varies(x)):
+                    total, ahead = user, build.apply(ops.Add, ahead, bias)
+            return _with_products_apart(loop.replaced({total: build.apply(ops.Add, recurrent, ahead)}))
     return loop
 
 
@@ -87,7 +86,6 @@ def _lifted(loop: Loop, original: Value) -> Loop:
             sequences[value] = sequence
     roots = [*loop.following, *loop.collected]
     inside = walk.ordered(roots, lambda value: value.inputs if loop.varies(value) and value not in sequences else ())
-    _hoist([value for value in inside if not loop.varies(value)], original.source.depth)
     read = [value for value in inside if value in sequences]
     if not set(read) - {loop.iteration}:
         return loop
@@ -119,11 +117,3 @@ def _grows(value: Value, sequences: Collection[Value]) -> bool:
     """A step's input, spread over a memory, could be too large to keep for all steps."""
     spreads = value.op.is_elementwise or value.op in (ops.Tile, ops.BroadcastTo)
     return spreads and (value.rank or 0) > 2 and all(x.shape != value.shape for x in value.inputs if x in sequences)
-
-
-def _hoist(constants_of_the_loop: Sequence[Value], depth: int) -> None:
-    """What is the same in every step was written in the body, but need not stay there."""
-    for value in walk.ordered(constants_of_the_loop, lambda value: value.inputs if value.source.depth > depth else ()):
-        is_ready = all(x.const is not None or x.source.depth <= depth for x in value.inputs)
-        if value.source.depth == depth + 1 and is_ready and value.op.is_pure and not may_fail(value):
-            value.source = value.source._replace(depth=depth)

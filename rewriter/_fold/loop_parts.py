@@ -9,7 +9,7 @@ import networkx as nx
 
 from rewriter._ir import ops
 from rewriter._ir.loop import Loop, items
-from rewriter._ir.value import Value
+from rewriter._ir.value import Scope, Value, Within
 
 
 @dataclass(eq=False)
@@ -30,8 +30,8 @@ class Part:
         steps = graph.op(ops.Steps, *map(sequence_of, self.inputs))
         own = Loop(loop.key, steps, loop.condition, tuple(self.carried), tuple(self.following), tuple(self.outputs))
         own = own.replaced(dict(zip(self.inputs, items(steps, loop.key))))
-        graph.source = self.carried[0].source._replace(depth=loop.value.source.depth)
-        results = own.results()
+        with Within(graph, Scope(self.carried[0].name, loop.value.scope.depth)):
+            results = own.results()
         return dict(zip(self.carried, results)), dict(zip(self.outputs, results[len(self.carried) :]))
 
 

@@ -21,9 +21,9 @@ def tidy_loops(program: Program) -> None:
         replacements: dict[Value, Value] = {}
         for whole in loops:
             loop, used = Loop.of(whole), {user.attrs["index"]: user for user in users[whole]}
-            whole.graph.source = whole.source
-            tidier = _trimmed(loop, used) or _unpacked(loop, used) or _last_steps(loop, used, users)
-            replacements |= tidier or masked_by_lengths(program, loop, used, users)
+            with whole.beside():
+                tidier = _trimmed(loop, used) or _unpacked(loop, used) or _last_steps(loop, used, users)
+                replacements |= tidier or masked_by_lengths(program, loop, used, users)
         if not replacements:
             return
         program.rewrite(replacements)

@@ -12,9 +12,8 @@ from rewriter._fold.lifting import is_counted
 from rewriter._fold.loop_parts import Part, parts_of
 from rewriter._fold.recurrence import Direction, Recurrence, Result, initial_states
 from rewriter._ir import build, ops, walk
-from rewriter._ir.emptiness import may_be_zero
 from rewriter._ir.loop import Loop
-from rewriter._ir.sizes import Size
+from rewriter._ir.sizes import Size, may_be_zero
 from rewriter._ir.value import Value
 from rewriter._match.steps import Step
 
@@ -176,6 +175,7 @@ class _Sequences:
             return build.broadcast_to(sequence, shape) if sequence.dims[1] == 1 != batch else sequence
 
         live = for_batch(self._sequence(step.mask.live)) if step.mask else None
-        step.hidden.graph.source = step.hidden.source
-        direction = Direction(step.cell, initial_states(step.cell, initial, batch))
-        return Recurrence(build.concat([for_batch(part) for part in parts], 2), live, (direction,))
+        with step.hidden.beside():
+            direction = Direction(step.cell, initial_states(step.cell, initial, batch))
+            sequence = build.concat([for_batch(part) for part in parts], 2)
+            return Recurrence.of(Recurrence(sequence, live, (direction,)).value)  # made here, for the step's name

@@ -93,6 +93,9 @@ class Recurrent(ops.Op):
     """The op of a `Recurrence`: of its sequence, its mask or True, and its initial states."""
 
     cells: tuple[Cell, ...]
+    backwards: tuple[bool, ...]
+    ends: tuple[tuple[End, ...], ...]
+    operand_counts = range(3, 7)
     has_results = True
 
     def infer_dtype(self) -> DType:

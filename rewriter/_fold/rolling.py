@@ -15,7 +15,7 @@ from rewriter._ir import build, ops, walk
 from rewriter._ir.loop import Loop, carried, items
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed_part
-from rewriter._ir.value import INT32, Value
+from rewriter._ir.value import INT32, Scope, Value, Within
 from rewriter._repeat.likeness import may_fail
 from rewriter._repeat.period import Link
 from rewriter._repeat.run import Run
@@ -38,7 +38,11 @@ def roll(program: Program, runs: Sequence[Run]) -> list[Run]:
     if not runs:
         return []
     runs, needed = _schedule(runs, list(program.outputs.values()))
-    replacements = {run: found for run in runs if (found := _roll(run, needed))}
+    replacements = {}
+    for run in runs:
+        with Within(program.graph, Scope(run.output.name, _depth(run))):
+            if found := _roll(run, needed):
+                replacements[run] = found
     if replacements:
         users = walk.users_of(program.values())
         program.rewrite({old: new for each in replacements.values() for old, new in each.items()}, TimeAxis(users).make)
@@ -46,7 +50,7 @@ def roll(program: Program, runs: Sequence[Run]) -> list[Run]:
 
 
 def _depth(run: Run) -> int:
-    return min(value.source.depth for value in run.steps[-1])
+    return min(value.scope.depth for value in run.steps[-1])
 
 
 def _has_guarded_inputs(run: Run) -> bool:
@@ -54,8 +58,8 @@ def _has_guarded_inputs(run: Run) -> bool:
     if all(value.op is not ops.Choose for value in run.steps[0]):
         return False
     depth, inputs = _depth(run), (value for series in run.sequences for value in series)
-    inner = walk.ordered(inputs, lambda value: value.inputs if value.source.depth > depth else ())
-    return any(value.source.depth > depth and value.const is None and may_fail(value) for value in inner)
+    inner = walk.ordered(inputs, lambda value: value.inputs if value.scope.depth > depth else ())
+    return any(value.scope.depth > depth and value.const is None and may_fail(value) for value in inner)
 
 
 def _schedule(runs: Sequence[Run], roots: Sequence[Value]) -> tuple[list[Run], set[Value]]:
@@ -73,7 +77,6 @@ def _schedule(runs: Sequence[Run], roots: Sequence[Value]) -> tuple[list[Run], s
 
 def _roll(run: Run, needed: Collection[Value]) -> dict[Value, Value]:
     graph, count, key = run.output.graph, len(run.steps), object()
-    source = graph.source = run.output.source._replace(depth=_depth(run))
     sequences = [build.stack(series) for series in run.sequences]
     steps = graph.op(ops.Steps, *sequences) if sequences else graph.const(count, INT32)
     states = {link: carried(start, key, slot) for slot, (link, start) in enumerate(run.initial.items())}
@@ -83,7 +86,6 @@ def _roll(run: Run, needed: Collection[Value]) -> dict[Value, Value]:
     following = [body[role] if delay == 1 else states[Link(role, delay - 1)] for role, delay in states]
     finals = {run.final(link): position for position, link in enumerate(states)}
     collected = _collected(run, needed, finals)
-    graph.source = source
     outputs = tuple(body[role] for role in collected)
     results = Loop(key, steps, graph.const(True), tuple(states.values()), tuple(following), outputs).results()
     replacements = {value: results[position] for value, position in finals.items()}
@@ -114,6 +116,6 @@ def _body(run: Run, states: Mapping[Link, Value], reads: Mapping[Any, Value]) ->
                 inputs.append(states[operand] if operand.delay else body[operand.role])
             else:
                 inputs.append(reads.get(operand, operand[0]))
-        example.graph.source = example.source._replace(depth=example.source.depth + 1)
-        body.append(example.definition.remade(*inputs))
+        with Within(example.graph, Scope(example.name, example.scope.depth + 1)):
+            body.append(example.definition.remade(*inputs))
     return body

@@ -63,7 +63,6 @@ class TimeAxis:
             return None
         if whole is None or not whole.gains:
             return None
-        value.graph.source = value.source
         if op is ops.AddN:
             return build.reduce(ops.Sum, whole.value, [0])
         axis = value.attrs["axis"]

@@ -17,7 +17,6 @@ def fold_chain(
     """The replacements that fold it. Its inputs are stacked here; the time axis finds what they are cut from."""
     steps = chain.steps
     first, last = steps[0], steps[-1]
-    first.hidden.graph.source = first.hidden.source
     batch = batch_size(first.hidden, [*first.operands, *first.before])
     columns = zip(*(step.inputs for step in steps))
     sequence = build.concat([build.stack([with_rows(x, batch) for x in column]) for column in columns], 2)

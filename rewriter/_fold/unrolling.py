@@ -34,5 +34,5 @@ def _unrolled(whole: Value, runtime: str) -> Sequence[Value]:
         step = loop.at(whole.graph.const(time, loop.iteration.dtype), states, [*loop.following, *loop.collected])
         states = step[: len(states)]
         steps.append(step[len(states) :])
-    whole.graph.source = whole.source
-    return [*states, *map(build.stack, zip(*steps))]
+    with whole.beside():
+        return [*states, *map(build.stack, zip(*steps))]

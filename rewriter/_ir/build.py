@@ -1,20 +1,38 @@
-"""Constructors that put an op's attributes in normal form: axes count from the front where they can."""
+"""Constructors that put an op's attributes in normal form: axes count from the front where they can.
+
+Those that the ops need themselves stand beside their op, and are gathered here.
+"""
+
+# ruff: noqa: F401
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from rewriter._ir import ops
+from rewriter._ir.ops.definition import from_front
+from rewriter._ir.ops.elementwise import cast
+from rewriter._ir.ops.indexing import narrow, take
+from rewriter._ir.ops.layout import (
+    aligned_sequences,
+    broadcast_to,
+    concat,
+    expand_dims,
+    move_axis,
+    repeated,
+    reshape,
+    shape_value,
+    squeeze,
+    stack,
+    transpose,
+)
+from rewriter._ir.ops.sources import size_value
 from rewriter._ir.sizes import Free, Size, fixed
-from rewriter._ir.value import INT32, Array, DType, Value
-
-if TYPE_CHECKING:
-    from rewriter._ir.graph import Graph
+from rewriter._ir.value import INT32, Array, DType, Graph, Value
 
 
 def apply(op: type[ops.Op], first: Value, /, *others: Value | float, **attrs: Any) -> Value:
@@ -25,45 +43,8 @@ def apply(op: type[ops.Op], first: Value, /, *others: Value | float, **attrs: An
     return first.graph.op(op, *inputs, **attrs)
 
 
-def from_front(axis: int, rank: int | None) -> int:
-    if rank is None:
-        return axis
-    if not -rank <= axis < rank:
-        raise IndexError(f"axis {axis} is out of range for rank {rank}")
-    return axis % rank
-
-
-def take(x: Value, axis: int, index: int) -> Value:
-    """One index of an axis, which is dropped."""
-    length = fixed(x.size(axis))
-    index = index if length is None else range(length)[index]
-    return x.graph.op(ops.Take, x, axis=from_front(axis, x.rank), index=index)
-
-
-def narrow(x: Value, axis: int, start: int | None, stop: int | None) -> Value:
-    """`x[start:stop]` along an axis, with Python's meaning."""
-    length = fixed(x.size(axis))
-    if length is not None:
-        start, stop, _ = slice(start, stop).indices(length)
-    return x.graph.op(ops.Narrow, x, axis=from_front(axis, x.rank), start=start or 0, stop=stop)
-
-
-def transpose(x: Value, perm: Sequence[int]) -> Value:
-    return x.graph.op(ops.Transpose, x, perm=tuple(from_front(axis, len(perm)) for axis in perm))
-
-
-def move_axis(x: Value, source: int, target: int) -> Value:
-    perm = [axis for axis in range(len(x.dims)) if axis != source]
-    perm.insert(target, source)
-    return transpose(x, perm)
-
-
 def reverse(x: Value, axis: int) -> Value:
     return x.graph.op(ops.Reverse, x, axis=from_front(axis, x.rank))
-
-
-def expand_dims(x: Value, axis: int) -> Value:
-    return x.graph.op(ops.ExpandDims, x, axis=from_front(axis, None if x.rank is None else x.rank + 1))
 
 
 def by_row(vector: Value, rank: int) -> Value:
@@ -71,23 +52,6 @@ def by_row(vector: Value, rank: int) -> Value:
     for axis in range(1, rank):
         vector = expand_dims(vector, axis)
     return vector
-
-
-def squeeze(x: Value, axis: int) -> Value:
-    return x.graph.op(ops.Squeeze, x, axis=from_front(axis, x.rank))
-
-
-def _any_rank(parts: Sequence[Value]) -> int | None:
-    return next((part.rank for part in parts if part.rank is not None), None)
-
-
-def stack(parts: Sequence[Value], axis: int = 0) -> Value:
-    rank = _any_rank(parts)
-    return parts[0].graph.op(ops.Stack, *parts, axis=from_front(axis, None if rank is None else rank + 1))
-
-
-def concat(parts: Sequence[Value], axis: int) -> Value:
-    return parts[0].graph.op(ops.Concat, *parts, axis=from_front(axis, _any_rank(parts)))
 
 
 def spans(joined: Value) -> list[tuple[int, int]]:
@@ -111,10 +75,6 @@ def reduce(op: type[ops.Op], x: Value, axes: Sequence[int], keep_dims: bool = Fa
     return x.graph.op(op, x, axes=ordered, keep_dims=keep_dims) if ordered else x
 
 
-def cast(x: Value, dtype: DType | None) -> Value:
-    return x if x.dtype == dtype else x.graph.op(ops.Cast, x, dtype=dtype)
-
-
 def assume(x: Value, shape: Sequence[int | None]) -> Value:
     """`x`, with what its user proves about its shape."""
     return x.graph.op(ops.Assume, x, shape=tuple(shape))
@@ -132,29 +92,6 @@ def is_own_size(x: Value, axis: int) -> bool:
     return isinstance(size, Free) and any(symbol.origin is x for symbol in size.symbols)
 
 
-def size_value(graph: Graph, size: Size) -> Value:
-    """An int32 scalar that holds `size`, read from the earliest values that have it."""
-    if not isinstance(size, Free):
-        return graph.const(size, INT32)
-    factors = [graph.op(ops.Dim, symbol.origin, axis=symbol.axis) for symbol in size.symbols]
-    factors += [graph.const(size.scale, INT32)] * (size.scale != 1)
-    return functools.reduce(lambda a, b: graph.op(ops.Mul, a, b), factors)
-
-
-def shape_value(graph: Graph, shape: Sequence[Size]) -> Value:
-    if any(isinstance(size, Free) for size in shape):
-        return graph.op(ops.Stack, *(size_value(graph, size) for size in shape), axis=0)
-    return graph.const(np.array(shape, INT32))
-
-
-def reshape(x: Value, shape: Sequence[Size]) -> Value:
-    return x.graph.op(ops.Reshape, x, shape_value(x.graph, shape))
-
-
-def broadcast_to(x: Value, shape: Sequence[Size]) -> Value:
-    return x.graph.op(ops.BroadcastTo, x, shape_value(x.graph, shape))
-
-
 def full(graph: Graph, shape: Sequence[Size], number: Any, dtype: DType | None) -> Value:
     return graph.op(ops.Fill, shape_value(graph, shape), graph.const(number, dtype))
 
@@ -165,20 +102,6 @@ def arange(graph: Graph, count: Size) -> Value:
 
 def output(whole: Value, index: int) -> Value:
     return whole.graph.output(whole, index)
-
-
-def repeated(value: Value, steps: Size) -> Value:
-    return broadcast_to(value, (steps, *value.dims))
-
-
-def aligned_sequences(operands: Sequence[Value], varying: Sequence[bool], rank: int) -> list[Value]:
-    """The operands that have time first get this rank after it, so that time broadcasts against no other axis."""
-    aligned = []
-    for x, varies in zip(operands, varying):
-        while varies and len(x.dims) <= rank:
-            x = expand_dims(x, 1)
-        aligned.append(x)
-    return aligned
 
 
 def constant_rows(state: Value) -> Array | None:

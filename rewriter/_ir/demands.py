@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from rewriter._ir import ops, walk
-from rewriter._ir.sizes import Free, Size, Symbol, divide, fixed_part, product
+from rewriter._ir.sizes import Free, Size, Strided, Symbol, divide, fixed_part, product
 from rewriter._ir.value import Value
 
 _STRICT = frozenset({ops.Concat, ops.Stack, ops.MatMul, ops.Assume, ops.Squeeze})  # they do not broadcast
@@ -33,8 +33,8 @@ def likely_sizes(results: Sequence[Value]) -> dict[Symbol, int]:
             found |= _solved(before[-1], after[1])
         elif len(before) == 2 and len(after) == 3 and after[1] and after[2] == before[1]:
             rows = before[0]
-            if isinstance(rows, Free) and rows.scale == 1 and len(rows.symbols) == 2:
-                found |= _solved(Free(1, rows.symbols[1:]), after[1])
+            if isinstance(rows, Free) and rows.scale == 1 and len(rows.factors) == 2:
+                found |= _solved(Free(1, rows.factors[1:]), after[1])
     return found
 
 
@@ -56,8 +56,11 @@ def _demands(value: Value) -> Iterator[tuple[Size, int]]:
 
 def _solved(size: Size, number: int) -> dict[Symbol, int]:
     """The size of an input that makes `size` this number, if there is just one."""
-    while isinstance(size, Free) and len(size.symbols) == 1 and number > 0 and number % size.scale == 0:
-        [symbol], number = size.symbols, number // size.scale
+    while isinstance(size, Free) and len(size.factors) == 1 and number > 0 and number % size.scale == 0:
+        [symbol], number = size.factors, number // size.scale
+        if isinstance(symbol, Strided):
+            size, number = symbol.base, number - symbol.offset if symbol.stride == 1 else 0
+            continue
         if symbol.origin.op is ops.Input:
             return {symbol: number}
         earlier = _earlier(symbol, number)
@@ -72,10 +75,6 @@ def _earlier(symbol: Symbol, number: int) -> tuple[Size, int] | None:
     value = symbol.origin
     if any(x.shape is None for x in value.inputs):
         return None
-    if value.op is ops.Concat:
-        parts = [part.dims[symbol.axis] for part in value.inputs]
-        free = [part for part in parts if not isinstance(part, int)]
-        return (free[0], number - sum(part for part in parts if isinstance(part, int))) if len(free) == 1 else None
     if value.op is ops.Reshape:
         others = product(size for axis, size in enumerate(value.dims) if axis != symbol.axis)
         scale = others.scale if isinstance(others, Free) else others

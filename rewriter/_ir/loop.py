@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rewriter._ir import build, ops, walk
-from rewriter._ir.graph import Graph
 from rewriter._ir.shapes import size_in
 from rewriter._ir.sizes import Size
-from rewriter._ir.value import INT32, Value
+from rewriter._ir.value import INT32, Graph, Value
 
 UNBOUNDED = 2**31 - 1
 
@@ -109,6 +108,11 @@ class Loop:
 def iteration(graph: Graph, key: object) -> Value:
     """0, 1, 2, ..."""
     return graph.op(ops.Iteration, loop=key, dtype=INT32)
+
+
+def iterations_around(graph: Graph) -> tuple[Value, ...]:
+    """Of the loops whose bodies are being made. What is not pure reads them, and so stays in its step."""
+    return graph.scope.iterations if graph.scope else ()
 
 
 def items(steps: Value, key: object) -> list[Value]:

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 from rewriter._base.report import Decision
 from rewriter._ir import walk
-from rewriter._ir.graph import Graph
-from rewriter._ir.value import Array, Value
+from rewriter._ir.value import Array, Graph, Value
 
 NEXT = "next_"  # a prefix, so that state inputs and outputs sort alike
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from rewriter._ir.sizes import Free, Shape, Size
 
 if TYPE_CHECKING:
-    from rewriter._ir.graph import Graph
     from rewriter._ir.ops.definition import Op
 
 Array: TypeAlias = NDArray[Any]
@@ -21,11 +20,51 @@ BOOL, INT32, INT64, FLOAT32 = (np.dtype(name) for name in ("bool", "int32", "int
 _NONE: frozenset[object] = frozenset()
 
 
-class Source(NamedTuple):
+class Scope(NamedTuple):
     """Where a value was written in the source model."""
 
     name: str = ""  # for messages only, never evidence
     depth: int = 0  # of the branches and loops around it, out of which it must not be moved
+    iterations: tuple[Value, ...] = ()  # of those loops
+
+
+class Graph(Protocol):
+    """What makes values. `factory.py` has the only one."""
+
+    counter: Iterator[int]
+    scope: Scope | None  # see `Within`
+    constant_bytes: int
+    last_walk: tuple[Sequence[Value], Sequence[Value]]  # some roots, and all that they need
+
+    def op(self, op: type[Op], /, *inputs: Value, **attrs: Any) -> Value: ...
+
+    def output(self, whole: Value, index: int) -> Value: ...
+
+    def const(self, contents: ArrayLike, dtype: DType | None = None) -> Value: ...
+
+    def input(self, name: str, dtype: DType, shape: Sequence[int | None] | None) -> Value: ...
+
+    def close(self) -> None: ...
+
+
+class Within:
+    """The values that are made in this block get the scope. Outside any, each gets that of its deepest operand."""
+
+    __slots__ = ("_graph", "_outer", "_scope")
+
+    def __init__(self, graph: Graph, scope: Scope) -> None:
+        self._graph, self._scope = graph, scope
+
+    def __enter__(self) -> None:
+        self._outer, self._graph.scope = self._graph.scope, self._scope
+
+    def __exit__(self, *error: object) -> None:
+        self._graph.scope = self._outer
+
+
+def _deepest(inputs: Sequence[Value]) -> Scope:
+    computed = [x for x in inputs if x.const is None] or inputs
+    return max(computed, key=lambda x: (x.scope.depth, x.index)).scope if inputs else Scope()
 
 
 class Value:
@@ -35,16 +74,17 @@ class Value:
     """
 
     __slots__ = (
-        "attrs", "const", "dtype", "fill", "graph", "index", "inputs", "loops", "op", "shape", "sizes", "source",
+        "attrs", "const", "dtype", "fill", "graph", "index", "inputs", "loops", "op", "scope", "shape", "sizes",
     )  # fmt: skip
 
     def __init__(self, graph: Graph, op: type[Op], inputs: tuple[Value, ...], attrs: Mapping[str, Any]) -> None:
-        self.graph = graph
-        self.op = op
-        self.inputs = inputs
-        self.attrs = attrs
-        self.index = next(graph.counter)  # above the index of every input
-        self.source = graph.source
+        self.graph: Final = graph
+        self.op: Final = op
+        self.inputs: Final = inputs
+        self.attrs: Final = attrs
+        self.index: Final = next(graph.counter)  # above the index of every input
+        self.scope: Final[Scope] = graph.scope or _deepest(inputs)
+        # The factory fills in the rest before it hands the value out.
         self.dtype: DType | None = None
         self.shape: Shape | None = None
         self.const: Array | None = None  # set on constant expressions too, whose structure stays visible
@@ -60,7 +100,11 @@ class Value:
 
     @property
     def name(self) -> str:
-        return self.source.name
+        return self.scope.name
+
+    def beside(self) -> Within:
+        """For a `with` block that makes values in its place."""
+        return Within(self.graph, self.scope)
 
     @property
     def definition(self) -> Op:

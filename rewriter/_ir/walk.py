@@ -74,8 +74,8 @@ def users_of(values: Iterable[Value]) -> Users:
 def rebuilt(value: Value, inputs: Sequence[Value]) -> Value:
     if all(new is old for new, old in zip(inputs, value.inputs)):
         return value
-    value.graph.source = value.source
-    return value.graph.op(value.op, *inputs, **value.attrs)
+    with value.beside():
+        return value.graph.op(value.op, *inputs, **value.attrs)
 
 
 def rewrite(
@@ -99,7 +99,8 @@ def rewritten(
     for value in ordered(roots, lambda value: (replace[value],) if value in replace else value.inputs):
         if value in replace:
             new[value] = new[replace[value]]
-        else:
+            continue
+        with value.beside():
             new[value] = make(value, [new[operand] for operand in value.inputs])
     return new
 

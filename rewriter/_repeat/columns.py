@@ -116,9 +116,9 @@ class Columns:
         inputs = [operand for operand in found if operand is not None]
         if len(inputs) < len(found) or may_fail(role.example):
             return False
-        role.example.graph.source = self.values[number][time - 1].source
-        self._record(number, time, self.values[number][time - 1].definition.remade(*inputs), inputs)
-        return True
+        with self.values[number][time - 1].beside():
+            self._record(number, time, self.values[number][time - 1].definition.remade(*inputs), inputs)
+            return True
 
     def _next_input(self, latest: Sequence[Value]) -> Value | None:
         """It must continue the series. Unless it is a mask, something in the graph must read it too."""

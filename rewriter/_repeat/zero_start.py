@@ -29,11 +29,10 @@ def from_zero(run: Run) -> Run | None:
     whole: list[Value] = []  # each role as the other steps have it
     cancelled: list[Value] = []  # and as the source would
     for example, operands in zip(examples, run.operands):
-        graph.source = example.source
         for step, make in ((whole, _remade), (cancelled, _cancelled)):
-            step.append(
-                make(example, [step[x.role] if isinstance(x, Link) and not x.delay else given[x] for x in operands])
-            )
+            inputs = [step[x.role] if isinstance(x, Link) and not x.delay else given[x] for x in operands]
+            with example.beside():
+                step.append(make(example, inputs))
     if any(cancelled[state.role] is not start for state, start in run.initial.items()):
         return None
     roles = {

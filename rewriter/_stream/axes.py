@@ -95,7 +95,8 @@ def axis_names(program: Program) -> dict[Size, str]:
     rows = [layer.rows for layer in layers(values)]
     firsts = [next((size for size in shape if ties[size] not in times), None) for shape in shapes]
     batches = [ties[size] for size in firsts if size is not None]
-    batches.sort(key=lambda size: all(ties[other] != size for other in rows))  # a layer's own comes first
+    shown = [ties[value.dims[0]] for value in program.outputs.values() if value.rank]
+    batches.sort(key=lambda size: (all(ties[other] != size for other in rows), size not in shown))
     names: dict[Size, str] = {}
     counts: Counter[str] = Counter()
     for tie in [*batches, *(ties[size] for shape in shapes for size in shape)]:

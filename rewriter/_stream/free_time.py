@@ -100,10 +100,11 @@ def _settle(program: Program, doubts: Sequence[Doubt], options: Options) -> bool
     if undecided := [doubt for doubt in doubts if doubt.value.name not in chosen]:
         names = list(dict.fromkeys(doubt.value.name for doubt in undecided))
         others = f", and {len(names) - 1} more nodes do likewise" if names[1:] else ""
+        readings = [{"as_length": [*options.as_length, *names]}, {"as_number": [*options.as_number, *names]}]
         raise UsageError(
             f"The step count cannot be changed: the node '{names[0]}' {undecided[0].what}{others}.",
             "Nothing tells whether that means the length. Say so with --as-length, or keep it with --as-number.",
-            [{"as_length": [*options.as_length, *names]}, {"as_number": [*options.as_number, *names]}],
+            readings if all(doubt.following for doubt in undecided) else readings[1:],
         )
     following = {}
     for doubt in doubts:
@@ -116,7 +117,6 @@ def _settle(program: Program, doubts: Sequence[Doubt], options: Options) -> bool
         program.decisions.append(Decision(f"The number at '{name}' {meaning}", f"{flag} names it"))
 
     def make(value: Value, inputs: Sequence[Value]) -> Value:
-        value.graph.source = value.source
         return following[value](inputs) if value in following else walk.rebuilt(value, inputs)
 
     if following:

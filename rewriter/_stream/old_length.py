@@ -66,6 +66,8 @@ def doubtful_numbers(values: Sequence[Value], timed: Mapping[Value, Timed]) -> I
     counting = _after([*totals, *(value for value in values if _may_be_a_position(value, timed))], values)
     summed = walk.reach(totals, lambda value: [x for x in value.definition.inputs if x.op in _HANDS_ON and x in timed])
     picked = _after([value for value in values if value not in timed and _picks_a_step(value, timed)], values)
+    sums = {value for value in totals if value.op is ops.Sum}
+    sums.update(value for value in values if (value.op.is_movement or value.op is ops.Cast) and value.inputs[0] in sums)
     users, lengths, formulas = walk.users_of(values), _lengths(timed), _formulas(timed)
     for value in values:
         if value.const is not None or not (value.op in ops.ELEMENTWISE or value.op in _JOINS):
@@ -80,7 +82,15 @@ def doubtful_numbers(values: Sequence[Value], timed: Mapping[Value, Timed]) -> I
             tried = formulas[:4]  # as in a slope: (last - first) / (T - 1)
         else:
             tried = formulas[:2] if value in timed or value.loops else []
-        yield from itertools.islice(_matches(value, tried, lengths), 1)
+        doubts = itertools.chain(_matches(value, tried, lengths), _scales_a_sum(value, sums))
+        yield from itertools.islice(doubts, 1)
+
+
+def _scales_a_sum(value: Value, sums: Collection[Value]) -> Iterator[Doubt]:
+    """The author's code may have worked out any formula of the length, as for a majority or a length penalty."""
+    if (value.op in (ops.Mul, ops.Div) or value.op in ops.PREDICATES) and any(x in sums for x in value.inputs):
+        for number in (x.fill for x in value.inputs if x.fill is not None and abs(x.fill) not in (0, 1)):
+            yield Doubt(value, f"applies {number:g} to a sum over the steps, which may come from the old length", None)
 
 
 def _is_in_an_activation(value: Value, users: walk.Users) -> bool:
@@ -158,7 +168,7 @@ def _may_be_a_position(value: Value, timed: Collection[Value]) -> bool:
     """A size, a step's number, or an input with one number for each row, as lengths have."""
     if value.op is ops.Input:
         return value not in timed and (value.rank in (0, 1) or (value.rank == 2 and value.size(1) == 1))
-    return value.op in (ops.Measure, ops.Dim, ops.Range, ops.Iteration) and value.const is None
+    return value.op in (ops.Measure, ops.Dim, ops.StridedSize, ops.Range, ops.Iteration) and value.const is None
 
 
 def _after(starts: Collection[Value], values: Sequence[Value]) -> set[Value]:
@@ -181,6 +191,8 @@ def doubtful_window(value: Value, axis: int, what: str) -> Doubt | None:
     op = value.definition
     if value.op is ops.Cap:
         return Doubt(value, what, lambda inputs: inputs[0])
+    if value.op is ops.From:
+        return Doubt(value, what, lambda inputs: build.narrow(inputs[0], axis, -1, None))
     if value.op in ops.POOLS and value.dims[axis] == 1:
 
         def over_all_steps(inputs: Sequence[Value]) -> Value:

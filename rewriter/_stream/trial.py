@@ -12,7 +12,7 @@ from rewriter._fold.recurrence import Recurrent
 from rewriter._ir import build, ops, walk
 from rewriter._ir.ops.definition import Fate
 from rewriter._ir.program import Program
-from rewriter._ir.sizes import Free, Size, divide, fixed, fixed_part, product
+from rewriter._ir.sizes import Size, divide, fixed, fixed_part, product, substituted
 from rewriter._ir.value import Value
 from rewriter._stream.old_length import Timed
 
@@ -24,9 +24,9 @@ class BakedError(Exception):
 
 
 def resolved(value: Value, inputs: Sequence[Value]) -> Value:
-    """A Measure becomes the size that its operand has now, and a Cap goes."""
+    """A Measure becomes the size that its operand has now, and a Cap or a From the slice that it is."""
     new = walk.rebuilt(value, inputs)
-    return new.definition.lowered() or new if new.op in (ops.Measure, ops.Cap) else new
+    return new.definition.lowered() or new if new.op in (ops.Measure, ops.Cap, ops.From) else new
 
 
 def untraced(layer: Value) -> BakedError:
@@ -54,7 +54,6 @@ class Trial:
                 raise BakedError(output, "makes a state whose size depends on it")
 
     def make(self, old: Value, inputs: Sequence[Value]) -> Value:
-        old.graph.source = old.source
         if old in self._chosen:
             timed = self.timed[old] = self._chosen[old]
             shape = [None if axis == timed.axis else size for axis, size in enumerate(fixed_part(old.dims))]
@@ -100,9 +99,7 @@ class Trial:
 
     def _moved(self, size: Size) -> Size:
         """An old size in terms of the new values."""
-        if not isinstance(size, Free):
-            return size
-        return product([size.scale, *(self.new[symbol.origin].dims[symbol.axis] for symbol in size.symbols)])
+        return substituted(size, lambda symbol: self.new[symbol.origin].dims[symbol.axis])
 
     def _on_sequences(self, op: ops.Op, inputs: list[Value]) -> Value:
         old, first = op.value, self.timed.get(op.x)
@@ -150,7 +147,7 @@ class Trial:
         if old.op is ops.Cap:
             capped = first and old.attrs["stops"][first.axis :][:1] == (first.steps,) and first.steps > 1
             return build.narrow(inputs[0], first.axis, 0, first.steps) if first and capped else inputs[0]
-        return op.remade(*inputs)
+        return resolved(old, inputs) if old.op is ops.From else op.remade(*inputs)
 
     def _layer(self, op: Recurrent, inputs: list[Value]) -> Value:
         first, whole = self.timed.get(op.x), op.value.inputs[0]

@@ -196,7 +196,13 @@ class Runs(contextlib.ExitStack):
 
     def _misses_a_window(self, inputs: Feed) -> bool:
         """Where TensorFlow has no frame to pool, onnxruntime may make one."""
-        operands = self.rig.inside.call(inputs, [pool.operand for pool in self._pools]) if self._pools else {}
+        if not self._pools:
+            return False
+        start = self._subject.model.start(self.rig.rows(inputs))
+        try:
+            operands = self.rig.inside.call(start | inputs, [pool.operand for pool in self._pools])
+        except WorkerError:  # which counts only if the source takes this input
+            return False
         return any(np.less(operands[pool.operand].shape[2:], pool.least).any() for pool in self._pools)
 
     def _text(self, sizes: Sizes) -> str:
@@ -208,10 +214,10 @@ class Runs(contextlib.ExitStack):
 
     def _ordinary(self, what: str, feeds: Sequence[Feed]) -> None:
         chunks = [0, *self._subject.step_counts] if self._subject.origin.streams else []
-        calls = self.rig.observe(feeds, self.seconds, chunks=chunks)
-        if self._misses_a_window(calls[0].inputs):
+        if self._misses_a_window(feeds[0]):
             self.caveats.append(_TOO_SHORT)
             raise UnavailableError("the input is too short")
+        calls = self.rig.observe(feeds, self.seconds, chunks=chunks)
         self.first_feeds = self.first_feeds or feeds
         self._infinite |= _infinite(calls)
         result = self._judge(what, feeds, calls, chunks, 1)

@@ -36,6 +36,10 @@ def clipped(h):
     return tf.square(tf.clip_by_value(dense(h), 0, 0.3, "wanted") - label())
 
 
+def clipped_and_compared_as_logarithms(h):
+    return tf.square(tf.math.log(tf.clip_by_value(tf.sigmoid(dense(h)), 0.3, 1, "wanted")) - label())
+
+
 def head_on_a_head(h):
     first = dense(h, name="wanted")
     return tf.square(first - label()) + tf.square(dense(tf.concat([h, first], 1), name="also") - label("other"))
@@ -106,6 +110,7 @@ def unrolled_crf(h):
 LOSSES = [
     clipped, head_on_a_head, shares_into_a_head, gaussian, two_parameters, shares_for_a_metric, masked_softmax,
     renormalised, above_a_baseline, in_decibels, with_an_embedding, value_of_an_action, unrolled_crf,
+    clipped_and_compared_as_logarithms,
 ]  # fmt: skip
 
 

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from rewriter._ir import build, ops, walk
-from rewriter._ir.graph import Graph
+from rewriter._ir.factory import Factory
 from rewriter._ir.value import FLOAT32, INT32
 
 
 @pytest.fixture
 def x():
-    return Graph().input("x", FLOAT32, (None, 6, 3))
+    return Factory().input("x", FLOAT32, (None, 6, 3))
 
 
 def test_equal_ops_and_equal_constants_are_one_value(x):
@@ -66,13 +66,14 @@ def test_a_range_with_a_limit_that_is_no_scalar_is_not_evaluated(x):
     assert x.graph.op(ops.Range, *(x.graph.const(n, INT32) for n in (0, [3], 1))).const is None
 
 
-def test_like_ops_on_like_operands_share_no_size_that_only_the_data_tells(x):
+def test_a_cut_has_a_formula_for_its_size_only_if_no_bound_can_lie_outside(x):
     first, second = (build.narrow(build.apply(op, x), 0, 1, None) for op in (ops.Tanh, ops.Exp))
-    assert first.shape[1:] == second.shape[1:] == (6, 3)
-    assert build.is_own_size(first, 0) and build.is_own_size(second, 0)
+    assert first.shape == second.shape
+    assert build.concat([build.narrow(x, 0, 0, 1), first], 0).shape == x.shape
+    assert build.is_own_size(build.narrow(x, 0, 2, None), 0)
 
 
 def test_an_op_on_a_constant_is_evaluated_after_the_same_op_on_an_input_of_its_shape():
-    x = Graph().input("x", FLOAT32, (2,))
+    x = Factory().input("x", FLOAT32, (2,))
     assert build.apply(ops.Neg, x).const is None
     assert build.apply(ops.Neg, x.graph.const([1, 2], FLOAT32)).const.tolist() == [-1, -2]

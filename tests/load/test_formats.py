@@ -327,5 +327,5 @@ def test_a_saved_model_without_a_signature_is_never_converted_from_its_variable_
 
 def test_an_elementwise_op_with_an_operand_too_many_is_refused(tmp_path):
     extra = 'node { name: "t" op: "Tanh" input: "c" input: "c" } node { name: "y" op: "Mul" input: "x" input: "t" }'
-    with pytest.raises(rewriter.ConversionError, match="it has 2 operands"):
+    with pytest.raises(rewriter.ConversionError, match="Tanh does not take 2 operands"):
         rewriter.convert(text_graph(tmp_path, const("c", "DT_FLOAT", "float_val: 1") + extra), tmp_path / "out.onnx")

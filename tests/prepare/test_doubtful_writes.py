@@ -61,3 +61,36 @@ def test_a_setting_that_some_op_changes_is_no_state(convert):
         gain.assign(0.5), last.assign(x * 1.0)
         output(x * gain + last)
     assert results(convert(made, outputs="y"), x=[1, 2]) == [2, 5]
+
+
+@BOTH_KINDS
+def test_whatever_waits_for_the_output_ends_the_call(convert, resource):
+    with graph() as made:
+        is_first, last = v1.Variable(True, use_resource=resource), v1.Variable(0.0, use_resource=resource)
+        y = output(placeholder("x") + tf.where(is_first, 100.0, 0.0) + last)
+        action = placeholder("action")
+        with tf.control_dependencies([y]):
+            is_first.assign(False), last.assign(action)
+    assert results(convert(made, outputs="y"), x=[1, 2], action=[10, 20]) == [101, 12]
+
+
+def test_an_average_of_statistics_that_the_output_reads_too(convert):
+    with graph() as made:
+        x, background = placeholder("x", 2), v1.Variable(0.0, name="background")
+        mean, variance = tf.nn.moments(x, [0])
+        background.assign(0.5 * background + 0.5 * mean)
+        output((x - mean) * tf.math.rsqrt(variance) + background)
+    assert results(convert(made, outputs="y"), x=[[1, 3], [0, 4]]) == [[-1, 1], [0, 2]]
+
+
+def test_an_average_of_statistics_that_a_switch_turns_off(convert):
+    with graph() as made:
+        x, stored = placeholder("x", 2, 1), [v1.Variable([each], use_resource=False) for each in (1.0, 4.0)]
+        now = tf.nn.moments(x, [0])
+        mean, variance = tf.cond(
+            placeholder("training", dtype="bool"), lambda: list(now), lambda: [v * 1 for v in stored]
+        )
+        output((x - mean) * tf.math.rsqrt(variance))
+        for old, new in zip(stored, now):
+            old.assign_sub(0.1 * (old - new))
+    assert results(convert(made, outputs="y"), x=[[[3], [5]]] * 2) == [[[1], [2]]] * 2

@@ -39,3 +39,22 @@ def test_a_signatures_unread_copies(convert, tmp_path):
     report, x = convert(tmp_path / "saved"), normal(2, 3)
     assert [info.name for info in report.inputs] == ["frames"]
     assert run_onnx(report.target, {"frames": x})["y"].tolist() == (x * 2).tolist()
+
+
+@pytest.mark.parametrize("options", [{}, {"batch_size": 2}, {"rename_inputs": "label,x"}], ids=str)
+def test_what_a_signature_lists_and_no_output_reads_need_not_be_fed(convert, tmp_path, options):
+    with graph(), v1.Session() as session:
+        x = placeholder("x", None, 3)
+        listed = {"x": x, "x_logged": tf.identity(x), "label": placeholder("label", None)}
+        v1.saved_model.simple_save(session, str(tmp_path / "saved"), listed, {"y": x * 2})
+    report, x = convert(tmp_path / "saved", **options), normal(2, 3)
+    assert ([info.name for info in report.inputs], report.optional) == (["x"], ("label",))
+    for more in ({}, {"label": normal(2)}):
+        assert run_onnx(report.target, {"x": x, **more})["y"].tolist() == (x * 2).tolist()
+
+
+def test_a_transposed_convolution_is_no_gradient(convert):
+    with graph() as made:
+        x = placeholder("x", 1, 1, 3, 2)
+        output(tf.nn.conv2d_transpose(x, normal(1, 2, 2, 2), [1, 1, 6, 2], [1, 2])), output(-x, "z")
+    assert [info.name for info in convert(made).outputs] == ["y:0", "z:0"]

@@ -103,3 +103,23 @@ def test_a_flag_that_cannot_take_effect_is_an_error(convert):
         output(-placeholder("x", 2, 3))
     with pytest.raises(rewriter.ConversionError, match="no layer was found"):
         convert(made, expose_state=True)
+
+
+@pytest.mark.parametrize(
+    "head", [lambda x, y: tf.reduce_sum(y, 1) > 2.7, lambda x, y: tf.reduce_sum(y, 1) / 1.59, lambda x, y: y[:, 7:] * 2]
+)
+def test_a_number_that_the_authors_code_may_have_made_of_the_length(convert, head):
+    with pytest.raises(rewriter.UsageError, match="The step count cannot be changed") as refusal:
+        convert(model(head, None, 8, loop), outputs="y", dynamic_time=True)
+    report, feed = (
+        convert(model(head, None, 8, loop), outputs="y", dynamic_time=True, **refusal.value.suggestions[-1]),
+        {"x:0": normal(2, 11, 3)},
+    )
+    assert_close(run_onnx(report.target, feed)["y:0"], run_tensorflow(model(head, None, 11, loop), "y:0", feed))
+
+
+def test_of_two_layers_rows_the_batch_is_that_of_the_outputs(convert):
+    with graph() as made:
+        examples, queries = (unroll(Gru(), placeholder(name, None, 2, 3))[0][-1] for name in ("examples", "queries"))
+        output(tf.matmul(queries, examples, transpose_b=True))
+    assert [info.shape[0] for info in convert(made, batch_size=2).inputs] == ["batch", 2]

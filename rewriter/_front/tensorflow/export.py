@@ -48,6 +48,7 @@ def _tensor(tf: Any, value: Value, inputs: Sequence[Any]) -> Any:
         ops.Output: lambda: x[attrs["index"]],
         ops.Assume: lambda: x,
         ops.Dim: lambda: tf.raw_ops.Shape(input=x)[attrs["axis"]],
+        ops.StridedSize: lambda: (x + attrs["offset"]) // attrs["stride"],
         ops.Take: lambda: cut(attrs["index"]),
         ops.Narrow: lambda: cut(slice(attrs["start"], attrs["stop"])),
         ops.Span: lambda: cut(slice(*(tf.cast(bound, tf.int64) for bound in inputs[1:]))),

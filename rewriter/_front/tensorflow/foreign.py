@@ -19,12 +19,11 @@ from rewriter._front.tensorflow import by_tf2onnx, host, kinds, registry, safety
 from rewriter._front.tensorflow.load.attributes import array_of, is_tensor
 from rewriter._front.tensorflow.load.graph import Node
 from rewriter._front.tensorflow.tiny_graphs import PlainNode
-from rewriter._ir import build, ops
-from rewriter._ir.graph import Graph
+from rewriter._ir import build, loop, ops
 from rewriter._ir.ops.definition import NoFormError, Tensor, Writer
 from rewriter._ir.ops.opaque import ResultType
 from rewriter._ir.sizes import fixed_part
-from rewriter._ir.value import FLOAT32, Array, Value
+from rewriter._ir.value import FLOAT32, Array, Graph, Value
 
 T = TypeVar("T")
 
@@ -170,7 +169,7 @@ def foreign_results(graph: Graph, node: Node, operands: Sequence[Value]) -> list
     if len(steps) > 64:
         raise ValueError("it ends a long run of ops on a type that ONNX lacks")
     foreign = TensorFlowOp((*steps, _Step(node, tuple(sources))))
-    iterations = () if foreign.is_pure else graph.iterations
+    iterations = () if foreign.is_pure else loop.iterations_around(graph)
     whole = graph.op(ops.Foreign, *inputs, *iterations, node=foreign, arity=len(inputs))
     return [graph.output(whole, index) for index in range(len(registry.result_types(node)))]
 

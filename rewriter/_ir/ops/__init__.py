@@ -72,7 +72,7 @@ from rewriter._ir.ops.elementwise import (
     TruncateDiv,
     Where,
 )
-from rewriter._ir.ops.indexing import Coordinates, Gather, GatherNd, Narrow, OneHot, Slice, Span, Take
+from rewriter._ir.ops.indexing import Cap, Coordinates, From, Gather, GatherNd, Narrow, OneHot, Slice, Span, Take
 from rewriter._ir.ops.layout import (
     Assume,
     BroadcastTo,
@@ -120,7 +120,6 @@ from rewriter._ir.ops.reductions import (
 from rewriter._ir.ops.scatter import Scatter
 from rewriter._ir.ops.signal import Complex, Fourier, Frames, InverseRealFourier, RealFourier
 from rewriter._ir.ops.sources import (
-    Cap,
     Const,
     Dim,
     Fill,
@@ -131,6 +130,7 @@ from rewriter._ir.ops.sources import (
     RandomUniform,
     Range,
     Shape,
+    StridedSize,
 )
 from rewriter._ir.ops.text import AsciiCase, Decimal, Position, Table
 from rewriter._ir.ops.windows import AvgPool, AvgPool3D, Conv2D, Conv3D, DepthwiseConv2dNative, MaxPool, MaxPool3D

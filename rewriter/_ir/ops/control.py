@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rewriter._ir.ops.definition import Axis, Fate, Op
+from rewriter._ir.ops.definition import ONE_OR_MORE, Axis, Fate, Op
 from rewriter._ir.shapes import Sketch, agreed, size_in
 from rewriter._ir.sizes import Free, Size
 from rewriter._ir.value import INT32, DType, Value
@@ -11,10 +11,13 @@ from rewriter._ir.value import INT32, DType, Value
 class Output(Op):
     """One result of an op that has several. That op's definition speaks for it."""
 
+    index: int
+
 
 class Choose(Op):
     """Of a condition and two branches. Those with one `conditional` are the results of one If."""
 
+    operand_counts = (3,)
     conditional: object
 
     def infer_dtype(self) -> DType | None:
@@ -37,12 +40,18 @@ class Choose(Op):
 class Iteration(Op):
     """0, 1, 2, ... in its `loop`."""
 
+    loop: object
+    dtype: DType
+    operand_counts = (0,)
+
     def infer_shape(self) -> Sketch:
         return ()
 
 
 class Steps(Op):
     """The common length of some sequences. A loop with this count takes one item of each in every iteration."""
+
+    operand_counts = ONE_OR_MORE
 
     def infer_dtype(self) -> DType | None:
         return INT32
@@ -60,6 +69,7 @@ class Steps(Op):
 class Item(Op):
     """What one of the sequences of a Steps holds in this iteration of its `loop`."""
 
+    loop: object
     position: int
 
     def infer_dtype(self) -> DType | None:
@@ -72,6 +82,9 @@ class Item(Op):
 class Carried(Op):
     """A variable of its `loop`. Its operand is its first value."""
 
+    loop: object
+    slot: int
+    item_rank: int | None  # of a list
     changing: frozenset[int] | None  # the axes whose size may change; None if even the rank may
 
     def infer_shape(self) -> Sketch:
@@ -86,6 +99,7 @@ class Carried(Op):
 class Loop(Op):
     """Of a count, a condition, the `variables` Carried values, what follows each, and the collected values."""
 
+    operand_counts = ONE_OR_MORE
     loop: object
     variables: int
     has_results = True

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from numpy.typing import ArrayLike
@@ -13,6 +14,9 @@ from rewriter._ir.sizes import Size
 from rewriter._ir.value import DType, Value
 
 Tensor: TypeAlias = Any  # a tensor of the ONNX graph that is being written
+
+
+ONE_OR_MORE = range(1, sys.maxsize)
 
 
 class Fate(enum.Enum):
@@ -95,9 +99,12 @@ class Op:
     """
 
     name: ClassVar[str]
+    fields: ClassVar[frozenset[str]]  # its attributes, which it declares by annotations
+    operand_counts: ClassVar[Container[int]] = (1,)
     is_pure: ClassVar[bool] = True  # equal operands give equal results
     is_elementwise: ClassVar[bool] = False
     is_commutative: ClassVar[bool] = False
+    broadcasts: ClassVar[bool] = False  # its operands are aligned at their last axes
     is_movement: ClassVar[bool] = False  # it only moves the elements of its first operand
     has_results: ClassVar[bool] = False  # several, which Output values pick from
     takes_sizes: ClassVar[int | None] = 0  # so many leading operands of `evaluate` may be symbolic; None for all
@@ -106,8 +113,17 @@ class Op:
 
     def __init_subclass__(cls) -> None:
         cls.name = cls.__name__
+        declared = (item for base in cls.__mro__ for item in vars(base).get("__annotations__", {}).items())
+        cls.fields = frozenset(key for key, annotation in declared if not annotation.startswith("ClassVar"))
         if not cls.name.startswith("_"):
             Op.defined[cls.name] = cls
+
+    @classmethod
+    def check_use(cls, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> None:
+        if len(inputs) not in cls.operand_counts:
+            raise TypeError(f"{cls.name} does not take {len(inputs)} operands")
+        if attrs and not cls.fields.issuperset(attrs):
+            raise TypeError(f"{cls.name} has no attribute '{min(attrs.keys() - cls.fields)}'")
 
     def __init__(self, whole: Value, value: Value, result: int = 0) -> None:
         self.__dict__.update(whole.attrs)
@@ -134,6 +150,13 @@ class Op:
         """Its value in numpy, or None."""
         return None
 
+    def may_be_empty(self, may_be_zero: Callable[[Size], bool]) -> bool:
+        """Whether a size that only this value tells can be 0, although no input is empty."""
+        return True
+
+    def has_an_empty_operand(self, may_be_zero: Callable[[Size], bool]) -> bool:
+        return any(x.shape is None or any(map(may_be_zero, x.shape)) for x in self.inputs)
+
     def elements(self) -> list[Size | None] | None:
         """What is known of a vector of sizes."""
         return unknown_elements(self.value)
@@ -155,7 +178,12 @@ class Op:
         return f"is a {self.kind}, which may depend on the length"
 
     def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
-        """The op for all steps at once. The operands that vary have time as a new first axis."""
+        """The op for all steps at once. The operands that vary have time as a new first axis.
+
+        If the op broadcasts, time lies before the axes of all operands.
+        """
+        if self.broadcasts:
+            return self.remade(*operands)
         if any(varying[1:]) or not self.axis_attributes:
             return None
         shifted = {key: self.attrs[key] + 1 for key in self.axis_attributes}
@@ -181,3 +209,11 @@ class Op:
         """The first operand's axes, of which some meet this fate and go."""
         rest = iter(kept(range(len(self.x.dims))))
         return [Axis(fate) if axis in dropped else next(rest) for axis in range(len(self.x.dims))]
+
+
+def from_front(axis: int, rank: int | None) -> int:
+    if rank is None:
+        return axis
+    if not -rank <= axis < rank:
+        raise IndexError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank

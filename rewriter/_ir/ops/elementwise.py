@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
-from rewriter._ir import build
 from rewriter._ir.ops import precise
-from rewriter._ir.ops.definition import Axis, Op, Tensor, Writer, kept
+from rewriter._ir.ops.definition import ONE_OR_MORE, Axis, Op, Tensor, Writer, kept
 from rewriter._ir.shapes import Sketch, broadcast, described
 from rewriter._ir.sizes import Size
 from rewriter._ir.value import BOOL, INT32, INT64, Array, DType, Value
@@ -20,11 +20,13 @@ Form = Callable[..., Tensor]
 
 
 class _Elementwise(Op):
-    is_elementwise = True
+    is_elementwise = broadcasts = True
     is_predicate: ClassVar[bool] = False
 
     def infer_dtype(self) -> DType | None:
         return BOOL if self.is_predicate else super().infer_dtype()
+
+    may_be_empty = Op.has_an_empty_operand
 
     def infer_shape(self) -> Sketch:
         return broadcast([operand.shape for operand in self.inputs])
@@ -32,9 +34,6 @@ class _Elementwise(Op):
     def fates(self, position: int) -> list[Axis]:
         rank = len(self.value.dims)
         return kept(range(rank - len(self.inputs[position].dims), rank))
-
-    def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
-        return self.remade(*build.aligned_sequences(operands, varying, len(self.value.dims)))
 
 
 def _define(name: str, value: Callable[..., Any], form: Form | str | None = None, **traits: Any) -> type[Op]:
@@ -45,7 +44,12 @@ def _define(name: str, value: Callable[..., Any], form: Form | str | None = None
             return precise.IN_FLOAT64[name](b, operands[0])
         return form(b, *operands) if callable(form) else b.op(form or name, *operands)
 
+    traits.setdefault("operand_counts", (value.nin if isinstance(value, np.ufunc) else _parameter_count(value),))
     return type(name, (_Elementwise,), {"evaluate": staticmethod(value), "onnx": onnx, **traits})
+
+
+def _parameter_count(function: Callable[..., Any]) -> int:
+    return function.__code__.co_argcount if inspect.isfunction(function) else 1
 
 
 def _is_float(x: Tensor) -> bool:
@@ -114,7 +118,7 @@ def _elu(x: Array) -> Array:
 
 
 Add = _define("Add", np.add, is_commutative=True)
-AddN = _define("AddN", lambda *parts: functools.reduce(np.add, parts), _sum)
+AddN = _define("AddN", lambda *parts: functools.reduce(np.add, parts), _sum, operand_counts=ONE_OR_MORE)
 Sub = _define("Sub", np.subtract)
 Mul = _define("Mul", np.multiply, is_commutative=True, takes_sizes=None)
 Div = _define("Div", np.divide)
@@ -188,6 +192,8 @@ IsFinite = _predicate("IsFinite", np.isfinite, lambda b, x: b.op("Less", b.op("A
 
 
 class FloorDiv(_Elementwise):
+    operand_counts = (2,)
+
     def evaluate(self, x: Array, y: Array) -> Array:
         return np.floor(x / y) if x.dtype.kind == "f" else x // y
 
@@ -213,6 +219,8 @@ class LeakyRelu(_Elementwise):
 
 
 class Where(_Elementwise):
+    operand_counts = (3,)
+
     def infer_dtype(self) -> DType | None:
         return self.inputs[1].dtype
 
@@ -235,3 +243,7 @@ class Cast(_Elementwise):
 
     def onnx(self, b: Writer, x: Tensor) -> Tensor:
         return b.cast(x, self.dtype)
+
+
+def cast(x: Value, dtype: DType | None) -> Value:
+    return x if x.dtype == dtype else x.graph.op(Cast, x, dtype=dtype)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from rewriter._ir import build
-from rewriter._ir.ops.definition import Axis, Fate, NoFormError, Op, Tensor, Writer, kept
+from rewriter._ir.ops.definition import Axis, Fate, NoFormError, Op, Tensor, Writer, from_front, kept
+from rewriter._ir.ops.layout import move_axis
 from rewriter._ir.shapes import Sketch, described, size_in
-from rewriter._ir.sizes import Size, fixed
+from rewriter._ir.sizes import Size, fixed, least, strided
 from rewriter._ir.value import INT32, INT64, Array, DType, Value
 
 END = 2**63 - 1
@@ -56,8 +57,17 @@ class Narrow(_Cut):
     takes_sizes = 1
 
     def infer_shape(self) -> Sketch:
-        whole = fixed(self.x.size(self.axis))
-        return self.resized(None if whole is None else len(range(whole)[self.start : self.stop]))
+        whole = self.x.size(self.axis)
+        if isinstance(whole, int):
+            return self.resized(len(range(whole)[self.start : self.stop]))
+        if whole is None or least(whole) < max(abs(self.start), abs(self.stop or 0)):
+            return self.resized(None)  # a bound may lie outside the axis
+        if self.stop is not None and self.stop >= 0:
+            return self.resized(max(self.stop - self.start, 0) if self.start >= 0 else None)
+        span = (self.stop or 0) - self.start
+        if self.start < 0:
+            return self.resized(max(span, 0))
+        return self.resized(strided(whole, span) if least(whole) + span >= 0 else None)
 
     def evaluate(self, x: Array) -> Array:
         return x[(slice(None),) * self.axis + (slice(self.start, self.stop),)]
@@ -71,6 +81,8 @@ class Narrow(_Cut):
 
 class Span(_Cut):
     """x[start:stop:step] along an axis, for three scalar operands."""
+
+    operand_counts = (4,)
 
     def infer_shape(self) -> Sketch:
         whole, bounds = fixed(self.x.size(self.axis)), [operand.scalar for operand in self.inputs[1:]]
@@ -96,6 +108,7 @@ class Span(_Cut):
 class Slice(Op):
     """From a vector of starts, by a vector of lengths, in which -1 means "to the end"."""
 
+    operand_counts = (3,)
     is_movement = True
 
     def _is_whole(self, axis: int) -> bool:
@@ -121,11 +134,50 @@ class Slice(Op):
         return b.op("Slice", x, starts, b.op("Where", b.op("Less", lengths, 0), END, b.op("Add", starts, lengths)))
 
 
+class Cap(Op):
+    """A slice up to `stops` that cuts nothing off at the present length, and would at a greater one."""
+
+    stops: tuple[int, ...]
+
+    def infer_shape(self) -> Sketch:
+        return self.x.shape
+
+    def fates(self, position: int) -> list[Axis]:
+        sizes = itertools.zip_longest(self.x.dims, self.stops[: len(self.x.dims)])
+        return [Axis(Fate.PICKED if size == stop else Fate.KEPT, k) for k, (size, stop) in enumerate(sizes)]
+
+    def needs_length(self, position: int, axis: int) -> str | None:
+        return f"sets a cap of {self.stops[axis]}, which is the length" if self.stops[axis] > 1 else None
+
+    def lowered(self) -> Value | None:
+        return self.x
+
+
+class From(Op):
+    """A slice from `start` to the end of an axis. That is its last index now, and would not be at another length."""
+
+    axis: int
+    start: int
+
+    def infer_shape(self) -> Sketch:
+        return *self.x.dims[: self.axis], 1, *self.x.dims[self.axis + 1 :]
+
+    def fates(self, position: int) -> list[Axis]:
+        return self.along(self.axis, Fate.PICKED)
+
+    def needs_length(self, position: int, axis: int) -> str | None:
+        return f"starts at {self.start}, which is one less than the length"
+
+    def lowered(self) -> Value | None:
+        return narrow(self.x, self.axis, self.start, None)
+
+
 def _as_indices(b: Writer, indices: Tensor) -> Tensor:
     return indices if indices.dtype.numpy() == INT32 else b.cast(indices, INT64)
 
 
 class Gather(_Cut):
+    operand_counts = (2,)
     is_movement, takes_sizes = False, 1
 
     def infer_shape(self) -> Sketch:
@@ -144,7 +196,7 @@ class Gather(_Cut):
     def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
         if varying[0]:
             return super().over_time(operands, varying)
-        return build.move_axis(self.remade(*operands), self.axis, 0)
+        return move_axis(self.remade(*operands), self.axis, 0)
 
     def onnx(self, b: Writer, table: Tensor, indices: Tensor) -> Tensor:
         return b.op("Gather", table, _as_indices(b, indices), axis=self.axis)
@@ -153,6 +205,7 @@ class Gather(_Cut):
 class GatherNd(Op):
     """The last axis of the indices holds coordinates. Both operands may start with `batch_dims` common axes."""
 
+    operand_counts = (2,)
     batch_dims: int = 0
 
     def infer_shape(self) -> Sketch:
@@ -186,6 +239,8 @@ class GatherNd(Op):
 class OneHot(Op):
     """Of indices, a depth, and the values for on and off. An index outside [0, depth) is off everywhere."""
 
+    dtype: DType
+    operand_counts = (4,)
     axis: int
 
     @property
@@ -239,3 +294,18 @@ class Coordinates(Op):
 
     def onnx(self, b: Writer, x: Tensor) -> Tensor:
         return b.op("Transpose", b.several("NonZero", [INT64], x)[0], perm=[1, 0])
+
+
+def take(x: Value, axis: int, index: int) -> Value:
+    """One index of an axis, which is dropped."""
+    length = fixed(x.size(axis))
+    index = index if length is None else range(length)[index]
+    return x.graph.op(Take, x, axis=from_front(axis, x.rank), index=index)
+
+
+def narrow(x: Value, axis: int, start: int | None, stop: int | None) -> Value:
+    """`x[start:stop]` along an axis, with Python's meaning."""
+    length = fixed(x.size(axis))
+    if length is not None:
+        start, stop, _ = slice(start, stop).indices(length)
+    return x.graph.op(Narrow, x, axis=from_front(axis, x.rank), start=start or 0, stop=stop)

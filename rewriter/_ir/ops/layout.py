@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rewriter._ir import build
-from rewriter._ir.emptiness import may_be_zero
-from rewriter._ir.ops.definition import Axis, Fate, NoFormError, Op, Tensor, Writer, kept
+from rewriter._ir.ops.definition import ONE_OR_MORE, Axis, Fate, NoFormError, Op, Tensor, Writer, from_front, kept
+from rewriter._ir.ops.elementwise import cast
+from rewriter._ir.ops.sources import size_value
 from rewriter._ir.shapes import Sketch, agreed, described
-from rewriter._ir.sizes import Size, divide, fixed, product
-from rewriter._ir.value import INT64, Array, Value
+from rewriter._ir.sizes import Free, Size, divide, fixed, may_be_zero, product, strided
+from rewriter._ir.value import INT32, INT64, Array, Graph, Value
 
 
 class _Movement(Op):
@@ -27,7 +27,7 @@ def kept_unless_resized(op: Op) -> list[Axis]:
 
 
 def _with_time(sizes: Value, first: Size) -> Value:
-    return build.concat([build.cast(build.shape_value(sizes.graph, [first]), sizes.dtype), sizes], 0)
+    return concat([cast(shape_value(sizes.graph, [first]), sizes.dtype), sizes], 0)
 
 
 class Assume(_Movement):
@@ -116,7 +116,7 @@ class SqueezeAll(Op):
         """The result where no free size is 1."""
         x = self.x
         for axis in reversed(range(x.rank or 0)):
-            x = build.squeeze(x, axis) if x.dims[axis] == 1 else x
+            x = squeeze(x, axis) if x.dims[axis] == 1 else x
         return x
 
     def onnx(self, b: Writer, x: Tensor) -> Tensor:
@@ -124,7 +124,10 @@ class SqueezeAll(Op):
 
 
 class Reshape(_Movement):
+    operand_counts = (2,)
     takes_sizes = 1
+
+    may_be_empty = Op.has_an_empty_operand
 
     def infer_shape(self) -> Sketch:
         before, after = self.x.shape, described(self.inputs[1])
@@ -184,6 +187,7 @@ class Reverse(_Movement):
 
 
 class ReverseSequence(Op):
+    operand_counts = (2,)
     seq_dim: int
     batch_dim: int
 
@@ -215,6 +219,8 @@ class ReverseSequence(Op):
 
 
 class Tile(_Movement):
+    operand_counts = (2,)
+
     def infer_shape(self) -> Sketch:
         counts = described(self.inputs[1])
         if self.x.shape is None:
@@ -235,6 +241,8 @@ class Tile(_Movement):
 
 
 class BroadcastTo(_Movement):
+    operand_counts = (2,)
+
     def infer_shape(self) -> Sketch:
         return described(self.inputs[1])
 
@@ -256,7 +264,7 @@ class BroadcastTo(_Movement):
     def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
         if varying[1]:
             return None
-        [x] = build.aligned_sequences(operands[:1], [True], len(self.value.dims))
+        [x] = aligned_sequences(operands[:1], [True], len(self.value.dims))
         return self.remade(x, _with_time(operands[1], x.dims[0]))
 
     def onnx(self, b: Writer, x: Tensor, shape: Tensor) -> Tensor:
@@ -264,6 +272,7 @@ class BroadcastTo(_Movement):
 
 
 class _Join(Op):
+    operand_counts = ONE_OR_MORE
     axis: int
     takes_sizes = None
 
@@ -281,7 +290,7 @@ class _Join(Op):
 
     def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
         steps = operands[list(varying).index(True)].dims[0]
-        parts = [x if varies else build.repeated(x, steps) for x, varies in zip(operands, varying)]
+        parts = [x if varies else repeated(x, steps) for x, varies in zip(operands, varying)]
         return self.remade(*parts, axis=self.axis + 1)
 
 
@@ -303,15 +312,16 @@ class Stack(_Join):
 
 
 class Concat(_Join):
+    may_be_empty = Op.has_an_empty_operand
+
     def infer_shape(self) -> Sketch:
         if (shape := self.common_shape) is None:
             return None
         lengths = [part.size(self.axis) for part in self.inputs]
-        if all(isinstance(length, int) for length in lengths):
-            shape[self.axis] = sum(map(int, lengths))  # type: ignore[arg-type]
-        else:
-            same = lengths[0] if len(set(lengths)) == 1 else None
-            shape[self.axis] = None if same is None else same * len(lengths)
+        free = [length for length in lengths if not isinstance(length, int)]
+        shape[self.axis] = known = sum(length for length in lengths if isinstance(length, int))
+        if free:
+            shape[self.axis] = strided(free[0] * len(free), known) if free[0] and len(set(free)) == 1 else None
         return shape
 
     def evaluate(self, *parts: Array) -> Array:
@@ -322,3 +332,62 @@ class Concat(_Join):
 
     def onnx(self, b: Writer, *parts: Tensor) -> Tensor:
         return b.op("Concat", *parts, axis=self.axis)
+
+
+def transpose(x: Value, perm: Sequence[int]) -> Value:
+    return x.graph.op(Transpose, x, perm=tuple(from_front(axis, len(perm)) for axis in perm))
+
+
+def move_axis(x: Value, source: int, target: int) -> Value:
+    perm = [axis for axis in range(len(x.dims)) if axis != source]
+    perm.insert(target, source)
+    return transpose(x, perm)
+
+
+def expand_dims(x: Value, axis: int) -> Value:
+    return x.graph.op(ExpandDims, x, axis=from_front(axis, None if x.rank is None else x.rank + 1))
+
+
+def squeeze(x: Value, axis: int) -> Value:
+    return x.graph.op(Squeeze, x, axis=from_front(axis, x.rank))
+
+
+def _any_rank(parts: Sequence[Value]) -> int | None:
+    return next((part.rank for part in parts if part.rank is not None), None)
+
+
+def stack(parts: Sequence[Value], axis: int = 0) -> Value:
+    rank = _any_rank(parts)
+    return parts[0].graph.op(Stack, *parts, axis=from_front(axis, None if rank is None else rank + 1))
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    return parts[0].graph.op(Concat, *parts, axis=from_front(axis, _any_rank(parts)))
+
+
+def shape_value(graph: Graph, shape: Sequence[Size]) -> Value:
+    if any(isinstance(size, Free) for size in shape):
+        return graph.op(Stack, *(size_value(graph, size) for size in shape), axis=0)
+    return graph.const(np.array(shape, INT32))
+
+
+def reshape(x: Value, shape: Sequence[Size]) -> Value:
+    return x.graph.op(Reshape, x, shape_value(x.graph, shape))
+
+
+def broadcast_to(x: Value, shape: Sequence[Size]) -> Value:
+    return x.graph.op(BroadcastTo, x, shape_value(x.graph, shape))
+
+
+def repeated(value: Value, steps: Size) -> Value:
+    return broadcast_to(value, (steps, *value.dims))
+
+
+def aligned_sequences(operands: Sequence[Value], varying: Sequence[bool], rank: int) -> list[Value]:
+    """The operands that have time first get this rank after it, so that time broadcasts against no other axis."""
+    aligned = []
+    for x, varies in zip(operands, varying):
+        while varies and len(x.dims) <= rank:
+            x = expand_dims(x, 1)
+        aligned.append(x)
+    return aligned

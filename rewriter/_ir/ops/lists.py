@@ -86,6 +86,7 @@ class _List(Op):
 class EmptyList(_List):
     """Of a size, and of the declared shape of its items."""
 
+    operand_counts = (2,)
     holds: DType
 
     def onnx(self, b: Writer, size: Tensor, declared: Tensor) -> Stored:
@@ -104,6 +105,8 @@ class FullList(_List):
 class SplitList(_List):
     """Of a tensor, and of how many of its rows each item takes."""
 
+    operand_counts = (2,)
+
     def onnx(self, b: Writer, x: Tensor, unused: Tensor) -> Stored:
         lengths, rest = b.sizes(self.inputs[1]), _rest(b, b.op("Shape", x))
         counts = b.op("Mul", lengths, _product(b, rest))
@@ -121,12 +124,16 @@ class SplitList(_List):
 class ListSet(_List):
     """Of a list, an index and an item."""
 
+    operand_counts = (3,)
+
     def onnx(self, b: Writer, items: Stored, index: Tensor, item: Tensor) -> Stored:
         return _written(b, items, b.sizes(self.inputs[1]), _stored(b, b.op("Unsqueeze", item, b.ints(0))))
 
 
 class ListScatter(_List):
     """Of a list, indices, and another list, whose items go there."""
+
+    operand_counts = (3,)
 
     def onnx(self, b: Writer, items: Stored, indices: Tensor, new: Stored) -> Stored:
         return _written(b, items, b.sizes(self.inputs[1]), new)
@@ -135,12 +142,15 @@ class ListScatter(_List):
 class ListResize(_List):
     """Of a list and its new size."""
 
+    operand_counts = (2,)
+
     def onnx(self, b: Writer, items: Stored, size: Tensor) -> Stored:
         rows, shapes = (_fitted(b, table, b.sizes(self.inputs[1]), _size(b, table, 1)) for table in items[:2])
         return Stored(rows, shapes, items.usual)
 
 
 class _Reading(Op):
+    dtype: DType
     item: tuple[int | None, ...] | None  # what is known of the shape of every item
 
     @property
@@ -158,6 +168,8 @@ class ListLength(_Reading):
 
 class ListGather(_Reading):
     """Of a list, indices whose items have one shape, and what the reader declares of that shape."""
+
+    operand_counts = (3,)
 
     def infer_shape(self) -> Sketch:
         return None if self.item is None else (self.inputs[1].size(0), *self.item)
@@ -187,6 +199,8 @@ class ListLengths(_Reading):
 
 class ListConcat(_Reading):
     """Of a list and its ListLengths: the rows of all items."""
+
+    operand_counts = (2,)
 
     def infer_shape(self) -> Sketch:
         return None if self.item is None else (None, *self.item[1:])

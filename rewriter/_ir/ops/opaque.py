@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -38,6 +39,7 @@ class ForeignOp(Protocol):
 class Foreign(Op):
     """If it is not pure, the iterations of the loops around it follow its `arity` operands."""
 
+    operand_counts = range(sys.maxsize)
     node: ForeignOp
     arity: int
     has_results, is_pure = True, False
@@ -63,6 +65,8 @@ class Foreign(Op):
 class Absent(Op):
     """An optional operand of an ONNX op that is left out."""
 
+    operand_counts = (0,)
+
     def infer_dtype(self) -> DType | None:
         return None
 
@@ -71,6 +75,7 @@ class Absent(Op):
 
 
 class Onnx(Op):
+    operand_counts = range(sys.maxsize)
     op_type: str
     attributes: tuple[tuple[str, Any], ...]
     results: tuple[ResultType, ...]

@@ -6,25 +6,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rewriter._ir import build
 from rewriter._ir.ops.definition import Axis, NoFormError, Op, Tensor, Writer
-from rewriter._ir.ops.layout import kept_unless_resized
+from rewriter._ir.ops.indexing import take
+from rewriter._ir.ops.layout import concat, kept_unless_resized
 from rewriter._ir.shapes import Sketch
+from rewriter._ir.sizes import strided
 from rewriter._ir.value import INT64, Array, Value
 
 
 class _Padding(Op):
     """The second operand holds, for each axis, how much goes before it and after it."""
 
+    may_be_empty = Op.has_an_empty_operand
+
     def infer_shape(self) -> Sketch:
         if self.x.shape is None:
             return None
-        margins = [build.take(self.inputs[1], 0, axis).const for axis in range(len(self.x.shape))]
+        margins = [take(self.inputs[1], 0, axis).const for axis in range(len(self.x.shape))]
         extras = [None if pair is None else int(pair.sum()) for pair in margins]
-        return [
-            size if extra == 0 else size + extra if isinstance(size, int) and extra is not None else None
-            for size, extra in zip(self.x.shape, extras)
-        ]
+        return [None if extra is None else strided(size, extra) for size, extra in zip(self.x.shape, extras)]
 
     def fates(self, position: int) -> list[Axis]:
         return super().fates(position) if position else kept_unless_resized(self)
@@ -36,7 +36,7 @@ class _Padding(Op):
         if any(varying[1:]):
             return None
         x, margins, *rest = operands
-        return self.remade(x, build.concat([x.graph.const([[0, 0]], margins.dtype), margins], 0), *rest)
+        return self.remade(x, concat([x.graph.const([[0, 0]], margins.dtype), margins], 0), *rest)
 
     def pads(self, b: Writer, margins: Tensor) -> Tensor:
         if self.inputs[1].const is not None:
@@ -45,6 +45,8 @@ class _Padding(Op):
 
 
 class Pad(_Padding):
+    operand_counts = (2,)
+
     def evaluate(self, x: Array, margins: Array) -> Array:
         return np.pad(x, margins) if x.ndim else x
 
@@ -53,6 +55,8 @@ class Pad(_Padding):
 
 
 class PadV2(_Padding):
+    operand_counts = (3,)
+
     def evaluate(self, x: Array, margins: Array, filler: Array) -> Array:
         return np.pad(x, margins, constant_values=filler) if x.ndim else x
 
@@ -68,6 +72,7 @@ class PadV2(_Padding):
 
 
 class MirrorPad(_Padding):
+    operand_counts = (2,)
     mode: bytes
 
     def evaluate(self, x: Array, margins: Array) -> Array:

@@ -7,14 +7,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rewriter._ir import build
-from rewriter._ir.ops.definition import Axis, Fate, Op, Tensor, Writer, kept
+from rewriter._ir.ops.definition import ONE_OR_MORE, Axis, Fate, Op, Tensor, Writer, kept
 from rewriter._ir.shapes import Sketch, broadcast, widest
 from rewriter._ir.value import Array, Value
 
 
 class MatMul(Op):
     """Over the last two axes. Those before them broadcast."""
+
+    broadcasts = True
+    operand_counts = (2,)
 
     def infer_shape(self) -> Sketch:
         left, right = (operand.shape for operand in self.inputs[:2])
@@ -33,15 +35,14 @@ class MatMul(Op):
         fates[-2 if position else -1] = Axis(Fate.CONTRACTED, 0)
         return fates
 
-    def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
-        return self.remade(*build.aligned_sequences(operands, varying, len(self.value.dims)))
-
     def onnx(self, b: Writer, left: Tensor, right: Tensor) -> Tensor:
         return b.op("MatMul", left, right)
 
 
 class Dense(Op):
     """A product of two matrices, plus a bias. It is made only on the way to ONNX."""
+
+    operand_counts = (3,)
 
     def infer_shape(self) -> Sketch:
         return self.x.dims[0], self.inputs[1].dims[1]
@@ -56,6 +57,7 @@ class Dense(Op):
 class Einsum(Op):
     """Every axis has a letter: an ellipsis has been spelled out."""
 
+    operand_counts = ONE_OR_MORE
     operands: tuple[str, ...]
     output: str
 

@@ -14,39 +14,36 @@ from rewriter._ir.value import BOOL, INT32, INT64, Array, DType, Value
 
 
 class _Reduction(Op):
+    axes: tuple[int, ...]
     keep_dims: bool
     function: ClassVar[Callable[..., typing.Any]]
     onnx_op: ClassVar[str]
-
-    @property
-    def reduced(self) -> tuple[int, ...]:
-        return self.attrs["axes"]
 
     def infer_shape(self) -> Sketch:
         if self.x.shape is None:
             return None
         if self.keep_dims:
-            return [1 if axis in self.reduced else size for axis, size in enumerate(self.x.shape)]
-        return [size for axis, size in enumerate(self.x.shape) if axis not in self.reduced]
+            return [1 if axis in self.axes else size for axis, size in enumerate(self.x.shape)]
+        return [size for axis, size in enumerate(self.x.shape) if axis not in self.axes]
 
     def evaluate(self, x: Array) -> typing.Any:
-        return type(self).function(x, axis=self.reduced, keepdims=self.keep_dims) if x.size else None
+        return type(self).function(x, axis=self.axes, keepdims=self.keep_dims) if x.size else None
 
     def fates(self, position: int) -> list[Axis]:
         if self.keep_dims:
-            return [Axis(Fate.REDUCED) if k in self.reduced else Axis(Fate.KEPT, k) for k in range(len(self.x.dims))]
-        return self.without(self.reduced, Fate.REDUCED)
+            return [Axis(Fate.REDUCED) if k in self.axes else Axis(Fate.KEPT, k) for k in range(len(self.x.dims))]
+        return self.without(self.axes, Fate.REDUCED)
 
     def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
-        return self.remade(*operands, axes=tuple(axis + 1 for axis in self.reduced))
+        return self.remade(*operands, axes=tuple(axis + 1 for axis in self.axes))
 
     def onnx(self, b: Writer, x: Tensor) -> Tensor:
         return self.written(b, self.onnx_op, x)
 
     def written(self, b: Writer, op_type: str, x: Tensor) -> Tensor:
         if op_type == "ReduceSum" or b.opset >= 18:
-            return b.op(op_type, x, b.ints(*self.reduced), keepdims=int(self.keep_dims))
-        return b.op(op_type, x, axes=self.reduced, keepdims=int(self.keep_dims))
+            return b.op(op_type, x, b.ints(*self.axes), keepdims=int(self.keep_dims))
+        return b.op(op_type, x, axes=self.axes, keepdims=int(self.keep_dims))
 
 
 class Sum(_Reduction):
@@ -84,6 +81,7 @@ class All(_Reduction):
 
 
 class _Ranking(Op):
+    dtype: DType
     axis: int
     axis_attributes = ("axis",)
     function: ClassVar[Callable[..., typing.Any]]
@@ -144,6 +142,7 @@ class LogSoftmax(_AlongLastAxis):
 class TopK(_AlongLastAxis):
     """The k largest, and their indices. Of equals, the earlier comes first."""
 
+    operand_counts = (2,)
     index_type: DType
     has_results = True
 
@@ -169,6 +168,7 @@ class TopK(_AlongLastAxis):
 class Cumsum(Op):
     """Along the axis that its second operand holds, which is a constant."""
 
+    operand_counts = (2,)
     exclusive: bool = False
     reverse: bool = False
 

@@ -15,6 +15,7 @@ _COMBINATIONS = {"add": (np.add, 16), "mul": (np.multiply, 16), "min": (np.minim
 class Scatter(Op):
     """Of a table, coordinates as GatherNd takes them, and the values that go there."""
 
+    operand_counts = (3,)
     combine: str | None  # with what is there already; None replaces it
 
     def infer_shape(self) -> Sketch:

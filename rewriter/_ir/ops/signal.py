@@ -20,6 +20,8 @@ _DFT_OPSET = 17
 class Complex(Op):
     """Of a real and an imaginary part of one shape. The ops that read it take those, so it is never written."""
 
+    operand_counts = (2,)
+
     def infer_dtype(self) -> DType | None:
         return None if self.x.dtype is None else np.result_type(self.x.dtype, np.complex64)
 
@@ -137,6 +139,7 @@ def _resized(b: Writer, pairs: Tensor, length: Tensor) -> Tensor:
 
 
 class RealFourier(_Transform):
+    operand_counts = (2,)
     parts = 2
 
     def infer_shape(self) -> Sketch:
@@ -151,6 +154,7 @@ class RealFourier(_Transform):
 
 
 class InverseRealFourier(_Transform):
+    operand_counts = (3,)
     parts = 1
 
     def transform(self, x: Array, length: int) -> Array:
@@ -167,6 +171,7 @@ class InverseRealFourier(_Transform):
 
 
 class Fourier(_Transform):
+    operand_counts = (3,)
     inverse: bool
     parts = 2
 

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 import math
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import numpy as np
 
-from rewriter._ir import build
-from rewriter._ir.ops.definition import Axis, Fate, Op, Tensor, Writer
+from rewriter._ir.ops.definition import ONE_OR_MORE, Axis, Fate, Op, Tensor, Writer
+from rewriter._ir.ops.elementwise import Maximum, Minimum, Mul
 from rewriter._ir.shapes import Sketch, described, size_in
-from rewriter._ir.sizes import fixed
-from rewriter._ir.value import FLOAT32, INT32, INT64, Array, DType, Value
+from rewriter._ir.sizes import Free, Size, Symbol, fixed, strided
+from rewriter._ir.value import FLOAT32, INT32, INT64, Array, DType, Graph, Value
 
 
 class Const(Op):
@@ -20,10 +21,16 @@ class Const(Op):
 
 
 class Input(Op):
+    name: str  # type: ignore[misc]
+    dtype: DType
+    operand_counts = (0,)
     shape: tuple[int | None, ...] | None
 
     def infer_shape(self) -> Sketch:
         return self.shape
+
+    def may_be_empty(self, may_be_zero: Callable[[Size], bool]) -> bool:
+        return False
 
 
 class _Measurement(Op):
@@ -59,40 +66,60 @@ class Dim(_Measurement):
         return b.cast(b.op("Gather", b.op("Shape", x), b.const(self.axis, INT64)), INT32)
 
 
+class StridedSize(Op):
+    """(size + offset) // stride, which is known never to be below `least`."""
+
+    offset: int
+    stride: int
+    least: int
+    takes_sizes = 1
+
+    def infer_shape(self) -> Sketch:
+        return ()
+
+    def evaluate(self, size: Array) -> Any:
+        return strided(size.item(), self.offset, self.stride, self.least)
+
+    def onnx(self, b: Writer, size: Tensor) -> Tensor:
+        total = b.op("Add", size, self.offset) if self.offset else size
+        return b.op("Div", total, self.stride) if self.stride > 1 else total
+
+
+def size_value(graph: Graph, size: Size) -> Value:
+    """An int32 scalar that holds `size`, read from the earliest values that have it."""
+    if not isinstance(size, Free):
+        return graph.const(size, INT32)
+    factors = []
+    for each in size.factors:
+        if isinstance(each, Symbol):
+            factors.append(graph.op(Dim, each.origin, axis=each.axis))
+        else:
+            base = size_value(graph, each.base)
+            factors.append(graph.op(StridedSize, base, offset=each.offset, stride=each.stride, least=each.least))
+    if size.scale != 1:
+        factors.append(graph.const(size.scale, INT32))
+    return functools.reduce(lambda a, b: graph.op(Mul, a, b), factors)
+
+
 class Measure(_Measurement):
     """A fixed size that must not become a constant yet, since --dynamic-time may free it.
 
     Without an operand it is one of `sizes`: a constant that may have been a shape.
     """
 
+    dtype: DType
+    operand_counts = (0, 1)
     axis: int
     sizes: tuple[int, ...]
 
     def lowered(self) -> Value | None:
-        return build.size_value(self.value.graph, self.x.dims[self.axis] if self.inputs else self.sizes[self.axis])
-
-
-class Cap(Op):
-    """A slice up to `stops` that cuts nothing off at the present length, and would at a greater one."""
-
-    stops: tuple[int, ...]
-
-    def infer_shape(self) -> Sketch:
-        return self.x.shape
-
-    def fates(self, position: int) -> list[Axis]:
-        sizes = itertools.zip_longest(self.x.dims, self.stops[: len(self.x.dims)])
-        return [Axis(Fate.PICKED if size == stop else Fate.KEPT, k) for k, (size, stop) in enumerate(sizes)]
-
-    def needs_length(self, position: int, axis: int) -> str | None:
-        return f"sets a cap of {self.stops[axis]}, which is the length" if self.stops[axis] > 1 else None
-
-    def lowered(self) -> Value | None:
-        return self.x
+        return size_value(self.value.graph, self.x.dims[self.axis] if self.inputs else self.sizes[self.axis])
 
 
 class Fill(Op):
     """Of a shape and a scalar."""
+
+    operand_counts = (2,)
 
     def infer_dtype(self) -> DType | None:
         return self.inputs[1].dtype
@@ -108,6 +135,8 @@ class Fill(Op):
 
 
 class Range(Op):
+    operand_counts = (3,)
+
     def infer_shape(self) -> Sketch:
         start, limit, delta = self.inputs
         if any(operand.shape for operand in self.inputs):
@@ -117,6 +146,16 @@ class Range(Op):
             is_float = gap.dtype.kind == "f"
             return (max(0, math.ceil(gap / delta.array) if is_float else -(-int(gap) // delta.scalar)),)
         return (size_in(limit),) if start.scalar == 0 and delta.scalar == 1 else (None,)
+
+    def may_be_empty(self, may_be_zero: Callable[[Size], bool]) -> bool:
+        def is_positive(number: Value) -> bool:
+            if number.op in (Minimum, Maximum):
+                return (all if number.op is Minimum else any)(map(is_positive, number.inputs))
+            size = size_in(number)
+            return size > 0 if isinstance(size, int) else size is not None and not may_be_zero(size)
+
+        start, limit, delta = self.inputs
+        return (start.scalar, delta.scalar) != (0, 1) or not is_positive(limit)
 
     def evaluate(self, start: Array, limit: Array, delta: Array) -> Array:
         return start + np.arange(fixed(self.value.size(0)) or 0, dtype=start.dtype) * delta
@@ -128,6 +167,9 @@ class Range(Op):
 class _Random(Op):
     """Its `draw` attribute is its own. Inside loops, their iterations follow its operands, so it stays in its step."""
 
+    dtype: DType
+    draw: object
+    operand_counts = ONE_OR_MORE
     is_pure = False
     onnx_op: ClassVar[str]
 

@@ -14,6 +14,8 @@ from rewriter._ir.value import INT64, Array, DType, Value
 class Table(Op):
     """Of constant keys and values. It is no tensor: a lookup takes those two, so it is never written."""
 
+    operand_counts = (2,)
+
     def infer_dtype(self) -> DType | None:
         return None
 
@@ -31,6 +33,8 @@ class _OnEachElement(Op):
 
 class Position(_OnEachElement):
     """Where each element is among the distinct keys that the second operand holds, or their count if nowhere."""
+
+    operand_counts = (2,)
 
     def infer_dtype(self) -> DType | None:
         return INT64

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from rewriter._ir import build
 from rewriter._ir.ops.definition import Axis, Fate, Op, Tensor, Writer, kept
+from rewriter._ir.ops.layout import expand_dims, reshape, squeeze, transpose
 from rewriter._ir.shapes import Sketch
-from rewriter._ir.sizes import Size, fixed
+from rewriter._ir.sizes import Size, fixed, least, strided
 from rewriter._ir.value import Array, Value
 
 
@@ -66,14 +66,15 @@ class _Windowed(Op):
             slides.append(slide)
         return slides
 
+    may_be_empty = Op.has_an_empty_operand
+
     def infer_shape(self) -> Sketch:
         shape: list[Size | None] = list(self.x.dims)
         for slide in self.slides:
-            lost = slide.reach - 1 - sum(slide.margins or ())
-            if slide.size is not None:
-                shape[slide.axis] = max(-((lost - slide.size) // slide.stride), 0)
-            elif (lost, slide.stride) != (0, 1):
-                shape[slide.axis] = None
+            size = self.x.dims[slide.axis]
+            lost = 0 if self.padding == b"SAME" else slide.reach - 1 - sum(slide.margins or ())
+            # A window that does not fit is an error in ONNX, so only an empty operand gives an empty result.
+            shape[slide.axis] = strided(size, slide.stride - 1 - lost, slide.stride, min(least(size), 1))
         return shape
 
     def patches(self, x: Array, filler: float) -> Array:
@@ -102,8 +103,8 @@ class _Windowed(Op):
         x = operands[0]
         if any(varying[1:]):
             return None
-        merged = self.remade(build.reshape(x, (-1, *x.dims[2:])), *operands[1:])
-        return build.reshape(merged, (x.dims[0], fixed(x.dims[1]) or -1, *merged.dims[1:]))
+        merged = self.remade(reshape(x, (-1, *x.dims[2:])), *operands[1:])
+        return reshape(merged, (x.dims[0], fixed(x.dims[1]) or -1, *merged.dims[1:]))
 
     def lowered(self) -> Value | None:
         """ONNX wants the channels first, and a 1-D op needs no second axis."""
@@ -113,8 +114,8 @@ class _Windowed(Op):
         order = [0, self.channels, *(axis for axis in self.spatial if axis not in idle)]
         x, others = self.x, list(self.inputs[1:])
         for axis in reversed(idle):
-            x = build.squeeze(x, axis)
-            others = [build.squeeze(kernel, self.spatial.index(axis)) for kernel in others]
+            x = squeeze(x, axis)
+            others = [squeeze(kernel, self.spatial.index(axis)) for kernel in others]
         perm = [sorted(order).index(axis) for axis in order]
         changes: dict[str, Any] = {"data_format": b"NC"}
         for key in ("strides", "dilations", "ksize"):
@@ -122,9 +123,9 @@ class _Windowed(Op):
                 changes[key] = tuple(self.attrs[key][axis] for axis in order)
         if self.explicit_paddings:
             changes["explicit_paddings"] = tuple(self.explicit_paddings[2 * k + side] for k in order for side in (0, 1))
-        result = build.transpose(self.remade(build.transpose(x, perm), *others, **changes), np.argsort(perm).tolist())
+        result = transpose(self.remade(transpose(x, perm), *others, **changes), np.argsort(perm).tolist())
         for axis in idle:
-            result = build.expand_dims(result, axis)
+            result = expand_dims(result, axis)
         return result
 
     def geometry(self, b: Writer, x: Tensor, filler: float) -> tuple[Tensor, dict[str, Any]]:
@@ -148,6 +149,8 @@ class _Windowed(Op):
 
 class _Convolution(_Windowed):
     """The kernel is [*window, channels of a group, results]. On the way to ONNX a bias may be a third operand."""
+
+    operand_counts = (2, 3)
 
     @property
     def windows(self) -> list[int]:

@@ -54,7 +54,14 @@ class Scored:
                     found += self._heads_in(port)
                 if self.may_predict(port) and (judge in judges or (op in _QUOTIENTS and position == 1)):
                     found.append(self._as_compared(port, judge not in judges, may_be_a_logarithm=op in _DIFFERENCES))
+                    found += self._before_a_logarithm(found[-1])
         return sorted(set(filter(self.may_predict, found)))
+
+    def _before_a_logarithm(self, port: Port) -> list[Port]:
+        """Where the loss compares logarithms, either they or their operand is the prediction."""
+        if self._flow.op(port) not in ("Log", "Log1p"):
+            return []
+        return [self._as_compared(self._flow.operands[port][0], False, may_be_a_logarithm=False)]
 
     def _heads_in(self, port: Port) -> list[Port]:
         """A likelihood may combine its parameters, such as a mean and a dispersion, before a label meets them."""

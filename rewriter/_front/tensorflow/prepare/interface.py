@@ -28,6 +28,8 @@ def named_inputs(model: Model, options: Options, pinned: Collection[Port]) -> di
         earlier = named[port].shape if port in named else None
         if None not in (earlier, spec.shape) and earlier != spec.shape:
             raise UsageError(f"--inputs gives '{name}' two shapes.", "Name it once.")
+        if port in named and model.inputs.get(named[port].name) == port:
+            name = named[port].name  # a copy gives way to the tensor itself
         named[port] = InputSpec(name, earlier if spec.shape is None else spec.shape)
     for before, _ in options.state:
         name, port = resolve_input(before, model, "--state")

@@ -75,8 +75,7 @@ def prepare(model: Model, options: Options, library: Library, reference: Callabl
         variables = find_variables(graph, library)
     for port in (port for port in results if port.node not in graph):
         raise ConversionError(f"The output '{port}' is computed only in training.", "Name another with --outputs.")
-    switched_off = [name for name, statistics in averages.items() if not any(node in graph for node in statistics)]
-    writes = Writes(model, variables, results, cuts.values(), switched_off)
+    writes = Writes(model, variables, results, cuts.values(), averages)
     left_out = {name: Reason.TRAINS for name in all_writes if name not in graph} | writes.left_out
     fillings = fill_tables(model, [*results, *map(Port, writes.state)])
     lifted = lift_state(model, variables, results, writes, library)
@@ -105,6 +104,8 @@ def prepare(model: Model, options: Options, library: Library, reference: Callabl
         tensors[output] = port
         program.states.append(State(name, output))
     program.optional = {name: value for name, value in pins.optional.items() if Port(name) in tensors.values()}
+    if not options.inputs:
+        _make_unread_inputs_optional(program)
     program.traced = _traced(model, translator, lifted)
     if not (options.outputs or model.outputs or pinned) and _is_constant(program):
         raise without_input(graph)
@@ -136,6 +137,15 @@ def prepare(model: Model, options: Options, library: Library, reference: Callabl
         functools.partial(_node_at, model, translator),
         functools.partial(_marked, graph),
     )
+
+
+def _make_unread_inputs_optional(program: Program) -> None:
+    """A signature may list a label. Some callers feed it, since its own runtime wants that, and others have none."""
+    read = set(program.values())
+    for name, value in program.inputs.items():
+        if value not in read and value.shape is not None and value.dtype != object:  # onnx-ir stores no text
+            program.optional[value.attrs["name"]] = np.zeros((), value.dtype)
+            program.decisions.append(Decision(f"'{name}' need not be fed", "no output reads it", kind="optional"))
 
 
 def _is_constant(program: Program) -> bool:

@@ -8,7 +8,9 @@ from rewriter._front.tensorflow.load.graph import Node
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 
-_TRAINING = re.compile(r"Grad(V\d)?$|Backprop|^BroadcastGradientArgs$|^ConcatOffset$|^(Resource)?(Sparse)?Apply")
+_TRAINING = re.compile(
+    r"Grad(V\d)?$|Backprop(?!Input)|^BroadcastGradientArgs$|^ConcatOffset$|^(Resource)?(Sparse)?Apply"
+)
 _SAVING = re.compile(r"^((Save|Restore)(V2|Slices?)?|MergeV2Checkpoints|ShardedFilename)$")
 _UNDESCRIBED_WRITES = re.compile(r"^(Resource)?(CountUpTo|(Sparse)?Apply)")
 

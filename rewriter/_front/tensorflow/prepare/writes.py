@@ -44,7 +44,9 @@ def decisions_on(left_out: Mapping[str, Reason]) -> list[Decision]:
 
 
 class Writes:
-    """`named` holds the inputs that the user or a signature gave, if any. `averaging` holds writes known to train."""
+    """`named` holds the inputs that the user or a signature gave, if any.
+    Once the switches are pinned, `averages` holds the moving averages that were found before.
+    """
 
     def __init__(
         self,
@@ -52,7 +54,7 @@ class Writes:
         variables: Sequence[Variable],
         outputs: Collection[Port],
         named: Collection[str],
-        averaging: Collection[str] = (),
+        averages: Mapping[str, set[str]] | None = None,
     ) -> None:
         self._model, self._graph, self._named = model, model.graph, named
         self._variable = {node.name: variable for variable in variables for node in variable.nodes}
@@ -60,7 +62,8 @@ class Writes:
         self.state: set[str] = set()
         self.apart: set[str] = set()  # the state writes that no output waits for
         self.latches: set[str] = set()
-        self.left_out = {name: Reason.TRAINS for name in averaging if name in self._target}
+        self.left_out: dict[str, Reason] = {}
+        self._outputs, self._averages = outputs, averages
         if self._target:
             self._sort(outputs)
 
@@ -68,9 +71,13 @@ class Writes:
         graph = self._graph
         awaited = graph.upstream(port.node for port in outputs)
         self._inputs = {name for name in awaited if graph[name].op in roles.PLACEHOLDERS} | set(self._named)
+        for name, statistics in (self._averages or {}).items():
+            if name in self._target and not any(node in graph for node in statistics):
+                self.left_out[name] = Reason.TRAINS
         apart = [graph[name] for name in self._target if name not in awaited]
         if apart:  # each kind of evidence takes passes over the graph
             self.left_out |= self._learning(apart)
+            apart = self._without_closing_writes(apart)
             for evidence in (self._of_other_calls, self._restoring_copies, self._constants):
                 self.left_out |= evidence([write for write in apart if write.name not in self.left_out])
         self.state = self._read_by(outputs)
@@ -81,6 +88,20 @@ class Writes:
             if self._target[name].name in states:
                 self.state.add(name)
                 del self.left_out[name]
+
+    def _without_closing_writes(self, writes: Sequence[Node]) -> list[Node]:
+        """A write that waits for an output ends the call, whatever it stores. No setter or reset would wait."""
+        graph = self._graph
+        closing = graph.downstream(port.node for port in self._outputs if port.node not in self._inputs)
+        closing -= graph.upstream(port.node for port in self._model.other_signatures)
+        return [write for write in writes if write.name not in closing]
+
+    def _training_averages(self) -> Collection[str]:
+        """One whose batch statistics the outputs still read is the model's own."""
+        if self._averages is None:
+            return self.moving_averages
+        read = self._graph.upstream((port.node for port in self._outputs), controls=False)
+        return [name for name, statistics in self._averages.items() if read.isdisjoint(statistics)]
 
     def _read_by(self, outputs: Collection[Port]) -> set[str]:
         """The writes that can change an output, in this call or in a later one."""
@@ -144,7 +165,7 @@ class Writes:
         gradients = [n.name for n in graph if roles.trains(n) or (n.name in with_labels and n.attrs.get("transpose_a"))]
         learned = graph.downstream(gradients, controls=False)
         weights = {self._target[name].name for name in learned & self._target.keys()}
-        averages = [write.name for write in writes if write.name in self.moving_averages]
+        averages = {write.name for write in writes}.intersection(self._training_averages())
         training = graph.downstream([*gradients, *averages])
         restoring = graph.downstream(node.name for node in graph.where(roles.saves_or_restores))
         following = self._following(weights)
@@ -214,9 +235,12 @@ class Writes:
         """As the previous action is. Any other variable that only a placeholder sets is a weight or a setting."""
         graph = self._graph
 
+        is_a_bias = len(variable.nodes[0].attrs.get("shape") or ()) < 2
+        through = _MOVES if is_a_bias else _MOVES | {"Add", "AddV2", "StridedSlice", "Unpack", "Transpose"}
+
         def moved(name: str) -> list[str]:
             users = graph.users(name)
-            return [user.name for user in users if user.op in _MOVES or variable_ops.reads_whole(user.op)]
+            return [user.name for user in users if user.op in through or variable_ops.reads_whole(user.op)]
 
         copies = reach([node.name for node in variable.nodes], moved)
         products = [user for name in copies for user in graph.users(name) if user.op == "MatMul"]

@@ -13,7 +13,7 @@ from rewriter._front.tensorflow.load.attributes import ForeignType
 from rewriter._front.tensorflow.load.graph import Node
 from rewriter._front.tensorflow.translate import complex_numbers
 from rewriter._front.tensorflow.translate.nodes import axis_of, integers, translates
-from rewriter._ir import build, ops
+from rewriter._ir import build, loop, ops
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import BOOL, FLOAT32, INT32, INT64, DType, Value
 
@@ -24,8 +24,6 @@ _WINDOW_ATTRIBUTES = ("strides", "padding", "data_format", "dilations", "explici
 @translates(*kinds.ELEMENTWISE, "Softmax", "LogSoftmax")
 def _as_it_is(node: Node, *inputs: Value) -> Value | None:
     op = ops.Op.defined[kinds.RENAMED.get(node.op, node.op)]
-    if len(inputs) > getattr(op.evaluate, "nin", len(inputs)):  # numpy would write its result to the next one
-        raise ValueError(f"it has {len(inputs)} operands")
     if inputs[0].dtype == _TEXT and op not in (ops.Equal, ops.NotEqual):
         return None
     return inputs[0].graph.op(op, *inputs)
@@ -75,7 +73,9 @@ def _random(node: Node, shape: Value, *seeds: Value) -> Value | None:
     if seeds and all(operand.const is not None for operand in (shape, *seeds)):
         return None
     op = ops.RandomUniform if node.op in kinds.UNIFORM else ops.RandomStandardNormal
-    return shape.graph.op(op, shape, *shape.graph.iterations, dtype=node.attrs.get("dtype", FLOAT32), draw=object())
+    return shape.graph.op(
+        op, shape, *loop.iterations_around(shape.graph), dtype=node.attrs.get("dtype", FLOAT32), draw=object()
+    )
 
 
 @translates("Multinomial")
@@ -83,7 +83,7 @@ def _multinomial(node: Node, logits: Value, count: Value) -> Value | None:
     if count.scalar is None:
         return None
     attrs = {"samples": count.scalar, "dtype": node.attrs.get("output_dtype", INT64), "draw": object()}
-    return build.apply(ops.Multinomial, build.with_rank(logits, 2), *logits.graph.iterations, **attrs)
+    return build.apply(ops.Multinomial, build.with_rank(logits, 2), *loop.iterations_around(logits.graph), **attrs)
 
 
 @translates("BiasAdd", "BiasAddV1")

@@ -34,12 +34,12 @@ class Frame:
     condition: Port | None = None
 
 
-class Scope(Protocol):
+class Translating(Protocol):
     def value(self, port: Port) -> Value: ...
 
 
 class _Step(NamedTuple):
-    body: Scope
+    body: Translating
     current: list[Value]
     following: list[Value]
 
@@ -75,12 +75,11 @@ def raise_loop(
     frame: Frame,
     source: SourceGraph,
     outside: Callable[[Port], Value],
-    inside: Callable[[Frame, Value, dict[str, Sequence[Value]]], Scope],
+    inside: Callable[[Frame, Value, dict[str, Sequence[Value]]], Translating],
 ) -> dict[str, Sequence[Value]]:
     """The value of each of the frame's exits."""
     assert frame.condition is not None
     key, graph = object(), outside(frame.variables[0].initial).graph
-    around = graph.source
     invariant = [variable for variable in frame.variables if is_invariant(variable, source)]
     varying = [variable for variable in frame.variables if variable not in invariant]
 
@@ -103,7 +102,6 @@ def raise_loop(
     condition = body.value(frame.condition)
     if condition.rank:
         raise ValueError("its loop's condition is no scalar")
-    graph.source = around
     stacked = [now for now, variable in zip(current, varying) if _is_only_stacked(variable, source)]
     dense = {}
     for k, (now, then) in enumerate(zip(current, following)):

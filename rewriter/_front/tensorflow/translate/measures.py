@@ -11,9 +11,8 @@ from rewriter._front.tensorflow import kinds
 from rewriter._front.tensorflow.load.graph import Node
 from rewriter._front.tensorflow.translate.nodes import translate_node
 from rewriter._ir import build, ops
-from rewriter._ir.graph import Graph
 from rewriter._ir.sizes import fixed, fixed_part
-from rewriter._ir.value import INT32, Value
+from rewriter._ir.value import INT32, Graph, Value
 
 # The operands that are data, by op. All those of an elementwise op are.
 _DATA = {
@@ -43,6 +42,8 @@ class Measures:
             and inputs[2].const is not None
         ):
             return [self._graph.op(ops.Cap, inputs[0], stops=tuple(inputs[2].const.tolist()))]
+        if node.op in _SLICES and _starts_at_the_last_step(plain[0], inputs[0], inputs[1]):
+            return [self._graph.op(ops.From, inputs[0], axis=plain[0].attrs["axis"], start=plain[0].attrs["start"])]
         measured = self._measured(node, inputs, plain[0])
         if measured is None:
             return plain
@@ -83,6 +84,14 @@ class Measures:
         if fixed(x.dims[axis]) is None or x.const is not None:
             return build.size_value(self._graph, x.dims[axis])
         return self._graph.op(ops.Measure, x, axis=axis, dtype=INT32)
+
+
+def _starts_at_the_last_step(cut: Value, x: Value, begin: Value) -> bool:
+    """x[:, 7:] of 8 steps may mean the last one, or all after a warm-up. x[:, -1:] leaves no doubt."""
+    if cut.op is not ops.Narrow or cut.inputs[0] is not x or cut.loops or begin.const is None or (x.rank or 0) < 3:
+        return False
+    axis, start = cut.attrs["axis"], cut.attrs["start"]
+    return axis + 1 < len(x.dims) and 0 < start in begin.const.tolist() and start + 1 == x.dims[axis]
 
 
 def _may_be_a_shape(value: Value) -> bool:

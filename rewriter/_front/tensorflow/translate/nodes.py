@@ -15,9 +15,8 @@ from rewriter._front.tensorflow.load.graph import Node
 from rewriter._front.tensorflow.translate.complex_numbers import is_complex, translate_complex
 from rewriter._front.tensorflow.translate.refusals import refused_results
 from rewriter._ir import build
-from rewriter._ir.graph import Graph
 from rewriter._ir.ops.definition import NoFormError
-from rewriter._ir.value import Value
+from rewriter._ir.value import Graph, Value
 
 Rule = TypeVar("Rule", bound=Callable[..., Value | Sequence[Value] | None])  # None: no normal form
 

@@ -11,10 +11,9 @@ import numpy as np
 from rewriter._front.tensorflow import registry
 from rewriter._front.tensorflow.load.graph import Node
 from rewriter._ir import ops
-from rewriter._ir.graph import Graph
 from rewriter._ir.ops.definition import NoFormError, Tensor, Writer
 from rewriter._ir.ops.opaque import ResultType
-from rewriter._ir.value import Value
+from rewriter._ir.value import Graph, Value
 
 
 @dataclass(frozen=True, eq=False)

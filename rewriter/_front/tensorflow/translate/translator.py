@@ -16,9 +16,9 @@ from rewriter._front.tensorflow.translate.measures import Measures
 from rewriter._front.tensorflow.translate.nodes import RULES, translate_node
 from rewriter._front.tensorflow.translate.refusals import refused_results
 from rewriter._ir import build, ops
-from rewriter._ir.graph import Graph
+from rewriter._ir.factory import Factory
 from rewriter._ir.ops.definition import NoFormError
-from rewriter._ir.value import BOOL, Array, Source, Value
+from rewriter._ir.value import BOOL, Array, Graph, Scope, Value, Within
 
 _PLUMBING = (*SWITCHES, *ENTERS, "NextIteration", "LoopCond")
 # Wrong counts, types and shapes in a damaged file surface in all these forms.
@@ -34,7 +34,7 @@ class Translator:
         self._is_scoped = scoped
         self._iterations: tuple[Value, ...] = ()
         self.source = source
-        self.graph = graph or Graph()
+        self.graph: Graph = graph or Factory()
         self._measures = Measures(self.graph) if measures else None
         self.known: dict[str, Sequence[Value]] = {}  # the results of each node; may be given beforehand
         self._outer: Translator | None = None
@@ -117,8 +117,10 @@ class Translator:
 
     def _translate(self, node: Node, inputs: Sequence[Value]) -> None:
         depth = len(self.guards.of_node(node.name)) if self._is_scoped else 0
-        self.graph.source = Source(self.source.saved_name(node.name), depth)
-        self.graph.iterations = self._iterations
+        with Within(self.graph, Scope(self.source.saved_name(node.name), depth, self._iterations)):
+            self._translate_here(node, inputs)
+
+    def _translate_here(self, node: Node, inputs: Sequence[Value]) -> None:
         try:
             if node.op in _CONTROL:
                 self.known.update(self._control_results(node, inputs))

@@ -4,36 +4,33 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rewriter._ir import evaluate, ops
-from rewriter._ir.precedents import Precedents
 from rewriter._ir.simplify import simplify
-from rewriter._ir.value import Array, DType, Source, Value
+from rewriter._ir.value import Array, DType, Scope, Value
 
 
-class Graph:
+class Factory:
     def __init__(self) -> None:
-        self.counter = itertools.count()
-        self.source = Source()  # of the values that are made next
-        self.iterations: tuple[Value, ...] = ()  # of the loops whose bodies are being made
+        self.counter: Iterator[int] = itertools.count()
+        self.scope: Scope | None = None
         self.constant_bytes = 0
-        self.last_walk: tuple[Sequence[Value], Sequence[Value]] = (), ()  # some roots, and all that they need
-        self._precedents = Precedents()
+        self.last_walk: tuple[Sequence[Value], Sequence[Value]] = (), ()
         self._known: dict[Hashable, Value] = {}
 
     def op(self, op: type[ops.Op], /, *inputs: Value, **attrs: Any) -> Value:
-        form: Any = (op, frozenset(attrs.items())) if attrs else op
-        key = (form, inputs)
+        key: Any = (op, inputs, frozenset(attrs.items())) if attrs else (op, inputs)
         known = self._known.get(key)
         if known is None:
+            op.check_use(inputs, attrs)
             known = Value(self, op, inputs, attrs)
             if not op.has_results:
-                self._precedents.annotate(known, form)
+                evaluate.annotate(known)
                 known = simplify(known)
             self._known[key] = known
         return known
@@ -56,7 +53,7 @@ class Graph:
 
     def close(self) -> None:
         """Let go of all values, so that they are freed without the cycle collector. None may be made afterwards."""
-        del self._known, self._precedents, self.last_walk
+        del self._known, self.last_walk, self.scope
 
 
 def _digest(array: Array) -> Hashable:

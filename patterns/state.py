@@ -2,11 +2,11 @@
 
 from rewriter.patterns import Expr, op, variable, variable_read, variable_write
 
-resources = variable("VarHandleOp")
+resources = variable("VarHandleOp", "VAR_HANDLE")
 references = variable("VariableV2", "Variable", by_reference=True)
 
 
-@variable_read("ReadVariableOp")
+@variable_read("ReadVariableOp", "READ_VARIABLE")
 def read(value: Expr) -> Expr:
     return value
 
@@ -31,7 +31,7 @@ def is_initialised(value: Expr) -> Expr:
     return op.Equal(0, 0)  # a converted variable always is
 
 
-@variable_write("AssignVariableOp", "Assign")
+@variable_write("AssignVariableOp", "Assign", "ASSIGN_VARIABLE")
 def assign(old: Expr, value: Expr) -> Expr:
     return value
 

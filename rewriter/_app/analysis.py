@@ -1,4 +1,4 @@
-"""The stages up to emission. None of them waits for TensorFlow, except to read a checkpoint or for a foreign op."""
+"""The stages up to emission. They wait for the source's runtime only to read a file, or for a foreign op."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 from rewriter._language.library import load_library
+from rewriter._prepare.prepare import prepare
 from rewriter._stream import axes
 from rewriter._stream.channels import put_channels_first
 from rewriter._stream.fixed_sizes import follow_fixed_states
@@ -38,7 +39,7 @@ class Analysis:
         self.source, self.options = source, options
         self.library = load_library(options.patterns)
         self.model = source.open(options)
-        self.prepared = self.model.prepare(options, self.library)
+        self.prepared = prepare(self.model, options, self.library)
         self.program = self.prepared.program
         self.program.decisions[:0] = source.decisions
         self._rename()

@@ -87,7 +87,7 @@ class Conversion:
             analysis.tables,
             step_counts,
             emitted.landmarks,
-            analysis.prepared.approximation,
+            analysis.model.approximation,
             analysis.model.doubts,
         )
         verification = self._verify(subject)

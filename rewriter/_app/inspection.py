@@ -10,6 +10,7 @@ from rewriter._base.errors import ConversionError, RewriterError, UsageError
 from rewriter._base.options import Options
 from rewriter._base.report import Inspection
 from rewriter._front.source import Source
+from rewriter._prepare.survey import likely_outputs, possible_inputs
 
 
 def inspect_model(source: Source, options: Options) -> tuple[Inspection, Analysis | None]:
@@ -40,18 +41,18 @@ def inspect_model(source: Source, options: Options) -> tuple[Inspection, Analysi
 
 def _findings(source: Source, options: Options, analysis: Analysis | None) -> Inspection:
     model = source.open(options)
-    survey = model.survey()
+    inputs, others = possible_inputs(model), model.other_signature_names
     if analysis is None:
         found = Inspection(
-            str(source.path), model.kind, model.node_count, survey.inputs, survey.outputs(), {}, (), (), (), (), {}, ()
+            str(source.path), model.kind, model.node_count, inputs, likely_outputs(model), {}, (), (), (), (), {}, ()
         )
-        return replace(found, other_signatures=survey.other_signatures)
+        return replace(found, other_signatures=others)
     prepared = analysis.prepared
     used = {*prepared.tensors, *prepared.tensors.values(), *prepared.pinned}
-    unused = (info for info in survey.inputs if info.name not in used and model.tensor(info.name, True) not in used)
+    unused = (info for info in inputs if info.name not in used and model.tensor(info.name, True) not in used)
     return replace(
         analysis.inspection(),
         other_inputs=tuple(unused),
-        other_signatures=survey.other_signatures,
+        other_signatures=others,
         tensors=describe_tensors(analysis),
     )

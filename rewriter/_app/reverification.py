@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +12,12 @@ from rewriter._base import metadata
 from rewriter._base.errors import ConversionError, MismatchError, UsageError
 from rewriter._base.options import InputSpec, Options
 from rewriter._base.report import TensorInfo, Verification
-from rewriter._front.interface import Model
 from rewriter._front.source import Source
 from rewriter._language.library import load_library
+from rewriter._prepare.prepare import prepare
+from rewriter._prepare.survey import likely_outputs
+from rewriter._source.model import SourceModel
+from rewriter._source.reference import Trusted
 from rewriter._stream.channels import channels_first_names
 from rewriter._verify.candidate import Candidate
 from rewriter._verify.check import check
@@ -30,7 +34,7 @@ def verify_file(source: Source, converted: Path, options: Options) -> Verificati
     chooser = options if options.signature_def or options.concrete_function is not None else stored
     tag = stored.tag if options.tag is None else options.tag
     chosen = replace(options, tag=tag, signature_def=chooser.signature_def, concrete_function=chooser.concrete_function)
-    chosen = replace(chosen, keep_cell_clip=stored.keeps_cell_clip)
+    chosen = replace(chosen, keep_cell_clip=stored.keeps_cell_clip, chooses_where_it_can=True)
     declared = (InputSpec(name, _declared(info, stored)) for name, info in candidate.inputs.items())
     model = source.open(replace(chosen, inputs=tuple(declared)))
     tensors = _tensors(model, candidate, source.path)
@@ -42,20 +46,18 @@ def verify_file(source: Source, converted: Path, options: Options) -> Verificati
     outputs = tuple(tensor for name, tensor in tensors.items() if name in candidate.outputs)
     required = [name for name in inputs if name not in candidate.defaults]
     specs = tuple(InputSpec(inputs[name], _declared(candidate.inputs[name], origin)) for name in required)
-    subject = Subject(model.open_reference, candidate, origin, {})
+    subject = Subject(functools.partial(model.reference, Trusted()), candidate, origin, {})
     # To learn which inputs are valid, and to decide about switches, dropout and writes once more.
     with contextlib.suppress(ConversionError, UsageError):
         pins = tuple(stored.pin_flags.items())
         chosen = Options(specs, outputs, pin=pins, keep_dropout=stored.keeps_dropout, dequantize=True)
-        prepared = model.prepare(chosen, library)
+        prepared = prepare(model, chosen, library)
         by_tensor = {prepared.tensors.get(name): domain for name, domain in domains(prepared).items()}
         found = {name: by_tensor[tensor] for name, tensor in inputs.items() if tensor in by_tensor}
         if not candidate.origin:
             origin = replace(origin, pinned=metadata.pins(prepared.pinned))
         tables = source_tables(prepared.program)
-        subject = Subject(
-            prepared.open_reference, candidate, origin, found, tables, approximation=prepared.approximation
-        )
+        subject = Subject(prepared.open_reference, candidate, origin, found, tables, approximation=model.approximation)
     try:
         verification = check(replace(subject, doubts=model.doubts), options.samples)
     except MismatchError as error:
@@ -63,7 +65,7 @@ def verify_file(source: Source, converted: Path, options: Options) -> Verificati
     return replace(verification, caveats=(*verification.caveats, *lacking))
 
 
-def _tensors(model: Model, candidate: Candidate, source: Path) -> dict[str, str]:
+def _tensors(model: SourceModel, candidate: Candidate, source: Path) -> dict[str, str]:
     """The source's tensor for each input and output. Another converter's go by their names."""
     tensors = {}
     for name in (*candidate.inputs, *candidate.outputs):
@@ -75,13 +77,13 @@ def _tensors(model: Model, candidate: Candidate, source: Path) -> dict[str, str]
     return tensors
 
 
-def _lacking_outputs(model: Model, candidate: Candidate, tensors: Mapping[str, str]) -> list[str]:
+def _lacking_outputs(model: SourceModel, candidate: Candidate, tensors: Mapping[str, str]) -> list[str]:
     """Our own file says which outputs it was given. Another converter's user may have chosen only some."""
     if candidate.origin:
         for name in (name for name in candidate.origin.tensors if name not in tensors):
             raise MismatchError(f"The ONNX model lacks '{name}', with which it was converted.", _WRONG_PAIR)
         return []
-    names = [info.name for info in model.survey().outputs() if model.tensor(info.name, False) not in tensors.values()]
+    names = [info.name for info in likely_outputs(model) if model.tensor(info.name, False) not in tensors.values()]
     return [f"The source also has the output '{name}', which the ONNX model lacks." for name in names]
 
 

@@ -67,9 +67,17 @@ class Options:
     as_length: tuple[str, ...] = ()  # nodes whose number means the step count
     as_number: tuple[str, ...] = ()  # and those whose number only happens to match it
 
+    chooses_where_it_can: bool = False  # --tag and its like were given for many files, or stored with a result
+
     @property
     def frees_time(self) -> bool:
         return self.dynamic_time or self.steps is not None
+
+    def refuse_idle(self, path: Path, **applies: bool) -> None:
+        """For the options that choose within a file: each of these must be unset unless it applies to this one."""
+        for name in (name for name in applies if getattr(self, name) is not None and not applies[name]):
+            if not self.chooses_where_it_can:
+                raise UsageError(f"--{name} is set, but '{path}' offers no such choice.", "Leave it out.")
 
     def __post_init__(self) -> None:
         if self.opset is not None and self.opset not in OPSETS:

@@ -14,8 +14,8 @@ from rewriter._base import limits
 from rewriter._base.errors import LoadError, first_line
 from rewriter._base.scratch import NO_ROOM, scratch_failure
 from rewriter._front.compression import decompressed, zip_member
-from rewriter._front.formats import Format, format_of
 from rewriter._front.headers import Metered, opened_zip, too_many_headers
+from rewriter._front.marks import Mark, mark_of
 
 _BLOCK = 1 << 14  # zipfile expands so many bytes of LZMA in one go
 _UNPACK_IT = "Unpack it yourself, and convert the model inside."
@@ -29,10 +29,10 @@ class Member(NamedTuple):
 
 def members(archive: Path) -> Iterator[Member]:
     """A tar file is read once, so each member must be opened before the next is asked for."""
-    found = format_of(archive)
-    if found in (Format.ZIP, Format.KERAS):
+    found = mark_of(archive)
+    if found in (Mark.ZIP, Mark.KERAS):
         yield from _zip_members(archive)
-    elif found is Format.TAR or _is_tar(archive):
+    elif found is Mark.TAR or _is_tar(archive):
         yield from _tar_members(archive)
     else:
         yield Member(archive.stem, 0, lambda: decompressed(archive))
@@ -57,7 +57,7 @@ def _zip_members(path: Path) -> Iterator[Member]:
 
 
 def _tar_members(path: Path) -> Iterator[Member]:
-    with path.open("rb") if format_of(path) is Format.TAR else decompressed(path) as file:
+    with path.open("rb") if mark_of(path) is Mark.TAR else decompressed(path) as file:
         allowance = limits.TAR_HEADER_BYTES + tarfile.RECORDSIZE  # it reads a record at a time
         metered: Any = Metered(file, path, allowance)
         header_bytes = data_end = 0

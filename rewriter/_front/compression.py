@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from rewriter._base.errors import LoadError
-from rewriter._front.formats import head
+from rewriter._front.marks import head
 
 # The method's name, and the module that reads it, if Python has one.
 _BY_FIRST_BYTE = {

@@ -1,70 +1,49 @@
-"""Which family a file belongs to, by its first bytes. Its name may be anything."""
+"""The formats. Each is a folder with a reader, a table of ops and a reference, and has one entry here."""
 
 from __future__ import annotations
 
-import enum
-import re
-import zipfile
+import importlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from rewriter._base.errors import LoadError
-from rewriter._front.headers import opened_zip
+from rewriter._base.options import Options
+from rewriter._base.workers.worker import Worker
+from rewriter._front.keras import files as keras_files
+from rewriter._front.keras.library import import_with_keras
+from rewriter._front.marks import Mark
+from rewriter._front.tensorflow.library import import_without_keras
+from rewriter._front.tensorflow.load import paths as tensorflow_paths
 
-KERAS_CONFIG = "config.json"
-KERAS_WEIGHTS = "model.weights.h5"
-KERAS_METADATA = "metadata.json"
-
-
-class Format(enum.Enum):
-    HDF5 = rb"\x89HDF\r\n\x1a\n"
-    KERAS = rb"PK\x03\x04.{26}(metadata\.json|config\.json|model\.weights)"  # as Keras writes it, or its folder
-    TFLITE = rb".{4}TFL3"
-    ZIP = rb"PK(\x03\x04|\x05\x06)"
-    COMPRESSED = rb"\x1f\x8b\x08|BZh[1-9]1AY&SY|\xfd7zXZ\x00|\x28\xb5\x2f\xfd|7z\xbc\xaf\x27\x1c|Rar!\x1a\x07"
-    TAR = rb".{257}ustar(\x0000|  \x00)"
-    OTHER = rb""  # TensorFlow's own files have no mark
+if TYPE_CHECKING:
+    from rewriter._source.model import SourceModel
 
 
-ARCHIVES = (Format.ZIP, Format.COMPRESSED, Format.TAR)
+class Reader(Protocol):
+    def model(self, options: Options) -> SourceModel:
+        """A model can be prepared only once, so each call gives a new one."""
 
 
-def head(path: Path, size: int = 512) -> bytes:
-    """Empty for what cannot be read. Whoever reads it in earnest then says why."""
-    try:
-        if not path.is_file():
-            return b""
-        with path.open("rb") as file:
-            return file.read(size)
-    except OSError:
-        return b""
+class Format(NamedTuple):
+    folder: str  # its `front.py` has the `Reader`, and is imported late so that the worker starts first
+    files_of: Callable[[Path], list[Path]]  # all that may be read for a model
+    import_runtime: Callable[[], object]  # in the worker
+    reads_in_a_worker: Callable[[Path], bool]
+    choices: tuple[str, ...]  # the options that may choose within such a file
+    runs_own_code: bool = False  # --custom-objects, in a worker that has the user's rights
+
+    def reader(self, path: Path, options: Options, worker: Callable[[], Worker]) -> Reader:
+        return importlib.import_module(f"rewriter._front.{self.folder}.front").Reader(path, options, worker)
 
 
-def format_of(path: Path) -> Format:
-    if is_keras_folder(path):
-        return Format.KERAS
-    start = head(path)
-    found = next(each for each in Format if re.match(each.value, start, re.DOTALL))
-    if found in (Format.KERAS, Format.ZIP) and (names := zip_names(path)) is not None:
-        return Format.KERAS if KERAS_CONFIG in names and _has_keras_weights(names) else Format.ZIP
-    return found
-
-
-def is_keras_folder(path: Path) -> bool:
-    try:
-        return (path / KERAS_CONFIG).is_file() and (path / KERAS_WEIGHTS).is_file()
-    except OSError:
-        return False
-
-
-def zip_names(path: Path) -> list[str] | None:
-    """None if the list is damaged, or past the limit."""
-    try:
-        with opened_zip(path) as archive:
-            return archive.namelist()
-    except (LoadError, OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
-        return None
-
-
-def _has_keras_weights(names: list[str]) -> bool:
-    is_bare = set(names) <= {KERAS_CONFIG, KERAS_METADATA}  # it has lost them
-    return is_bare or any(name.startswith("model.weights.") for name in names)
+CHOICES = ("tag", "signature_def", "concrete_function", "architecture")
+TENSORFLOW = Format(
+    "tensorflow", tensorflow_paths.files_of, import_without_keras, tensorflow_paths.has_checkpoint, CHOICES[:3]
+)
+_KERAS = Format("keras", keras_files.files_of, import_with_keras, lambda path: True, (), runs_own_code=True)
+FORMATS = {
+    Mark.OTHER: TENSORFLOW,
+    Mark.KERAS: _KERAS,
+    Mark.HDF5: _KERAS._replace(choices=("architecture",)),
+    Mark.TFLITE: Format("tflite", lambda path: [path], import_without_keras, lambda path: False, ("signature_def",)),
+}

@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from rewriter._base.errors import first_line
 from rewriter._base.workers.worker import Worker, WorkerError
-from rewriter._front.interface import Reference, UnavailableError
 from rewriter._ir.value import Array
+from rewriter._source.reference import Reference, UnavailableError
 
 _GRACE = 10  # seconds for the runtime's own timeout to act
 

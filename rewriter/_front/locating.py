@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rewriter._base.errors import LoadError
 from rewriter._base.report import Decision
-from rewriter._front.formats import ARCHIVES, Format, format_of
+from rewriter._front.marks import ARCHIVES, Mark, mark_of
 from rewriter._front.search import Search, is_named_like_a_graph, own_files
 
 _NAMED = 8  # models in one message
@@ -34,7 +34,7 @@ def served_model(folder: Path, decisions: list[Decision]) -> Path:
 
 
 def only_model(folder: Path, decisions: list[Decision]) -> Path:
-    found = [model for model in Search().models_in(folder) if format_of(model) not in ARCHIVES]
+    found = [model for model in Search().models_in(folder) if mark_of(model) not in ARCHIVES]
     found = [model for model in found if _JUPYTERS_COPIES not in model.relative_to(folder).parts] or found
     if len(found) > 1:
         found = [model for model in found if not _is_other_protobuf(model)] or found
@@ -42,7 +42,7 @@ def only_model(folder: Path, decisions: list[Decision]) -> Path:
     if serving:
         return served_model(serving, decisions)
     files = [] if found else [path for path in folder.rglob("*") if path.is_file() and not path.name.startswith(".")]
-    if len(files) == 1 and format_of(files[0]) not in ARCHIVES:
+    if len(files) == 1 and mark_of(files[0]) not in ARCHIVES:
         return files[0]  # a graph may have any name
     if not found:
         raise LoadError(f"'{folder}' holds no model.", "An archive inside an archive is not unpacked.")
@@ -68,9 +68,9 @@ def _serving_folder(models: list[Path], top: Path) -> Path | None:
 
 def _is_other_protobuf(path: Path) -> bool:
     """Such as a label map or a server's configuration, which are named like graphs."""
-    from rewriter._front.tensorflow.load.formats import read_message
+    from rewriter._front.tensorflow.load.messages import read_message
 
-    if not is_named_like_a_graph(path.name) or path.is_dir() or format_of(path) is not Format.OTHER:
+    if not is_named_like_a_graph(path.name) or path.is_dir() or mark_of(path) is not Mark.OTHER:
         return False
     try:
         read_message(path)

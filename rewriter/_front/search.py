@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from rewriter._front.archives import names_in
-from rewriter._front.formats import ARCHIVES, KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS, Format, format_of, head
+from rewriter._front.marks import ARCHIVES, KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS, Mark, head, mark_of
 from rewriter._front.tensorflow.load.paths import CHECKPOINT_PART, SAVED_MODEL_FILES
 
 _GRAPHS = ("*.pb", "*.pbtxt", "*.meta", "*.bytes")
@@ -39,15 +39,15 @@ def _is_named(name: str, globs: Sequence[str]) -> bool:
 def is_model(path: Path) -> bool:
     if is_named_like_a_graph(path.name):
         return True
-    found = format_of(path)
-    if found is Format.HDF5:
+    found = mark_of(path)
+    if found is Mark.HDF5:
         return bool(_KERAS_IN_HDF5.search(head(path, _HDF5_HEAD)))  # else it is a data set
     if found in ARCHIVES:
         names = names_in(path)
         if names is None:
             return _is_named(path.name, (*_PACKED, *_MARKED))
         return any(_is_named(PurePosixPath(name).name, (*_GRAPHS, *_MARKED)) for name in names)
-    return found is not Format.OTHER or _is_named(path.name, _MARKED)
+    return found is not Mark.OTHER or _is_named(path.name, _MARKED)
 
 
 class Search:

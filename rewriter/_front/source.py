@@ -13,29 +13,23 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
-from rewriter._base.errors import RewriterError, StoppedError, UsageError
+from rewriter._base.errors import RewriterError, StoppedError
 from rewriter._base.options import Options
 from rewriter._base.report import Decision
 from rewriter._base.scratch import Scratch
 from rewriter._base.workers.pool import worker_for
 from rewriter._base.workers.worker import Worker
 from rewriter._front.archives import unpack
-from rewriter._front.formats import ARCHIVES, Format, format_of
-from rewriter._front.keras import files as keras_files
-from rewriter._front.keras.library import import_with_keras
+from rewriter._front.formats import CHOICES, FORMATS, TENSORFLOW, Format, Reader
 from rewriter._front.locating import only_model, served_model, versions
+from rewriter._front.marks import ARCHIVES, mark_of
 from rewriter._front.tensorflow import host
-from rewriter._front.tensorflow.library import import_without_keras
-from rewriter._front.tensorflow.load import paths as tensorflow_paths
 
-if TYPE_CHECKING:  # the front ends are imported late, so that the worker starts first
-    from rewriter._front.interface import Model
-    from rewriter._front.keras.front import KerasFile
+if TYPE_CHECKING:
+    from rewriter._source.model import SourceModel
 
-_KERAS = (Format.HDF5, Format.KERAS)
-_MISREAD = re.compile(
-    r"[*?\[\\\udc80-\udcff]"
-)  # in a path that TensorFlow gets: glob patterns, and bytes outside UTF-8
+# In a path that TensorFlow gets: glob patterns, and bytes outside UTF-8.
+_MISREAD = re.compile(r"[*?\[\\\udc80-\udcff]")
 
 
 class Source(contextlib.ExitStack):
@@ -47,21 +41,20 @@ class Source(contextlib.ExitStack):
         self.path, self._runs_own_code = path, runs_own_code
         self.decisions: list[Decision] = []  # on which model was taken
         self._unpacked: Path | None = None
-        self._keras: KerasFile | None = None
+        self._reader: Reader | None = None
 
     def __enter__(self) -> Self:
         self.enter_context(host.provided_by(self))
         return self
 
     def start_worker(self, will_verify: bool) -> None:
-        """So that it imports TensorFlow meanwhile, if that is sure to be needed."""
-        is_graph = self._format is Format.OTHER
-        if will_verify or (is_graph and tensorflow_paths.has_checkpoint(self._model_path)):
+        """So that it imports the runtime meanwhile, if that is sure to be needed."""
+        if will_verify or self._format.reads_in_a_worker(self._model_path):
             self.tensorflow_worker()
 
     def tensorflow_worker(self) -> Worker | None:
         """A caller that has imported TensorFlow may have loaded ops of its own, which no worker would know."""
-        is_imported = self._format is Format.OTHER and "tensorflow" in sys.modules
+        is_imported = self._format is TENSORFLOW and "tensorflow" in sys.modules
         if is_imported and not _MISREAD.search(Path(tempfile.gettempdir()).as_posix()):
             return None
         return self._worker
@@ -71,40 +64,19 @@ class Source(contextlib.ExitStack):
 
     @functools.cached_property
     def _worker(self) -> Worker:
-        if self._format not in _KERAS:
-            return self.enter_context(worker_for(import_without_keras))
-        if self._runs_own_code:
-            return self.enter_context(contextlib.closing(Worker(import_with_keras, is_trusted=True)))
-        return self.enter_context(worker_for(import_with_keras))
+        if self._runs_own_code and self._format.runs_own_code:
+            return self.enter_context(contextlib.closing(Worker(self._format.import_runtime, is_trusted=True)))
+        return self.enter_context(worker_for(self._format.import_runtime))
 
-    def open(self, options: Options) -> Model:
+    def open(self, options: Options) -> SourceModel:
         """A model can be prepared only once, so each call gives a new one."""
-        path, found = self._model_path, self._format
-        if options.architecture and found is not Format.HDF5:
-            raise UsageError(f"--architecture is set, but '{path}' is no file of Keras weights.", "Leave it out.")
-        if found is Format.OTHER:
-            from rewriter._front.tensorflow.front import TensorFlowModel, tensorflow_reference
-            from rewriter._front.tensorflow.load.model import load
-
-            model = load(path, options.tag, options.signature_def, options.concrete_function)
-            return TensorFlowModel(model, tensorflow_reference)
-        if options.concrete_function is not None:
-            raise UsageError(
-                f"--concrete_function is set, but '{path}' is no TensorFlow 2 SavedModel.", "Leave it out."
-            )
-        if found is Format.TFLITE:
-            from rewriter._front.tflite.front import TFLiteModel
-
-            return TFLiteModel(path, options, lambda: self._worker)
-        if self._keras is None:
-            from rewriter._front.keras.front import KerasFile
-
-            self._keras = KerasFile(path, options, self._worker)
-        return self._keras.model(options)
+        options.refuse_idle(self._model_path, **{name: name in self._format.choices for name in CHOICES})
+        self._reader = self._reader or self._format.reader(self._model_path, options, lambda: self._worker)
+        return self._reader.model(options)
 
     @functools.cached_property
     def _model_path(self) -> Path:
-        if format_of(self.path) in ARCHIVES:
+        if mark_of(self.path) in ARCHIVES:
             folder = self._unpacked = self._scratch.folder / "unpacked"
             unpack(self.path, folder)
             model = only_model(folder, self.decisions)
@@ -115,7 +87,7 @@ class Source(contextlib.ExitStack):
 
     @functools.cached_property
     def _format(self) -> Format:
-        return format_of(self._model_path)
+        return FORMATS.get(mark_of(self._model_path), TENSORFLOW)  # whose reader says what else a file is
 
     @functools.cached_property
     def _scratch(self) -> Scratch:
@@ -140,8 +112,5 @@ def files_of(path: Path, options: Options) -> list[Path]:
     """Every file that may be read for this model."""
     if versions(path):
         path = served_model(path, [])
-    found = format_of(path)
-    if found is Format.OTHER:
-        return tensorflow_paths.files_of(path)
-    own = keras_files.files_of(path) if found in _KERAS else [path]
+    own = FORMATS[mark].files_of(path) if (mark := mark_of(path)) in FORMATS else [path]
     return [*own, *filter(None, [options.architecture, options.custom_objects])]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from rewriter._base import limits
 from rewriter._base.metadata import Origin
 from rewriter._base.report import Comparison, Verification
-from rewriter._front.interface import Approximation
+from rewriter._source.reference import Approximation
 from rewriter._verify.candidate import Candidate
 from rewriter._verify.draws import Feed
 from rewriter._verify.judge import findings

@@ -13,8 +13,8 @@ from rewriter._base.errors import MismatchError, first_line
 from rewriter._base.report import Verification
 from rewriter._base.variations import AS_IT_IS, Variation
 from rewriter._base.workers.worker import WorkerError
-from rewriter._front.interface import Reference, UnavailableError
 from rewriter._ir.value import DType
+from rewriter._source.reference import Reference, UnavailableError
 from rewriter._verify.approximations import measured
 from rewriter._verify.candidate import Candidate, Session
 from rewriter._verify.draws import Drawer, Feed, Sizes

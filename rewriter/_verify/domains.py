@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from rewriter._front.interface import Prepared
 from rewriter._ir import ops, walk
 from rewriter._ir.loop import Loop
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Array, Value
+from rewriter._prepare.prepared import Prepared
 
 _CARRIERS = ops.MOVEMENTS | {ops.Cast, ops.Stack, ops.Concat, ops.Minimum, ops.Maximum, ops.AsciiCase}
 _HARMLESS_WHEN_LARGE = (

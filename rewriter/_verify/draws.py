@@ -13,8 +13,8 @@ import numpy as np
 
 from rewriter._base import limits
 from rewriter._base.report import TensorInfo
-from rewriter._front.interface import UnavailableError
 from rewriter._ir.value import Array
+from rewriter._source.reference import UnavailableError
 from rewriter._verify.domains import Domain
 
 Feed: TypeAlias = dict[str, Array]
@@ -54,7 +54,7 @@ class Drawer:
     inputs: Sequence[TensorInfo]
     domains: Mapping[str, Domain]
     states: Collection[str]
-    defaults: Mapping[str, Array]  # these inputs are fed only in edges
+    defaults: Mapping[str, Array]  # these scalars are fed only in edges
     steps: int | None  # the step count, where the source fixes it and the model does not
 
     @property

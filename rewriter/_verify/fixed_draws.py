@@ -10,7 +10,7 @@ import onnx
 from onnx.helper import make_node
 
 from rewriter._base.variations import fixed_draws
-from rewriter._front.interface import UnavailableError
+from rewriter._source.reference import UnavailableError
 from rewriter._verify.candidate import Candidate, read_model
 from rewriter._verify.structure import attributes
 

@@ -14,8 +14,8 @@ from rewriter._base.errors import MismatchError
 from rewriter._base.metadata import TO_NCHW, TO_NHWC, Origin, Probe
 from rewriter._base.report import TensorInfo
 from rewriter._base.variations import Variation
-from rewriter._front.interface import OpenReference, Reference, UnavailableError
 from rewriter._ir.value import Array
+from rewriter._source.reference import OpenReference, Reference, UnavailableError
 from rewriter._verify.candidate import Candidate, Session
 from rewriter._verify.draws import Feed
 from rewriter._verify.judge import Observation

@@ -15,7 +15,7 @@ from rewriter._base import limits
 from rewriter._base.errors import MismatchError, first_line
 from rewriter._base.report import Comparison, Verification
 from rewriter._base.workers.worker import WorkerError
-from rewriter._front.interface import Reference, UnavailableError
+from rewriter._source.reference import Reference, UnavailableError
 from rewriter._verify import power, search, tables
 from rewriter._verify.draws import Drawer, Feed, Sizes, Style
 from rewriter._verify.judge import Finding, findings
@@ -39,7 +39,8 @@ class Runs(contextlib.ExitStack):
         self._subject, self._runner = subject, runner
         model, origin = subject.model, subject.origin
         states, lengths = {pair.input for pair in model.pairs}, [length for _, length in origin.lengths.values()]
-        self._drawer = Drawer(subject.fed, subject.domains, states, model.defaults, min(lengths, default=None))
+        scalars = {name: x for name, x in model.defaults.items() if not x.ndim}
+        self._drawer = Drawer(subject.fed, subject.domains, states, scalars, min(lengths, default=None))
         self._free = [info.name for info in subject.fed if self._drawer.takes_any_number(info)]
         self._levels = Levels(model, self._free)
         self._pools = pools(model.nodes) if self._drawer.has_free_length else []

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from rewriter._front.interface import UnavailableError
+from rewriter._source.reference import UnavailableError
 from rewriter._verify.draws import Drawer, Sizes, Style
 
 _ATTEMPTS = 200

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from rewriter._base.metadata import Origin, Probe
 from rewriter._base.report import TensorInfo
-from rewriter._front.interface import Approximation, OpenReference
+from rewriter._source.reference import Approximation, OpenReference
 from rewriter._verify.candidate import Candidate
 from rewriter._verify.domains import Domain
 from rewriter._verify.tables import Table

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rewriter._base.variations import Variation
-from rewriter._front.interface import Reference, UnavailableError
+from rewriter._source.reference import Reference, UnavailableError
 from rewriter._verify.draws import Feed
 from rewriter._verify.judge import DRIFT_FACTOR, Finding, Observation, allow_drift, findings, near_ties
 from rewriter._verify.rig import Call, Rig

@@ -12,11 +12,12 @@ from rewriter._front.source import Source
 from rewriter._ir import walk
 from rewriter._ir.sizes import fixed
 from rewriter._language.library import load_library
+from rewriter._prepare.prepare import prepare
 from support import run_onnx, save, tf
 
 
 def program_of(source, names):
-    return Source(source).open(parse_options({})).prepare(parse_options({"outputs": names}), load_library()).program
+    return prepare(Source(source).open(parse_options({})), parse_options({"outputs": names}), load_library()).program
 
 
 def frozen(made, feed):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rewriter
+from rewriter._prepare import tables
 from support import assert_agrees, graph, output, placeholder, run_onnx, tf, v1, weights
 
 WORDS = ["the", "süß", "a b", "end"]
@@ -26,7 +27,6 @@ def test_both_directions(convert):
 
 
 def test_a_wrong_table_is_noticed(convert, monkeypatch):
-    from rewriter._front.tensorflow.prepare import tables
 
     monkeypatch.setattr(tables, "_distinct", lambda keys, values: (keys, values[[0, 1, 3, 2]]))
     with graph() as made:

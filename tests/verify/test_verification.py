@@ -6,7 +6,7 @@ import pytest
 from onnx import numpy_helper
 
 import rewriter
-from rewriter._front.tensorflow.prepare.writes import Writes
+from rewriter._prepare.writes import Writes
 from rewriter._verify.domains import Domain
 from rewriter._verify.draws import Style, draw
 from support import FIXTURES, Rnn, graph, normal, output, placeholder, save, simple_model, tf, unroll, v1, weights

@@ -42,9 +42,10 @@ def _defined() -> Collection[str]:
 
 
 def _translated() -> Collection[str]:
-    from rewriter._front.tensorflow.translate import nodes, results  # noqa: F401  (it loads the rules)
+    from rewriter._front.tensorflow.load import nodes  # noqa: F401  (it loads the rules)
+    from rewriter._front.tensorflow.ops.table import TENSORFLOW as TABLE
 
-    return nodes.RULES
+    return TABLE.rules
 
 
 def _of_variables() -> Collection[str]:

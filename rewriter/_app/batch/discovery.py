@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rewriter._base.errors import UsageError
-from rewriter._front.formats import is_keras_folder
+from rewriter._front.marks import is_keras_folder
 from rewriter._front.search import Search, is_named_like_a_graph, own_files
 
 

@@ -10,6 +10,7 @@ import os
 import tempfile
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -67,6 +68,7 @@ def _resident(process: psutil.Process) -> int:
 def convert(source: Path, target: Path, options: Options) -> Outcome:
     from rewriter._app.conversion import Conversion
 
+    options = replace(options, chooses_where_it_can=True)
     started = time.perf_counter()
     _busy.set()
     try:

@@ -10,7 +10,7 @@ from typing import Any
 
 from rewriter._base.errors import LoadError, first_line
 from rewriter._base.files import decode_text, read_bytes
-from rewriter._front.formats import KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS, head
+from rewriter._front.marks import KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS, head
 
 _START = re.compile(r'\s*"?\{.*class_name', re.DOTALL)
 _WEIGHTS = re.compile(r"[._-]?weights?[._-]?", re.IGNORECASE)

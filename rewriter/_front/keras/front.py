@@ -1,11 +1,11 @@
-"""This front end, as the other stages see it."""
+"""This format, as `formats.py` sees it. Keras traces the model, and TensorFlow's reader takes that graph."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 from rewriter._base import limits
@@ -14,30 +14,29 @@ from rewriter._base.options import Options
 from rewriter._base.report import Decision
 from rewriter._base.variations import AS_IT_IS, Variation
 from rewriter._base.workers.worker import Worker, WorkerError
-from rewriter._front.formats import is_keras_folder
-from rewriter._front.interface import Reference
 from rewriter._front.keras.ends import Input
 from rewriter._front.keras.files import architectures_beside, files_in, files_of
 from rewriter._front.keras.live import LiveModel
 from rewriter._front.keras.reference import KerasReference
 from rewriter._front.keras.saved import lacks_architecture, read_saved
 from rewriter._front.keras.tracing import Trace
-from rewriter._front.tensorflow.front import TensorFlowModel, tensorflow_reference
+from rewriter._front.marks import is_keras_folder
 from rewriter._front.tensorflow.load import schema
-from rewriter._front.tensorflow.load.model import Model, made_of_graph
-from rewriter._front.tensorflow.places import Port
-from rewriter._front.tensorflow.reference.saved import Trusted
+from rewriter._front.tensorflow.load.model import GraphFile
 from rewriter._ir.value import DType
+from rewriter._source.model import SourceModel
+from rewriter._source.places import Port
+from rewriter._source.reference import Reference, Trusted
 
 _FRESH_COPY = "Copy or download it again, in binary mode."
 _IF_CUSTOM = "If a layer of that name is the author's own, give its class with --custom-objects FILE.py."
 
 
-class KerasFile:
+class Reader:
     """It is loaded once, however often it is prepared."""
 
-    def __init__(self, path: Path, options: Options, worker: Worker) -> None:
-        self._path, self._worker = path, worker
+    def __init__(self, path: Path, options: Options, get_worker: Callable[[], Worker]) -> None:
+        self._path, self._worker = path, (worker := get_worker())
         self._originals: dict[Path, Path] = {}  # by the worker's copy
         copy = self._copy_of(path)
         with (
@@ -82,7 +81,7 @@ class KerasFile:
                 error.message = error.message.replace(f"'{copy}'", f"'{original}'")
             raise
 
-    def model(self, options: Options) -> TensorFlowModel:
+    def model(self, options: Options) -> SourceModel:
         takes_any_rows = self._live.takes_any_rows()
         inputs = tuple(_loosened(each, options, takes_any_rows) for each in self._live.inputs())
         if inputs not in self._traces:
@@ -93,23 +92,25 @@ class KerasFile:
                 self._traces[inputs] = self._live.trace(inputs)
         traced = self._traces[inputs]
         graph_def = schema.message("GraphDef").FromString(traced.graph_def)
-        model = made_of_graph(self._path, self._kind, graph_def)
+        file = GraphFile(self._path, self._kind, graph_def)
+        file.storage.values = traced.variables
+        model = file.model()
         model.inputs = {name: Port.parse(tensor) for name, tensor in traced.inputs.items()}
         model.outputs = {name: Port.parse(tensor) for name, tensor in traced.outputs.items()}
-        model.variables = traced.variables
         model.decisions += [Decision(**each) for each in self._live.decisions()]
-        return TensorFlowModel(model, functools.partial(self._reference, traced), self._live.doubts())
+        model.reference, model.doubts = functools.partial(self._reference, traced, model.reference), self._live.doubts()
+        return model
 
     def _reference(
         self,
         traced: Trace,
-        model: Model,
+        of_the_trace: Callable[..., Reference],
         trusted: Trusted,
         fed: Mapping[str, DType],
         fetched: Collection[str],
         variation: Variation = AS_IT_IS,
     ) -> Reference:
-        graph = tensorflow_reference(model, trusted, fed, fetched, variation)
+        graph = of_the_trace(trusted, fed, fetched, variation)
         is_whole = fed.keys() == set(traced.inputs.values()) and not trusted.dropout_operands
         if not is_whole or variation.rounding or variation.fixes_draws:
             return graph  # Keras's own ops cannot be cut or changed

@@ -10,11 +10,11 @@ from typing import Any
 
 from rewriter._base.errors import LoadError
 from rewriter._base.report import Decision
-from rewriter._front.formats import KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS
 from rewriter._front.keras import hdf5
 from rewriter._front.keras.budget import Budget
 from rewriter._front.keras.saved import Saved
 from rewriter._front.keras.screening import Screen
+from rewriter._front.marks import KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS
 
 
 def load_model(keras: Any, saved: Saved, screen: Screen, dropped: Collection[str], path: Path, scratch: Path) -> Any:

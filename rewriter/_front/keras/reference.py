@@ -7,10 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 from rewriter._base.errors import ConversionError
 from rewriter._base.workers.worker import WorkerError
 from rewriter._front.hosted import unavailable_on_failure
-from rewriter._front.interface import Reference
 from rewriter._front.keras.live import LiveModel
 from rewriter._front.keras.tracing import Trace
 from rewriter._ir.value import Array
+from rewriter._source.reference import Reference
 
 
 class KerasReference:

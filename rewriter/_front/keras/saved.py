@@ -12,10 +12,10 @@ from typing import Any
 from rewriter._base.errors import LoadError, UsageError
 from rewriter._base.report import Decision
 from rewriter._front.archives import unpack
-from rewriter._front.formats import KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS, Format, format_of
 from rewriter._front.keras.architecture import Config, objects, settings
 from rewriter._front.keras.files import find_architecture, parse_config, read_config
 from rewriter._front.keras.past.writers import Writer, version_of, writer_of
+from rewriter._front.marks import KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS, Mark, mark_of
 
 _OF_KERAS_1 = {"init", "inner_init", "inner_activation", "border_mode", "nb_filter"}
 
@@ -38,14 +38,14 @@ class Saved:
 
 def read_saved(path: Path, architecture: Path | None, beside: Sequence[Path], scratch: Path) -> Saved:
     """`beside` holds the architectures to choose from, for weights that came without one."""
-    is_hdf5 = format_of(path) is Format.HDF5
+    is_hdf5 = mark_of(path) is Mark.HDF5
     return _from_hdf5(path, architecture, beside) if is_hdf5 else _from_archive(path, scratch)
 
 
 def lacks_architecture(path: Path) -> bool:
     from rewriter._front.keras.hdf5 import has_config
 
-    return format_of(path) is Format.HDF5 and not has_config(path)
+    return mark_of(path) is Mark.HDF5 and not has_config(path)
 
 
 def _from_hdf5(path: Path, architecture: Path | None, beside: Sequence[Path]) -> Saved:

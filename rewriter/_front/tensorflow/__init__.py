@@ -1,1 +1,1 @@
-"""GraphDefs, checkpoints and SavedModels. Nothing outside this package knows a TensorFlow node."""
+"""GraphDefs, checkpoints and SavedModels."""

@@ -15,15 +15,16 @@ import numpy as np
 
 from rewriter._base.errors import first_line
 from rewriter._base.workers.worker import WorkerError
-from rewriter._front.tensorflow import by_tf2onnx, host, kinds, registry, safety, tiny_graphs
+from rewriter._front.tensorflow import by_tf2onnx, host, registry, safety, tiny_graphs
 from rewriter._front.tensorflow.load.attributes import array_of, is_tensor
-from rewriter._front.tensorflow.load.graph import Node
+from rewriter._front.tensorflow.ops import families
 from rewriter._front.tensorflow.tiny_graphs import PlainNode
 from rewriter._ir import build, loop, ops
 from rewriter._ir.ops.definition import NoFormError, Tensor, Writer
 from rewriter._ir.ops.opaque import ResultType
 from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import FLOAT32, Array, Graph, Value
+from rewriter._source.graph import Node
 
 T = TypeVar("T")
 
@@ -52,7 +53,7 @@ class TensorFlowOp:
 
     @property
     def is_pure(self) -> bool:
-        return not any(step.node.op in kinds.RANDOM or _objection(step.node) for step in self.steps)
+        return not any(step.node.op in families.RANDOM or _objection(step.node) for step in self.steps)
 
     @property
     def computation(self) -> Hashable:

@@ -8,9 +8,9 @@ from typing import Any
 from rewriter._front.tensorflow import host
 from rewriter._front.tensorflow.library import raw_op_names, serialised_definition
 from rewriter._front.tensorflow.load import schema
-from rewriter._front.tensorflow.load.attributes import ForeignType, decode, dtype_of
-from rewriter._front.tensorflow.load.graph import Node
+from rewriter._front.tensorflow.load.attributes import decode, dtype_of
 from rewriter._ir.value import DType
+from rewriter._source.graph import ForeignType, Node
 
 _known: dict[str, Any] = {}  # an unknown op is asked about again, since its library may have been loaded since
 

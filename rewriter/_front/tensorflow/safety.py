@@ -1,11 +1,13 @@
 """Customers' files are not trusted: an op that could reach outside the process is never handed to TensorFlow."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable
 from typing import Any
 
-from rewriter._front.tensorflow import kinds
 from rewriter._front.tensorflow.library import op_definition
+from rewriter._front.tensorflow.ops import families
 
 # TensorFlow marks most ops with outside effects as stateful. These stateful ones stay inside the process.
 _CONTAINED = re.compile(
@@ -43,7 +45,7 @@ def objection(op: str, definition_of: Callable[[str], Any] = op_definition) -> s
     definition = definition_of(op)
     if definition is None:
         return "is not an op of the installed TensorFlow"
-    is_contained = not definition.is_stateful or op in kinds.RANDOM or _CONTAINED.fullmatch(op)
+    is_contained = not definition.is_stateful or op in families.RANDOM or _CONTAINED.fullmatch(op)
     if not is_contained or _REACHING_OUT.search(op):
         return "could reach files, the network or Python, so it is never run"
     return None

@@ -1,1 +1,1 @@
-"""TFLite files. Their ops become nodes with rules of their own, and the TensorFlow front end takes that graph."""
+"""TFLite files. A Flex op is one of TensorFlow's, and is lowered by TensorFlow's table."""

@@ -1,18 +1,21 @@
-"""The ops that differ from TensorFlow's in their operands or their meaning."""
+"""The ops that no common rule fits."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from typing import Any
 
-from rewriter._front.tensorflow.load.graph import Node
-from rewriter._front.tflite.rules import activated, as_in_tensorflow, biased, clipped, operator, product
+from rewriter._front.tflite.rules import activated, biased, operator, product
 from rewriter._front.tflite.schema import name_in
+from rewriter._front.tflite.table import by_tf2onnx
 from rewriter._ir import build, ops
 from rewriter._ir.build import apply
 from rewriter._ir.ops.definition import NoFormError
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import FLOAT32, INT32, Value
+from rewriter._lower.common import arithmetic, layout, products, signal
+from rewriter._lower.common.arithmetic import clipped
+from rewriter._source.graph import Node
 
 
 @operator("DEQUANTIZE")
@@ -34,6 +37,28 @@ def _arithmetic(node: Node, *operands: Value) -> Value:
     return activated(node, apply(op, x, y))
 
 
+@operator("SUB")
+def _difference(node: Node, x: Value, y: Value) -> Value:
+    return activated(node, apply(ops.Sub, x, y))
+
+
+@operator("DIV")
+def _quotient(node: Node, x: Value, y: Value) -> Value:
+    return activated(node, arithmetic.divide(x, y))
+
+
+@operator("SELECT")
+def _select(node: Node, condition: Value, yes: Value, no: Value) -> Value | None:
+    return arithmetic.select_rows(condition, yes, no)
+
+
+@operator("STRIDED_SLICE")
+def _strided_slice(node: Node, x: Value, *vectors: Value) -> Value | None:
+    if node.attrs.get("offset"):
+        raise NoFormError("counts its end from its start, which is not supported")
+    return layout.strided_slice(x, *vectors, **{key: x for key, x in node.keywords.items() if key.endswith("_mask")})
+
+
 @operator("FULLY_CONNECTED")
 def _dense(node: Node, x: Value, weights: Value, bias: Value | None = None) -> Value:
     if node.attrs.get("weightsFormat"):
@@ -44,7 +69,7 @@ def _dense(node: Node, x: Value, weights: Value, bias: Value | None = None) -> V
     return activated(node, biased(product(x, weights), bias))
 
 
-def _window(node: Node, *axes: str) -> dict[str, object]:
+def _window(node: Node, *axes: str) -> dict[str, Any]:
     def per_axis(option: str) -> tuple[int, ...]:
         return (1, *(node.attrs.get(option.format(axis), 1) for axis in axes), 1)
 
@@ -52,16 +77,23 @@ def _window(node: Node, *axes: str) -> dict[str, object]:
     return {"padding": padding, "strides": per_axis("stride{}"), "dilations": per_axis("dilation{}Factor")}
 
 
+def _windowed(
+    node: Node, op: type[ops.Op], x: Value, *kernel: Value, bias: Value | None = None, **window: Any
+) -> Value:
+    y = products.windowed(op, x, *kernel, **window)
+    if y is None:
+        raise NoFormError("has a kernel of unknown size")
+    return activated(node, biased(y, bias))
+
+
 @operator("CONV_2D")
 def _convolution(node: Node, x: Value, kernel: Value, bias: Value | None = None) -> Value:
-    [y] = as_in_tensorflow(node, "Conv2D", x, build.transpose(kernel, (1, 2, 3, 0)), **_window(node, "H", "W"))
-    return activated(node, biased(y, bias))
+    return _windowed(node, ops.Conv2D, x, build.transpose(kernel, (1, 2, 3, 0)), bias=bias, **_window(node, "H", "W"))
 
 
 @operator("CONV_3D")
 def _convolution_3d(node: Node, x: Value, kernel: Value, bias: Value | None = None) -> Value:
-    [y] = as_in_tensorflow(node, "Conv3D", x, kernel, **_window(node, "D", "H", "W"))
-    return activated(node, biased(y, bias))
+    return _windowed(node, ops.Conv3D, x, kernel, bias=bias, **_window(node, "D", "H", "W"))
 
 
 @operator("DEPTHWISE_CONV_2D")
@@ -69,14 +101,13 @@ def _depthwise(node: Node, x: Value, kernel: Value, bias: Value | None = None) -
     _, height, width, outputs = kernel.array.shape
     channels = fixed(x.size(3)) or outputs // node.attrs["depthMultiplier"]
     kernel = build.reshape(kernel, (height, width, channels, outputs // channels))
-    [y] = as_in_tensorflow(node, "DepthwiseConv2dNative", x, kernel, **_window(node, "H", "W"))
-    return activated(node, biased(y, bias))
+    return _windowed(node, ops.DepthwiseConv2dNative, x, kernel, bias=bias, **_window(node, "H", "W"))
 
 
 @operator("TRANSPOSE_CONV")
 def _transposed(node: Node, shape: Value, kernel: Value, x: Value, bias: Value | None = None) -> Value:
     kernel, window = build.transpose(kernel, (1, 2, 0, 3)), _window(node, "H", "W")
-    [y] = as_in_tensorflow(node, "Conv2DBackpropInput", shape, kernel, x, T=x.dtype, **window)
+    [y] = by_tf2onnx(node, "Conv2DBackpropInput", shape, kernel, x, T=x.dtype, **window)
     return activated(node, biased(y, bias))
 
 
@@ -84,31 +115,28 @@ def _transposed(node: Node, shape: Value, kernel: Value, x: Value, bias: Value |
 def _pool(node: Node, x: Value) -> Value:
     window = _window(node, "H", "W")
     size = (1, node.attrs["filterHeight"], node.attrs["filterWidth"], 1)
-    op = "MaxPool" if "MAX" in node.op else "AvgPool"
-    return activated(
-        node, *as_in_tensorflow(node, op, x, ksize=size, padding=window["padding"], strides=window["strides"])
-    )
+    op = ops.MaxPool if "MAX" in node.op else ops.AvgPool
+    return _windowed(node, op, x, ksize=size, padding=window["padding"], strides=window["strides"])
 
 
 @operator("CONCATENATION")
-def _concatenation(node: Node, *parts: Value) -> Value:
-    axis = parts[0].graph.const(node.attrs.get("axis", 0), INT32)
-    return activated(node, *as_in_tensorflow(node, "ConcatV2", *parts, axis, N=len(parts)))
+def _concatenation(node: Node, *parts: Value) -> Value | None:
+    joined = layout.concat(*parts, axis=node.attrs.get("axis", 0))
+    return joined and activated(node, joined)
 
 
 @operator("RESHAPE")
-def _reshape(node: Node, x: Value, shape: Value | None = None) -> Sequence[Value]:
+def _reshape(node: Node, x: Value, shape: Value | None = None) -> Value:
     """Older files hold the shape as an option, in which [0] means a scalar."""
     if shape is None or shape.rank != 1:
         sizes = node.attrs.get("newShape", ())
         shape = x.graph.const(() if sizes == (0,) else sizes, INT32)
-    return as_in_tensorflow(node, "Reshape", x, shape)
+    return apply(ops.Reshape, x, shape)
 
 
 @operator("GATHER")
-def _gather(node: Node, table: Value, indices: Value) -> Sequence[Value]:
-    axis = table.graph.const(node.attrs.get("axis", 0), INT32)
-    return as_in_tensorflow(node, "GatherV2", table, indices, axis, batch_dims=node.attrs.get("batchDims", 0))
+def _gather(node: Node, table: Value, indices: Value) -> Value | None:
+    return layout.gather(table, indices, node.attrs.get("axis", 0), batch_dims=node.attrs.get("batchDims", 0))
 
 
 @operator("EMBEDDING_LOOKUP")
@@ -173,8 +201,8 @@ def _unit_length(node: Node, x: Value) -> Value:
 
 
 @operator("RFFT2D")
-def _spectrum(node: Node, x: Value, lengths: Value) -> Sequence[Value]:
+def _spectrum(node: Node, x: Value, lengths: Value) -> Value:
     """The converter writes a transform along one axis as one of a single row."""
     if lengths.const is None or lengths.const[0] != 1 or x.size(-2) != 1:
         raise NoFormError("transforms along two axes, which is not supported")
-    return as_in_tensorflow(node, "RFFT", x, build.narrow(lengths, 0, 1, 2))
+    return signal.rfft(x, build.narrow(lengths, 0, 1, 2))

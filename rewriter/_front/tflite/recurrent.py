@@ -10,11 +10,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from rewriter._front.tensorflow.load.graph import Node
-from rewriter._front.tflite.rules import activated, activation_of, biased, clipped, operator, product
+from rewriter._front.tflite.rules import activated, activation_of, biased, operator, product
 from rewriter._ir import build, loop, ops
 from rewriter._ir.build import apply
 from rewriter._ir.value import Value
+from rewriter._lower.cells import lstm_step, plain_lstm_step, within
+from rewriter._source.graph import Node
 
 STATE_OPERANDS = {
     "LSTM": (18, 19),
@@ -51,15 +52,12 @@ class _Lstm:
 
     def step(self, x: Value, states: Sequence[Value]) -> list[Value]:
         (h, c), attrs = states, self.node.attrs
-        gate = functools.partial(self._gate, x, h)
-        f = apply(ops.Sigmoid, gate(1, c))
-        i = apply(ops.Sub, f.graph.const(1, f.dtype), f) if self.kernels[0] is None else apply(ops.Sigmoid, gate(0, c))
-        c = apply(ops.Add, apply(ops.Mul, f, c), apply(ops.Mul, i, activated(self.node, gate(2, c))))
-        kept = _within(c, attrs.get("cellClip", 0))
-        shown = c if self._clip_leaves_h_alone() else kept
-        h = apply(ops.Mul, apply(ops.Sigmoid, gate(3, shown)), activated(self.node, shown))
+        clip, is_between_steps = attrs.get("cellClip", 0), self._clip_leaves_h_alone()
+        gate, activation = functools.partial(self._gate, x, h), functools.partial(activated, self.node)
+        step = lstm_step(gate, c, activation, 0 if is_between_steps else clip, is_coupled=self.kernels[0] is None)
+        h, kept = step.h, within(step.c, clip) if is_between_steps else step.c
         if self.projection[0] is not None:
-            h = _within(biased(product(h, self.projection[0]), self.projection[1]), attrs.get("projClip", 0))
+            h = within(biased(product(h, self.projection[0]), self.projection[1]), attrs.get("projClip", 0))
         return [h, kept]
 
     def _clip_leaves_h_alone(self) -> bool:
@@ -67,7 +65,8 @@ class _Lstm:
         is_plain = activation_of(self.node) == "TANH" and self.peepholes[3] is None
         return is_plain and self.node.attrs.get("cellClip", 0) >= _TANH_IS_ONE
 
-    def _gate(self, x: Value, h: Value, k: int, c: Value) -> Value:
+    def _gate(self, x: Value, h: Value, name: str, c: Value) -> Value:
+        k = "ifgo".index(name)
         is_diagonal = self.recurrent[k].rank == 1
         kept = apply(ops.Mul, h, self.recurrent[k]) if is_diagonal else product(h, self.recurrent[k])
         total = apply(ops.Add, product(x, self.kernels[k]), kept)
@@ -81,10 +80,6 @@ class _Lstm:
 def _joined(own: Any, auxiliary: Value | None) -> Any:
     """An auxiliary input lies beside the other, and so do their weights."""
     return own if auxiliary is None else build.concat([own, auxiliary], len(own.dims) - 1)
-
-
-def _within(x: Value, bound: float) -> Value:
-    return clipped(x, -bound, bound) if bound > 0 else x
 
 
 def _normalised(x: Value) -> Value:
@@ -163,12 +158,9 @@ def _lstm_step(node: Node, x: Value, *w: Any) -> list[Value]:
 def _basic_lstm(x: Value, h: Value, weights: Value, bias: Value, c: Value) -> list[Value]:
     """Its states are ordinary operands. The last two results are its scratch space."""
     joined = build.concat([x, h], -1)
-    gates, units = biased(product(joined, weights), bias), len(bias.array) // 4
-    i, g, f, o = (build.narrow(gates, -1, k * units, (k + 1) * units) for k in range(4))
-    c = apply(
-        ops.Add, apply(ops.Mul, apply(ops.Sigmoid, f), c), apply(ops.Mul, apply(ops.Sigmoid, i), apply(ops.Tanh, g))
-    )
-    return [apply(ops.Mul, apply(ops.Sigmoid, o), apply(ops.Tanh, c)), c, joined, gates]
+    gates = biased(product(joined, weights), bias)
+    step = plain_lstm_step(gates, "igfo", c)
+    return [step.h, step.c, joined, gates]
 
 
 @operator("UNIDIRECTIONAL_SEQUENCE_LSTM")

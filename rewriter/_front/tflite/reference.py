@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rewriter._base.variations import Variation
-from rewriter._front.interface import UnavailableError
 from rewriter._front.tensorflow.library import tensorflow
 from rewriter._front.tflite import editing
 from rewriter._front.tflite.fused_state import remove_the_converters_clips
@@ -18,6 +17,7 @@ from rewriter._front.tflite.quantisation import make_float, scale_of
 from rewriter._front.tflite.reading import read_model
 from rewriter._front.tflite.schema import numpy_type
 from rewriter._ir.value import Array
+from rewriter._source.reference import UnavailableError
 
 
 class Plan(NamedTuple):

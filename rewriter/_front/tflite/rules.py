@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable
 
-from rewriter._front.tensorflow.load.graph import Node
-from rewriter._front.tensorflow.translate.nodes import RULES, translate_node, translates
 from rewriter._front.tflite.schema import name_in
+from rewriter._front.tflite.table import TFLITE
 from rewriter._ir import build, ops
 from rewriter._ir.build import apply
 from rewriter._ir.ops.definition import NoFormError
 from rewriter._ir.value import Value
-
-Rule = TypeVar("Rule", bound=Callable[..., Value | Sequence[Value]])
+from rewriter._lower.common.arithmetic import clipped
+from rewriter._source.graph import Node
+from rewriter._source.table import Function, Lowered
 
 _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "NONE": lambda x: x,
@@ -24,33 +23,20 @@ _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
 }
 
 
-def node_op(name: str) -> str:
-    """No op of TensorFlow's has a space in its name."""
-    return f"TFLite {name}"
-
-
-def has_rule(name: str) -> bool:
-    return node_op(name) in RULES
-
-
-def operator(*names: str) -> Callable[[Rule], Rule]:
+def operator(*names: str, any_type: bool = False) -> Callable[[Function], Function]:
     """The rule gets the node, whose attributes are the op's options, and None for each operand that is left out."""
 
-    def register(rule: Rule) -> Rule:
-        def with_gaps(node: Node, *inputs: Value) -> Value | Sequence[Value]:
+    def register(rule: Function) -> Function:
+        def with_gaps(node: Node, *inputs: Value) -> Lowered:
             operands: list[Value | None] = list(inputs)
-            for position in node.attrs["_absent"]:
+            for position in node.attrs["absent"]:
                 operands.insert(position, None)
             return rule(node, *operands)
 
-        translates(*map(node_op, names), any_type=True)(with_gaps)
+        TFLITE.rule(*names, any_type=any_type)(with_gaps)
         return rule
 
     return register
-
-
-def as_in_tensorflow(node: Node, op: str, *inputs: Value, **attrs: Any) -> Sequence[Value]:
-    return translate_node(inputs[0].graph, Node(node.name, op, attrs={"T": inputs[0].dtype, **attrs}), inputs)
 
 
 def activation_of(node: Node) -> str:
@@ -61,10 +47,6 @@ def activated(node: Node, x: Value) -> Value:
     if (name := activation_of(node)) not in _ACTIVATIONS:
         raise NoFormError(f"has the activation {name}, which has no ONNX form")
     return _ACTIVATIONS[name](x)
-
-
-def clipped(x: Value, low: float, high: float) -> Value:
-    return apply(ops.Maximum, apply(ops.Minimum, x, high), low)
 
 
 def product(x: Value, weights: Value) -> Value:

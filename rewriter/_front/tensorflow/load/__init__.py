@@ -1,1 +1,1 @@
-"""Any supported file becomes one networkx graph of TensorFlow nodes, without importing TensorFlow."""
+"""Any of TensorFlow's files becomes a source graph, without importing TensorFlow."""

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
-from rewriter._front.tensorflow.places import Port
-
-
-class Aliases(NamedTuple):
-    ends: dict[Port, Port]  # the function's arguments and results, such as x:0 and Identity:0
-    scope: str = ""  # what our names have in front of its names for the tensors in between
+from rewriter._source.model import Aliases
+from rewriter._source.places import Port
 
 
 def find_aliases(graph_def: Any, outputs: Iterable[Port]) -> Aliases:

@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from rewriter._front.tensorflow.load import schema
-from rewriter._front.tensorflow.places import Port
+from rewriter._source.places import Port
 
 _COLLECTION = "saved_model_assets"  # where TensorFlow 1 lists them
 

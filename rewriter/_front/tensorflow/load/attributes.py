@@ -1,5 +1,7 @@
 """Node attributes and tensors as plain Python and numpy values."""
 
+from __future__ import annotations
+
 import itertools
 import math
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ import numpy as np
 from rewriter._base import limits
 from rewriter._base.errors import ConversionError, LoadError
 from rewriter._ir.value import Array, DType
+from rewriter._source.graph import ForeignType
 
 # DataType number -> the numpy type, and the TensorProto field that lists its elements.
 _TYPES = {
@@ -32,13 +35,6 @@ _TYPES = {
 }
 _DTYPES = {number: np.dtype(name) for number, (name, _) in _TYPES.items()}
 _REFERENCE_OFFSET = 100
-
-
-@dataclass(frozen=True)
-class ForeignType:
-    """A type that numpy lacks, such as a resource handle or a tensor list."""
-
-    number: int
 
 
 @dataclass(frozen=True)

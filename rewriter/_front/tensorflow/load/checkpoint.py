@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 from rewriter._base.errors import LoadError, first_line
 from rewriter._base.workers.worker import WorkerError
-from rewriter._front.tensorflow import host, variable_ops
-from rewriter._front.tensorflow.kinds import RESTORE_OPS
+from rewriter._front.tensorflow import host
 from rewriter._front.tensorflow.load import schema
-from rewriter._front.tensorflow.load.attributes import array_of
 from rewriter._front.tensorflow.load.checkpoint_reader import CheckpointReader
-from rewriter._front.tensorflow.load.graph import Node, SourceGraph
 from rewriter._front.tensorflow.load.paths import CheckpointFiles
-from rewriter._front.tensorflow.places import Port
+from rewriter._front.tensorflow.ops.families import RESTORE_OPS
 from rewriter._ir.value import Array
+from rewriter._source import variable_ops
+from rewriter._source.graph import Node, SourceGraph, malformed
+from rewriter._source.places import Port
 
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _COPY = "checkpoint"
@@ -38,6 +38,9 @@ class Checkpoint:
         self.restore_op, self.path_tensor = saver.restore_op_name, saver.filename_tensor_name
         own = self._own = graph.upstream([self.restore_op]) if self.restore_op in graph else set()
         reads = [graph[name] for name in own if graph[name].op in RESTORE_OPS]
+        for node in graph.with_kind("Restore"):
+            if len(node.inputs) != (2 if node.op == "Restore" else 3):
+                raise malformed(f"the node '{node.name}' ({node.op}) has {len(node.inputs)} inputs")
         self.reads_only_itself = {graph.origin(node.inputs[0]) for node in reads} == {Port.parse(self.path_tensor)}
         self._entries: dict[str, set[_Entry]] = defaultdict(set)
         for node in graph:  # a meta graph that names no Saver leaves only all of them to go by
@@ -122,12 +125,12 @@ def _restored_by(write: Node, graph: SourceGraph) -> _Entry | None:
 
 def _constant(graph: SourceGraph, port: Port) -> list[Any] | None:
     node = graph[graph.origin(port).node]
-    return array_of(node.attrs["value"], node.name).ravel().tolist() if node.op == "Const" else None
+    return node.array.ravel().tolist() if node.op == "Const" else None
 
 
 def _text(graph: SourceGraph, port: Port, position: int) -> str:
     node = graph[graph.origin(port).node]
-    texts: Any = array_of(node.attrs["value"], node.name).ravel() if node.op == "Const" else []
+    texts: Any = node.array.ravel() if node.op == "Const" else []
     return texts[position].decode(errors="replace") if position < len(texts) else ""
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from rewriter._base.errors import LoadError, UsageError
 from rewriter._front.tensorflow.load.attributes import dtype_of, shape_of
-from rewriter._front.tensorflow.load.graph import malformed
-from rewriter._front.tensorflow.places import Port
+from rewriter._source.graph import malformed
+from rewriter._source.places import Port
 
 _SAVE_AGAIN = "Load it, and save it again with tf.saved_model.save(model, path, signatures=FUNCTION)."
 _PLAIN_VALUES = ("bool_value", "int64_value", "float64_value", "string_value")

@@ -2,128 +2,126 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rewriter._base.errors import UsageError
+from rewriter._base.options import Options
 from rewriter._base.report import Decision
-from rewriter._front.tensorflow.load import schema
-from rewriter._front.tensorflow.load.aliases import Aliases, find_aliases
+from rewriter._base.variations import AS_IT_IS, Variation
+from rewriter._front.hosted import HostedReference
+from rewriter._front.tensorflow import host
+from rewriter._front.tensorflow.load.aliases import find_aliases
 from rewriter._front.tensorflow.load.assets import asset_names
 from rewriter._front.tensorflow.load.checkpoint import Checkpoint
 from rewriter._front.tensorflow.load.concrete_functions import Caller, by_index, concrete_functions, obvious_index
-from rewriter._front.tensorflow.load.formats import read_message
-from rewriter._front.tensorflow.load.functions import flatten
-from rewriter._front.tensorflow.load.graph import Node, SourceGraph, malformed
+from rewriter._front.tensorflow.load.messages import read_message
+from rewriter._front.tensorflow.load.nodes import read_graph
 from rewriter._front.tensorflow.load.paths import checkpoint_files, graph_file
-from rewriter._front.tensorflow.load.validation import validate
+from rewriter._front.tensorflow.load.storage import TensorFlowStorage
 from rewriter._front.tensorflow.load.weights import without_weights
-from rewriter._front.tensorflow.places import Port, Site
-from rewriter._ir.value import Array
-
-_DEFAULT_SIGNATURE = "serving_default"
-_RECENT_VERSION = 1000  # of the GraphDef format
-
-
-@dataclass
-class Model:
-    path: Path  # the file that holds the graph
-    kind: str
-    graph_def: Any  # as saved, for TensorFlow's own run, less the contents of `weights`
-    weights: dict[str, Array]
-    graph: SourceGraph
-    inlined: dict[str, Site]
-    inputs: dict[str, Port] = field(default_factory=dict)  # the signature, if there is one
-    outputs: dict[str, Port] = field(default_factory=dict)
-    other_signatures: list[Port] = field(default_factory=list)  # their outputs
-    checkpoint: Checkpoint | None = None
-    aliases: Aliases = field(default_factory=lambda: Aliases({}))
-    decisions: list[Decision] = field(default_factory=list)
-    other_signature_names: tuple[str, ...] = ()
-    assets: dict[str, str] = field(default_factory=dict)  # the file's name, by the node that holds its path
-    variables: dict[str, Array] = field(default_factory=dict)  # their values, where no checkpoint holds them
-
-    def site(self, name: str) -> Site:
-        return self.inlined.get(name) or Site(name)
+from rewriter._front.tensorflow.reference.saved import Restoring, Saved
+from rewriter._front.tensorflow.reference.session import TensorFlowReference
+from rewriter._ir.value import DType
+from rewriter._source.graph import Node, SourceGraph, malformed
+from rewriter._source.model import SourceModel, chosen_signature
+from rewriter._source.places import Port
+from rewriter._source.reference import Reference, Trusted
 
 
-def load(
-    source: Path, tag: str | None = None, signature: str | None = None, concrete_function: int | None = None
-) -> Model:
+def load(source: Path, options: Options) -> SourceModel:
     path = graph_file(source)
     message = read_message(path)
     kind = message.DESCRIPTOR.name
-    meta = _tagged(message, tag) if kind == "SavedModel" else message
+    meta = _tagged(message, options.tag) if kind == "SavedModel" else message
     is_traced = kind != "GraphDef" and meta.HasField("object_graph_def")
-    if concrete_function is not None and not is_traced:
-        raise UsageError(f"--concrete_function is set, but '{source}' is no TensorFlow 2 SavedModel.", "Leave it out.")
+    options.refuse_idle(source, tag=kind == "SavedModel", signature_def=kind != "GraphDef", concrete_function=is_traced)
+    file = GraphFile(path, kind, message if kind == "GraphDef" else meta.graph_def)
     if kind == "GraphDef":
-        return made_of_graph(path, kind, message)
-    model = made_of_graph(path, kind, meta.graph_def)
+        return file.model()
     if files := checkpoint_files(path, kind == "SavedModel"):
-        model.checkpoint = Checkpoint(files, model.graph, meta.saver_def)
-    chosen = _signature(meta, signature) if concrete_function is None else None
-    if chosen:
-        model.inputs, model.outputs = (_ports(side, model.graph) for side in (chosen.inputs, chosen.outputs))
-    elif is_traced:  # TensorFlow 2's own graph then only reads and restores the variables
-        model = _calling(model, meta, concrete_function)
-    if chosen or is_traced:
-        others = (info.name for each in meta.signature_def.values() if each != chosen for info in each.outputs.values())
-        model.other_signatures = [port for port in map(Port.parse, others) if port.node in model.graph]
-        names = (name for name, each in meta.signature_def.items() if each != chosen and not name.startswith("__"))
-        model.other_signature_names = tuple(sorted(names))
+        file.storage.checkpoint = Checkpoint(files, file.graph, meta.saver_def)
+    file.storage.assets = asset_names(meta)
+    offered = [name for name in meta.signature_def if not name.startswith("__")]
+    chosen = chosen_signature(offered, options.signature_def) if options.concrete_function is None else None
+    needs_a_call = chosen is None and is_traced  # TensorFlow 2's own graph only reads and restores the variables
+    model = _calling(file, meta, options.concrete_function) if needs_a_call else file.model()
+    if chosen is not None:
+        signature = meta.signature_def[chosen]
+        model.inputs, model.outputs = _ports(signature.inputs, model.graph), _ports(signature.outputs, model.graph)
+    if chosen is not None or is_traced:
+        _add_other_signatures(model, meta.signature_def, chosen)
     if is_traced:
-        model.aliases = find_aliases(model.graph_def, model.outputs.values())
-    model.assets = asset_names(meta)
+        model.aliases = find_aliases(file.graph_def, model.outputs.values())
     return model
 
 
-def made_of_nodes(
-    path: Path,
-    kind: str,
-    nodes: list[Node],
-    sites: dict[str, Site],
-    inputs: dict[str, Port],
-    outputs: dict[str, Port],
-    variables: dict[str, Array],
-) -> Model:
-    """For another front end that runs its file itself, and so needs no GraphDef."""
-    graph = SourceGraph(nodes)
-    validate(graph)
-    graph_def = schema.message("GraphDef")
-    graph_def.versions.producer = _RECENT_VERSION
-    return Model(path, kind, graph_def, {}, graph, sites, inputs, outputs, variables=variables)
+class GraphFile:
+    def __init__(self, path: Path, kind: str, graph_def: Any) -> None:
+        self.path, self._kind = path, kind
+        self.graph_def, self._weights = without_weights(graph_def)  # as saved, for TensorFlow's own run
+        self.read()
+
+    def read(self) -> None:
+        self.graph, self._sites = read_graph(self.graph_def)
+        for name, array in self._weights.items():
+            self.graph[name].attrs["value"] = array
+        self.storage = TensorFlowStorage(self.path, self._kind, self.graph)
+
+    def model(self) -> SourceModel:
+        return SourceModel(self._kind, self.graph, self._reference, self.storage, len(self.graph), self._sites)
+
+    def _reference(
+        self, trusted: Trusted, fed: Mapping[str, DType], fetched: Collection[str], variation: Variation = AS_IT_IS
+    ) -> Reference:
+        fillings = {op: file and host.copies_of({"table": file}) / "table" for op, file in trusted.fillings.items()}
+        arguments = self._as_saved(), replace(trusted, fillings=fillings), fed, fetched, variation
+        if (worker := host.worker()) is None:
+            return TensorFlowReference(*arguments)
+        return HostedReference(worker, TensorFlowReference.name, TensorFlowReference, *arguments)
+
+    def _as_saved(self) -> Saved:
+        restoring = None
+        if stored := self.storage.checkpoint:
+            restoring = Restoring(
+                stored.copy, stored.restore_op, stored.path_tensor, stored.reads_only_itself, stored.variables
+            )
+        narrow = self.graph.downstream((node.name for node in self.graph if _is_narrow(node)), controls=False)
+        graph_def = self.graph_def.SerializeToString()
+        return Saved(graph_def, self._weights, self.storage.values, self._sites, restoring, narrow)
 
 
-def made_of_graph(path: Path, kind: str, graph_def: Any) -> Model:
-    return _model(path, kind, *without_weights(graph_def))
+def _is_narrow(node: Node) -> bool:
+    """Weights that are only stored in 16 bits are widened exactly."""
+    dtypes = () if node.kind in ("Constant", "Identity") else (node.attrs.get("DstT"), node.attrs.get("T"))
+    return any(isinstance(dtype, np.dtype) and dtype == np.float16 for dtype in dtypes)
 
 
-def _model(path: Path, kind: str, graph_def: Any, weights: dict[str, Array]) -> Model:
-    nodes, sites = flatten(graph_def)
-    graph = SourceGraph(nodes)
-    if len(nodes) != len(graph_def.node):
-        graph.saved = {node.name for node in graph_def.node}.union(sites)
-    validate(graph)
-    for name, array in weights.items():
-        graph[name].attrs["value"] = array
-    return Model(path, kind, graph_def, weights, graph, sites)
-
-
-def _calling(model: Model, meta: Any, index: int | None) -> Model:
+def _calling(file: GraphFile, meta: Any, index: int | None) -> SourceModel:
     """The model with a call of one of its concrete functions, which takes the place of a signature."""
-    functions, decisions = concrete_functions(meta), []
+    functions, decisions, stored = concrete_functions(meta), [], file.storage
     if index is None:
-        index = obvious_index(functions, str(model.path.parent))
+        index = obvious_index(functions, str(file.path.parent))
         what = f"Took concrete function {index}, {functions[index]}"
         decisions.append(Decision(what, "the SavedModel has no signature", "--concrete_function N"))
     function = by_index(functions, index)
-    variables = model.checkpoint.variables_of_objects() if model.checkpoint else {}
-    inputs, outputs = Caller(model.graph_def, meta, variables).call(function)
-    called = _model(model.path, model.kind, model.graph_def, model.weights)
-    return replace(called, inputs=inputs, outputs=outputs, checkpoint=model.checkpoint, decisions=decisions)
+    variables = stored.checkpoint.variables_of_objects() if stored.checkpoint else {}
+    inputs, outputs = Caller(file.graph_def, meta, variables).call(function)
+    file.read()
+    file.storage.checkpoint, file.storage.assets = stored.checkpoint, stored.assets
+    return replace(file.model(), inputs=inputs, outputs=outputs, decisions=decisions)
+
+
+def _add_other_signatures(model: SourceModel, signatures: Any, chosen: str | None) -> None:
+    """One may be the chosen one under another name."""
+    others = {name: each for name, each in signatures.items() if chosen is None or each != signatures[chosen]}
+    ports = (Port.parse(info.name) for each in others.values() for info in each.outputs.values())
+    model.other_signatures = [port for port in ports if port.node in model.graph]
+    model.other_signature_names = tuple(sorted(name for name in others if not name.startswith("__")))
 
 
 def _tagged(saved_model: Any, tag: str | None) -> Any:
@@ -133,32 +131,13 @@ def _tagged(saved_model: Any, tag: str | None) -> Any:
         return saved_model.meta_graphs[0]
     wanted = ",".join(sorted(("serve" if tag is None else tag).split(",")))
     if wanted not in metas:
+        offered = "; ".join(tags or '""' for tags in metas)
         raise UsageError(
             f"The SavedModel has no graph tagged '{wanted}'.",
-            _choose("--tag", [tags or '""' for tags in metas]),
+            f"Give --tag one of: {offered}.",
             [{"tag": tags} for tags in metas if tag is None],
         )
     return metas[wanted]
-
-
-def _signature(meta: Any, name: str | None) -> Any:
-    chosen = chosen_signature((key for key in meta.signature_def if not key.startswith("__")), name)
-    return None if chosen is None else meta.signature_def[chosen]
-
-
-def chosen_signature(offered: Iterable[str], name: str | None) -> str | None:
-    names = sorted(offered)
-    if name is None and len(names) <= 1:
-        return names[0] if names else None
-    wanted = name or _DEFAULT_SIGNATURE
-    if wanted not in names:
-        choices = [{"signature_def": other} for other in names if name is None]
-        raise UsageError(f"The model has no signature '{wanted}'.", _choose("--signature_def", names), choices)
-    return wanted
-
-
-def _choose(flag: str, choices: list[str]) -> str:
-    return f"Give {flag} one of: {'; '.join(choices)}." if choices else f"Leave {flag} out."
 
 
 def _ports(tensors: Any, graph: SourceGraph) -> dict[str, Port]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from rewriter._base.errors import first_line
 from rewriter._base.noise import quiet
-from rewriter._front.interface import UnavailableError
 from rewriter._front.tensorflow.library import tensorflow
-from rewriter._front.tensorflow.places import Port
 from rewriter._ir.value import Array
+from rewriter._source.places import Port
+from rewriter._source.reference import UnavailableError
 
 
 class BareSession:

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from rewriter._base import limits
-from rewriter._front.interface import UnavailableError
 from rewriter._front.tensorflow.library import op_definition, tensorflow
-from rewriter._front.tensorflow.places import Site
 from rewriter._front.tensorflow.reference.repair import node_of
 from rewriter._ir.value import Array
+from rewriter._source.places import Site
+from rewriter._source.reference import UnavailableError
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 READ, NEW, WRITE = "/checked_read", "/checked_value", "/checked_write"  # after the name of a variable

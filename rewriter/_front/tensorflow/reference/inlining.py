@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from rewriter._front.tensorflow.library import op_definition
-from rewriter._front.tensorflow.places import Site
 from rewriter._front.tensorflow.reference.edits import CALLS, results_of
 from rewriter._front.tensorflow.reference.repair import node_of
+from rewriter._source.places import Site
 
 
 class Inlining:

@@ -11,21 +11,21 @@ import numpy as np
 from rewriter._base import garbage, limits
 from rewriter._base.noise import quiet
 from rewriter._base.variations import AS_IT_IS, Variation, jittered
-from rewriter._front.interface import UnavailableError
 from rewriter._front.tensorflow import safety
-from rewriter._front.tensorflow.kinds import RESTORE_OPS
 from rewriter._front.tensorflow.library import tensorflow
-from rewriter._front.tensorflow.places import Port, Site
+from rewriter._front.tensorflow.ops.families import RESTORE_OPS
 from rewriter._front.tensorflow.reference import edits, stand_ins
 from rewriter._front.tensorflow.reference.bare_session import BareSession
 from rewriter._front.tensorflow.reference.bypass import bypass
 from rewriter._front.tensorflow.reference.inlining import Inlining
 from rewriter._front.tensorflow.reference.repair import node_of, repair
-from rewriter._front.tensorflow.reference.saved import Saved, Trusted
+from rewriter._front.tensorflow.reference.saved import Saved
 from rewriter._front.tensorflow.reference.updates import VARIABLES, Updates
 from rewriter._front.tensorflow.reference.varying import vary
 from rewriter._ir.value import Array, DType
 from rewriter._ir.walk import reach
+from rewriter._source.places import Port, Site
+from rewriter._source.reference import Trusted, UnavailableError
 
 _WRITES = re.compile(r"Assign|(Resource)?(Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update)|StridedSliceAssign|CountUpTo)")
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from rewriter._front.tensorflow.library import tensorflow
-from rewriter._front.tensorflow.places import Site
 from rewriter._ir.value import Array
+from rewriter._source.places import Site
 
 REPLACED = ("Print", "PrintV2", "GatherTree", "Addons>GatherTree")
 _INT32, _STRING = 3, 7

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from rewriter._base.variations import UNIT, Variation, fixed_draws
-from rewriter._front.interface import UnavailableError
-from rewriter._front.tensorflow import kinds
 from rewriter._front.tensorflow.library import op_definition, tensorflow
+from rewriter._front.tensorflow.ops import families
 from rewriter._front.tensorflow.reference.edits import results_of
 from rewriter._front.tensorflow.reference.stand_ins import call_numpy, numpy_token
 from rewriter._ir.value import Array
+from rewriter._source.reference import UnavailableError
 
 _FLOAT32, _FLOAT64, _INT32 = 1, 2, 3
 _SEEDED = ("StatelessRandom", "StatelessTruncated", "StatelessMultinomial", "StatelessShuffle")
@@ -37,7 +37,7 @@ def _squashed(error: float, x: Array) -> Array:
 
 _ROUNDINGS: dict[str, Callable[[float, Array], Array]] = {
     **dict.fromkeys(("Sum", "Mean", "Cumsum", "AddN", "MatMul", "BatchMatMul", "BatchMatMulV2"), _summed),
-    **dict.fromkeys(("Einsum", "AvgPool", *kinds.CONVOLUTIONS), _summed),
+    **dict.fromkeys(("Einsum", "AvgPool", "Conv2D", "Conv3D", "DepthwiseConv2dNative"), _summed),
     **dict.fromkeys(("Exp", "Log", "Log1p", "Sigmoid", "Softmax", "LogSoftmax", "Softplus", "Rsqrt"), _approximated),
     **dict.fromkeys(("Sin", "Cos", "Erf", "Atan2"), _approximated),
     "Tanh": _squashed,
@@ -78,8 +78,8 @@ def _numpy_type(code: int) -> np.dtype[Any]:
 
 
 def _fix_draws(node: Any, token: Callable[..., bytes]) -> None:
-    if node.op not in (*kinds.UNIFORM, *kinds.NORMAL, "Multinomial"):
-        if node.op in kinds.RANDOM or (
+    if node.op not in (*families.UNIFORM, *families.NORMAL, "Multinomial"):
+        if node.op in families.RANDOM or (
             node.op.startswith(_SEEDED) and "GetKey" not in node.op and "GetAlg" not in node.op
         ):
             raise UnavailableError(f"the draws of '{node.name}' ({node.op}) cannot be turned off")
@@ -90,7 +90,9 @@ def _fix_draws(node: Any, token: Callable[..., bytes]) -> None:
     if node.op == "Multinomial":
         call_numpy(node, token(_likeliest, _numpy_type(result)), node.input[:2], [first, _INT32], result)
     else:
-        call_numpy(node, token(_drawn, node.op in kinds.NORMAL, _numpy_type(result)), node.input[:1], [first], result)
+        call_numpy(
+            node, token(_drawn, node.op in families.NORMAL, _numpy_type(result)), node.input[:1], [first], result
+        )
 
 
 def _round_otherwise(

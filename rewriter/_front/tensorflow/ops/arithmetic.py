@@ -1,0 +1,114 @@
+"""Arithmetic that only TensorFlow spells so."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rewriter._front.tensorflow.ops.table import translates
+from rewriter._ir import build, ops
+from rewriter._ir.value import FLOAT32, DType, Value
+from rewriter._lower.common.arithmetic import select_rows
+from rewriter._lower.common.products import matmul
+from rewriter._source.graph import Node
+
+
+@translates("Select")
+def _select(node: Node, condition: Value, yes: Value, no: Value) -> Value | None:
+    return select_rows(condition, yes, no)
+
+
+@translates("EnsureShape")
+def _ensure_shape(node: Node, x: Value) -> Value:
+    return x if node.attrs["shape"] is None else build.assume(x, node.attrs["shape"])
+
+
+@translates("Xdivy", "Xlogy", "Xlog1py")
+def _zero_where_x_is(node: Node, x: Value, y: Value) -> Value:
+    if node.op == "Xdivy":
+        result = build.apply(ops.Div, x, y)
+    else:
+        result = build.apply(ops.Mul, x, build.apply(ops.Log if node.op == "Xlogy" else ops.Log1p, y))
+    return build.apply(ops.Where, build.apply(ops.NotEqual, x, 0), result, 0)
+
+
+@translates("BiasAdd", "BiasAddV1")
+def _bias_add(node: Node, x: Value, bias: Value) -> Value | None:
+    if node.attrs.get("data_format", b"NHWC") == b"NHWC" or x.rank == 2:
+        return build.apply(ops.Add, x, build.with_rank(bias, 1))
+    return None if x.rank is None else build.apply(ops.Add, x, build.reshape(bias, (-1,) + (1,) * (x.rank - 2)))
+
+
+@translates("_FusedMatMul")
+def _fused_matmul(node: Node, x: Value, weights: Value, *extra: Value) -> Value | None:
+    """What the optimiser's remapper makes of MatMul, BiasAdd and an activation."""
+    result, operands = (
+        matmul(x, weights, **{key: node.attrs.get(key, False) for key in ("transpose_a", "transpose_b")}),
+        list(extra),
+    )
+    for op in (name.decode() for name in node.attrs["fused_ops"]):
+        if op in ("BiasAdd", "Add"):
+            result = build.apply(ops.Add, result, operands.pop(0))
+        elif op in ("Relu", "Relu6", "Elu", "Tanh", "Sigmoid"):
+            result = build.apply(ops.Op.defined[op], result)
+        else:
+            return None
+    return result
+
+
+@translates("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+def _batch_norm(node: Node, x: Value, scale: Value, offset: Value, mean: Value, variance: Value) -> list[Value]:
+    """In training mode, the statistics are those of `x`."""
+    layout, epsilon = node.attrs.get("data_format", b"NHWC"), node.attrs.get("epsilon", 1e-4)
+    is_training = node.attrs.get("is_training", True)
+    holds_rows = layout == b"NCHW" and x.rank == 4 and x.size(0) == x.size(3) == 1
+    if is_training and holds_rows and scale.fill == 1 and offset.fill == 0:
+        return [_normalised_rows(x, scale.dtype, epsilon)]
+    wide = build.cast(build.with_rank(x, len(layout)), scale.dtype)
+    channels = layout.index(b"C")
+
+    def spread(vector: Value) -> Value:
+        vector = build.with_rank(vector, 1)
+        for axis in range(1, len(layout) - channels):
+            vector = build.expand_dims(vector, axis)
+        return vector
+
+    stored = [mean, variance]
+    if is_training:
+        stored = []
+        others = [axis for axis in range(len(layout)) if axis != channels]
+        wide = build.apply(ops.Sub, wide, build.reduce(ops.Mean, wide, others, keep_dims=True))
+        mean, variance = x.graph.const(0, scale.dtype), build.reduce(ops.Mean, build.apply(ops.Square, wide), others)
+    inverse = build.apply(ops.Rsqrt, build.apply(ops.Add, variance, epsilon))
+    factor = build.apply(ops.Mul, scale, inverse)
+    shift = offset if mean.fill == 0 else build.apply(ops.Sub, offset, build.apply(ops.Mul, mean, factor))
+    y = build.apply(ops.Add, build.apply(ops.Mul, wide, spread(factor)), spread(shift))
+    return [build.cast(y, x.dtype), *stored]
+
+
+def _normalised_rows(x: Value, dtype: DType | None, epsilon: float) -> Value:
+    """Keras 2 normalises a layer as [1, rows, width, 1]. Done in the layer's own shape, its two Reshapes cancel."""
+    rows = x
+    while rows.op in (ops.Reshape, ops.ExpandDims):
+        rows = rows.inputs[0]
+    if rows.size(-1) != x.size(2):
+        rows = build.reshape(x, x.dims[1:3])
+    rows = build.cast(rows, dtype)
+    centred = build.apply(ops.Sub, rows, build.reduce(ops.Mean, rows, [-1], keep_dims=True))
+    variance = build.reduce(ops.Mean, build.apply(ops.Square, centred), [-1], keep_dims=True)
+    y = build.apply(ops.Mul, centred, build.apply(ops.Rsqrt, build.apply(ops.Add, variance, epsilon)))
+    return build.reshape(build.cast(y, x.dtype), x.dims)
+
+
+@translates("Dequantize")
+def _stored_in_bytes(node: Node, codes: Value, low: Value, high: Value) -> Value | None:
+    """Weights that TensorFlow's graph transforms shrank to eight bits."""
+    mode = node.attrs.get("mode", b"MIN_COMBINED")
+    is_plain = codes.dtype == np.uint8 and None not in (low.scalar, high.scalar)
+    if not is_plain or mode not in (b"MIN_COMBINED", b"MIN_FIRST") or node.attrs.get("dtype", FLOAT32) != FLOAT32:
+        return None
+    start = np.float32(low.scalar)
+    step = (np.float32(high.scalar) - start) / np.float32(255)
+    if mode == b"MIN_FIRST" and step:
+        start = np.trunc(start / step + np.copysign(np.float32(0.5), start)) * step  # a half goes away from zero
+    weights = build.apply(ops.Add, build.apply(ops.Mul, build.cast(codes, FLOAT32), float(step)), float(start))
+    return weights if weights.const is None else codes.graph.const(weights.const)

@@ -1,1 +1,0 @@
-"""The source graph is cut to its interface, pinned to inference, and freed of variables."""

@@ -1,0 +1,67 @@
+"""The equations of the fused cells. Such an op is spelled out as ordinary steps, so that the same patterns fold it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rewriter._ir import build, ops
+from rewriter._ir.build import apply
+from rewriter._ir.sizes import fixed
+from rewriter._ir.value import Value
+from rewriter._lower.common.arithmetic import clipped
+
+
+class LstmStep(NamedTuple):
+    i: Value
+    c: Value
+    f: Value
+    o: Value
+    g: Value
+    shown: Value  # c after its activation
+    h: Value
+
+
+def columns(x: Value, count: int) -> list[Value]:
+    width = fixed(x.size(-1))
+    if width is None:
+        raise ValueError("the shape of its weights is unknown")
+    return [build.narrow(x, -1, k * width // count, (k + 1) * width // count) for k in range(count)]
+
+
+def tanh(x: Value) -> Value:
+    return apply(ops.Tanh, x)
+
+
+def within(x: Value, bound: float) -> Value:
+    """A bound that is not positive means none."""
+    return clipped(x, -bound, bound) if bound > 0 else x
+
+
+def lstm_step(
+    gate: Callable[[str, Value], Value],
+    c: Value,
+    activation: Callable[[Value], Value] = tanh,
+    clip: float = 0,
+    is_coupled: bool = False,
+) -> LstmStep:
+    """`gate` gives the argument of "i", "f", "g" or "o", from the c that its peephole would see."""
+    f = apply(ops.Sigmoid, gate("f", c))
+    i = apply(ops.Sub, f.graph.const(1, f.dtype), f) if is_coupled else apply(ops.Sigmoid, gate("i", c))
+    g = activation(gate("g", c))
+    c = within(apply(ops.Add, apply(ops.Mul, f, c), apply(ops.Mul, i, g)), clip)
+    o, shown = apply(ops.Sigmoid, gate("o", c)), activation(c)
+    return LstmStep(i, c, f, o, g, shown, apply(ops.Mul, o, shown))
+
+
+def plain_lstm_step(arguments: Value, order: str, c: Value) -> LstmStep:
+    """The gates' arguments lie side by side, in an order such as "ifgo"."""
+    gates = dict(zip(order, columns(arguments, 4)))
+    return lstm_step(lambda name, seen: gates[name], c)
+
+
+def gru_step(reset: Value, update: Value, candidate: Callable[[Value], Value], h: Value) -> list[Value]:
+    """From the arguments of its gates, and that of its candidate for a reset gate. Returns those three, and h."""
+    r, z = apply(ops.Sigmoid, reset), apply(ops.Sigmoid, update)
+    n = tanh(candidate(r))
+    return [r, z, n, apply(ops.Add, n, apply(ops.Mul, z, apply(ops.Sub, h, n)))]

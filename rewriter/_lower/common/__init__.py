@@ -1,0 +1,1 @@
+"""The rules for the kinds of op that formats share."""

@@ -1,0 +1,87 @@
+"""Matrix products, convolutions and pools."""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Sequence
+from typing import Any
+
+from rewriter._ir import build, ops
+from rewriter._ir.sizes import fixed_part
+from rewriter._ir.value import Value
+from rewriter._lower.common.registry import common, for_each
+from rewriter._source import kinds
+
+
+@common("MatMul")
+def matmul(left: Value, right: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
+    return _product([build.with_rank(left, 2), build.with_rank(right, 2)], [transpose_a, transpose_b])
+
+
+@common("BatchMatMul")
+def _batch_matmul(left: Value, right: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value | None:
+    if (transpose_a and left.rank is None) or (transpose_b and right.rank is None):
+        return None
+    return _product([left, right], [transpose_a, transpose_b])
+
+
+def _product(operands: Sequence[Value], transposed: Sequence[Any]) -> Value:
+    left, right = (
+        build.move_axis(x, len(x.dims) - 1, len(x.dims) - 2) if flip else x for x, flip in zip(operands, transposed)
+    )
+    return build.apply(ops.MatMul, left, right)
+
+
+@common("Einsum")
+def _einsum(*operands: Value, equation: bytes) -> Value | None:
+    given, _, wanted = equation.decode().replace(" ", "").partition("->")
+    terms = given.split(",")
+    if any(x.rank is None and "..." in term for x, term in zip(operands, terms)):
+        return None
+    terms, output = _spelled_out(terms, wanted, operands)
+    ranked = [build.with_rank(x, len(term)) for x, term in zip(operands, terms)]
+    if len(terms) == 2 and len(terms[0]) > 1 and len(set(terms[0] + terms[1])) == len(terms[0]) + 1 == len(output) + 1:
+        for matrix, turned in ((terms[1], False), (terms[1][::-1], True)):  # a dense layer, which may be a gate's
+            if matrix == terms[0][-1] + output[-1] and terms[0][:-1] == output[:-1]:
+                return _product(ranked, [False, turned])
+    return build.apply(ops.Einsum, *ranked, operands=tuple(terms), output=output)
+
+
+def _spelled_out(terms: Sequence[str], output: str, operands: Sequence[Value]) -> tuple[list[str], str]:
+    """With a letter for each axis, from a on. For three axes, "...x,xy->...y" becomes "abc,cd->abd"."""
+    hidden = [len(x.dims) - len(term) + 3 if "..." in term else 0 for x, term in zip(operands, terms)]
+    letters = iter(string.ascii_lowercase)
+    batch = "".join(next(letters) for _ in range(max(hidden)))
+    renamed = str.maketrans({old: next(letters) for old in dict.fromkeys("".join(terms)) if old.isalpha()})
+    whole = [term.translate(renamed).replace("...", batch[len(batch) - count :]) for term, count in zip(terms, hidden)]
+    return whole, output.translate(renamed).replace("...", batch)
+
+
+def windowed(
+    op: type[ops.Op],
+    x: Value,
+    *kernel: Value,
+    strides: tuple[int, ...],
+    padding: bytes,
+    data_format: bytes | None = None,
+    dilations: tuple[int, ...] | None = None,
+    explicit_paddings: tuple[int, ...] | None = None,
+    ksize: tuple[int, ...] | None = None,
+) -> Value | None:
+    """The attributes have an entry for each axis. A window must not slide along the batch or the channels."""
+    if any(each.shape is None or None in fixed_part(each.shape) for each in kernel):
+        return None
+    channels = 1 if (data_format or b"").startswith(b"NC") else -1
+    if any(sizes[0] != 1 or sizes[channels] != 1 for sizes in (strides, ksize) if sizes):
+        return None
+    optional = {
+        "data_format": data_format,
+        "dilations": dilations,
+        "explicit_paddings": explicit_paddings,
+        "ksize": ksize,
+    }
+    given = {key: value for key, value in optional.items() if value is not None}
+    return build.apply(op, build.with_rank(x, len(strides)), *kernel, strides=strides, padding=padding, **given)
+
+
+for_each(windowed, kinds.CONVOLUTIONS | kinds.POOLS)

@@ -1,0 +1,109 @@
+"""A loop of the source graph becomes one Loop value."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from rewriter._base.errors import ConversionError
+from rewriter._ir import loop, ops, walk
+from rewriter._ir.value import Value
+from rewriter._lower.counting import counted_results
+from rewriter._lower.dense_lists import as_list
+from rewriter._lower.lists import as_tensor, likely_rank, ranks_written
+from rewriter._source.graph import Node, SourceGraph, SourceLoop
+from rewriter._source.places import Port
+
+
+class _Step(NamedTuple):
+    value_of: Callable[[Port], Value]
+    current: list[Value]
+    following: list[Value]
+
+
+def is_invariant(carried: Node, source: SourceGraph) -> bool:
+    return source.origin(carried.inputs[1]) == Port(carried.name)
+
+
+def lower_loop(
+    gate: Port,
+    parts: SourceLoop,
+    source: SourceGraph,
+    outside: Callable[[Port], Value],
+    inside: Callable[[Value, dict[str, Sequence[Value]]], Callable[[Port], Value]],
+) -> dict[str, Sequence[Value]]:
+    """The value of each of its Last nodes. `inside` lowers the body, given its iteration and its variables."""
+    initial = {node.name: outside(node.inputs[0]) for node in parts.carried}
+    varying = [node for node in parts.carried if not is_invariant(node, source)]
+    key, graph = object(), initial[parts.carried[0].name].graph
+
+    def one_step(changing: Sequence[frozenset[int] | None], ranks: Sequence[int | None]) -> _Step:
+        current = [loop.carried(initial[node.name], key, k, changing[k], ranks[k]) for k, node in enumerate(varying)]
+        value_of = inside(loop.iteration(graph, key), {node.name: [now] for node, now in zip(varying, current)})
+        return _Step(value_of, current, [value_of(node.inputs[1]) for node in varying])
+
+    def settled(ranks: Sequence[int | None]) -> _Step:
+        changing: list[frozenset[int] | None] = [frozenset()] * len(varying)
+        while True:  # assume that no shape changes, and give up each size for which the body says otherwise
+            step = one_step(changing, ranks)
+            assumed, changing = changing, [*map(_changing_axes, step.current, step.following)]
+            if changing == assumed:
+                return step
+
+    step = _with_item_ranks(settled, len(varying), key)
+    condition = step.value_of(gate)
+    if condition.rank:
+        raise ValueError("its loop's condition is no scalar")
+    lasts: dict[str, list[str]] = defaultdict(list)
+    for last in parts.lasts:
+        lasts[source.origin(last.inputs[0]).node].append(last.name)
+    stacked = [now for now, node in zip(step.current, varying) if _is_only_stacked(lasts[node.name], source)]
+    finals = initial | dict(zip((node.name for node in varying), _finals(key, condition, step, stacked)))
+    return {last: [finals[variable]] for variable, names in lasts.items() for last in names}
+
+
+def _finals(key: object, condition: Value, step: _Step, stacked: Sequence[Value]) -> list[Value]:
+    """A tensor that the loop fills row by row is a list for the time of the loop."""
+    current, following, dense = list(step.current), list(step.following), []
+    for k, (now, then) in enumerate(zip(step.current, step.following)):
+        if found := as_list(now, then, key, [condition, *following[:k], *following[k + 1 :]]):
+            current[k], following[k] = found
+            dense.append(k)
+    finals = counted_results(key, condition, current, following, [*stacked, *(current[k] for k in dense)])
+    for k in dense:
+        finals[k] = as_tensor(finals[k], step.current[k].dtype, current[k].inputs[0].inputs[1])
+    return finals
+
+
+def _with_item_ranks(settled: Callable[[Sequence[int | None]], _Step], count: int, key: object) -> _Step:
+    """A step may read a list before any write shows its rank. A rank is assumed, and kept if the step bears it out."""
+    plain = settled([None] * count)
+    inner = walk.ordered(plain.following, lambda value: value.inputs if key in value.loops else ())
+    if not any(value.op is ops.ListGather and value.shape is None for value in inner):
+        return plain
+    ranks = [likely_rank(items) for items in plain.following]
+    with contextlib.suppress(ConversionError):
+        step = settled(ranks)
+        if all(rank is None or ranks_written(items, key) == {rank} for items, rank in zip(step.following, ranks)):
+            return step
+    return plain
+
+
+def _is_only_stacked(lasts: Collection[str], source: SourceGraph) -> bool:
+    def readers(port: Port) -> list[Port]:
+        if port.node not in lasts and source[port.node].kind not in ("Identity", "Copies"):
+            return []
+        users = source.users(port.node)
+        return [Port(user.name, k) for user in users for k, operand in enumerate(user.inputs) if operand == port]
+
+    found = {source[port.node].kind for port in walk.reach(map(Port, lasts), readers)}
+    return found <= {"Last", "Identity", "Copies", "ListStack", "ListLength"}
+
+
+def _changing_axes(current: Value, following: Value) -> frozenset[int] | None:
+    if current.shape is None or following.shape is None or current.rank != following.rank:
+        return None
+    differing = {axis for axis, (a, b) in enumerate(zip(current.shape, following.shape)) if a != b}
+    return current.attrs["changing"] | differing

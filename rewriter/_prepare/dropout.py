@@ -1,0 +1,75 @@
+"""Dropout that no switch turns off. It is left over from training, or its author forced it on in order to sample."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from rewriter._base.errors import UsageError
+from rewriter._base.report import Decision
+from rewriter._prepare.find.training import backward_pass
+from rewriter._prepare.regularisers import Dropout, Operand
+from rewriter._prepare.scalars import Trial
+from rewriter._source.graph import SourceGraph
+from rewriter._source.places import Port
+
+_WORDS = {
+    True: ("Removed", "the graph is trained through it", "--keep-dropout"),
+    False: ("Kept", "nothing shows that it serves only training", "--no-keep-dropout"),
+}
+
+
+class Removal(NamedTuple):
+    operands: dict[Operand, int]  # each now holds this number
+    decisions: list[Decision]
+
+
+def left_from_training(graph: SourceGraph, dropouts: Sequence[Dropout], has_a_switch: bool) -> set[str]:
+    """The masks through which the graph is trained. Where it has a switch, one that ignores that was forced on."""
+    if not dropouts or has_a_switch:
+        return set()
+    return graph.upstream(backward_pass(graph), controls=False) & {each.threshold.node for each in dropouts}
+
+
+def remove_dropout(
+    graph: SourceGraph,
+    dropouts: Sequence[Dropout],
+    roots: Collection[Port],
+    trained: Collection[str],
+    keep: bool | None,
+) -> Removal:
+    """It follows pinning and lifting, which make a switch's rate and a stored one constants."""
+    needed = graph.upstream((port.node for port in roots), controls=False) if dropouts else set()
+    trial = Trial(graph, {})
+    present = (
+        replace(each, scales=tuple(s for s in each.scales if s.node in needed))
+        for each in dropouts
+        if each.threshold.node in needed
+    )
+    active = [replace(each, scales=scales) for each in present if (scales := each.scales_that_fit(graph, trial))]
+    rates = {each: f"{1 - (each.kept(graph, trial) or 0):.3g}" for each in active}
+    if keep and not rates:
+        raise UsageError(
+            "--keep-dropout is set, but the outputs pass through no dropout at a constant or stored rate.",
+            "Leave it out. To keep dropout that a switch controls, name the switch in --inputs.",
+        )
+    removed = {each for each in rates if (each.threshold.node in trained if keep is None else not keep)}
+    groups: dict[tuple[str, bool], list[str]] = defaultdict(list)
+    for each, rate in rates.items():
+        groups[rate, each in removed].append(each.threshold.node)
+    decisions = []
+    for (rate, is_removed), nodes in groups.items():
+        verb, evidence, otherwise = _WORDS[is_removed]
+        place = f"'{nodes[0]}'" + (f" and {len(nodes) - 1} more" if nodes[1:] else "")
+        what = f"{verb} the dropout of rate {rate} at {place}"
+        decisions.append(
+            Decision(what, evidence, otherwise) if keep is None else Decision(what, "a flag asks for that")
+        )
+    operands = {key: number for each in rates if each in removed for key, number in each.off().items()}
+    for operand, number in operands.items():
+        graph.rewire(
+            *operand, graph.add(graph[operand.node], "OnesLike" if number else "ZerosLike", operand.port(graph))
+        )
+    return Removal(operands, decisions)

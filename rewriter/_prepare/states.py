@@ -1,0 +1,135 @@
+"""A variable that inference writes becomes an input and an output; any other becomes a constant."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from rewriter._base.report import Decision
+from rewriter._ir.value import Array
+from rewriter._ir.walk import reach
+from rewriter._language.declarations import VariableOp
+from rewriter._language.expressions import Expr, Number, Op
+from rewriter._language.library import Library
+from rewriter._prepare.order import Order
+from rewriter._prepare.stored_values import StoredValues
+from rewriter._prepare.variables import Access, Variable
+from rewriter._prepare.versions import Versions
+from rewriter._prepare.writes import Writes
+from rewriter._source.graph import Node, SourceGraph
+from rewriter._source.model import SourceModel
+from rewriter._source.places import Place, Port
+
+
+@dataclass(eq=False)
+class LiftedState:
+    placeholder: str  # it has the variable's name
+    final: Port
+    initial: Array | None
+    writes: list[str]
+
+
+@dataclass
+class Lifted:
+    states: list[LiftedState] = field(default_factory=list)
+    decisions: list[Decision] = field(default_factory=list)
+
+
+def lift_state(
+    model: SourceModel, variables: Sequence[Variable], outputs: Collection[Port], writes: Writes, library: Library
+) -> Lifted:
+    lifted, graph = Lifted(), model.graph
+    if not variables:
+        return lifted
+    tests = [gate for write in writes.state for gate in graph[write].gates]
+    needed = reach([*outputs, *map(Port, writes.state), *tests], graph.operands)
+    live = {port.node for port in needed}
+    stored = StoredValues(model, writes.left_out, lifted.decisions)
+    order = Order(graph, variables, writes.state, writes.apart)
+    plans = []  # nothing changes until every question about the old graph is answered
+    for variable in (v for v in variables if any(node.name in live for node in v.nodes)):
+        own = order.sorted(variable, [write for write in variable.writes if write.name in writes.state])
+        for write in own:
+            _check_expressible(write, variable, library)
+        accesses = [
+            *(read for read in variable.reads if _is_live(read, graph, needed, live)),
+            *(Access(w.name, 0) for w in own),
+        ]
+        seen = {each: (order.seen_by(each, variable, outputs), each.place(graph)) for each in accesses if own}
+        plans.append(_Plan(variable, stored.of(variable, is_state=bool(own)), [write.name for write in own], seen))
+    for plan in plans:
+        _apply(plan, graph, lifted)
+    meanings = library.variable_ops("read") | library.variable_ops("write")
+    for node in [node for node in graph.where(lambda node: node.op in meanings) if node.name in live]:
+        _spell_out(graph, node, meanings[node.op])
+    return lifted
+
+
+class _Plan(NamedTuple):
+    variable: Variable
+    value: Array | None
+    writes: list[str]  # in order
+    seen: dict[Access, tuple[int, Place]]  # how many writes precede each access, and where it lies
+
+
+def _apply(plan: _Plan, graph: SourceGraph, lifted: Lifted) -> None:
+    slot = graph.put(_slot(plan.variable, plan.value, is_state=bool(plan.writes)))
+    for node in plan.variable.nodes[1:]:
+        graph.put(Node(node.name, "Identity", [slot]))
+    if plan.writes:
+        versions = Versions(graph, slot.node, plan.writes)
+        lifted.states.append(LiftedState(slot.node, versions.final(), plan.value, plan.writes))
+        for access, (count, place) in plan.seen.items():
+            graph.rewire(access.node, access.position, versions.after(count, place))
+
+
+def _is_live(read: Access, graph: SourceGraph, needed: Collection[Port], live: Collection[str]) -> bool:
+    """An IdentityN passes each operand on by itself."""
+    return Port(read.node, read.position) in needed if graph[read.node].kind == "Copies" else read.node in live
+
+
+def _slot(variable: Variable, value: Array | None, is_state: bool) -> Node:
+    if not is_state:
+        return Node(variable.name, "Constant", attrs={"value": value})
+    declared = variable.nodes[0].attrs
+    dtype, shape = declared.get("dtype"), declared.get("shape") if value is None else value.shape
+    if dtype == np.dtype(object):
+        raise variable.refusal("it holds text, and a state must hold numbers")
+    if (
+        value is not None
+        and declared.get("shape")
+        and len(declared["shape"]) == value.ndim
+        and None in declared["shape"]
+    ):
+        raise variable.refusal("its shape may change from call to call")
+    return Node(variable.name, "Input", attrs={"dtype": dtype, "shape": shape})
+
+
+def _check_expressible(write: Node, variable: Variable, library: Library) -> None:
+    if write.op not in library.variable_ops("write"):
+        raise variable.refusal(f"'{write.name}' writes it with {write.op}, which no pattern describes")
+    if any(body.is_a_test for body in write.place):
+        raise variable.refusal(f"'{write.name}' writes it in the test of a loop")
+
+
+def _spell_out(graph: SourceGraph, node: Node, meaning: VariableOp) -> None:
+    """Replace a read or a write by the plain ops that its pattern gives. They inherit its attributes."""
+    if len(node.inputs) != len(meaning.parameters):
+        return
+    given: dict[Expr, Port] = dict(zip(meaning.parameters, node.inputs))
+    attrs = {key: value for key, value in node.attrs.items() if not key.startswith("_")}
+
+    def place(expr: Expr | None) -> Port:
+        if isinstance(expr, Op):
+            inputs = [place(operand) for operand in expr.inputs]
+            return graph.add_op(node, expr.op, *inputs, **attrs | expr.attrs)
+        if isinstance(expr, Number):
+            number = np.array(expr.value, "int32" if isinstance(expr.value, int) else "float32")
+            return graph.add(node, "Constant", value=number)
+        assert expr is not None
+        return given[expr]
+
+    graph.forward(node, place(meaning.result))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -75,3 +75,20 @@ class Trial:
     def skips(self, body: Body) -> bool:
         number = None if body.is_loop else self.number(Port(body.gate))
         return number is not None and bool(number) != bool(body.side)
+
+    def needed_for(self, roots: Iterable[Port]) -> set[str]:
+        """The nodes whose values go into these tensors. What a decided condition passes over does not."""
+
+        def runs(port: Port) -> bool:
+            return not any(map(self.skips, self._graph[port.node].place))
+
+        def operands(port: Port) -> list[Port]:
+            node = self._graph[port.node]
+            if node.kind == "Choose":
+                gate, *sides = node.inputs
+                return [gate, *(x for side, x in enumerate(sides) if not self.skips(Body(gate.node, side)))]
+            if node.kind == "Where" and (holds := self.number(node.inputs[0])) is not None:
+                return [node.inputs[1 if holds else 2]]
+            return self._graph.operands(port)
+
+        return {port.node for port in reach(filter(runs, roots), operands)}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from rewriter._prepare.scalars import Trial, is_scalar, steered_by
 from rewriter._prepare.writes import Writes
 from rewriter._source import kinds, variable_ops
 from rewriter._source.graph import Node, SourceGraph
-from rewriter._source.places import Body, Port
+from rewriter._source.places import Port
 
 
 class _Setting(NamedTuple):
@@ -117,8 +117,8 @@ class _Search:
         return variable_ops.is_variable(node.op)
 
     def _setting(self, trial: Trial) -> _Setting:
-        graph, direct = self._graph, self._needed(self._outputs, trial)
-        nodes = direct | self._needed(map(Port, self._writes.state), trial)
+        graph, direct = self._graph, trial.needed_for(self._outputs)
+        nodes = direct | trial.needed_for(map(Port, self._writes.state))
         dropouts = [each.threshold.node for each in self._found.dropouts if each.kept(graph, trial) != 1]
         dropouts += [noise.node for noise in self._found.noises if noise.is_a_mask]
         noises = {
@@ -127,21 +127,6 @@ class _Search:
             if noise.node in nodes and all(trial.number(factor.port(graph)) != 0 for factor in noise.factors)
         }
         return _Setting(direct, nodes.intersection(dropouts), noises, direct & self._statistics)
-
-    def _needed(self, roots: Iterable[Port], trial: Trial) -> set[str]:
-        def runs(port: Port) -> bool:
-            return not any(map(trial.skips, self._graph[port.node].place))
-
-        def operands(port: Port) -> list[Port]:
-            node = self._graph[port.node]
-            if node.kind == "Choose":
-                gate, *sides = node.inputs
-                return [gate, *(x for side, x in enumerate(sides) if not trial.skips(Body(gate.node, side)))]
-            if node.kind == "Where" and (holds := trial.number(node.inputs[0])) is not None:
-                return [node.inputs[1 if holds else 2]]
-            return self._graph.operands(port)
-
-        return {port.node for port in reach(filter(runs, roots), operands)}
 
 
 def _is_predicate(node: Node, position: int) -> bool:

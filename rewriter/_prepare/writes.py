@@ -12,6 +12,7 @@ from rewriter._ir.walk import reach
 from rewriter._prepare import roles
 from rewriter._prepare.latches import is_an_initialiser, latching_writes
 from rewriter._prepare.regularisers import batch_statistics
+from rewriter._prepare.scalars import Trial
 from rewriter._prepare.variables import Variable
 from rewriter._source import kinds, variable_ops
 from rewriter._source.graph import Node
@@ -98,7 +99,7 @@ class Writes:
         """One whose batch statistics the outputs still read is the model's own."""
         if self._averages is None:
             return self.moving_averages
-        read = self._graph.upstream((port.node for port in self._outputs), controls=False)
+        read = Trial(self._graph, {}).needed_for(self._outputs) if self._averages else set()
         return [name for name, statistics in self._averages.items() if read.isdisjoint(statistics)]
 
     def _read_by(self, outputs: Collection[Port]) -> set[str]:

@@ -83,13 +83,13 @@ def test_an_average_of_statistics_that_the_output_reads_too(convert):
     assert results(convert(made, outputs="y"), x=[[1, 3], [0, 4]]) == [[-1, 1], [0, 2]]
 
 
-def test_an_average_of_statistics_that_a_switch_turns_off(convert):
+@pytest.mark.parametrize("choose", [tf.where, lambda flag, yes, no: tf.cond(flag, lambda: yes, lambda: no * 1)])
+def test_an_average_of_statistics_that_a_switch_turns_off(convert, choose):
     with graph() as made:
         x, stored = placeholder("x", 2, 1), [v1.Variable([each], use_resource=False) for each in (1.0, 4.0)]
         now = tf.nn.moments(x, [0])
-        mean, variance = tf.cond(
-            placeholder("training", dtype="bool"), lambda: list(now), lambda: [v * 1 for v in stored]
-        )
+        training = placeholder("training", dtype="bool")
+        mean, variance = (choose(training, *pair) for pair in zip(now, stored))
         output((x - mean) * tf.math.rsqrt(variance))
         for old, new in zip(stored, now):
             old.assign_sub(0.1 * (old - new))

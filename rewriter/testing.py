@@ -16,7 +16,7 @@ __all__ = ["assert_does_not_fold", "assert_folds"]
 
 
 def assert_folds(graph: Any, into: str | Mapping[str, int], **options: Any) -> Report:
-    """The graph folds whole and agrees with TensorFlow.
+    """The graph folds whole and agrees with its source.
 
     `into` is an ONNX op, such as "GRU", or counts, such as {"LSTM": 2}. The keywords are those of `convert`.
     """
@@ -31,7 +31,7 @@ def assert_folds(graph: Any, into: str | Mapping[str, int], **options: Any) -> R
 
 
 def assert_does_not_fold(graph: Any, **options: Any) -> Report:
-    """No cell or rule matches, and the graph still converts and agrees with TensorFlow."""
+    """No cell or rule matches, and the graph still converts and agrees with its source."""
     __tracebackhide__ = True
     report = _verified(graph, options)
     if report.layers or report.rules_applied:

@@ -36,10 +36,11 @@ def convert(tmp_path):
     return run
 
 
-@pytest.fixture
-def as_from_a_command(monkeypatch):
-    """This process has imported TensorFlow, so it would be used in place of a worker."""
-    monkeypatch.setattr(Source, "tensorflow_worker", lambda source: source._worker)
+@pytest.fixture(autouse=True)
+def in_a_worker(request, monkeypatch):
+    """As for a user. This process has imported TensorFlow, which would else be used in the worker's place."""
+    if not request.node.get_closest_marker("in_this_process"):
+        monkeypatch.setattr(Source, "tensorflow_worker", lambda source: source._worker)
 
 
 @pytest.fixture

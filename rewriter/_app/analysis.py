@@ -16,7 +16,6 @@ from rewriter._emit.norms_in_loops import respell_norms
 from rewriter._emit.rules import apply_rules
 from rewriter._fold.fold import Folding
 from rewriter._fold.recurrence import Recurrence, recurrences
-from rewriter._fold.targets import takes_loops, takes_scans
 from rewriter._fold.unrolling import unroll_loops
 from rewriter._front.source import Source
 from rewriter._ir.build import constant_rows
@@ -96,7 +95,7 @@ class Analysis:
     def fold(self) -> None:
         if self.options.fold:
             self.folding.fold(self.options)
-        if not takes_loops(self.options):
+        if not self.options.target.has_loops:
             unroll_loops(self.program, self.options.runtime)
         follow_fixed_states(self.program)
         put_channels_first(self.program, self.options, self.prepared.tensors, self.model.tensor)
@@ -121,7 +120,7 @@ class Analysis:
             self.rules_applied = apply_rules(program, self.library.rules, opset)
             respell_norms(program, self.library.rules, opset)
         try:
-            return emit(program, interface, opset, takes_scans(self.options), self.options.allow_float32)
+            return emit(program, interface, opset, self.options.target.has_scans, self.options.allow_float32)
         except NeedsOpsetError as error:
             self._needs = error
             return self._at_the_lowest_opset(error.opset)
@@ -149,6 +148,11 @@ class Analysis:
             optional=tuple(optional),
             rolled=tuple(self.folding.leftovers.rolled),
             why_left_out=self.prepared.writes_left_out,
+            blockers=(),
+            suggestions=(),
+            other_inputs=(),
+            other_signatures=(),
+            tensors=(),
         )
 
 

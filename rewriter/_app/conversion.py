@@ -23,6 +23,7 @@ from rewriter._front.source import Source, files_of
 from rewriter._stream.axes import batch_axes
 from rewriter._stream.chunks import chunking_hazards
 from rewriter._stream.fixed_sizes import fix_batch_size, fix_steps
+from rewriter._stream.timeline import time_axes
 from rewriter._verify.candidate import Candidate
 from rewriter._verify.check import check, check_fixed_sizes
 from rewriter._verify.subject import Subject
@@ -135,6 +136,7 @@ class Conversion:
             exposed=[state.input for state in states if state.exposed],
             lengths=lengths,
             rows=batch_axes(self.analysis.program),
+            time_axes=time_axes(self.analysis.program) if streams else {},
             streams=streams,
             keeps_dropout=self._options.keep_dropout,
             keeps_cell_clip=self._options.keep_cell_clip,

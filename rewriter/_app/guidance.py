@@ -10,7 +10,8 @@ from typing import Any
 from rewriter._app.analysis import Analysis, analyse
 from rewriter._app.cuts import way_round
 from rewriter._base.errors import ConversionError, RewriterError, UsageError
-from rewriter._base.options import DEFAULT_OPSET, Options, input_specs, parsed_values
+from rewriter._base.option_values import input_specs
+from rewriter._base.options import DEFAULT_OPSET, Options, parsed_values
 from rewriter._emit.blockers import Blocker, find_blockers
 from rewriter._front.source import Source
 from rewriter._ir.ops.definition import NeedsFloat32Error

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from rewriter._base import metadata
 from rewriter._base.errors import ConversionError, MismatchError, UsageError
-from rewriter._base.options import InputSpec, Options
+from rewriter._base.option_values import InputSpec
+from rewriter._base.options import Options
 from rewriter._base.report import TensorInfo, Verification
 from rewriter._front.source import Source
 from rewriter._language.library import load_library

@@ -101,7 +101,7 @@ def verification_rows(verification: Verification, verbose: bool) -> Rows:
 
 
 def report_rows(report: Report, verbose: bool) -> Rows:
-    nodes = f"{counted(report.source_nodes, 'TensorFlow node')} -> {counted(report.onnx_nodes, 'ONNX node')}"
+    nodes = f"{counted(report.source_nodes, 'source node')} -> {counted(report.onnx_nodes, 'ONNX node')}"
     yield "Wrote", f"{report.target} ({nodes}, opset {report.opset})"
     yield from findings(report, verbose)
     if verbose:

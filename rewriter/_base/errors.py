@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rewriter._base.flags import as_flags
-
 
 class RewriterError(Exception):
     """Base of all errors: `message` names the cause and `hint` the next step.
@@ -21,6 +19,8 @@ class RewriterError(Exception):
         self.suggestions = tuple(suggestions)
 
     def __str__(self) -> str:
+        from rewriter._base.options import as_flags  # which raises these errors itself
+
         return " ".join(filter(None, (self.message, self.hint, " or ".join(map(as_flags, self.suggestions)))))
 
 
@@ -36,12 +36,16 @@ class LoadError(RewriterError):
     exit_status = 2
 
 
+class NoModelError(LoadError):
+    """A file is whole, but holds something else."""
+
+
 class ConversionError(RewriterError):
     """The model was read, but has no faithful ONNX form."""
 
 
 class MismatchError(RewriterError):
-    """The ONNX model and TensorFlow disagree."""
+    """The ONNX model and its source disagree."""
 
 
 class StoppedError(Exception):

@@ -61,22 +61,23 @@ class Origin:
     tag: str | None = None
     signature_def: str | None = None
     concrete_function: int | None = None
-    tensors: dict[str, str] = field(default_factory=dict)  # ONNX input or output -> TensorFlow tensor
+    tensors: dict[str, str] = field(default_factory=dict)  # ONNX input or output -> source tensor
     pinned: dict[str, Any] = field(default_factory=dict)
     pin_flags: dict[str, str] = field(default_factory=dict)  # those that --pin gave, as it gave them
-    variables: dict[str, str] = field(default_factory=dict)  # state input -> TensorFlow variable
+    variables: dict[str, str] = field(default_factory=dict)  # state input -> source variable
     finals: dict[str, list[list[str]]] = field(default_factory=dict)  # state input -> [initial, final] tensors
-    exposed: list[str] = field(default_factory=list)  # state inputs that are constants in TensorFlow
-    lengths: dict[str, list[int]] = field(default_factory=dict)  # input -> [time axis, its size in TensorFlow]
+    exposed: list[str] = field(default_factory=list)  # state inputs that are constants in the source
+    lengths: dict[str, list[int]] = field(default_factory=dict)  # input -> [time axis, its size in the source]
     rows: dict[str, int] = field(default_factory=dict)  # state input -> its batch axis, if it has one
+    time_axes: dict[str, int] = field(default_factory=dict)  # of the inputs and outputs that have one
     streams: bool = False  # chunks of a sequence give the results of the whole
     keeps_dropout: bool | None = None  # as the flag was
     keeps_cell_clip: bool = True
     probes: list[Probe] = field(default_factory=list)
-    channels_first: list[str] = field(default_factory=list)  # inputs and outputs: NCHW here, and NHWC in TensorFlow
+    channels_first: list[str] = field(default_factory=list)  # inputs and outputs: NCHW here, and NHWC in the source
 
     def in_source(self, info: TensorInfo) -> TensorInfo:
-        """An input, at the length that it has in TensorFlow."""
+        """An input, at the length that it has in the source."""
         if info.name not in self.lengths:
             return info
         axis, length = self.lengths[info.name]

@@ -1,73 +1,120 @@
-"""A conversion's options, checked once and in one form, whichever way they were given."""
+"""A conversion's options. Each is declared here alone: its flag, its keyword, its help and its form all follow."""
 
 from __future__ import annotations
 
-import json
-import os
-import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields
+# ruff: noqa: RUF009  (`_option` makes a field)
+import shlex
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from rewriter._base.errors import UsageError
-
-PathLike: TypeAlias = str | os.PathLike[str]
-Names: TypeAlias = str | Iterable[str]
+from rewriter._base.option_values import InputSpec, input_specs, names, paths, pins, state_pairs
+from rewriter._base.targets import TARGETS, Target
 
 OPSETS = range(13, 29)  # onnxruntime loads no later one
 DEFAULT_OPSET = 15
-FILE_OPTIONS = ("samples", "custom_objects", "architecture")  # each names one file
-RUNTIMES = ("onnxruntime", "openvino", "tensorrt", "opencv")
+
+_WRITING = frozenset({"convert", "batch"})
+_CUTTING = _WRITING | {"inspect", "explain", "extract"}
+_READING = _CUTTING | {"verify"}
 
 
-class InputSpec(NamedTuple):
-    name: str
-    shape: tuple[int | None, ...] | None
+class Flag(NamedTuple):
+    commands: Collection[str]
+    help: str
+    metavar: str = ""  # a switch has none
+    parse: Callable[[Any], Any] | None = None
+    spelling: str = ""  # where it is not the option's name with hyphens
+    is_negatable: bool = False  # both --name and --no-name exist
 
-    def __str__(self) -> str:
-        sizes = ",".join("-1" if size is None else str(size) for size in self.shape or ())
-        return self.name if self.shape is None else f"{self.name}[{sizes}]"
+    @property
+    def is_about_the_model(self) -> bool:
+        return "extract" in self.commands
+
+
+def _option(default: Any, *flag: Any, **more: Any) -> Any:
+    return field(default=default, metadata={"flag": Flag(*flag, **more)})
+
+
+def _list(commands: Collection[str], text: str, spelling: str = "") -> Any:
+    return _option((), commands, text, "LIST", names, spelling)
 
 
 @dataclass(frozen=True)
 class Options:
-    inputs: tuple[InputSpec, ...] = ()
-    outputs: tuple[str, ...] = ()
-    state: tuple[tuple[str, str], ...] = ()
-    pin: tuple[tuple[str, str], ...] = ()  # each tensor, and its value as JSON
-    tag: str | None = None
-    signature_def: str | None = None
-    concrete_function: int | None = None
-    custom_objects: Path | None = None
-    architecture: Path | None = None
-    inputs_as_nchw: tuple[str, ...] = ()
-    outputs_as_nchw: tuple[str, ...] = ()
-    use_default: tuple[str, ...] = ()
-    ignore_default: tuple[str, ...] = ()
-    rename_inputs: tuple[str, ...] = ()
-    rename_outputs: tuple[str, ...] = ()
-    patterns: tuple[Path, ...] = ()
-    opset: int | None = None  # the default, or as much more as an op needs
-    fold: bool = True
-    roll: bool = True
-    require_fold: bool = False
-    verify: bool = True
-    samples: Path | None = None
-    expose_state: bool = False
-    dynamic_time: bool = False
-    batch_size: int | None = None
-    steps: int | None = None
-    runtime: str = RUNTIMES[0]
-    keep_dropout: bool | None = None  # None: unless it is left over from training
-    large_model: bool = False
-    dequantize: bool = False
-    keep_cell_clip: bool = True
-    allow_float32: bool = False
-    as_length: tuple[str, ...] = ()  # nodes whose number means the step count
-    as_number: tuple[str, ...] = ()  # and those whose number only happens to match it
+    inputs: tuple[InputSpec, ...] = _option(
+        (), _CUTTING, "tensors to feed: x, x:0, x[-1,128,9] or x[]", "LIST", input_specs
+    )
+    outputs: tuple[str, ...] = _list(_CUTTING, "tensors to compute")
+    state: tuple[tuple[str, str], ...] = _option(
+        (), _CUTTING, "pair a state input with its next value", "IN=OUT", state_pairs
+    )
+    pin: tuple[tuple[str, str], ...] = _option(
+        (), _CUTTING, "fix a tensor, such as rate=16000 or mask=[1,0]", "TENSOR=VALUE", pins
+    )
+    tag: str | None = _option(None, _READING, "the SavedModel's tags, as a comma list; '' for none", "LIST")
+    signature_def: str | None = _option(None, _READING, "the signature to convert", "NAME", None, "signature_def")
+    concrete_function: int | None = _option(
+        None, _READING, "in place of a signature: a traced function of __call__", "N", None, "concrete_function"
+    )
+    custom_objects: Path | None = _option(
+        None, _READING, "your own Python for a Keras model's custom and Lambda layers", "FILE.py", Path
+    )
+    architecture: Path | None = _option(
+        None, _READING, "the Keras model that a file of weights belongs to", "FILE.json", Path
+    )
+    inputs_as_nchw: tuple[str, ...] = _list(_READING, "NHWC inputs that are NCHW in the ONNX model")
+    outputs_as_nchw: tuple[str, ...] = _list(_READING, "NHWC outputs that are NCHW in the ONNX model")
+    use_default: tuple[str, ...] = _list(_CUTTING, "placeholders to replace by their default", "use_default")
+    ignore_default: tuple[str, ...] = _list(_CUTTING, "placeholders with a default to keep as inputs", "ignore_default")
+    dequantize: bool = _option(False, _CUTTING, "take the float model behind a quantised TFLite file")
+    keep_cell_clip: bool = _option(
+        True, _CUTTING, "keep the clip that TFLite's converter adds to an LSTM (the default)", is_negatable=True
+    )
+    patterns: tuple[Path, ...] = _option((), {*_READING, "patterns"}, "load more patterns", "FILE_OR_FOLDER", paths)
+
+    expose_state: bool = _option(False, _WRITING, "turn constant initial states into state pairs")
+    dynamic_time: bool = _option(False, _WRITING, "free the step count")
+    batch_size: int | None = _option(None, _WRITING, "fix the batch size", "N")
+    steps: int | None = _option(None, _WRITING, "fix the step count", "N")
+    as_length: tuple[str, ...] = _list(_WRITING, "nodes whose number follows the new step count")
+    as_number: tuple[str, ...] = _list(_WRITING, "nodes whose number only happens to match the old one")
+    runtime: str = _option(
+        "onnxruntime",
+        _CUTTING - {"extract"},
+        "fold only what this runtime computes correctly",
+        "|".join(TARGETS),
+        None,
+        "target",
+    )
+    opset: int | None = _option(
+        None,
+        {*_WRITING, "explain"},
+        f"{OPSETS[0]} to {OPSETS[-1]} (default: {DEFAULT_OPSET}, or what an op needs)",
+        "N",
+    )
+    rename_inputs: tuple[str, ...] = _list(_WRITING, "new names, in the order of the inputs")
+    rename_outputs: tuple[str, ...] = _list(_WRITING, "new names, in the order of the outputs")
+    fold: bool = _option(True, _WRITING, "leave every cell as ordinary ops")
+    roll: bool = _option(True, _WRITING, "leave the steps of other cells unrolled, and their loops as they are")
+    require_fold: bool = _option(False, _WRITING, "fail unless everything recurrent folds")
+    keep_dropout: bool | None = _option(
+        None, _WRITING, "keep or remove all dropout that has no switch", is_negatable=True
+    )
+    allow_float32: bool = _option(False, _WRITING, "compute in float32 what onnxruntime lacks for float64")
+    large_model: bool = _option(False, _WRITING, "write the weights to a file beside the model", spelling="large_model")
+    verify: bool = _option(True, _WRITING, "skip the check against the model's own runtime")
+    samples: Path | None = _option(
+        None, {*_WRITING, "verify"}, "real inputs to verify with, keyed by input name", "FILE.npz", Path
+    )
 
     chooses_where_it_can: bool = False  # --tag and its like were given for many files, or stored with a result
+
+    @property
+    def target(self) -> Target:
+        return TARGETS[self.runtime]
 
     @property
     def frees_time(self) -> bool:
@@ -82,8 +129,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.opset is not None and self.opset not in OPSETS:
             raise UsageError(f"Opset {self.opset!r} is not supported.", f"Choose {OPSETS[0]} to {OPSETS[-1]}.")
-        if self.runtime not in RUNTIMES:
-            raise UsageError(f"The target '{self.runtime}' is unknown.", f"Choose from {', '.join(RUNTIMES)}.")
+        if self.runtime not in TARGETS:
+            raise UsageError(f"The target '{self.runtime}' is unknown.", f"Choose from {', '.join(TARGETS)}.")
         for flag, size in (("--batch-size", self.batch_size), ("--steps", self.steps)):
             if size is not None and not 1 <= size < 2**31:
                 raise UsageError(f"{flag} is {size}.", "Give a positive size.")
@@ -103,67 +150,48 @@ class Options:
                 raise UsageError(f"{flags} contradict each other.", "Leave one out.")
 
 
-def names(given: Names) -> tuple[str, ...]:
-    """Comma lists, split except inside a shape's brackets."""
-    lists = [given] if isinstance(given, str) else list(given)
-    items = (item.strip() for text in lists for item in re.split(r",(?![^\[]*\])", text))
-    return tuple(item for item in items if item)
+FLAGS: dict[str, Flag] = {each.name: each.metadata["flag"] for each in fields(Options) if each.metadata}
+FILE_OPTIONS = [name for name, flag in FLAGS.items() if flag.parse is Path]
 
 
-def input_specs(given: Names) -> tuple[InputSpec, ...]:
-    return tuple(map(_input_spec, names(given)))
+def spelled(name: str) -> str:
+    """An option's flag, without the dashes."""
+    return FLAGS[name].spelling if name in FLAGS and FLAGS[name].spelling else name.replace("_", "-")
 
 
-def _input_spec(text: str) -> InputSpec:
-    found = re.fullmatch(r"([^\[\]]+?)\s*(?:\[([^\[\]]*)\])?", text)
-    sizes = [size.strip() for size in found[2].split(",")] if found and (found[2] or "").strip() else []
-    if not found or not all(re.fullmatch(r"-1|\?|None|[0-9]{1,9}", size) for size in sizes):
-        raise UsageError(f"Cannot read the input '{text}'.", "Write it as name, name[-1,128,9] or name[].")
-    shape = tuple(int(size) if size.isdigit() else None for size in sizes)
-    return InputSpec(found[1], None if found[2] is None else shape)
-
-
-def state_pairs(given: Mapping[str, str] | Names) -> tuple[tuple[str, str], ...]:
-    if isinstance(given, Mapping):
-        return tuple(given.items())
-    return tuple(_sides(text, "the state pair", "--state IN=OUT") for text in names(given))
-
-
-def pins(given: Mapping[str, Any] | Names) -> tuple[tuple[str, str], ...]:
-    """A value may hold commas, so these are no comma lists."""
-    if isinstance(given, Mapping):
-        return tuple((name, json.dumps(value, default=lambda array: array.tolist())) for name, value in given.items())
-    texts = [given] if isinstance(given, str) else given
-    return tuple(_sides(text, "the pin", "--pin TENSOR=VALUE") for text in texts)
-
-
-def _sides(text: str, what: str, form: str) -> tuple[str, str]:
-    before, _, after = (part.strip() for part in text.partition("="))
-    if not before or not after:
-        raise UsageError(f"Cannot read {what} '{text}'.", f"Write it as {form}.")
-    return before, after
-
-
-def paths(given: PathLike | Iterable[PathLike]) -> tuple[Path, ...]:
-    return (Path(given),) if isinstance(given, str | os.PathLike) else tuple(map(Path, given))
-
-
-_PARSERS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("outputs", "use_default", "ignore_default", "rename_inputs", "rename_outputs"), names),
-    **dict.fromkeys(("inputs_as_nchw", "outputs_as_nchw", "as_length", "as_number"), names),
-    "inputs": input_specs,
-    "state": state_pairs,
-    "pin": pins,
-    "patterns": paths,
-    **dict.fromkeys(FILE_OPTIONS, Path),
-}
+def as_flags(keywords: Mapping[str, Any]) -> str:
+    """The library's keywords as the command's flags, quoted for a shell. One that is None is left out."""
+    words: list[str] = []
+    for key, value in keywords.items():
+        name = spelled(key)
+        if value is None or value == []:
+            continue
+        if isinstance(value, bool):
+            if value != getattr(Options, key):
+                words.append(f"--{name}" if value else f"--no-{name}")
+            continue
+        items = [str(item) for item in value] if isinstance(value, list | tuple) else [str(value)]
+        may_hold_commas = key in FLAGS and FLAGS[key].parse in (pins, paths)
+        for item in items if may_hold_commas else [",".join(items)]:
+            words += [f"--{name}={item}"] if item.startswith("-") else [f"--{name}", item]
+    return shlex.join(words)
 
 
 def parsed_values(given: Mapping[str, Any]) -> dict[str, Any]:
     """Of the library's keywords or the command's flags. Other keys, and None, are passed over."""
-    known = {field.name: given[field.name] for field in fields(Options) if given.get(field.name) is not None}
-    return {key: _PARSERS[key](value) if key in _PARSERS else value for key, value in known.items()}
+    values = {}
+    for name, flag in FLAGS.items():
+        if given.get(name) is not None:
+            values[name] = flag.parse(given[name]) if flag.parse else given[name]
+    return values
 
 
 def parse_options(given: Mapping[str, Any]) -> Options:
     return Options(**parsed_values(given))
+
+
+def from_keywords(function: str, keywords: Mapping[str, Any]) -> Options:
+    for name in keywords:
+        if name not in FLAGS or function not in FLAGS[name].commands:
+            raise TypeError(f"{function}() got an unexpected keyword argument '{name}'")
+    return parse_options(keywords)

@@ -83,7 +83,7 @@ class Verification(_Record):
     comparisons: tuple[Comparison, ...] = ()
     inner: tuple[Comparison, ...] = ()  # of the layers' results, by their node in the source
     caveats: tuple[str, ...] = ()  # what a check that passed could not show
-    reference: str = "TensorFlow"  # what gave the right results
+    reference: str = ""  # the runtime that gave the right results
 
 
 @dataclass(frozen=True)
@@ -101,15 +101,15 @@ class Inspection(_Record):
     rules_applied: dict[str, int]
     decisions: tuple[Decision, ...]
     notes: tuple[str, ...] = field(init=False)  # the decisions that no other field holds, as sentences
-    optional: tuple[str, ...] = field(default=(), kw_only=True)  # those of `pinned` that may still be fed
-    why_left_out: dict[str, str] = field(default_factory=dict, kw_only=True)
-    rolled: tuple[Unfolded, ...] = field(default=(), kw_only=True)  # each Scan or Loop, with why it is no ONNX cell
+    optional: tuple[str, ...]  # those of `pinned` that may still be fed
+    why_left_out: dict[str, str]
+    rolled: tuple[Unfolded, ...]  # each Scan or Loop, with why it is no ONNX cell
     # Only `inspect` fills in the rest.
-    blockers: tuple[str, ...] = field(default=(), kw_only=True)
-    suggestions: tuple[dict[str, Any], ...] = field(default=(), kw_only=True)  # keywords with which it converts
-    other_inputs: tuple[TensorInfo, ...] = field(default=(), kw_only=True)
-    other_signatures: tuple[str, ...] = field(default=(), kw_only=True)
-    tensors: tuple[TensorInfo, ...] = field(default=(), kw_only=True)  # where the graph can be cut
+    blockers: tuple[str, ...]
+    suggestions: tuple[dict[str, Any], ...]  # keywords with which it converts
+    other_inputs: tuple[TensorInfo, ...]
+    other_signatures: tuple[str, ...]
+    tensors: tuple[TensorInfo, ...]  # where the graph can be cut
 
     def __post_init__(self) -> None:
         sentences = tuple(str(each) for each in self.decisions if each.kind in ("decided", "note"))

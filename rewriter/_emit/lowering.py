@@ -106,7 +106,7 @@ class _Node:
             position = which - Result.FINAL_H
             final = self.last(1 + position, side)
             final = final if position else _projected(final, direction.cell)
-            # For a row without live steps TensorFlow keeps the initial state, and onnxruntime would zero it.
+            # For a row without live steps the source keeps the initial state, and onnxruntime would zero it.
             return self._packing.if_any_live(final, direction.initial[position]) if self._packing else final
         outputs = build.take(self._results[0], 1, side)
         if self._packing and (which == Result.HELD or not self._packing.is_packed):

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 import networkx as nx
 
 from rewriter._fold.lifting import is_counted
-from rewriter._fold.targets import are_safe_in_a_loop
+from rewriter._fold.objections import are_safe_in_a_loop
 from rewriter._ir import build, ops, walk
 from rewriter._ir.loop import Loop
 from rewriter._ir.value import INT64, Value

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from rewriter._base.options import Options
+from rewriter._fold.objections import takes_both_directions
 from rewriter._fold.recurrence import Recurrence, Recurrent, Result, recurrences
-from rewriter._fold.targets import takes_both_directions
 from rewriter._ir import build, ops, walk
 from rewriter._ir.program import Program
 from rewriter._ir.value import INT32, Value

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from rewriter._base.options import Options
 from rewriter._base.report import Decision, Unfolded
-from rewriter._fold import targets
+from rewriter._fold import objections
 from rewriter._fold.buffers import pair_buffers
 from rewriter._fold.chains import Chain, changes_of_weights, find_chains, interrupted
 from rewriter._fold.clearing import uncleared
 from rewriter._fold.directions import orient
-from rewriter._fold.handover import EVERY, LAST
+from rewriter._fold.handover import LAST
+from rewriter._fold.layers import Pass
 from rewriter._fold.leftovers import Leftovers
 from rewriter._fold.loop_variables import tidy_loops
 from rewriter._fold.loops import AS_A_LOOP, NotFoldableError, fold_loop, loop_steps
-from rewriter._fold.pairing import Span, pair_states
-from rewriter._fold.rolled_spans import rolled_spans
+from rewriter._fold.pairing import pair_states
+from rewriter._fold.rolled_passes import rolled_passes
 from rewriter._fold.rolling import worth_rolling
 from rewriter._fold.scheduling import schedule
 from rewriter._fold.time_axis import TimeAxis
@@ -69,14 +70,16 @@ class Folding:
 
     def pair_states(self) -> None:
         order = {value: position for position, value in enumerate(self.finder.values)}
-        spans = {chain.steps[0].hidden: self._chain_span(chain) for chain in (*self.chains, *self._cleared)}
-        spans |= {step.hidden: _loop_span(whole, step) for whole, steps in self.loops.items() for step in steps}
-        cells = [spans[start] for start in sorted(spans, key=order.__getitem__)]
+        passes = {chain.steps[0].hidden: self._pass_of(chain) for chain in (*self.chains, *self._cleared)}
+        passes |= {
+            step.hidden: Pass.of_loop(Loop.of(whole), step) for whole, steps in self.loops.items() for step in steps
+        }
+        cells = [passes[start] for start in sorted(passes, key=order.__getitem__)]
         runs = self.runs if len(self.program.inputs) > 1 else []
-        pair_states(self.program, [*cells, *rolled_spans(runs, list(self.loops), cells, self.finder.users)])
-        pair_buffers(self.program, is_recurrent=bool(spans))
+        pair_states(self.program, [*cells, *rolled_passes(runs, list(self.loops), cells, self.finder.users)])
+        pair_buffers(self.program, is_recurrent=bool(passes))
 
-    def _chain_span(self, chain: Chain) -> Span:
+    def _pass_of(self, chain: Chain) -> Pass:
         first, last = chain.steps[0], chain.steps[-1]
         trail = {
             value: (position, LAST if step is last else step.hidden)
@@ -85,7 +88,9 @@ class Folding:
             for position, value in enumerate(states)
         }
         lone_inputs, goes_on = first.inputs if first is last else None, functools.partial(self._goes_on, last)
-        return Span(first.cell, first.before, last.after, trail, bool(last.mask), lone_inputs, chain.guessed, goes_on)
+        return Pass(
+            first.cell, first.before, last.after, False, trail, bool(last.mask), lone_inputs, chain.guessed, goes_on
+        )
 
     def _goes_on(self, last: Step) -> bool:
         """Whether further steps with these weights follow, which do not take over the state as it is."""
@@ -97,11 +102,11 @@ class Folding:
 
     def fold(self, options: Options) -> None:
         program, users = self.program, self.finder.users
-        objection = functools.partial(targets.objection, options)
+        objection = functools.partial(objections.objection, options)
         misses = near_misses(self.finder, self.library)
         self.unfolded += [miss.as_unfolded() for miss in misses]
         chains = []
-        may_roll = options.roll and targets.takes_loops(options)
+        may_roll = options.roll and options.target.has_loops
         for chain in self._outside_runs() if may_roll else self.chains:
             if reason := objection(chain.steps, len(chain.steps)):
                 self.unfolded.append(Unfolded(chain.steps[0].hidden.name, len(chain.steps), reason, _BY_RUNTIME))
@@ -141,14 +146,3 @@ def _joined_by_clearing(lone: Sequence[Chain]) -> list[Chain]:
     ending = {chain.steps[0].after: chain for chain in lone}
     pairs = ((ending.get(tuple(map(uncleared, chain.steps[0].before))), chain) for chain in lone)  # type: ignore[arg-type]
     return list(dict.fromkeys(chain for earlier, later in pairs if earlier for chain in (earlier, later)))
-
-
-def _loop_span(whole: Value, step: Step) -> Span:
-    loop = Loop.of(whole)
-    initial = tuple(old and old.inputs[0] for old in step.before)
-    finals = tuple(build.output(whole, loop.carried.index(old or step.before[-1])) for old in step.before)
-    trail: dict[Value, tuple[int, Hashable]] = {final: (position, LAST) for position, final in enumerate(finals)}
-    for index, value in enumerate(loop.collected, start=len(loop.carried)):
-        if value in step.after:
-            trail[build.output(whole, index)] = step.after.index(value), EVERY
-    return Span(step.cell, initial, finals, trail, bool(step.mask))

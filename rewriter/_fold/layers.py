@@ -1,24 +1,21 @@
-"""One view of an ONNX cell and of a rolled one: sequences, and states from their initial to their final values."""
+"""The one view of a layer: sequences, and states from their initial to their final values."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
+from rewriter._fold.handover import EVERY, LAST, Trail
 from rewriter._fold.recurrence import Recurrence, Recurrent
 from rewriter._ir import ops
 from rewriter._ir.loop import Loop
 from rewriter._ir.sizes import Size
 from rewriter._ir.value import Value
+from rewriter._match.steps import Step
+from rewriter._match.weights import Cell
 
-CELL_STATES = ("h", "c")
 ROLLED = "rolled"
-
-
-def rolled_states(count: int) -> tuple[str, ...]:
-    return tuple(f"s{number}" for number in range(1, count + 1))
 
 
 def numbered(kinds: Iterable[str]) -> list[str]:
@@ -31,13 +28,42 @@ def numbered(kinds: Iterable[str]) -> list[str]:
     return labels
 
 
-class Pass(NamedTuple):
-    """One direction of a layer."""
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """One direction of a layer, from its first states to its last, whether it is unrolled, a loop or folded."""
 
-    kind: str
-    names: tuple[str, ...]
-    initial: tuple[Value, ...]
+    cell: Cell | None  # None where no pattern knows it
+    initial: tuple[Value | None, ...]  # None where a first step leaves a zero state out, or a loop's value is no state
+    final: tuple[Value, ...]
     backwards: bool = False
+    # Pairing needs the rest.
+    trail: Trail = field(default_factory=dict)
+    is_masked: bool = False
+    lone_inputs: Sequence[Value] | None = None  # what it reads, if it is a single step
+    guessed: bool = False
+    goes_on: Callable[[], bool] = lambda: False  # its final state is not the end of the layer
+
+    @classmethod
+    def of_loop(cls, loop: Loop, step: Step | None = None) -> Pass:
+        """All of its variables, or only those of one cell in it."""
+        states = [old or step.before[-1] for old in step.before] if step else loop.carried
+        following, results = step.after if step else loop.following, loop.results()
+        finals = tuple(results[loop.carried.index(state)] for state in states)
+        trail: dict[Value, tuple[int, Hashable]] = {final: (position, LAST) for position, final in enumerate(finals)}
+        for value, sequence in zip(loop.collected, results[len(loop.carried) :]):
+            if value in following:
+                trail[sequence] = following.index(value), EVERY
+        initial = tuple(old and old.inputs[0] for old in (step.before if step else loop.carried))
+        is_masked = bool(step.mask) if step else any(value.op in (ops.Where, ops.Choose) for value in following)
+        return cls(step.cell if step else None, initial, finals, trail=trail, is_masked=is_masked)
+
+    @property
+    def kind(self) -> str:
+        return self.cell.kind.lower() if self.cell else ROLLED
+
+    def name(self, position: int) -> str:
+        """Of one of its states."""
+        return ("h", "c")[position] if self.cell else f"s{position + 1}"
 
 
 @dataclass(frozen=True)
@@ -52,7 +78,7 @@ class Layer:
 
     @property
     def initial(self) -> list[Value]:
-        return [state for each in self.passes for state in each.initial]
+        return [state for each in self.passes for state in each.initial if state]
 
     @property
     def rows(self) -> Size:
@@ -79,12 +105,11 @@ def layers(values: Iterable[Value]) -> list[Layer]:
     for whole in values:
         if whole.op is Recurrent:
             run = Recurrence.of(whole)
-            passes = (Pass(d.cell.kind.lower(), CELL_STATES, d.initial, d.backwards) for d in run.directions)
+            passes = (Pass(d.cell, d.initial, tuple(run.finals(k)), d.backwards) for k, d in enumerate(run.directions))
             found.append(Layer(whole, (run.sequence,), tuple(passes)))
         elif whole.op is ops.Loop and any(x.const is None for x in Loop.of(whole).sequences):
             loop = Loop.of(whole)
-            initial = tuple(state.inputs[0] for state in loop.carried)
-            found.append(Layer(whole, loop.sequences, (Pass(ROLLED, rolled_states(len(initial)), initial),)))
+            found.append(Layer(whole, loop.sequences, (Pass.of_loop(loop),)))
     # A scan without weights may be any sum or search. Beside real layers it must share their steps.
     lengths = {layer.steps for layer in found if _has_weights(layer.whole)}
     return [layer for layer in found if not lengths or layer.steps in lengths]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from rewriter._fold.batching import over_time
-from rewriter._fold.targets import are_safe_in_a_loop
+from rewriter._fold.objections import are_safe_in_a_loop
+from rewriter._fold.over_time import in_a_loop
 from rewriter._ir import build, ops, walk
 from rewriter._ir.loop import Loop, items
 from rewriter._ir.program import Program
@@ -101,13 +101,9 @@ def _always_needs(value: Value, loop: Loop) -> Sequence[Value]:
 
 
 def _for_all_steps(value: Value, loop: Loop, sequences: Mapping[Value, Value]) -> Value | None:
-    operands = value.definition.inputs
-    varying = [loop.varies(operand) for operand in operands]
-    if value.op.has_results or not value.op.is_pure or not any(varying):
+    if value.op is ops.Dim or value.op.has_results or _grows(value, sequences):
         return None
-    if any(varies and x not in sequences for x, varies in zip(operands, varying)) or _grows(value, sequences):
-        return None
-    sequence = over_time(value, [sequences.get(x, x) for x in operands], varying)
+    sequence = in_a_loop(loop, value, sequences.get)
     if sequence is None or sequence.shape is None or fixed_part(sequence.shape[1:]) != fixed_part(value.dims):
         return None
     return sequence

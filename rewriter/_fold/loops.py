@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from rewriter._base.report import Unfolded
-from rewriter._fold.batching import over_time
 from rewriter._fold.lifting import is_counted
 from rewriter._fold.loop_parts import Part, parts_of
+from rewriter._fold.over_time import in_a_loop
 from rewriter._fold.recurrence import Direction, Recurrence, Result, initial_states
 from rewriter._ir import build, ops, walk
 from rewriter._ir.loop import Loop
@@ -153,13 +153,7 @@ class _Sequences:
             if recurrence is None:
                 raise NotFoldableError(value, "a step's input is computed from its own result")
             return recurrence.held(self._held[value]) if value in self._held else recurrence.result(Result.OUTPUTS)
-        inputs = value.definition.inputs
-        varying = [self._loop.varies(operand) for operand in inputs]
-        if value.op is ops.Dim:  # a size that the body could not prove constant, but that is in a sequence
-            size = self._sequence(value.inputs[0]).dims[value.attrs["axis"] + 1]
-            return build.repeated(build.size_value(value.graph, size), self._times.dims[0])
-        operands = [self._sequence(x) if varies else x for x, varies in zip(inputs, varying)]
-        lifted = over_time(value, operands, varying) if any(varying) else None
+        lifted = in_a_loop(self._loop, value, self._sequence)
         if lifted is None:
             raise NotFoldableError(value, f"the loop's body holds {value.kind}, which has no form for whole sequences")
         return lifted

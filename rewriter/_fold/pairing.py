@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import re
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,67 +15,45 @@ from rewriter._base.report import Decision
 from rewriter._fold.chains import viewed
 from rewriter._fold.clearing import before_clearing, uncleared
 from rewriter._fold.handover import LAST, PICKED, Change, Trail, Way, cut_like, way_of
-from rewriter._fold.layers import CELL_STATES, ROLLED, numbered, rolled_states
+from rewriter._fold.layers import ROLLED, Pass, numbered
 from rewriter._fold.packed_states import packed_like, row_axis
 from rewriter._ir import walk
 from rewriter._ir.program import NEXT, Program, State
 from rewriter._ir.sizes import fixed, may_equal
 from rewriter._ir.value import Array, Value
-from rewriter._match.weights import Cell
-
-
-@dataclass(frozen=True, eq=False)
-class Span:
-    """A layer from its first to its last state, whether or not it gets folded."""
-
-    cell: Cell | None  # None where no pattern knows it
-    initial: tuple[Value | None, ...]
-    final: tuple[Value, ...]
-    trail: Trail
-    is_masked: bool
-    lone_inputs: Sequence[Value] | None = None  # what it reads, if it is a single step
-    guessed: bool = False
-    goes_on: Callable[[], bool] = lambda: False  # its final state is not the end of the layer
-
-    @property
-    def kind(self) -> str:
-        return self.cell.kind.lower() if self.cell else ROLLED
-
-    def name(self, position: int) -> str:
-        return (CELL_STATES if self.cell else rolled_states(len(self.final)))[position]
 
 
 class _Part(NamedTuple):
     """One state in a placeholder."""
 
-    span: Span
+    layer: Pass
     position: int
     final: Value
     trail: Trail
 
     @property
     def is_cell_state(self) -> bool:
-        return self.span.name(self.position) == "c"
+        return self.layer.name(self.position) == "c"
 
 
 class _UnpairedError(Exception):
     pass
 
 
-def pair_states(program: Program, spans: Sequence[Span]) -> None:
-    labels = dict(zip(spans, numbered([span.kind for span in spans])))
-    starts: dict[Value, list[tuple[Span, int]]] = {}
+def pair_states(program: Program, passes: Sequence[Pass]) -> None:
+    labels = dict(zip(passes, numbered([layer.kind for layer in passes])))
+    starts: dict[Value, list[tuple[Pass, int]]] = {}
     known = {program.inputs[state.input]: state for state in program.states}
-    for span in spans:
-        for position, initial in enumerate(span.initial):
+    for layer in passes:
+        for position, initial in enumerate(layer.initial):
             start = initial and before_clearing(initial)
             if start and (start is initial or viewed(start) not in known):
-                starts.setdefault(start, []).append((span, position))
-    pairing, paired = _Pairing(program, spans), {}
+                starts.setdefault(start, []).append((layer, position))
+    pairing, paired = _Pairing(program, passes), {}
     packs = {name: {p: uses for p, uses in starts.items() if viewed(p) is x} for name, x in program.inputs.items()}
     # A cell state is never a prediction, so how it is handed on tells how h is.
     for name in sorted(packs, key=lambda name: all(s.name(k) != "c" for uses in packs[name].values() for s, k in uses)):
-        holds = ", ".join(f"{labels[span]} {span.name(k)}" for uses in packs[name].values() for span, k in uses)
+        holds = ", ".join(f"{labels[layer]} {layer.name(k)}" for uses in packs[name].values() for layer, k in uses)
         if program.inputs[name] in known:
             known[program.inputs[name]].holds = holds
         elif packs[name]:
@@ -102,7 +79,7 @@ def pair_states(program: Program, spans: Sequence[Span]) -> None:
 
 
 def _default(program: Program, state: State) -> Array | None:
-    """What the state's placeholder was in TensorFlow if nobody fed it, in the shape that the metadata wants."""
+    """What the state's placeholder was in the source if nobody fed it, in the shape that the metadata wants."""
     placeholder = program.inputs[state.input]
     default = program.defaults.get(placeholder.attrs["name"])
     if default is None or placeholder.shape is None or default.ndim > len(placeholder.shape):
@@ -120,29 +97,29 @@ def _default(program: Program, state: State) -> Array | None:
 
 
 class _Pairing:
-    def __init__(self, program: Program, spans: Sequence[Span]) -> None:
-        self._program, self._spans = program, spans
+    def __init__(self, program: Program, passes: Sequence[Pass]) -> None:
+        self._program, self._passes = program, passes
         self._taken = {state.output for state in program.states}
-        self._cell_states: dict[Span, Way | None] = {}  # how each c is handed on; None where no output does
+        self._cell_states: dict[Pass, Way | None] = {}  # how each c is handed on; None where no output does
         self.added: dict[str, Value] = {}
 
-    def pair(self, name: str, holds: str, starts: Mapping[Value, Sequence[tuple[Span, int]]]) -> State:
+    def pair(self, name: str, holds: str, starts: Mapping[Value, Sequence[tuple[Pass, int]]]) -> State:
         program, placeholder = self._program, self._program.inputs[name]
         if any(len(uses) > 1 for uses in starts.values()):
             raise _UnpairedError("it starts more than one state")
-        parts = {value: self._part(name, span, k) for value, [(span, k)] in starts.items()}
-        if _go_side_by_side([part.span for part in parts.values()]):
+        parts = {value: self._part(name, layer, k) for value, [(layer, k)] in starts.items()}
+        if _go_side_by_side([part.layer for part in parts.values()]):
             raise _UnpairedError("its slices go through one cell side by side, as data does")
         finals = {value: self._own_final(part) for value, part in parts.items()}
         packed = packed_like(placeholder, finals)
         if packed is None or not may_equal(packed.dims, placeholder.dims):
             raise _UnpairedError("the final states do not fill its shape")
-        if any(part.span.guessed and part.position == 0 for part in parts.values()):
+        if any(part.layer.guessed and part.position == 0 for part in parts.values()):
             self._assume(f"'{name}' is the state h and not the input", "the libraries order equal sizes so")
         output, ways = self._chosen(name, parts, packed)
         for value, part in parts.items():
             if part.is_cell_state:
-                self._cell_states[part.span] = ways.get(value)
+                self._cell_states[part.layer] = ways.get(value)
         if output is None:
             output = program.fresh_name(NEXT + name)
             self.added[output] = packed
@@ -158,18 +135,18 @@ class _Pairing:
     def _assume(self, claim: str, evidence: str) -> None:
         self._program.decisions.append(Decision(claim, evidence, "--state IN=OUT"))
 
-    def _part(self, name: str, span: Span, position: int) -> _Part:
-        run = _run(span, self._spans, self._program, name)
+    def _part(self, name: str, layer: Pass, position: int) -> _Part:
+        run = _run(layer, self._passes, self._program, name)
         if run[-1].goes_on():
             raise _UnpairedError("its layer goes on past ops that match no pattern")
         earlier = {
             v: (k, each.final if when == LAST else when) for each in run[:-1] for v, (k, when) in each.trail.items()
         }
-        return _Part(span, position, run[-1].final[position], {**earlier, **run[-1].trail})
+        return _Part(layer, position, run[-1].final[position], {**earlier, **run[-1].trail})
 
     def _own_final(self, part: _Part) -> Value:
         """Where no output hands it on: the state at the end, or an h of the same step as its c."""
-        way = self._cell_states.get(part.span)
+        way = self._cell_states.get(part.layer)
         if way is None or way.when == LAST:
             return part.final
         same_step = [value for value, held in part.trail.items() if held == (part.position, way.when)]
@@ -222,19 +199,22 @@ class _Pairing:
         return ways
 
     def _when(self, part: _Part) -> Hashable:
-        """When an h must be handed on, if its c tells."""
-        if part.span.cell is None and len(part.span.final) > 1:
+        """At which step an output must hold this state. None if any may do.
+
+        An LSTM's h and c must be of one step. Its c is never a prediction, so its output is chosen first.
+        """
+        if part.layer.cell is None and len(part.layer.final) > 1:
             return LAST  # nothing tells which of them is a prediction, and all must be of one step
-        if part.is_cell_state or part.span not in self._cell_states:
+        if part.is_cell_state or part.layer not in self._cell_states:
             return None
-        way = self._cell_states[part.span]
+        way = self._cell_states[part.layer]
         return LAST if way is None else way.when
 
     def _is_likely(self, part: _Part, way: Way) -> bool:
         """Whether an output that is made of a state in this way is meant as that state, and not as a prediction."""
-        if self._when(part) not in (None, way.when) or (way.when == PICKED and part.span.is_masked):
+        if self._when(part) not in (None, way.when) or (way.when == PICKED and part.layer.is_masked):
             return False
-        cell_state = self._cell_states.get(part.span)
+        cell_state = self._cell_states.get(part.layer)
         is_c_changed = cell_state is not None and cell_state.change == Change.ANY
         return part.is_cell_state or is_c_changed or way.change != Change.ANY
 
@@ -246,9 +226,9 @@ def _how(ways: Mapping[Value, Way]) -> str:
     return "after a change" if times == {LAST} else "as it is before the last step"
 
 
-def _go_side_by_side(spans: Sequence[Span]) -> bool:
+def _go_side_by_side(passes: Sequence[Pass]) -> bool:
     """Whether one cell takes a single step from several of these states, with no step feeding the next."""
-    lone = [span for span in dict.fromkeys(spans) if span.lone_inputs is not None]
+    lone = [layer for layer in dict.fromkeys(passes) if layer.lone_inputs is not None]
     for first, second in itertools.pairwise(lone):
         read = walk.ordered(second.lone_inputs or ())
         if first.cell == second.cell and first.final[0] not in read:
@@ -256,14 +236,14 @@ def _go_side_by_side(spans: Sequence[Span]) -> bool:
     return False
 
 
-def _run(span: Span, spans: Sequence[Span], program: Program, name: str) -> list[Span]:
-    """A layer may be several spans, as where one step differs. One with other weights after it is a decoder."""
-    following = {tuple(map(uncleared, other.initial)): other for other in spans if other.cell and span.cell}
-    run = [span]
+def _run(layer: Pass, passes: Sequence[Pass], program: Program, name: str) -> list[Pass]:
+    """A layer may be several passes, as where one step differs. One with other weights after it is a decoder."""
+    following = {tuple(map(uncleared, other.initial)): other for other in passes if other.cell and layer.cell}
+    run = [layer]
     while run[-1].final in following:
         run.append(following[run[-1].final])
     outputs = set(program.outputs.values())
-    last = next(s for s in reversed(run) if s.cell == span.cell or outputs.issuperset(s.final))
+    last = next(s for s in reversed(run) if s.cell == layer.cell or outputs.issuperset(s.final))
     what = f"The next value of '{name}' is the end of its own layer, not of the one that this starts"
     decision = Decision(what, "that one has other weights", f"--state {name}=OUT")
     if last is not run[-1] and decision not in program.decisions:

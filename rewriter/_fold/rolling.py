@@ -9,7 +9,7 @@ from typing import Any
 import networkx as nx
 
 from rewriter._fold.contraction import contracted
-from rewriter._fold.targets import are_safe_in_a_loop
+from rewriter._fold.objections import are_safe_in_a_loop
 from rewriter._fold.time_axis import TimeAxis
 from rewriter._ir import build, ops, walk
 from rewriter._ir.loop import Loop, carried, items

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from rewriter._fold.batching import over_time
+from rewriter._fold.over_time import over_time
 from rewriter._ir import build, ops, walk
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import INT32, Value
@@ -103,11 +103,9 @@ class TimeAxis:
             return _cut_from_one(steps)
         if not any(varying) or len({(type(each), each.result, *each.attrs.items()) for each in definitions}) > 1:
             return None
-        wholes = [
-            self._whole(c, above, depth) if varies else _Whole(c[0], False) for c, varies in zip(columns, varying)
-        ]
-        operands = [whole.value for whole in wholes if whole]
-        result = over_time(first, operands, varying) if len(operands) == len(wholes) else None
+        wholes = [self._whole(column, above, depth) if varies else None for column, varies in zip(columns, varying)]
+        sequences = [whole.value if whole else None for whole in wholes]
+        result = over_time(first, varying, sequences.__getitem__)
         return None if result is None else _Whole(result, any(whole.gains for whole in wholes if whole))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from rewriter._base.errors import LoadError
+from rewriter._base.errors import LoadError, NoModelError
 from rewriter._base.report import Decision
 from rewriter._front.marks import ARCHIVES, Mark, mark_of
 from rewriter._front.search import Search, is_named_like_a_graph, own_files
@@ -75,5 +75,5 @@ def _is_other_protobuf(path: Path) -> bool:
     try:
         read_message(path)
     except LoadError as error:
-        return "damaged" not in error.message
+        return isinstance(error, NoModelError)
     return False

@@ -18,11 +18,11 @@ class State:
     output: str
     holds: str = ""
     initial: Array | None = None
-    variable: str | None = None  # the TensorFlow variable that it stands for
+    variable: str | None = None  # the source variable that it stands for
     row_axis: int | None = None  # known for a cell's state
     is_final: bool = True  # its output is its layer's last state, unchanged
-    exposed: bool = False  # a constant in TensorFlow
-    tensors: list[tuple[str, str]] = field(default_factory=list)  # TensorFlow's initial and final tensors
+    exposed: bool = False  # a constant in the source
+    tensors: list[tuple[str, str]] = field(default_factory=list)  # the source's initial and final tensors
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Program:
     outputs: dict[str, Value]
     states: list[State] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
-    defaults: dict[str, Array] = field(default_factory=dict)  # by placeholder: what it is in TensorFlow if not fed
+    defaults: dict[str, Array] = field(default_factory=dict)  # by placeholder: what it is in the source if not fed
     optional: dict[str, Array] = field(default_factory=dict)  # likewise, for those that ONNX need not be fed either
     traced: dict[Value, str] = field(default_factory=dict)  # the tensor of the source that a value equals
     channels_first: list[str] = field(default_factory=list)  # the inputs and outputs that were turned to NCHW

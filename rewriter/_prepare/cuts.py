@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from rewriter._base.errors import ConversionError, UsageError
-from rewriter._base.options import InputSpec
+from rewriter._base.option_values import InputSpec
 from rewriter._ir.sizes import fixed_part
 from rewriter._lower.translator import Translator
 from rewriter._source import kinds

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rewriter._base.options import InputSpec
+from rewriter._base.option_values import InputSpec
 from rewriter._base.report import Decision
 from rewriter._ir.value import Array
 from rewriter._prepare.regularisers import Dropout

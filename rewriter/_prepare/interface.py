@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from rewriter._base.errors import UsageError
-from rewriter._base.options import InputSpec, Options
+from rewriter._base.option_values import InputSpec
+from rewriter._base.options import Options
 from rewriter._base.report import Decision
 from rewriter._prepare.fetchers import fetched_for
 from rewriter._prepare.find.outputs import find_outputs

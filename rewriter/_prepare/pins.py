@@ -10,7 +10,7 @@ import numpy as np
 
 from rewriter._base import limits
 from rewriter._base.errors import UsageError
-from rewriter._base.options import InputSpec
+from rewriter._base.option_values import InputSpec
 from rewriter._ir.value import Array
 from rewriter._lower.translator import Translator
 from rewriter._prepare.cuts import described, replace_result

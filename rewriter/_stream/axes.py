@@ -8,13 +8,13 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from networkx.utils import UnionFind
 
 from rewriter._fold.layers import layers
-from rewriter._ir import ops, walk
+from rewriter._ir import ops
 from rewriter._ir.loop import Loop
 from rewriter._ir.ops.definition import Axis, Fate
 from rewriter._ir.program import Program
-from rewriter._ir.shapes import size_in
 from rewriter._ir.sizes import Free, Size, Symbol
 from rewriter._ir.value import Value
+from rewriter._stream.timeline import time_symbols, timeline
 
 BATCH, TIME = "batch", "time"
 
@@ -25,31 +25,6 @@ def symbols_of(size: Size | None) -> tuple[Symbol, ...]:
 
 def is_among(size: Size | None, symbols: Collection[Symbol]) -> bool:
     return any(symbol in symbols for symbol in symbols_of(size))
-
-
-def _sources(symbol: Symbol) -> list[Symbol]:
-    """The sizes that this one is computed from, as through a convolution."""
-    origin = symbol.origin.definition
-    flows = [flow for flow in origin.flows() if flow[2].to == symbol.axis or flow[2].fate is Fate.REGROUPED]
-    sizes = [origin.inputs[position].dims[axis] for position, axis, _ in flows]
-    if isinstance(origin, ops.Foreign):  # it most likely keeps its axes in order
-        sizes = [x.dims[symbol.axis] for x in origin.inputs if x.rank == symbol.origin.rank]
-    if isinstance(origin, ops.Range):  # such as the starts of frames, whose count is computed from a length
-        numbers = walk.ordered(origin.inputs, lambda value: value.inputs if value.rank in (0, 1) else ())
-        sizes = [size_in(number) or 0 for number in numbers if number.op is ops.Dim]
-    return [source for size in (*symbol.covers, *sizes) for source in symbols_of(size)]
-
-
-def time_symbols(values: Sequence[Value]) -> set[Symbol]:
-    steps = [sequence.dims[0] for layer in layers(values) for sequence in layer.sequences]
-    reads = [value for value in values if value.op is ops.Gather and value.inputs[1].op in (ops.Iteration, ops.Range)]
-    reads = [read for read in reads if read.inputs[1].loops or read.size(read.attrs["axis"]) in steps]
-    steps += [read.inputs[0].size(read.attrs["axis"]) or 0 for read in reads]
-    steps += [value.inputs[0].dims[-1] for value in values if value.op is ops.Frames]
-    found = [symbol for size in steps for symbol in symbols_of(size)]
-    for symbol in found:
-        found += [source for source in _sources(symbol) if source not in found]
-    return set(found)
 
 
 def _around_scans(values: Iterable[Value]) -> Iterator[tuple[Size, Size]]:
@@ -86,7 +61,7 @@ def _ties(values: Sequence[Value]) -> UnionFind[Size]:
 def axis_names(program: Program) -> dict[Size, str]:
     """A name for each free size of the inputs, and for each size that is tied to one."""
     values = program.values()
-    timed, ties = time_symbols(values), _ties(values)
+    timed, ties = time_symbols(timeline(values)), _ties(values)
     for state in program.states:
         for pair in zip(program.inputs[state.input].shape or (), program.outputs[state.output].shape or ()):
             ties.union(*(size for size in pair if isinstance(size, Free)))

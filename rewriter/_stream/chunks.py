@@ -15,12 +15,13 @@ from rewriter._ir.program import Program
 from rewriter._ir.shapes import size_in
 from rewriter._ir.sizes import Symbol
 from rewriter._ir.value import FLOAT32, Value
-from rewriter._stream.axes import is_among, symbols_of, time_symbols
+from rewriter._stream.axes import is_among, symbols_of
+from rewriter._stream.timeline import time_symbols, timeline
 
 
 def chunking_hazards(program: Program) -> list[Decision]:
     values = program.values()
-    timed = time_symbols(values)
+    timed = time_symbols(timeline(values))
     states = {program.inputs[state.input] for state in program.states}
     hazards = [(layer.whole, _of_layer(layer, states)) for layer in layers(values)]
     others = (program.outputs[state.output] for state in program.states if state.row_axis is None and not state.exposed)

@@ -25,7 +25,7 @@ def expose_state(program: Program) -> None:
     replacements: dict[Value, Value] = {}
     for layer in found:
         named = [(next(labels), each) for each in layer.passes]
-        holds = [f"{label} {name}" for label, each in named for name, _ in zip(each.names, each.initial)]
+        holds = [f"{label} {each.name(position)}" for label, each in named for position in range(len(each.initial))]
         initial, exposed = layer.initial, {}
         for position, state in enumerate(layer.initial):
             if (rows := constant_rows(state)) is not None:

@@ -1,12 +1,8 @@
-"""--dynamic-time: the step count is freed, also where it is baked into constants around the layers.
-
-Each way to call one axis of some inputs "time" is tried. The one that frees every layer's steps is right.
-"""
+"""--dynamic-time: the step count is freed, also where it is baked into constants around the layers."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from rewriter._base.errors import ConversionError, UsageError
 from rewriter._base.options import Options
@@ -15,12 +11,11 @@ from rewriter._fold.layers import Layer, layers
 from rewriter._fold.recurrence import Recurrent
 from rewriter._ir import walk
 from rewriter._ir.program import Program
-from rewriter._ir.sizes import fixed, fixed_part
+from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
-from rewriter._stream.old_length import Doubt, Timed, doubtful_numbers, doubtful_window
-from rewriter._stream.trial import BakedError, Trial, resolved, untraced
-
-_TRIALS = 512
+from rewriter._stream.freeing import BakedError, Freeing, resolved
+from rewriter._stream.old_length import Doubt, doubtful_numbers, doubtful_window
+from rewriter._stream.timeline import timeline
 
 
 def free_time(program: Program, options: Options) -> dict[str, list[int]]:
@@ -29,53 +24,50 @@ def free_time(program: Program, options: Options) -> dict[str, list[int]]:
         _settle(program, [], options)
         program.rewrite(make=resolved)
         return {}
-    trial = _freeing(program)
-    if _settle(program, _doubts(program, trial), options):
-        trial = _freeing(program)
-    for error in trial.objections:
+    freed = _freeing(program)
+    if _settle(program, _doubts(program, freed), options):
+        freed = _freeing(program)
+    for error in freed.objections:
         if error.value.name not in options.as_number or not doubtful_window(error.value, error.axis, error.reason):
             raise _refusal(error)
-    program.adopt(trial.new)
-    program.inputs = {name: trial.new[value] for name, value in program.inputs.items()}
-    program.decisions += trial.decisions
+    program.adopt(freed.new)
+    program.inputs = {name: freed.new[value] for name, value in program.inputs.items()}
+    program.decisions += freed.decisions
     for layer in _fixed_layers(program):
         what = f"The rolled layer at '{layer.whole.name}' keeps its {layer.steps} steps"
         program.decisions.append(Decision(what, "they are not those of the cells"))
-    return {name: [timed.axis, timed.steps * (fixed(timed.inner) or 1)] for name, timed in trial.choice.items()}
+    return {name: [timed.axis, fixed(timed.steps * timed.inner) or 0] for name, timed in freed.choice.items()}
 
 
 def _fixed_layers(program: Program) -> list[Layer]:
     return [layer for layer in layers(program.values()) if fixed(layer.steps)]
 
 
-def _freeing(program: Program) -> Trial:
+def _freeing(program: Program) -> Freeing:
     bound = _fixed_layers(program)
     cells = [layer for layer in bound if layer.whole.op is Recurrent]
     try:
-        return _best_trial(program, bound)
+        return _freed_for(program, bound)
     except ConversionError:
         if len(cells) in (0, len(bound)):
             raise
-    return _best_trial(program, cells)  # a rolled layer may run along another axis
+    return _freed_for(program, cells)  # a rolled layer may run along another axis
 
 
-def _best_trial(program: Program, bound: Sequence[Layer]) -> Trial:
-    failures: list[tuple[int, BakedError]] = []
-    objected: list[Trial] = []
-    for choice in itertools.islice(_choices(program, bound), _TRIALS):
-        trial = Trial(program, choice)
-        try:
-            walk.rewritten([*program.inputs.values(), *program.outputs.values()], {}, trial.make)
-            trial.check(bound)
-        except BakedError as error:
-            failures.append((len(trial.freed) * 1000 + len(trial.timed), next(iter(trial.objections), error)))
-            continue
-        if not trial.objections:
-            return trial
-        objected.append(trial)
-    if objected:
-        return objected[0]
-    raise _refusal(max(failures, key=lambda failure: failure[0])[1] if failures else untraced(bound[0].whole))
+def _freed_for(program: Program, bound: Sequence[Layer]) -> Freeing:
+    timed, states = timeline(program.values(), bound), {state.input for state in program.states}
+    chosen = {}
+    for name, value in program.inputs.items():
+        own = timed.get(value)
+        if own and name not in states and fixed(value.dims[own.axis]) == own.steps * own.inner:
+            chosen[name] = own
+    freed = Freeing(program, chosen)
+    try:
+        walk.rewritten([*program.inputs.values(), *program.outputs.values()], {}, freed.make)
+        freed.check(bound)
+    except BakedError as error:
+        raise _refusal(next(iter(freed.objections), error)) from error
+    return freed
 
 
 def _refusal(error: BakedError) -> ConversionError:
@@ -85,10 +77,10 @@ def _refusal(error: BakedError) -> ConversionError:
     )
 
 
-def _doubts(program: Program, trial: Trial) -> list[Doubt]:
-    windows = [doubtful_window(error.value, error.axis, error.reason) for error in trial.objections]
-    needed = set(walk.ordered(trial.new[value] for value in program.outputs.values()))
-    numbers = [doubt for doubt in doubtful_numbers(program.values(), trial.timed) if trial.new[doubt.value] in needed]
+def _doubts(program: Program, freed: Freeing) -> list[Doubt]:
+    windows = [doubtful_window(error.value, error.axis, error.reason) for error in freed.objections]
+    needed = set(walk.ordered(freed.new[value] for value in program.outputs.values()))
+    numbers = [doubt for doubt in doubtful_numbers(program.values(), freed.timed) if freed.new[doubt.value] in needed]
     return [*numbers, *filter(None, windows)]
 
 
@@ -122,18 +114,3 @@ def _settle(program: Program, doubts: Sequence[Doubt], options: Options) -> bool
     if following:
         program.rewrite(make=make)
     return bool(following)
-
-
-def _choices(program: Program, bound: Sequence[Layer]) -> Iterator[dict[str, Timed]]:
-    counts = sorted({steps for layer in bound if (steps := fixed(layer.steps))})
-    states = {state.input for state in program.states}
-    options: dict[str, list[Timed]] = {}
-    for name, value in program.inputs.items():
-        sizes = [(axis, size) for axis, size in enumerate(fixed_part(value.dims)) if size and name not in states]
-        options[name] = [Timed(axis, size) for axis, size in sizes if size >= counts[0]]
-        options[name] += [
-            Timed(axis, n, size // n) for axis, size in sizes for n in counts if size > n > 1 and not size % n
-        ]
-    for count in range(1, len(options) + 1):
-        for names in itertools.combinations(options, count):
-            yield from (dict(zip(names, axes)) for axes in itertools.product(*(options[name] for name in names)))

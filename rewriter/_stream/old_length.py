@@ -10,8 +10,9 @@ from typing import NamedTuple
 from rewriter._ir import build, ops, walk
 from rewriter._ir.loop import Loop
 from rewriter._ir.ops.definition import Fate
-from rewriter._ir.sizes import Size, fixed_part
+from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import INT32, Value
+from rewriter._stream.timeline import Timed
 
 _JOINS = frozenset({ops.Stack, ops.Concat})
 _SQUASHES = frozenset({ops.Sigmoid, ops.Tanh})
@@ -23,14 +24,6 @@ _FUNCTIONS: dict[type[ops.Op] | None, tuple[str, Callable[[float], float]]] = {
     ops.Rsqrt: ("1 / sqrt({})", lambda n: n**-0.5),
     ops.Log: ("log({})", math.log),
 }
-
-
-class Timed(NamedTuple):
-    """An axis that holds `steps` steps in the source, each of `inner` consecutive elements."""
-
-    axis: int
-    steps: int
-    inner: Size = 1
 
 
 class Doubt(NamedTuple):
@@ -129,7 +122,13 @@ def _lengths(timed: Mapping[Value, Timed]) -> dict[int, Value]:
     """Each step count, as a value that follows it. There are several where the model pools."""
     found: dict[int, Value] = {}
     for value, (axis, steps, _) in timed.items():
-        if steps > 1 and steps not in found and value.size(axis) == steps and not value.loops:
+        if (
+            isinstance(steps, int)
+            and steps > 1
+            and steps not in found
+            and value.size(axis) == steps
+            and not value.loops
+        ):
             found[steps] = value.graph.op(ops.Measure, value, axis=axis, dtype=INT32)
     return found
 

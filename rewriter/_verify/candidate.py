@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +33,11 @@ def described(info: onnx.ValueInfoProto) -> TensorInfo:
     return TensorInfo(info.name, dtype, shape if tensor.HasField("shape") else None)
 
 
+def _axes_named_time(infos: Iterable[TensorInfo]) -> dict[str, int]:
+    """A file of release 0.2 tells its time axes in no other way."""
+    return {info.name: k for info in infos for k, size in enumerate(info.shape or ()) if str(size).startswith("time")}
+
+
 def _stored(tensor: onnx.TensorProto) -> TensorInfo:
     return TensorInfo(tensor.name, onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).name, tuple(tensor.dims))
 
@@ -52,7 +58,7 @@ class Candidate:
         model = model or read_model(path)
         graph = model.graph
         if not graph.output:
-            raise LoadError(f"'{path}' is not an ONNX model.", "Give the TensorFlow model first, then the ONNX file.")
+            raise LoadError(f"'{path}' is not an ONNX model.", "Give the source model first, then the ONNX file.")
         stored = {entry.key: entry.value for entry in model.metadata_props}
         self.pairs, self.origin = metadata.read_pairs(stored), metadata.read_origin(stored)
         self.state_names = {name for pair in self.pairs for name in (pair.input, pair.output)}
@@ -65,6 +71,10 @@ class Candidate:
         }
         self.defaults = {name: onnx.numpy_helper.to_array(weights[name]) for name in self.inputs if name in weights}
         self.outputs = {info.name: described(info) for info in graph.output}
+        if self.origin and self.origin.streams and not self.origin.time_axes:
+            self.origin = replace(
+                self.origin, time_axes=_axes_named_time([*self.inputs.values(), *self.outputs.values()])
+            )
         if not all(pair.input in self.inputs and pair.output in self.outputs for pair in self.pairs):
             raise LoadError(f"The state pairs of '{path}' do not fit its inputs and outputs.", "Convert it again.")
         self.stored = {name: _stored(tensor) for name, tensor in weights.items() if name not in self.inputs}

@@ -55,7 +55,7 @@ class Finding:
     def text(self) -> str:
         if self.misfit:
             return self.misfit
-        return f"differs from TensorFlow's by {self.error:.2g}; rounding explains {self.tolerance:.2g}"
+        return f"differs from the source's by {self.error:.2g}; rounding explains {self.tolerance:.2g}"
 
 
 def findings(observations: Iterable[Observation], scale: float = 1) -> dict[str, Finding]:
@@ -65,7 +65,7 @@ def findings(observations: Iterable[Observation], scale: float = 1) -> dict[str,
         finding = found.setdefault(label, Finding())
         if got.shape != expected.shape or (got.dtype != expected.dtype and expected.dtype.kind in "biuf"):
             ours, theirs = (f"{array.dtype} {list(array.shape)}" for array in (got, expected))
-            finding.misfit = f"is {ours} in ONNX, but {theirs} in TensorFlow"
+            finding.misfit = f"is {ours} in ONNX, but {theirs} in the source"
             continue
         finding.error = max(finding.error, _distance(got, expected))
         if expected.dtype.kind in "fc":

@@ -12,7 +12,6 @@ import numpy as np
 
 from rewriter._base.errors import MismatchError
 from rewriter._base.metadata import TO_NCHW, TO_NHWC, Origin, Probe
-from rewriter._base.report import TensorInfo
 from rewriter._base.variations import Variation
 from rewriter._ir.value import Array
 from rewriter._source.reference import OpenReference, Reference, UnavailableError
@@ -53,7 +52,9 @@ class Rig(contextlib.ExitStack):
         fetchable = set(self.reference.fetchable())
         for tensor in sorted(set(self._outputs.values()) - fetchable):
             self.close()
-            raise UnavailableError(f"TensorFlow cannot fetch '{tensor}', which lies inside a loop or a branch")
+            raise UnavailableError(
+                f"{self.reference.name} cannot fetch '{tensor}', which lies inside a loop or a branch"
+            )
         self._finals = {name: [p for p in pairs if fetchable >= set(p)] for name, pairs in origin.finals.items()}
         probes = [probe for probe in probes if probe.onnx in model.tensors]
         self.probes = [probe for probe in probes if fetchable >= {probe.tensor, probe.initial or probe.tensor}]
@@ -96,7 +97,7 @@ class Rig(contextlib.ExitStack):
             expected = reference.call(self._fetches, given, seconds)
             for array in (expected[tensor] for tensor in self._outputs.values()):
                 if array.dtype.kind == "f" and np.isnan(array).any():
-                    raise UnavailableError("TensorFlow's results hold NaN")
+                    raise UnavailableError("the source's results hold NaN")
             inputs = state | {name: start[name] for name in origin.exposed} | feed
             results = self.session.call(inputs)
             state = model.next_state(results)
@@ -107,7 +108,7 @@ class Rig(contextlib.ExitStack):
                 got = state[pair.input]
                 if variable := origin.variables.get(pair.input):
                     if (stored := reference.variable(variable)) is None:
-                        raise MismatchError(f"TensorFlow has no state like '{pair.input}'.", "Check the source model.")
+                        raise MismatchError(f"The source has no state like '{pair.input}'.", "Check the source model.")
                     seen.append(Observation(pair.output, got, stored, reference.is_narrow(variable)))
                 for initial, final in self._finals.get(pair.input, ()):  # fed back, it must unpack to the final state
                     again = reference.call(
@@ -153,7 +154,7 @@ class Rig(contextlib.ExitStack):
 
     def _in_chunks(self, inputs: Feed, whole: Feed, step_counts: Sequence[int]) -> list[Observation]:
         model = self.model
-        timed = {name: axis for name, info in model.inputs.items() if (axis := _time_axis(info)) is not None}
+        timed = {name: axis for name, axis in self._origin.time_axes.items() if name in model.inputs}
         steps = min((inputs[name].shape[axis] for name, axis in timed.items()), default=1)
         steps = min([steps, *filter(None, step_counts)])
         state: Feed = {}
@@ -166,13 +167,9 @@ class Rig(contextlib.ExitStack):
             pieces.append(self.session.call(inputs | state | chunk))
             state = model.next_state(pieces[-1])
         seen = []
-        for name, info in model.outputs.items():
-            parts, axis = [piece[name] for piece in pieces], _time_axis(info)
-            if axis is not None or parts[-1].shape == whole[name].shape:
-                got = parts[-1] if axis is None else np.concatenate(parts, axis)
+        for name in model.outputs:
+            parts, along = [piece[name] for piece in pieces], self._origin.time_axes.get(name)
+            if along is not None or parts[-1].shape == whole[name].shape:
+                got = parts[-1] if along is None else np.concatenate(parts, along)
                 seen.append(Observation(f"{name} in chunks", got, whole[name], self._is_narrow(name)))
         return seen
-
-
-def _time_axis(info: TensorInfo) -> int | None:
-    return next((axis for axis, size in enumerate(info.shape or ()) if str(size).startswith("time")), None)

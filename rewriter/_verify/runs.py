@@ -196,7 +196,7 @@ class Runs(contextlib.ExitStack):
         return is_window and self._drawer.has_free_length
 
     def _misses_a_window(self, inputs: Feed) -> bool:
-        """Where TensorFlow has no frame to pool, onnxruntime may make one."""
+        """Where the source has no frame to pool, onnxruntime may make one."""
         if not self._pools:
             return False
         start = self._subject.model.start(self.rig.rows(inputs))
@@ -269,7 +269,7 @@ class Runs(contextlib.ExitStack):
             yield
         except WorkerError as error:
             reason = first_line(error).removeprefix("[ONNXRuntimeError] : ")
-            raise MismatchError(f"onnxruntime fails on {what}, which TensorFlow accepts: {reason}.", REPORT) from error
+            raise MismatchError(f"onnxruntime fails on {what}, which the source accepts: {reason}.", REPORT) from error
 
 
 def _infinite(calls: Sequence[Call]) -> set[str]:

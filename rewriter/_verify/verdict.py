@@ -55,7 +55,7 @@ def verdict(rig: Rig, feeds: Sequence[Feed], calls: Sequence[Call], rerun: Rerun
             Observation(a.label, a.expected, b.expected) for a, b in zip(seen, _all(rerun(feeds, rig.reference)))
         )
         for label in (label for label in failing() if repeated[label].fails):
-            found[label].misfit = "is random in TensorFlow, but not in ONNX"
+            found[label].misfit = "is random in the source, but not in ONNX"
         excusable = {label: found[label] for label in failing() if not repeated[label].fails}
         _measure_drift(rig, feeds, seen, rerun, excusable)
     result.wrong = {label: found[label] for label in failing()}

@@ -11,7 +11,7 @@ from op_cases import CASES, Fixed
 from rewriter._base.report import TensorInfo
 from rewriter._emit.model import emit
 from rewriter._emit.nodes import NeedsOpsetError
-from rewriter._fold.batching import over_time
+from rewriter._fold.over_time import over_time
 from rewriter._fold.recurrence import Recurrent
 from rewriter._ir import build, ops, walk
 from rewriter._ir.evaluate import annotate
@@ -130,7 +130,7 @@ def test_over_time_is_the_op_at_each_step(case):
         const = value.graph.const
         later = [np.roll(x, 1, 0) if varies and x.ndim else x for x, varies in zip(arrays, varying)]
         operands = [const(np.stack([a, b, a]) if varies else a) for a, b, varies in zip(arrays, later, varying)]
-        if (lifted := over_time(value, operands, varying)) is not None:
+        if (lifted := over_time(value, varying, operands.__getitem__)) is not None:
             assert_same(lifted.array, np.stack([evaluated(value, step) for step in (arrays, later, arrays)]))
 
 

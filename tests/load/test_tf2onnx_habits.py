@@ -125,7 +125,7 @@ def test_the_command_that_inspect_suggests_keeps_the_flags(cli, pair, tmp_path):
 def test_a_concrete_function_that_is_not_there(convert, pair):
     with pytest.raises(rewriter.UsageError, match="--concrete_function 1 for __call__"):
         convert(pair[1], concrete_function=2)
-    with pytest.raises(rewriter.UsageError, match="no TensorFlow 2 SavedModel"):
+    with pytest.raises(rewriter.UsageError, match="offers no such choice"):
         convert(FIXTURES / "classifier.pb", concrete_function=0)
 
 

@@ -160,7 +160,7 @@ def test_an_unknown_op_is_named_and_the_nearest_cut_verifies(convert, tmp_path):
     scores = file.op("FULLY_CONNECTED", [features, file.weights(2, 3), None], "FullyConnected")
     source = file.save(tmp_path / "model.tflite", file.op("MATRIX_DIAG", [scores]))
     with pytest.raises(
-        rewriter.ConversionError, match=r"'features' \(TFLite custom op MyFeatures\).*MATRIX_DIAG"
+        rewriter.ConversionError, match=r"'features' \(the custom op MyFeatures\).*MATRIX_DIAG"
     ) as refusal:
         convert(source)
     assert refusal.value.suggestions == ({"inputs": ["features:0"], "outputs": ["t3:0"]},)

@@ -46,7 +46,6 @@ def gain(folder, value=2.0, **saving):
         return Path(v1.train.Saver(**saving).save(session, str(folder / "model")) + ".meta")
 
 
-@pytest.mark.usefixtures("as_from_a_command")
 @pytest.mark.parametrize(
     ("kind", "request_name"),
     [
@@ -64,7 +63,6 @@ def test_a_killed_worker_is_reported_as_that(convert, tmp_path, monkeypatch, kin
     assert not (tmp_path / "model.onnx").exists()
 
 
-@pytest.mark.usefixtures("as_from_a_command")
 def test_a_worker_that_is_killed_between_two_requests_is_not_replaced_in_silence(convert, tmp_path, monkeypatch):
     revive = Worker.revive
 

@@ -106,7 +106,6 @@ def test_an_idle_worker_gives_back_the_memory_of_its_last_model():
         assert psutil.Process(worker.pid).memory_info().rss < busy - 150e6
 
 
-@pytest.mark.usefixtures("as_from_a_command")
 def test_a_crash_on_a_foreign_op_is_refused_by_name_and_the_next_model_converts(convert, monkeypatch):
     with graph() as made:
         output(tf.linalg.band_part(placeholder("x", 11, 13), 1, 0, name="band"))
@@ -117,7 +116,6 @@ def test_a_crash_on_a_foreign_op_is_refused_by_name_and_the_next_model_converts(
     assert_agrees(convert(made), made, {"x:0": normal(11, 13)})
 
 
-@pytest.mark.usefixtures("as_from_a_command")
 def test_a_crash_on_an_initial_value_is_not_taken_for_a_missing_one(convert, monkeypatch):
     with graph() as made:
         state = v1.Variable(tf.linalg.band_part(tf.ones([3, 3]), 1, 0, name="band"))
@@ -127,7 +125,6 @@ def test_a_crash_on_an_initial_value_is_not_taken_for_a_missing_one(convert, mon
         convert(made, "skipped", verify=False)
 
 
-@pytest.mark.usefixtures("as_from_a_command")
 def test_a_crash_on_a_definition_names_the_op(convert, monkeypatch):
     with graph() as made:
         output(tf.linalg.band_part(placeholder("x", 3, 3), 1, 0))
@@ -137,7 +134,6 @@ def test_a_crash_on_a_definition_names_the_op(convert, monkeypatch):
         convert(made)
 
 
-@pytest.mark.usefixtures("as_from_a_command")
 def test_a_damaged_attribute_of_a_foreign_op_is_named(convert):
     with graph() as made:
         output(tf.linalg.band_part(placeholder("x", 3, 3), 1, 0, name="band"))
@@ -148,7 +144,6 @@ def test_a_damaged_attribute_of_a_foreign_op_is_named(convert):
         convert(damaged)
 
 
-@pytest.mark.usefixtures("as_from_a_command")
 def test_a_checkpoint_is_read_anew_each_time_and_a_damaged_one_is_named(convert, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # which the warm worker does not follow
     for value in (2.0, 3.0):

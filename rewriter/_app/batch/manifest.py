@@ -9,17 +9,23 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
+
 from rewriter._base.errors import LoadError, UsageError, first_line
-from rewriter._base.files import decode_text, read_bytes
+from rewriter._base.files import read_bytes
 
 VERSION = 1
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]  # of editors and shells
 _FORM = 'Write it as {"version": 1, "files": {"a/model.pb": ["--inputs", "x[-1,128,9]"]}}.'
 
 
 def read_manifest(path: Path, relative: Mapping[Path, Path]) -> dict[Path, list[str]]:
     """The flags of each model that it names: from the manifest's folder, or from the searched one."""
     try:
-        stored = json.loads(decode_text(read_bytes(path)), object_pairs_hook=_without_repeats)
+        stored = json.loads(
+            str(charset_normalizer.from_bytes(read_bytes(path), cp_isolation=_ENCODINGS).best()),
+            object_pairs_hook=_without_repeats,
+        )
     except (ValueError, RecursionError) as error:
         raise LoadError(f"The manifest '{path}' is not valid JSON: {first_line(error)}.", _FORM) from error
     if not isinstance(stored, dict) or not isinstance(stored.get("files"), dict) or set(stored) - {"version", "files"}:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 import difflib
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NoReturn
 
 from rewriter._base.errors import UsageError
-from rewriter._base.options import DEFAULT_OPSET, OPSETS, RUNTIMES
+from rewriter._base.options import FLAGS, Options, spelled
 from rewriter._base.version import VERSION
 
 COMMANDS = {
@@ -94,7 +95,6 @@ def _parser(command: str) -> Parser:
         add("model", type=Path, metavar="MODEL")
     if command == "verify":
         add("output", type=Path, metavar="OUT.onnx")
-        add("--samples", metavar="FILE.npz", help="real inputs, keyed by input name")
     if command in ("explain", "extract"):
         add("--at", required=command == "extract", metavar="NODE", help="a node in or near the step")
     if command == "explain":
@@ -104,15 +104,7 @@ def _parser(command: str) -> Parser:
         add("--steps", dest="count", type=int, default=3, metavar="N", help="how many steps (default: 3)")
     if command in ("convert", "inspect"):
         add("--html", type=Path, metavar="FILE", help="write a page with pictures of the graph")
-    if command != "patterns":
-        _model_flags(parser, cuts=command != "verify")
-    if command in ("convert", "batch"):
-        _conversion_flags(parser)
-    if command == "explain":
-        add("--opset", type=int, metavar="N", help=f"the opset for which rules are tried (default: {DEFAULT_OPSET})")
-    if command in ("convert", "batch", "inspect", "explain"):
-        add("--target", dest="runtime", choices=RUNTIMES, help="fold only what this runtime computes correctly")
-    add("--patterns", action="append", metavar="FILE_OR_FOLDER", help="load more patterns")
+    _add_options(parser, command)
     add("--json", action="store_true", help="print the result as JSON")
     add("-v", "--verbose", action="store_true", help="print every detail")
     add("-q", "--quiet", action="store_true", help="print only errors and warnings")
@@ -123,9 +115,7 @@ def _parser(command: str) -> Parser:
 def file_parser() -> Parser:
     """The flags that a manifest may give for one file."""
     parser = Parser(prog="rewriter batch", allow_abbrev=False, add_help=False)
-    _model_flags(parser, cuts=True)
-    _conversion_flags(parser)
-    parser.add_argument("--target", dest="runtime", choices=RUNTIMES)
+    _add_options(parser, "batch", left_out=["patterns"])
     return parser
 
 
@@ -137,62 +127,19 @@ def _tf2onnx_flags(parser: Parser) -> None:
     add("--fold_const", action="store_true", help="accepted and ignored")
 
 
-def _model_flags(parser: Parser, cuts: bool) -> None:
-    add = parser.add_argument_group("the model").add_argument
-    add("--tag", help="the SavedModel's tags, as a comma list; '' for none")
-    add("--signature_def", metavar="NAME", help="the SavedModel's signature")
-    add("--concrete_function", type=int, metavar="N", help="in place of a signature: a traced function of __call__")
-    add("--custom-objects", metavar="FILE.py", help="your own Python for a Keras model's custom and Lambda layers")
-    add("--architecture", metavar="FILE.json", help="the Keras model that a file of weights belongs to")
-    add("--inputs-as-nchw", action="append", metavar="LIST", help="NHWC inputs that are NCHW in the ONNX model")
-    add("--outputs-as-nchw", action="append", metavar="LIST", help="NHWC outputs that are NCHW in the ONNX model")
-    if cuts:
-        add("--inputs", action="append", metavar="LIST", help="tensors to feed: x, x:0, x[-1,128,9] or x[]")
-        add("--outputs", action="append", metavar="LIST", help="tensors to compute")
-        add("--state", action="append", metavar="IN=OUT", help="pair a state input with its next value")
-        add("--pin", action="append", metavar="TENSOR=VALUE", help="fix a tensor, such as rate=16000 or mask=[1,0]")
-        add("--use_default", action="append", metavar="LIST", help="placeholders to replace by their default")
-        add("--ignore_default", action="append", metavar="LIST", help="placeholders with a default to keep as inputs")
-        add(
-            "--dequantize",
-            action="store_true",
-            default=None,
-            help="take the float model behind a quantised TFLite file",
-        )
-        add(
-            "--keep-cell-clip",
-            action=argparse.BooleanOptionalAction,
-            help="keep the clip that TFLite's converter adds to an LSTM (the default)",
-        )
-
-
-def _conversion_flags(parser: Parser) -> None:
-    add = parser.add_argument_group("the result").add_argument
-    add(
-        "--opset",
-        type=int,
-        metavar="N",
-        help=f"{OPSETS[0]} to {OPSETS[-1]} (default: {DEFAULT_OPSET}, or what an op needs)",
-    )
-    add("--rename-inputs", action="append", metavar="LIST", help="new names, in the order of the inputs")
-    add("--rename-outputs", action="append", metavar="LIST", help="new names, in the order of the outputs")
-    for flag, dest, text in (
-        ("--no-fold", "fold", "leave every cell as ordinary ops"),
-        ("--no-roll", "roll", "leave the steps of other cells unrolled, and their loops as they are"),
-        ("--no-verify", "verify", "skip the check against TensorFlow"),
-    ):
-        add(flag, dest=dest, action="store_false", default=None, help=text)
-    for flag, text in (
-        ("--require-fold", "fail unless everything recurrent folds"),
-        ("--expose-state", "turn constant initial states into state pairs"),
-        ("--dynamic-time", "free the step count"),
-        ("--allow-float32", "compute in float32 what onnxruntime lacks for float64"),
-        ("--large_model", "write the weights to a file beside the model"),
-    ):
-        add(flag, action="store_true", default=None, help=text)
-    add("--keep-dropout", action=argparse.BooleanOptionalAction, help="keep or remove all dropout that has no switch")
-    add("--samples", metavar="FILE.npz", help="real inputs to verify with, keyed by input name")
-    add("--batch-size", type=int, metavar="N", help="fix the batch size")
-    add("--steps", type=int, metavar="N", help="fix the step count")
-    add("--as-length", action="append", metavar="LIST", help="nodes whose number follows the new step count")
-    add("--as-number", action="append", metavar="LIST", help="nodes whose number only happens to match the old one")
+def _add_options(parser: Parser, command: str, left_out: Collection[str] = ()) -> None:
+    """An option that is not given is None, so that a manifest's flags can go on top of the command's."""
+    groups = {True: parser.add_argument_group("the model"), False: parser.add_argument_group("the result")}
+    for name, flag in FLAGS.items():
+        if command not in flag.commands or name in left_out:
+            continue
+        add = functools.partial(groups[flag.is_about_the_model].add_argument, dest=name, help=flag.help, default=None)
+        default, spelling = getattr(Options, name), spelled(name)
+        if flag.is_negatable:
+            add(f"--{spelling}", action=argparse.BooleanOptionalAction)
+        elif isinstance(default, bool):
+            add(f"--no-{spelling}" if default else f"--{spelling}", action="store_false" if default else "store_true")
+        elif default == ():
+            add(f"--{spelling}", action="append", metavar=flag.metavar)
+        else:
+            add(f"--{spelling}", metavar=flag.metavar, type=int if flag.metavar == "N" else str)

@@ -21,7 +21,8 @@ from rewriter._app.cli import arguments, terminal
 from rewriter._app.summary import counted, decision_rows, printable
 from rewriter._base.delivery import remove_partial_files
 from rewriter._base.errors import UsageError
-from rewriter._base.options import FILE_OPTIONS, parse_options, paths
+from rewriter._base.option_values import paths
+from rewriter._base.options import FILE_OPTIONS, parse_options
 from rewriter._language.library import load_library
 
 _COLOURS = {"converted": "green", "unverified": "yellow", "skipped": "dim", "failed": "red"}

@@ -13,7 +13,8 @@ from rewriter._app.cli import terminal
 from rewriter._app.cli.suggestions import conversion_command
 from rewriter._base.delivery import check_target, write_atomically
 from rewriter._base.errors import UsageError
-from rewriter._base.options import parse_options, paths
+from rewriter._base.option_values import paths
+from rewriter._base.options import parse_options
 from rewriter._base.report import Verification
 
 if TYPE_CHECKING:  # the stages take a while to import, and --help should not wait for them

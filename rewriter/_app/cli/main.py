@@ -14,7 +14,7 @@ from rewriter._app.cli import arguments
 from rewriter._app.cli.deferred import defer_imports
 from rewriter._app.cli.suggestions import conversion_command
 from rewriter._base.errors import RewriterError, StoppedError, UsageError, first_line
-from rewriter._base.flags import as_flags
+from rewriter._base.options import as_flags
 from rewriter._base.signals import ending_as_on_ctrl_c
 
 _INTERRUPTED = 130

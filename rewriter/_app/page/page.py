@@ -68,7 +68,7 @@ def render(analysis: Analysis, found: Inspection, written: ir.Model | None) -> s
 <h1>{heading} of {_text(found.source)}</h1>
 {_table(rows)}{errors}
 <div class="pictures">
-<section><h2>Before</h2><p>{summary.counted(found.source_nodes, "TensorFlow node")}; constants are not drawn.</p>
+<section><h2>Before</h2><p>{summary.counted(found.source_nodes, "source node")}; constants are not drawn.</p>
 {draw(parts.before(analysis, found), pairs)}</section>
 <section><h2>After</h2><p>{caption}.{" A dashed line carries a state to the next call." if pairs else ""}</p>
 {after}</section>

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from rewriter._front.tensorflow.library import tensorflow
 from rewriter._front.tflite import editing
 from rewriter._front.tflite.fused_state import remove_the_converters_clips
 from rewriter._front.tflite.quantisation import make_float, scale_of
-from rewriter._front.tflite.reading import read_model
+from rewriter._front.tflite.reading import read_model, text
 from rewriter._front.tflite.schema import numpy_type
 from rewriter._ir.value import Array
 from rewriter._source.reference import UnavailableError
@@ -54,6 +53,8 @@ class TFLiteReference:
         keys = [key for key in plan.variables.values() if isinstance(key, str)]
         self._resources = editing.read_resources(model, graph, keys)
         self._tensors, self._file = graph.tensors, editing.packed(model)
+        if any(text(code.customCode).startswith("Flex") for code in model.operatorCodes):  # of the ops that are left
+            raise UnavailableError("TFLite's interpreter here runs no Flex ops")
         self._running = self._fresh()
 
     def _fresh(self) -> Any:
@@ -61,8 +62,7 @@ class TFLiteReference:
         lite = tensorflow().lite
         kernels = lite.experimental.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         fresh = lite.Interpreter(model_content=self._file, num_threads=1, experimental_op_resolver_type=kernels)
-        with _without_flex():
-            fresh.allocate_tensors()
+        fresh.allocate_tensors()
         return fresh
 
     def fetchable(self) -> Collection[str]:
@@ -88,8 +88,7 @@ class TFLiteReference:
             tensor = self._tensors[number]
             scale = scale_of(tensor)
             running.set_tensor(number, scale.codes(array, numpy_type(tensor.type)) if scale else array)
-        with _without_flex():
-            running.invoke()
+        running.invoke()
 
     def variable(self, name: str) -> Array | None:
         key = self._plan.variables.get(name)
@@ -105,13 +104,3 @@ class TFLiteReference:
     def _read(self, running: Any, number: int) -> Array:
         array, scale = np.asarray(running.get_tensor(number)), scale_of(self._tensors[number])
         return scale.real(array) if scale else array
-
-
-@contextlib.contextmanager
-def _without_flex() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        if "Select TensorFlow op" in str(error) or "custom op: Flex" in str(error):
-            raise UnavailableError("TFLite's interpreter here runs no Flex ops") from error
-        raise

@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf import text_format, unknown_fields
 from google.protobuf.message import DecodeError
 
-from rewriter._base.errors import LoadError, first_line
+from rewriter._base.errors import LoadError, NoModelError, first_line
 from rewriter._base.files import decode_text, read_bytes
 from rewriter._front.tensorflow.load import schema
 from rewriter._front.tensorflow.load.census import check_node_count
@@ -41,10 +41,10 @@ def read_message(path: Path) -> Any:
     data = read_bytes(path)
     head = decode_text(data[:_HEAD], "ignore")
     if len(data) < _HEAD and not head.strip():
-        raise LoadError(f"'{path}' is empty.", "Copy or download the model again.")
+        raise NoModelError(f"'{path}' is empty.", "Copy or download the model again.")
     for signature, what, hint in _OTHER_FILES:
         if re.match(signature, data[:_HEAD]) or re.match(signature, head.encode()):
-            raise LoadError(f"'{path}' is {what}.", hint)
+            raise NoModelError(f"'{path}' is {what}.", hint)
     for kind in _KINDS:
         if (message := _parse_binary(kind, data)) is not None:
             return message
@@ -86,19 +86,19 @@ def _parse_text(kind: str, data: bytes, path: Path) -> Any:
             "Mend that line, or get a fresh copy.",
         ) from error
     if not any(graph.node for graph in _graphs(message)):
-        raise LoadError(f"'{path}' holds a graph without nodes.", "Export the model again.")
+        raise NoModelError(f"'{path}' holds a graph without nodes.", "Export the model again.")
     return message
 
 
 def _unknown(path: Path, data: bytes) -> LoadError:
     if _is_onnx(data):
-        return LoadError(f"'{path}' is already an ONNX model.", "Give the TensorFlow model that it came from.")
+        return NoModelError(f"'{path}' is already an ONNX model.", "Give the TensorFlow model that it came from.")
     if data.startswith((b"\n", b"\x08\x01\x12")):  # the first field of each of the three kinds
         return LoadError(
             f"'{path}' starts like a TensorFlow graph, but is truncated or damaged.",
             "Copy or download it again, in binary mode.",
         )
-    return LoadError(
+    return NoModelError(
         f"'{path}' is not a TensorFlow model.",
         "Give a GraphDef, a checkpoint, a SavedModel, a Keras or TFLite file, or an archive of one.",
     )

@@ -15,9 +15,9 @@ from rewriter._front.tensorflow import safety
 from rewriter._front.tensorflow.library import tensorflow
 from rewriter._front.tensorflow.ops.families import RESTORE_OPS
 from rewriter._front.tensorflow.reference import edits, stand_ins
-from rewriter._front.tensorflow.reference.bare_session import BareSession
 from rewriter._front.tensorflow.reference.bypass import bypass
 from rewriter._front.tensorflow.reference.inlining import Inlining
+from rewriter._front.tensorflow.reference.plain_session import PlainSession
 from rewriter._front.tensorflow.reference.repair import node_of, repair
 from rewriter._front.tensorflow.reference.saved import Saved
 from rewriter._front.tensorflow.reference.updates import VARIABLES, Updates
@@ -102,10 +102,7 @@ class TensorFlowReference:
         needed = running | starting | self._upstream(self._restore)
         self._weights = {f"{name}:0": array for name, array in weights.items() if name in needed}
         self._kept_alive: list[object] = []
-        tensors = [*self._feeds.values(), *self._fetches.values(), *self._weights]
-        tensors += [model.checkpoint.path_tensor] if model.checkpoint else []
-        used = {*map(node_of, tensors), *self._updates, *self._initialisers.values(), *self._restore, *fillers}
-        self._session = self._open(graph_def, needed, used)
+        self._session = self._open(graph_def, needed)
         self._run(fillers, {})
         self._has_writes = any(self._writes(self._nodes[name]) for name in running)
         self._is_fresh = False
@@ -217,7 +214,7 @@ class TensorFlowReference:
                     return f"the node '{node.name}' ({node.op}) calls {op}, which {reason}"
         return None
 
-    def _open(self, graph_def: Any, names: Collection[str], used: set[str]) -> BareSession:
+    def _open(self, graph_def: Any, names: Collection[str]) -> PlainSession:
         tf = self._tf
         needed = tf.compat.v1.GraphDef(versions=graph_def.versions)
         needed.node.extend(node for node in graph_def.node if node.name in names)
@@ -234,8 +231,7 @@ class TensorFlowReference:
         vary(needed, self._variation, self._kept_alive)
         for name in self._variables:
             edits.add_accessors(needed, self._nodes[name])
-            used |= {name + role for role in (edits.READ, edits.NEW, edits.WRITE)}
-        return BareSession(needed, used)
+        return PlainSession(needed)
 
     def _jittered(self, weights: Array) -> Array:
         return weights if self._random is None else jittered(weights, self._random)

@@ -12,9 +12,9 @@ from rewriter._fold.recurrence import Recurrent
 from rewriter._ir import build, ops, walk
 from rewriter._ir.ops.definition import Fate
 from rewriter._ir.program import Program
-from rewriter._ir.sizes import Size, divide, fixed, fixed_part, product, substituted
+from rewriter._ir.sizes import Size, fixed, fixed_part, substituted
 from rewriter._ir.value import Value
-from rewriter._stream.old_length import Timed
+from rewriter._stream.timeline import Timed, of_result, regrouped
 
 
 class BakedError(Exception):
@@ -33,13 +33,13 @@ def untraced(layer: Value) -> BakedError:
     return BakedError(layer, "starts a layer whose steps are not an axis of any input")
 
 
-class Trial:
+class Freeing:
     def __init__(self, program: Program, choice: dict[str, Timed]) -> None:
         self._program, self.choice = program, choice
         self._chosen = {program.inputs[name]: timed for name, timed in choice.items()}
         self.new: dict[Value, Value] = {}
         self.timed: dict[Value, Timed] = {}  # by the old value
-        self.freed: set[Value] = set()
+        self.layers: set[Value] = set()
         self.decisions: list[Decision] = []
         self.objections: list[BakedError] = []  # of ops that stay as they are, but may fit only the old length
         self._scans: dict[Value, Timed] = {}  # by the old count of a rolled layer
@@ -47,7 +47,7 @@ class Trial:
 
     def check(self, bound: Sequence[Layer]) -> None:
         for layer in bound:
-            if layer.whole not in self.freed:
+            if layer.whole not in self.layers:
                 raise untraced(layer.whole)
         for state in self._program.states:
             if (output := self._program.outputs[state.output]) in self.timed:
@@ -115,12 +115,7 @@ class Trial:
             for k, axis, fate in flows
             if op.inputs[k] in self.timed and self.timed[op.inputs[k]].axis == axis
         }
-        targets = {
-            fate.to: place
-            for fate, place in followed.items()
-            if fate.fate is not Fate.CONTRACTED and fate.to is not None
-        }
-        if len(targets) > 1:
+        if len({fate.to for fate in followed if fate.fate is not Fate.CONTRACTED} - {None}) > 1:
             raise BakedError(old, "relates every step to every other")
         for fate, (position, axis) in followed.items():
             if fate.fate is Fate.PICKED and old.op in (ops.Take, ops.Squeeze, ops.Narrow) and first:
@@ -137,23 +132,20 @@ class Trial:
                     raise BakedError(old, "has weights for each step")
                 if fate.fate is Fate.KEPT:
                     inputs[other] = self._conformed(old, other, inputs[other], own, inputs[position].dims[axis])
-        for target, (position, axis) in targets.items():
-            source = self.timed[op.inputs[position]]
-            is_whole_axis = source.inner == 1 and op.inputs[position].dims[axis] == source.steps
-            steps = fixed(old.dims[target]) if is_whole_axis else None
-            self.timed[old] = Timed(target, steps or source.steps, source.inner)
+        if result := of_result(op, self.timed):
+            self.timed[old] = result
         if old.op is ops.Assume and first:
             return build.assume(inputs[0], [None if k == first.axis else n for k, n in enumerate(old.attrs["shape"])])
         if old.op is ops.Cap:
-            capped = first and old.attrs["stops"][first.axis :][:1] == (first.steps,) and first.steps > 1
-            return build.narrow(inputs[0], first.axis, 0, first.steps) if first and capped else inputs[0]
+            capped = first and old.attrs["stops"][first.axis :][:1] == (first.steps,) and first.steps != 1
+            return build.narrow(inputs[0], first.axis, 0, fixed(first.steps)) if first and capped else inputs[0]
         return resolved(old, inputs) if old.op is ops.From else op.remade(*inputs)
 
     def _layer(self, op: Recurrent, inputs: list[Value]) -> Value:
         first, whole = self.timed.get(op.x), op.value.inputs[0]
         if first is None or first.axis != 0 or first.inner != 1 or any(x in self.timed for x in op.inputs[2:]):
             raise untraced(whole)
-        self.freed.add(whole)
+        self.layers.add(whole)
         if inputs[1].shape:
             inputs[1] = self._conformed(whole, 1, inputs[1], 0, inputs[0].dims[0])
         if op.value.rank == 3:
@@ -171,15 +163,15 @@ class Trial:
     def _follow_scan(self, result: Value) -> None:
         whole = result.inputs[0]
         if whole.op is ops.Loop and whole.inputs[0] in self._scans:
-            self.freed.add(whole)
+            self.layers.add(whole)
             if result.attrs["index"] >= whole.attrs["variables"]:
                 self.timed[result] = self._scans[whole.inputs[0]]
 
     def _cut(self, old: Value, x: Value, timed: Timed) -> Value:
-        length, attrs = old.inputs[0].dims[timed.axis], old.attrs
+        length, attrs = fixed(old.inputs[0].dims[timed.axis]) or 0, old.attrs
         is_state = any(self._program.outputs[state.output] is old for state in self._program.states)
-        if length == timed.steps and old.op is not ops.Narrow and attrs.get("index", 0) in (0, timed.steps - 1):
-            return build.take(x, timed.axis, -1 if attrs.get("index", 0) == timed.steps - 1 else 0)
+        if length == timed.steps and old.op is not ops.Narrow and attrs.get("index", 0) in (0, length - 1):
+            return build.take(x, timed.axis, -1 if attrs.get("index", 0) == length - 1 else 0)
         if length == timed.steps and attrs.get("stop") == length and (is_state or old.dims[timed.axis] == 1):
             last = build.narrow(x, timed.axis, attrs["start"] - length, None)
             return build.assume(last, [fixed(size) for size in old.dims])
@@ -211,13 +203,8 @@ class Trial:
         raise BakedError(user, "combines the steps with a tensor of fixed length")
 
     def _reshape(self, old: Value, x: Value, timed: Timed) -> Value:
-        within_step = timed.inner * product(old.inputs[0].dims[timed.axis + 1 :])
-        for axis in range(len(old.shape or ())):
-            inner = divide(within_step, product(old.dims[axis + 1 :]))
-            if inner is not None and divide(old.dims[axis], inner * timed.steps) is not None:
-                if timed.steps == 1 and old.dims[axis] != inner:
-                    continue
-                self.timed[old] = Timed(axis, timed.steps, inner)
-                sizes = [-1 if other == axis else self._moved(size) for other, size in enumerate(old.dims)]
-                return build.reshape(x, sizes)
-        raise BakedError(old, "reshapes the steps in a way that needs this length")
+        own = None if old.shape is None else regrouped(old.inputs[0].dims, timed, old.dims)
+        if own is None:
+            raise BakedError(old, "reshapes the steps in a way that needs this length")
+        self.timed[old] = own
+        return build.reshape(x, [-1 if axis == own.axis else self._moved(size) for axis, size in enumerate(old.dims)])

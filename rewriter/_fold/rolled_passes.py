@@ -4,30 +4,32 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from rewriter._fold.chains import viewed
 from rewriter._fold.clearing import uncleared
-from rewriter._fold.handover import EVERY, LAST
+from rewriter._fold.handover import LAST
+from rewriter._fold.layers import Pass
 from rewriter._fold.leftovers import goes_on
 from rewriter._fold.lifting import is_counted
-from rewriter._fold.pairing import Span
 from rewriter._ir import ops, walk
 from rewriter._ir.loop import Loop
 from rewriter._ir.value import Value
 from rewriter._repeat.run import Run
 
 
-def rolled_spans(
-    runs: Sequence[Run], loops: Sequence[Value], cells: Sequence[Span], users: walk.Users
-) -> Iterator[Span]:
-    known = {each for span in cells for state in span.initial for each in (state, uncleared(state))}
+def rolled_passes(
+    runs: Sequence[Run], loops: Sequence[Value], cells: Sequence[Pass], users: walk.Users
+) -> Iterator[Pass]:
+    known = {each for layer in cells for state in layer.initial for each in (state, uncleared(state))}
     for run in runs:
         if run.has_input:
             yield _of_run(run, _sources(series[0] for series in run.sequences) | known, users)
     for loop in filter(is_counted, map(Loop.of, loops)):
         gathers = (value for value in loop.body() if value.op is ops.Gather and not loop.varies(value.inputs[0]))
         if read := [value.inputs[0] for value in gathers if value.inputs[0].const is None]:
-            yield _of_loop(loop, _sources(read) | known)
+            whole = Pass.of_loop(loop)
+            yield replace(whole, initial=_states(filter(None, whole.initial), _sources(read) | known))
 
 
 def _sources(values: Iterable[Value]) -> set[Value | None]:
@@ -39,7 +41,7 @@ def _states(starts: Iterable[Value], taken: set[Value | None]) -> tuple[Value | 
     return tuple(None if not start.rank or {start, viewed(start)} & taken else start for start in starts)
 
 
-def _of_run(run: Run, taken: set[Value | None], users: walk.Users) -> Span:
+def _of_run(run: Run, taken: set[Value | None], users: walk.Users) -> Pass:
     trail: dict[Value, tuple[int, Hashable]] = {}
     for position, state in reversed(list(enumerate(run.initial))):
         trail |= {step[state.role]: (position, time) for time, step in enumerate(run.steps) if state.delay == 1}
@@ -47,15 +49,4 @@ def _of_run(run: Run, taken: set[Value | None], users: walk.Users) -> Span:
     trail |= {final: (position, LAST) for position, final in enumerate(finals)}
     is_masked = any(final.op in (ops.Where, ops.Choose) for final in finals)
     continues = functools.partial(goes_on, run, users)
-    return Span(None, _states(run.initial.values(), taken), finals, trail, is_masked, goes_on=continues)
-
-
-def _of_loop(loop: Loop, taken: set[Value | None]) -> Span:
-    results = loop.results()
-    finals = tuple(results[: len(loop.carried)])
-    trail: dict[Value, tuple[int, Hashable]] = {final: (position, LAST) for position, final in enumerate(finals)}
-    for value, sequence in zip(loop.collected, results[len(finals) :]):
-        if value in loop.following:
-            trail[sequence] = loop.following.index(value), EVERY
-    starts = _states((state.inputs[0] for state in loop.carried), taken)
-    return Span(None, starts, finals, trail, any(value.op in (ops.Where, ops.Choose) for value in loop.following))
+    return Pass(None, _states(run.initial.values(), taken), finals, trail=trail, is_masked=is_masked, goes_on=continues)

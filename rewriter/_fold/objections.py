@@ -1,0 +1,59 @@
+"""What each runtime computes correctly. A cell that it would get wrong stays as ordinary ops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from rewriter._base.options import Options
+from rewriter._fold.overflow import may_overflow
+from rewriter._ir.sizes import Size, fixed
+from rewriter._ir.value import FLOAT32, Value
+from rewriter._match.steps import Step
+from rewriter._match.weights import Cell
+
+
+def objection(options: Options, steps: list[Step], count: Size | None) -> str | None:
+    """`steps` is a chain, or the one step of a loop that runs `count` times."""
+    step, cell = steps[-1], steps[-1].cell
+    dtypes = {weights.dtype for weights in (cell.input_weights, cell.recurrent_weights)} - {FLOAT32}
+    if dtypes:
+        return f"it computes in {dtypes.pop()}, and only float32 cells are folded"
+    if reason := _by_the_target(options, step, count):
+        return reason
+    if any(activation.name == "Softplus" for activation in cell.activations):
+        inputs = [x for each in steps for x in each.inputs]
+        if options.expose_state or may_overflow(cell, inputs, steps[0].before):
+            return "onnxruntime's recurrent Softplus overflows on large values, and nothing here rules them out"
+    return None
+
+
+def _by_the_target(options: Options, step: Step, count: Size | None) -> str | None:
+    target, cell = options.target, step.cell
+    has_fixed_steps = options.steps or (fixed(count) and not options.dynamic_time)
+    is_static = has_fixed_steps and (options.batch_size or fixed(step.hidden.size(0)))
+    if step.mask and target.lengths and not (is_static and target.takes_lengths_at_fixed_sizes):
+        return target.lengths
+    if cell.bound and not target.has_loops:
+        return f"{target.name} has no loop in which to clip the cell state"
+    if cell.peepholes is not None and target.peepholes:
+        return target.peepholes
+    counts = [len(activation.parameters) for activation in cell.activations]
+    if target.pads_gru_parameters and cell.kind == "GRU" and counts[0] < counts[1]:
+        return f"{target.name} would give the candidate's alpha and beta to the gates"
+    for name in (activation.name for activation in cell.activations):
+        if target.activations is not None and name not in target.activations:
+            return f"{target.name} has no {name} activation in recurrent ops"
+        if name in target.wrong_activations:
+            return target.wrong_activations[name]
+    return None
+
+
+def takes_both_directions(options: Options, cell: Cell) -> bool:
+    """A runtime that pads a GRU's alphas then finds that the two directions' differ."""
+    counts = {len(activation.parameters) for activation in cell.activations}
+    return not options.target.pads_gru_parameters or cell.kind != "GRU" or len(counts) == 1
+
+
+def are_safe_in_a_loop(values: Iterable[Value]) -> bool:
+    """onnxruntime's optimiser can crash on float16 weights that are split between a loop and the graph around it."""
+    return all(value.dtype != "float16" for value in values)

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example test lint bench mutations zoo
+.PHONY: example plain test lint bench mutations zoo
 
 .venv/installed: setup.cfg setup.py
 	$(PYTHON) -m venv .venv
@@ -12,6 +12,15 @@ example: .venv/installed
 	mkdir -p build
 	$(BIN)/python -m rewriter fixtures/classifier.pb build/classifier.onnx
 
+# What a user gets: no extra may change which versions are installed.
+build/plain/installed: setup.cfg setup.py $(shell find rewriter patterns -name '*.py')
+	$(PYTHON) -m venv build/plain
+	build/plain/bin/pip install --quiet . matplotlib
+	touch $@
+
+plain: build/plain/installed
+	cd build && plain/bin/rewriter ../fixtures/classifier.pb plain.onnx
+
 test: .venv/installed
 	$(BIN)/pytest --quiet --numprocesses 2
 
@@ -21,8 +30,8 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: .venv/installed
-	$(BIN)/python benchmarks/run.py
+bench: build/plain/installed
+	cd build && plain/bin/python ../benchmarks/run.py $(SECTIONS)
 
 mutations: .venv/installed
 	$(BIN)/python benchmarks/mutations.py

@@ -1,11 +1,10 @@
 """`make bench`: every speed target, as a ratio against a peer in the same run. docs/performance.md has the results.
 
-python benchmarks/run.py [SECTION...] runs only those of the functions in `SECTIONS`.
+It runs on a plain install, as users have it. `make bench SECTIONS="..."` runs only those sections.
 """
 
 from __future__ import annotations
 
-import compileall
 import json
 import os
 import statistics
@@ -335,7 +334,6 @@ if __name__ == "__main__":
     named = {section.__name__: section for section in SECTIONS}
     if unknown := set(sys.argv[1:]) - set(named):
         raise SystemExit(f"No section {', '.join(sorted(unknown))}. There are: {', '.join(named)}")
-    compileall.compile_dir(ROOT / "rewriter", quiet=1)  # as pip does for the peer
     with tempfile.TemporaryDirectory() as place:
         scratch = Path(place)
         for name in sys.argv[1:] or named:

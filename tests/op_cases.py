@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rewriter._front.tensorflow.library import op_definition
+from rewriter._front.tensorflow.tf_import import op_definition
 from rewriter._ir import ops
 from rewriter._ir.value import BOOL, FLOAT32, INT32, INT64
 from support import tf

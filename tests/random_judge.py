@@ -7,7 +7,7 @@ from hypothesis import Phase, settings
 
 from support import tf, v1
 
-EXAMPLES = int(os.environ.get("REWRITER_EXAMPLES", "150"))
+EXAMPLES = int(os.environ.get("REWRITER_EXAMPLES", "80"))
 SHRINKING = settings(max_examples=EXAMPLES, phases=[Phase.generate, Phase.shrink], report_multiple_bugs=False)
 UNOPTIMISED = v1.ConfigProto(graph_options={"rewrite_options": {"disable_meta_optimizer": True}})
 

@@ -10,8 +10,8 @@ from rewriter._base import garbage
 from rewriter._base.errors import ConversionError, RewriterError, UsageError
 from rewriter._base.options import DEFAULT_OPSET, Options
 from rewriter._base.report import Decision, Inspection, Layer, StatePair, TensorInfo
+from rewriter._emit.emission import NeedsOpsetError
 from rewriter._emit.model import Emitted, emit
-from rewriter._emit.nodes import NeedsOpsetError
 from rewriter._emit.norms_in_loops import respell_norms
 from rewriter._emit.rules import apply_rules
 from rewriter._fold.fold import Folding

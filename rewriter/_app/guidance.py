@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from rewriter._app.analysis import Analysis, analyse
-from rewriter._app.cuts import way_round
+from rewriter._app.cut_points import way_round
 from rewriter._base.errors import ConversionError, RewriterError, UsageError
 from rewriter._base.option_values import input_specs
 from rewriter._base.options import DEFAULT_OPSET, Options, parsed_values

@@ -15,14 +15,14 @@ from rewriter._base.metadata import Probe
 from rewriter._base.report import Decision, TensorInfo
 from rewriter._base.version import VERSION
 from rewriter._emit.cell_clips import spell_out_clips
+from rewriter._emit.emission import Walk
 from rewriter._emit.empty_runs import guard_empty_runs
 from rewriter._emit.gelu_tails import shorten_gelus
 from rewriter._emit.layouts import lower_layouts
-from rewriter._emit.lowering import lower
 from rewriter._emit.naming import name_everything
 from rewriter._emit.nans import keep_nans
-from rewriter._emit.nodes import Walk
 from rewriter._emit.probes import choose_probes
+from rewriter._emit.recurrent_nodes import lower
 from rewriter._emit.scans import keep_only_scans
 from rewriter._emit.writer import GraphWriter, data_type
 from rewriter._ir import ops, walk

@@ -66,7 +66,7 @@ def loop_parts(whole: Value) -> LoopParts:
     return LoopParts([count, first, *initial], [following, *loop.following, *loop.collected])
 
 
-class Plan:
+class RegionPlan:
     def __init__(self, roots: Sequence[Value]) -> None:
         self.loops: dict[Value, LoopParts] = {}
         self._conditionals: dict[Value, Conditional] = {}

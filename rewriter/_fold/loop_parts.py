@@ -13,7 +13,7 @@ from rewriter._ir.value import Scope, Value, Within
 
 
 @dataclass(eq=False)
-class Part:
+class StateGroup:
     """States that feed each other, and all that lies between them."""
 
     inside: Collection[Value]
@@ -35,7 +35,7 @@ class Part:
         return dict(zip(self.carried, results)), dict(zip(self.outputs, results[len(self.carried) :]))
 
 
-def parts_of(loop: Loop, known: Collection[Value]) -> list[Part]:
+def parts_of(loop: Loop, known: Collection[Value]) -> list[StateGroup]:
     """`known` holds the states of cells. A group that feeds one of those and is fed by it is no part."""
     body, following = loop.body(), dict(zip(loop.carried, loop.following))
     graph: nx.DiGraph[Value] = nx.DiGraph((x, value) for value in body for x in value.inputs if loop.varies(x))
@@ -50,5 +50,5 @@ def parts_of(loop: Loop, known: Collection[Value]) -> list[Part]:
             inputs = [x for value in members for x in graph.predecessors(value) if x not in inside and loop.varies(x)]
             outputs = [v for v in members if v in loop.collected or not inside.issuperset(graph.successors(v))]
             nexts = [following[state] for state in states]
-            parts.append(Part(inside, states, nexts, list(dict.fromkeys(inputs)) or [loop.iteration], outputs))
+            parts.append(StateGroup(inside, states, nexts, list(dict.fromkeys(inputs)) or [loop.iteration], outputs))
     return parts

@@ -8,7 +8,7 @@ from typing import Any
 
 from rewriter._base.report import Unfolded
 from rewriter._fold.lifting import is_counted
-from rewriter._fold.loop_parts import Part, parts_of
+from rewriter._fold.loop_parts import StateGroup, parts_of
 from rewriter._fold.over_time import in_a_loop
 from rewriter._fold.recurrence import Direction, Recurrence, Result, initial_states
 from rewriter._ir import build, ops, walk
@@ -98,11 +98,11 @@ class _Sequences:
             for now, then in zip(loop.carried, loop.following)
             if now not in self._states and now not in self._in_part
         ]
-        wanted: list[Step | Part | Value] = [*self._steps, *self.parts, *plain, *loop.collected]
+        wanted: list[Step | StateGroup | Value] = [*self._steps, *self.parts, *plain, *loop.collected]
         for node in walk.ordered(wanted, self._needs):
             if isinstance(node, Step):
                 self._recurrences[node] = self._recurrence(node)
-            elif isinstance(node, Part):
+            elif isinstance(node, StateGroup):
                 finals, sequences = node.results(loop, self._sequence)
                 self._finals |= finals
                 self._known |= sequences
@@ -126,7 +126,7 @@ class _Sequences:
     def _needs(self, node: Any) -> Sequence[Any]:
         if isinstance(node, Step):
             return [*node.inputs, *([node.mask.live] if node.mask else [])]
-        if isinstance(node, Part):
+        if isinstance(node, StateGroup):
             return node.inputs
         if node in self._in_part:
             return [self._in_part[node]]

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from rewriter._base.options import Options
 from rewriter._base.workers.worker import Worker
 from rewriter._front.keras import files as keras_files
-from rewriter._front.keras.library import import_with_keras
+from rewriter._front.keras.keras_import import import_with_keras
 from rewriter._front.marks import Mark
-from rewriter._front.tensorflow.library import import_without_keras
 from rewriter._front.tensorflow.load import paths as tensorflow_paths
+from rewriter._front.tensorflow.tf_import import import_without_keras
 
 if TYPE_CHECKING:
     from rewriter._source.model import SourceModel

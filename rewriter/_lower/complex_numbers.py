@@ -20,7 +20,7 @@ _LINEAR = frozenset({
 })  # fmt: skip
 
 
-class Pair(NamedTuple):
+class ComplexPair(NamedTuple):
     real: Value
     imaginary: Value
 
@@ -37,17 +37,17 @@ def is_complex(value: Value) -> bool:
     return isinstance(value.dtype, np.dtype) and value.dtype.kind == "c"
 
 
-def of_real(x: Value) -> Pair:
-    return Pair(x, apply(ops.Fill, apply(ops.Shape, x), x.graph.const(0, x.dtype)))
+def of_real(x: Value) -> ComplexPair:
+    return ComplexPair(x, apply(ops.Fill, apply(ops.Shape, x), x.graph.const(0, x.dtype)))
 
 
-def pair_of(x: Value) -> Pair | None:
+def pair_of(x: Value) -> ComplexPair | None:
     """None for a complex input, or such a result of a loop or a foreign op."""
     if x.const is not None:
-        return Pair(x.graph.const(x.const.real), x.graph.const(x.const.imag))
+        return ComplexPair(x.graph.const(x.const.real), x.graph.const(x.const.imag))
     if x.op is ops.Choose and (yes := pair_of(x.inputs[1])) and (no := pair_of(x.inputs[2])):
-        return Pair(*(x.definition.remade(x.inputs[0], *sides) for sides in zip(yes, no)))
-    return Pair(*x.inputs) if x.op is ops.Complex else None
+        return ComplexPair(*(x.definition.remade(x.inputs[0], *sides) for sides in zip(yes, no)))
+    return ComplexPair(*x.inputs) if x.op is ops.Complex else None
 
 
 def lower_complex(
@@ -63,25 +63,25 @@ def lower_complex(
         return plain([pairs[x][next(picks)] if x in pairs else x for x in inputs])
 
     if node.kind in _LINEAR:
-        return [Pair(*pair).value for pair in zip(*(on_parts(*[k] * len(inputs)) for k in (0, 1)))]
+        return [ComplexPair(*pair).value for pair in zip(*(on_parts(*[k] * len(inputs)) for k in (0, 1)))]
     if node.kind in ("Size", "Rank"):
         return on_parts(0)
     is_adjoint = node.keywords.get("transpose_a") or node.keywords.get("transpose_b")  # in a batch, it conjugates too
     if node.kind == "MatMul" or (node.kind == "BatchMatMul" and not is_adjoint):
         [rr], [ii], [ri], [ir] = (on_parts(*parts) for parts in ((0, 0), (1, 1), (0, 1), (1, 0)))
-        return [Pair(apply(ops.Sub, rr, ii), apply(ops.Add, ri, ir)).value]
+        return [ComplexPair(apply(ops.Sub, rr, ii), apply(ops.Add, ri, ir)).value]
     if node.kind == "Cast":
         return [cast(pairs[inputs[0]], node.keywords["dtype"])]
     if node.kind not in FORMULAS:
         return None
     result = FORMULAS[node.kind](*map(pairs.__getitem__, inputs))
-    return [result.value if isinstance(result, Pair) else result]
+    return [result.value if isinstance(result, ComplexPair) else result]
 
 
-def cast(x: Pair, dtype: np.dtype[np.generic]) -> Value:
+def cast(x: ComplexPair, dtype: np.dtype[np.generic]) -> Value:
     if dtype.kind != "c":
         return build.cast(x.real, dtype)
-    return Pair(*(build.cast(part, np.empty(0, dtype).real.dtype) for part in x)).value
+    return ComplexPair(*(build.cast(part, np.empty(0, dtype).real.dtype) for part in x)).value
 
 
 def _sum(op: type[ops.Op], first: tuple[Value, Value], second: tuple[Value, Value]) -> Value:
@@ -96,42 +96,42 @@ def _sum(op: type[ops.Op], first: tuple[Value, Value], second: tuple[Value, Valu
     return apply(op, apply(ops.Mul, *first), apply(ops.Mul, *second))
 
 
-def _product(x: Pair, y: Pair) -> Pair:
+def _product(x: ComplexPair, y: ComplexPair) -> ComplexPair:
     real = _sum(ops.Sub, (x.real, y.real), (x.imaginary, y.imaginary))
     imaginary = _sum(ops.Add, (x.real, y.imaginary), (x.imaginary, y.real))
     if real.shape == imaginary.shape == ():
         real = apply(ops.BroadcastTo, real, apply(ops.Shape, apply(ops.Mul, x.real, y.real)))
-    return Pair(real, imaginary)
+    return ComplexPair(real, imaginary)
 
 
-def _conjugate(x: Pair) -> Pair:
-    return Pair(x.real, apply(ops.Neg, x.imaginary))
+def _conjugate(x: ComplexPair) -> ComplexPair:
+    return ComplexPair(x.real, apply(ops.Neg, x.imaginary))
 
 
-def _power(x: Pair) -> Value:
+def _power(x: ComplexPair) -> Value:
     return apply(ops.Add, *(apply(ops.Square, part) for part in x))
 
 
-def _quotient(x: Pair, y: Pair) -> Pair:
+def _quotient(x: ComplexPair, y: ComplexPair) -> ComplexPair:
     if y.imaginary.fill == 0:
-        return Pair(*(apply(ops.Div, part, y.real) for part in x))
-    return Pair(*(apply(ops.Div, part, _power(y)) for part in _product(x, _conjugate(y))))
+        return ComplexPair(*(apply(ops.Div, part, y.real) for part in x))
+    return ComplexPair(*(apply(ops.Div, part, _power(y)) for part in _product(x, _conjugate(y))))
 
 
-def _magnitude(x: Pair) -> Value:
+def _magnitude(x: ComplexPair) -> Value:
     return apply(ops.Sqrt, _power(x))
 
 
-def _angle(x: Pair) -> Value:
+def _angle(x: ComplexPair) -> Value:
     return apply(ops.Atan2, x.imaginary, x.real)
 
 
-def _exp(x: Pair) -> Pair:
-    turn = Pair(apply(ops.Cos, x.imaginary), apply(ops.Sin, x.imaginary))
-    return turn if x.real.fill == 0 else Pair(*(apply(ops.Mul, apply(ops.Exp, x.real), part) for part in turn))
+def _exp(x: ComplexPair) -> ComplexPair:
+    turn = ComplexPair(apply(ops.Cos, x.imaginary), apply(ops.Sin, x.imaginary))
+    return turn if x.real.fill == 0 else ComplexPair(*(apply(ops.Mul, apply(ops.Exp, x.real), part) for part in turn))
 
 
-FORMULAS: dict[str, Callable[..., Pair | Value]] = {
+FORMULAS: dict[str, Callable[..., ComplexPair | Value]] = {
     "Real": lambda x: x.real,
     "Imag": lambda x: x.imaginary,
     "Conj": _conjugate,
@@ -141,5 +141,5 @@ FORMULAS: dict[str, Callable[..., Pair | Value]] = {
     "Square": lambda x: _product(x, x),
     "Div": _quotient,
     "Exp": _exp,
-    "Log": lambda x: Pair(apply(ops.Log, _magnitude(x)), _angle(x)),
+    "Log": lambda x: ComplexPair(apply(ops.Log, _magnitude(x)), _angle(x)),
 }

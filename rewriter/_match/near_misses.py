@@ -12,7 +12,7 @@ from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 from rewriter._language.cells import Variant
 from rewriter._language.library import Library
-from rewriter._match.obstacles import Attempt, Search
+from rewriter._match.obstacles import Attempt, ObstacleSearch
 from rewriter._match.steps import StepFinder
 from rewriter._repeat.likeness import operands
 from rewriter._repeat.period import period_at
@@ -115,7 +115,7 @@ def closest(finder: StepFinder, variants: Sequence[Variant], roots: Iterable[Val
 def _closest_at(group: list[Value], variants: Sequence[Variant], finder: StepFinder) -> NearMiss | None:
     first = group[0]
     looks_inside = first in finder.explained or _changes_a_result(first, finder)
-    search = Search(finder.matcher, () if looks_inside else finder.explained)
+    search = ObstacleSearch(finder.matcher, () if looks_inside else finder.explained)
     turn = _turn(group, finder)
     tried = []
     for variant in variants:

@@ -85,7 +85,7 @@ class Attempt(NamedTuple):
     insides: tuple[Value, ...]  # what it took for parts of the step
 
 
-class Search:
+class ObstacleSearch:
     """`taken` holds the values that belong to other steps, and so can be no more than a state here."""
 
     def __init__(self, matcher: Matcher, taken: Collection[Value]) -> None:

@@ -15,7 +15,7 @@ from rewriter._source.places import Port
 
 
 @dataclass
-class Ends:
+class Interface:
     """The interface, as tensors of the file."""
 
     inputs: dict[Port, InputSpec]  # those that the user, a signature or a fetching op gives

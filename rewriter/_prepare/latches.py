@@ -12,7 +12,7 @@ import numpy as np
 from rewriter._ir.value import Array
 from rewriter._ir.walk import reach
 from rewriter._lower.translator import Translator
-from rewriter._prepare.variables import Variable
+from rewriter._prepare.variables import SourceVariable
 from rewriter._source import kinds, variable_ops
 from rewriter._source.graph import Node, SourceGraph
 from rewriter._source.model import SourceModel
@@ -20,11 +20,11 @@ from rewriter._source.model import SourceModel
 _WAITERS = ("Wait", "Identity")
 
 
-def is_an_initialiser(write: str, variable: Variable) -> bool:
+def is_an_initialiser(write: str, variable: SourceVariable) -> bool:
     return variable.nodes[0].table.initialises(write, variable.name)
 
 
-def latching_writes(model: SourceModel, variable: Variable, updates: Collection[str]) -> list[str]:
+def latching_writes(model: SourceModel, variable: SourceVariable, updates: Collection[str]) -> list[str]:
     """`variable` gets nothing but constants. `updates` holds the writes that carry other states from call to call."""
     graph, translator = model.graph, Translator(model.graph)
     stores = [write for write in variable.writes if variable_ops.overwrites(write.op)]

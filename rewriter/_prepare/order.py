@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import networkx as nx
 
-from rewriter._prepare.variables import Access, Variable
+from rewriter._prepare.variables import Access, SourceVariable
 from rewriter._source.graph import Node, SourceGraph
 from rewriter._source.places import Port
 
@@ -18,7 +18,7 @@ class Order:
     def __init__(
         self,
         graph: SourceGraph,
-        variables: Iterable[Variable],
+        variables: Iterable[SourceVariable],
         writes: Collection[str],
         apart: Collection[str],
     ) -> None:
@@ -79,7 +79,7 @@ class Order:
             bits |= self._inside[predicate, 1 - side]
         return bits
 
-    def sorted(self, variable: Variable, writes: Sequence[Node]) -> list[Node]:
+    def sorted(self, variable: SourceVariable, writes: Sequence[Node]) -> list[Node]:
         """Writes on opposite sides of a condition need no order, since only one of them runs."""
         ordered = sorted(writes, key=lambda write: self._bit[write.name])
         earlier = 0
@@ -92,7 +92,7 @@ class Order:
         self._own[variable.name] = earlier
         return ordered
 
-    def seen_by(self, access: Access, variable: Variable, outputs: Collection[Port]) -> int:
+    def seen_by(self, access: Access, variable: SourceVariable, outputs: Collection[Port]) -> int:
         """How many of the `sorted` writes lie before an access. A write that stands apart runs after the outputs."""
         own = self._own[variable.name]
         seen = own & self._after[access.node]

@@ -13,11 +13,11 @@ from rewriter._ir.value import Value
 from rewriter._language.library import Library
 from rewriter._lower.translator import Translator
 from rewriter._prepare import interface, placeholders, switches
+from rewriter._prepare.assembly import Assembly
 from rewriter._prepare.cuts import cut
 from rewriter._prepare.dead_branches import remove_dead_branches
 from rewriter._prepare.dropout import Removal, left_from_training, remove_dropout
-from rewriter._prepare.findings import Ends, Fed, StateParts, TrainingParts
-from rewriter._prepare.lowering import Lowering
+from rewriter._prepare.findings import Fed, Interface, StateParts, TrainingParts
 from rewriter._prepare.names import resolve_output
 from rewriter._prepare.pins import apply_pins, read_pins
 from rewriter._prepare.prepared import Prepared
@@ -45,8 +45,8 @@ def prepare(model: SourceModel, options: Options, library: Library) -> Prepared:
     fed = _cut_and_pin(model, options, ends, training)
     state = _lift_variables(model, library, fed, training)
     removal = _strip(model.graph, options, fed, state, training)
-    lowered = Lowering(model, options, ends, fed, state, training.switches)
-    program = lowered.program
+    assembled = Assembly(model, options, ends, fed, state, training.switches)
+    program = assembled.program
     program.decisions = [*model.decisions, *ends.decisions, *removal.decisions, *program.decisions]
     program.decisions += [*fed.decisions, *state.decisions()]
     trusted = Trusted(
@@ -59,17 +59,17 @@ def prepare(model: SourceModel, options: Options, library: Library) -> Prepared:
     return Prepared(
         program,
         open_reference=functools.partial(model.reference, trusted),
-        tensors={name: str(port) for name, port in lowered.tensors.items()},
+        tensors={name: str(port) for name, port in assembled.tensors.items()},
         pinned={str(port): value for port, value in fed.pinned.items()},
         switches={str(Port(name)): value for name, value in training.switches.items() if name in fed.kept},
         writes_left_out={name: str(state.left_out[name]) for name in sorted(state.left_out)},
-        shapeless=lowered.shapes.unknown(program),
-        node_at=functools.partial(_node_at, model, lowered.translator),
+        shapeless=assembled.shapes.unknown(program),
+        node_at=functools.partial(_node_at, model, assembled.translator),
         marked=functools.partial(_marked, model.graph),
     )
 
 
-def _choose_ends(model: SourceModel, options: Options) -> Ends:
+def _choose_ends(model: SourceModel, options: Options) -> Interface:
     """While every name in the file still stands for its own tensor. Then the user's pins are put in."""
     pinned, decisions = read_pins(model, options.pin), list[Decision]()
     inputs = interface.named_inputs(model, options, pinned)
@@ -79,10 +79,10 @@ def _choose_ends(model: SourceModel, options: Options) -> Ends:
     handed_on = [resolve_output(after, model, "--state")[1] for _, after in options.state]
     for name in (name for name, port in outputs.items() if port in pinned):
         raise UsageError(f"--pin names the output '{name}'.", "Leave it out, or name other outputs.")
-    return Ends(inputs, outputs, handed_on, pinned, apply_pins(model.graph, pinned), decisions)
+    return Interface(inputs, outputs, handed_on, pinned, apply_pins(model.graph, pinned), decisions)
 
 
-def _find_training(model: SourceModel, options: Options, library: Library, ends: Ends) -> TrainingParts:
+def _find_training(model: SourceModel, options: Options, library: Library, ends: Interface) -> TrainingParts:
     """Before any cut, since the evidence may lie behind one. What fetching ops yield joins the inputs."""
     graph, results = model.graph, [*ends.outputs.values(), *ends.handed_on]
     regularisers = find_regularisers(graph)
@@ -94,7 +94,7 @@ def _find_training(model: SourceModel, options: Options, library: Library, ends:
     return TrainingParts(inference, regularisers.dropouts, trained, writes.moving_averages, writes.state)
 
 
-def _cut_and_pin(model: SourceModel, options: Options, ends: Ends, training: TrainingParts) -> Fed:
+def _cut_and_pin(model: SourceModel, options: Options, ends: Interface, training: TrainingParts) -> Fed:
     """A training switch stays an input only if --inputs names it."""
     graph = model.graph
     specs = {port: spec for port, spec in ends.inputs.items() if options.inputs or port.node not in training.switches}

@@ -16,7 +16,7 @@ from rewriter._language.expressions import Expr, Number, Op
 from rewriter._language.library import Library
 from rewriter._prepare.order import Order
 from rewriter._prepare.stored_values import StoredValues
-from rewriter._prepare.variables import Access, Variable
+from rewriter._prepare.variables import Access, SourceVariable
 from rewriter._prepare.versions import Versions
 from rewriter._prepare.writes import Writes
 from rewriter._source.graph import Node, SourceGraph
@@ -39,7 +39,7 @@ class Lifted:
 
 
 def lift_state(
-    model: SourceModel, variables: Sequence[Variable], outputs: Collection[Port], writes: Writes, library: Library
+    model: SourceModel, variables: Sequence[SourceVariable], outputs: Collection[Port], writes: Writes, library: Library
 ) -> Lifted:
     lifted, graph = Lifted(), model.graph
     if not variables:
@@ -69,7 +69,7 @@ def lift_state(
 
 
 class _Plan(NamedTuple):
-    variable: Variable
+    variable: SourceVariable
     value: Array | None
     writes: list[str]  # in order
     seen: dict[Access, tuple[int, Place]]  # how many writes precede each access, and where it lies
@@ -91,7 +91,7 @@ def _is_live(read: Access, graph: SourceGraph, needed: Collection[Port], live: C
     return Port(read.node, read.position) in needed if graph[read.node].kind == "Copies" else read.node in live
 
 
-def _slot(variable: Variable, value: Array | None, is_state: bool) -> Node:
+def _slot(variable: SourceVariable, value: Array | None, is_state: bool) -> Node:
     if not is_state:
         return Node(variable.name, "Constant", attrs={"value": value})
     declared = variable.nodes[0].attrs
@@ -108,7 +108,7 @@ def _slot(variable: Variable, value: Array | None, is_state: bool) -> Node:
     return Node(variable.name, "Input", attrs={"dtype": dtype, "shape": shape})
 
 
-def _check_expressible(write: Node, variable: Variable, library: Library) -> None:
+def _check_expressible(write: Node, variable: SourceVariable, library: Library) -> None:
     if write.op not in library.variable_ops("write"):
         raise variable.refusal(f"'{write.name}' writes it with {write.op}, which no pattern describes")
     if any(body.is_a_test for body in write.place):

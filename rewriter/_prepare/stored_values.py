@@ -11,7 +11,7 @@ from rewriter._ir.value import Array
 from rewriter._lower.translator import Translator
 from rewriter._prepare import roles
 from rewriter._prepare.latches import is_an_initialiser
-from rewriter._prepare.variables import Variable
+from rewriter._prepare.variables import SourceVariable
 from rewriter._source import variable_ops
 from rewriter._source.graph import Node
 from rewriter._source.model import SourceModel
@@ -23,7 +23,7 @@ class StoredValues:
         self._translator = Translator(model.graph)
         self._learned = model.graph.downstream(node.name for node in model.graph.where(roles.is_training_or_saving))
 
-    def of(self, variable: Variable, is_state: bool) -> Array | None:
+    def of(self, variable: SourceVariable, is_state: bool) -> Array | None:
         """None only for a state whose start the file does not tell."""
         first, storage = variable.nodes[0], self._model.storage
         if first.kind == "Constant":
@@ -64,6 +64,6 @@ class StoredValues:
     def _constant(self, assign: Node) -> Array | None:
         return None if assign.name in self._learned else self._translator.constant(assign.inputs[-1])
 
-    def _missing(self, variable: Variable) -> LoadError:
+    def _missing(self, variable: SourceVariable) -> LoadError:
         cause, hint = self._model.storage.why_missing()
         return LoadError(f"The variable '{variable.name}' has no value: {cause}.", hint)

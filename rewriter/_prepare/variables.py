@@ -34,7 +34,7 @@ class Access(NamedTuple):
 
 
 @dataclass
-class Variable:
+class SourceVariable:
     nodes: list[Node]  # several handles may share one variable; after a broken freeze it is a Const
     writes: list[Node] = field(default_factory=list)
     reads: list[Access] = field(default_factory=list)
@@ -50,7 +50,7 @@ class Variable:
         )
 
 
-def find_variables(graph: SourceGraph, library: Library) -> list[Variable]:
+def find_variables(graph: SourceGraph, library: Library) -> list[SourceVariable]:
     declaring, reads = library.variable_ops("variable"), library.variable_ops("read")
     writes = library.variable_ops("write")
     touching = [node for node in graph.where(lambda node: roles.may_mutate(node) or node.op in writes) if node.inputs]
@@ -65,10 +65,10 @@ def find_variables(graph: SourceGraph, library: Library) -> list[Variable]:
 
     handles = reach((node.inputs[0] for node in touching), behind)
     frozen = {port.node for port in handles if graph[port.node].kind == "Constant"}
-    grouped: dict[object, Variable] = {}
+    grouped: dict[object, SourceVariable] = {}
     for node in graph.where(lambda node: node.op in declaring or (frozen and node.kind == "Constant")):
         if node.op in declaring or node.name in frozen:
-            grouped.setdefault(node.table.identity(node), Variable([])).nodes.append(node)
+            grouped.setdefault(node.table.identity(node), SourceVariable([])).nodes.append(node)
     for variable in grouped.values():
         for access in _accesses(variable, graph, handles, mutators):
             if access.node in mutators and access.position == 0:
@@ -79,7 +79,7 @@ def find_variables(graph: SourceGraph, library: Library) -> list[Variable]:
 
 
 def _accesses(
-    variable: Variable, graph: SourceGraph, handles: Collection[Port], mutators: Collection[str]
+    variable: SourceVariable, graph: SourceGraph, handles: Collection[Port], mutators: Collection[str]
 ) -> Iterator[Access]:
     """An Identity of a resource is its read. An Identity of a reference still shares the variable's memory."""
     by_reference = variable_ops.is_reference(variable.nodes[0].op)

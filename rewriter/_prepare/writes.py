@@ -13,7 +13,7 @@ from rewriter._prepare import roles
 from rewriter._prepare.latches import is_an_initialiser, latching_writes
 from rewriter._prepare.regularisers import batch_statistics
 from rewriter._prepare.scalars import Trial
-from rewriter._prepare.variables import Variable
+from rewriter._prepare.variables import SourceVariable
 from rewriter._source import kinds, variable_ops
 from rewriter._source.graph import Node
 from rewriter._source.model import SourceModel
@@ -50,7 +50,7 @@ class Writes:
     def __init__(
         self,
         model: SourceModel,
-        variables: Sequence[Variable],
+        variables: Sequence[SourceVariable],
         outputs: Collection[Port],
         named: Collection[str],
         averages: Mapping[str, set[str]] | None = None,
@@ -225,7 +225,7 @@ class Writes:
                 found[write.name] = Reason.SEPARATE
         return found
 
-    def _is_data_of_a_layer(self, variable: Variable) -> bool:
+    def _is_data_of_a_layer(self, variable: SourceVariable) -> bool:
         """As the previous action is. Any other variable that only a placeholder sets is a weight or a setting."""
         graph = self._graph
 

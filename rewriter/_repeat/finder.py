@@ -10,10 +10,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from rewriter._ir import walk
 from rewriter._ir.value import Value
 from rewriter._repeat.columns import Columns
-from rewriter._repeat.cuts import cut_into_steps
 from rewriter._repeat.likeness import FEWEST_STEPS, Likeness, operands
 from rewriter._repeat.period import Role, period_at
 from rewriter._repeat.run import Run
+from rewriter._repeat.stepping import cut_into_steps
 
 _MOST_PER_STEP = 4  # anchors of one outline
 

@@ -15,7 +15,7 @@ Function = TypeVar("Function", bound=Callable[..., Lowered])
 DeclaredShape: TypeAlias = tuple[int | None, ...] | None
 
 
-class Rule(NamedTuple):
+class OpRule(NamedTuple):
     function: Callable[..., Lowered]
     takes_any_type: bool  # else only the types that ONNX computes with
 
@@ -25,13 +25,13 @@ class OpTable:
 
     def __init__(self, keywords: Mapping[str, str]) -> None:
         self.keywords = keywords  # by attribute: the common rules' name for it, where that differs
-        self.rules: dict[str, Rule] = {}
+        self.rules: dict[str, OpRule] = {}
 
     def rule(self, *ops: str, any_type: bool = False) -> Callable[[Function], Function]:
         """For ops that the common rule of their kind does not fit. The function takes the node and its operands."""
 
         def register(function: Function) -> Function:
-            self.rules.update(dict.fromkeys(ops, Rule(function, any_type)))
+            self.rules.update(dict.fromkeys(ops, OpRule(function, any_type)))
             return function
 
         return register

@@ -9,7 +9,7 @@ from rewriter._base.workers.worker import WorkerError
 from rewriter._verify.candidate import Candidate, Session
 from rewriter._verify.draws import Feed
 from rewriter._verify.judge import Finding, Observation, findings
-from rewriter._verify.structure import RECURRENT, Layer, computed_from
+from rewriter._verify.structure import RECURRENT, WeightedNode, computed_from
 
 
 def needs(model: Candidate) -> list[str]:
@@ -17,11 +17,11 @@ def needs(model: Candidate) -> list[str]:
     return [name for layer in model.layers for name in (*layer.weights, *_own(layer), *_sequence(layer))]
 
 
-def _own(layer: Layer) -> list[str]:
+def _own(layer: WeightedNode) -> list[str]:
     return [name for name in layer.node.output if name]
 
 
-def _sequence(layer: Layer) -> list[str]:
+def _sequence(layer: WeightedNode) -> list[str]:
     return layer.node.input[:1] if layer.node.op_type in RECURRENT else []
 
 
@@ -34,7 +34,7 @@ class Power:
         self._silent = {k: set(layer.weights) for k, layer in enumerate(model.layers)}
         self._hidden = set(self._silent)
 
-    def unproved(self) -> list[Layer]:
+    def unproved(self) -> list[WeightedNode]:
         return [layer for k, layer in enumerate(self._model.layers) if self._silent[k] or k in self._hidden]
 
     def try_on(self, feeds: Sequence[Feed], compared: Mapping[str, Finding]) -> None:
@@ -64,7 +64,7 @@ class Power:
                     if found[name].fails:
                         self._hidden.discard(k)
 
-    def _unused_in_one_step(self, layer: Layer) -> set[str]:
+    def _unused_in_one_step(self, layer: WeightedNode) -> set[str]:
         """From a constant state, the recurrent weights are no more than a bias, and from zero nothing."""
         data = computed_from(self._model.nodes, self._varying)
         return set(layer.node.input[2:3]) if data.isdisjoint(layer.node.input[5:6]) else set()

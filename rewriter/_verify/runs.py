@@ -16,7 +16,7 @@ from rewriter._base.errors import MismatchError, first_line
 from rewriter._base.report import Comparison, Verification
 from rewriter._base.workers.worker import WorkerError
 from rewriter._source.reference import Reference, UnavailableError
-from rewriter._verify import power, search, tables
+from rewriter._verify import power, tables, valid_inputs
 from rewriter._verify.draws import Drawer, Feed, Sizes, Style
 from rewriter._verify.judge import Finding, findings
 from rewriter._verify.levels import Levels
@@ -136,7 +136,9 @@ class Runs(contextlib.ExitStack):
 
         with self._runtime_must_succeed("ordinary inputs"):
             try:
-                first = self._sizes = search.accepted(drawer.first_sizes, drawer, self._subject.step_counts, attempt)
+                first = self._sizes = valid_inputs.accepted(
+                    drawer.first_sizes, drawer, self._subject.step_counts, attempt
+                )
             except UnavailableError:
                 if failures:
                     raise failures[0] from None

@@ -15,7 +15,7 @@ _PRODUCTS = ("MatMul", "Gemm", "Conv", "Einsum")
 _MEASURES = ("Shape", "Size")
 
 
-class Layer(NamedTuple):
+class WeightedNode(NamedTuple):
     """A recurrent node, or a loop or a branch that holds a layer."""
 
     node: onnx.NodeProto
@@ -53,7 +53,7 @@ def computed_from(nodes: Sequence[onnx.NodeProto], inputs: Collection[str]) -> s
     return found
 
 
-def layers(nodes: Sequence[onnx.NodeProto], stored: Mapping[str, TensorInfo]) -> list[Layer]:
+def layers(nodes: Sequence[onnx.NodeProto], stored: Mapping[str, TensorInfo]) -> list[WeightedNode]:
     found = []
     for node in nodes:
         inside = list(all_nodes([node]))
@@ -65,7 +65,7 @@ def layers(nodes: Sequence[onnx.NodeProto], stored: Mapping[str, TensorInfo]) ->
             weights += [name for inner in inside if inner.op_type in _PRODUCTS for name in inner.input[:2]]
         weights = [name for name in dict.fromkeys(weights) if name in stored and "float" in str(stored[name].dtype)]
         if weights:
-            found.append(Layer(node, weights))
+            found.append(WeightedNode(node, weights))
     return found
 
 

@@ -10,7 +10,7 @@ from rewriter._base.report import TensorInfo
 from rewriter._source.reference import Approximation, OpenReference
 from rewriter._verify.candidate import Candidate
 from rewriter._verify.domains import Domain
-from rewriter._verify.tables import Table
+from rewriter._verify.tables import WeightTable
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Subject:
     model: Candidate
     origin: Origin
     domains: Mapping[str, Domain]
-    tables: Sequence[Table] = ()
+    tables: Sequence[WeightTable] = ()
     step_counts: Sequence[int] = ()
     landmarks: Sequence[Probe] = ()  # every tensor that both models have, in order: to find where they part
     approximation: Approximation | None = None

@@ -17,13 +17,13 @@ from rewriter._verify.structure import all_nodes, attributes
 _LEAST_ROWS = 16  # the draws reach all rows of a smaller one
 
 
-class Table(NamedTuple):
+class WeightTable(NamedTuple):
     node: str  # that looks it up in the source
     rows: Array
     holds_keys: bool
 
 
-def source_tables(program: Program) -> list[Table]:
+def source_tables(program: Program) -> list[WeightTable]:
     """As the file holds them, before anything is folded or written."""
     values = program.values()
     lookups = [value for value in values if value.op in (ops.Gather, ops.Position)]
@@ -34,18 +34,18 @@ def source_tables(program: Program) -> list[Table]:
     for value in lookups:
         table, ids = value.inputs if value.op is ops.Gather else value.inputs[::-1]
         if table.const is not None and ids in data and table.fill is None and len(table.const) >= _LEAST_ROWS:
-            found[table] = Table(value.name, table.const, value.op is ops.Position)
+            found[table] = WeightTable(value.name, table.const, value.op is ops.Position)
     return list(found.values())
 
 
-def rivals(model: Candidate, table: Table) -> list[str]:
+def rivals(model: Candidate, table: WeightTable) -> list[str]:
     """The model's stored tensors that may be this table."""
     gathered = {node.input[0] for node in all_nodes(model.nodes) if node.op_type == "Gather"}
     fitting = [name for name, info in model.stored.items() if name in gathered and info.shape == table.rows.shape]
     return [] if table.holds_keys else fitting
 
 
-def wrong_rows(model: Candidate, table: Table, stored: Mapping[str, Array]) -> list[int] | None:
+def wrong_rows(model: Candidate, table: WeightTable, stored: Mapping[str, Array]) -> list[int] | None:
     """In the nearest of the model's tables. None if even that differs in most rows: then it is kept in another form."""
     if table.holds_keys:
         encoders = [node for node in all_nodes(model.nodes) if node.op_type == "LabelEncoder"]

@@ -80,7 +80,7 @@ def test_a_tf2onnx_command_line(cli, tmp_path):
         ("a.pb b.onnx --frobnicate", "--frobnicate"),
         ("a.pb b.onnx --dynamic_time", "Try --dynamic-time"),
         ("inspct a.pb", "Did you mean 'inspect'?"),
-        ("verify a.onnx fixtures", "TensorFlow model first"),
+        ("verify a.onnx fixtures", "source model first"),
         ("a.pb", "one model and one file"),
         ("", "one model and one file"),
         ("a.pb README.md/b.onnx", "'README.md' is not a folder"),

@@ -9,8 +9,8 @@ import pytest
 from op_cases import CASES, Fixed
 
 from rewriter._base.report import TensorInfo
+from rewriter._emit.emission import NeedsOpsetError
 from rewriter._emit.model import emit
-from rewriter._emit.nodes import NeedsOpsetError
 from rewriter._fold.over_time import over_time
 from rewriter._fold.recurrence import Recurrent
 from rewriter._ir import build, ops, walk
@@ -131,7 +131,11 @@ def test_over_time_is_the_op_at_each_step(case):
         later = [np.roll(x, 1, 0) if varies and x.ndim else x for x, varies in zip(arrays, varying)]
         operands = [const(np.stack([a, b, a]) if varies else a) for a, b, varies in zip(arrays, later, varying)]
         if (lifted := over_time(value, varying, operands.__getitem__)) is not None:
-            assert_same(lifted.array, np.stack([evaluated(value, step) for step in (arrays, later, arrays)]))
+            given = {x: constant for x, constant in zip(value.definition.inputs, operands) if x.op is ops.Input}
+            assert_same(
+                walk.substitute([lifted], given)[0].array,
+                np.stack([evaluated(value, step) for step in (arrays, later, arrays)]),
+            )
 
 
 def test_an_op_refuses_an_unknown_attribute_and_a_wrong_number_of_operands():

@@ -141,10 +141,8 @@ ODD_NAMES = ["run [2]", "run[1]", "r*n?", "back\\slash", os.fsdecode(b"caf\xe9")
 
 
 @pytest.mark.parametrize("version", [1, 2])
-@pytest.mark.parametrize("in_a_worker", [False, True])
-def test_a_checkpoint_may_have_any_path(convert, tmp_path, request, version, in_a_worker):
-    if in_a_worker:
-        request.getfixturevalue("as_from_a_command")
+@pytest.mark.parametrize("where", ["worker", pytest.param("here", marks=pytest.mark.in_this_process)])
+def test_a_checkpoint_may_have_any_path(convert, tmp_path, version, where):
     gain(tmp_path / "run1", 7.0, write_version=version)
     gain(tmp_path / "plain", 2.0, write_version=version, sharded=True)
     for name in ODD_NAMES:

@@ -10,10 +10,9 @@ from rewriter._base.errors import LoadError
 from rewriter._front.keras.architecture import MODELS, kind_of, settings
 from rewriter._front.keras.live import LiveModel
 from rewriter._front.keras.past.reading import Reading
-from rewriter._front.keras.past.writers import Releases
-from rewriter._front.keras.past.writers import Writer as Stamp
+from rewriter._front.keras.past.writers import Releases, Stamp
 from rewriter._front.keras.saved import read_saved
-from rewriter._front.tensorflow.library import tensorflow
+from rewriter._front.tensorflow.tf_import import tensorflow
 from zoo import record
 from zoo.measured import layers_in
 from zoo.writers import Writer

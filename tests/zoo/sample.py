@@ -3,7 +3,6 @@
 import json
 import lzma
 
-from rewriter._front.keras.architecture import settings
 from zoo import record
 from zoo.measured import layers_in
 from zoo.replay import every, rows_for
@@ -18,9 +17,9 @@ def _shown_by(replay):
     generation = 3 if writer.family == "keras3" else 2
     shown = {(writer.name, replay.file), (generation, recipe)}
     for layer in layers_in(record.config_of(replay.case, replay.file)):
-        shown.add((generation, layer["class_name"], *settings(layer)))
+        shown.add((generation, layer["class_name"]))
     for row in rows_for(replay):
-        shown |= {(row, recipe), (row, writer.name if writer.is_full else writer.family)}
+        shown |= {(row, recipe), (row, writer.family)}
     return shown
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from rewriter._app import summary
 from rewriter._app.analysis import Analysis
-from rewriter._app.authoring.nodes import values_at
+from rewriter._app.authoring.lookup import values_at
 from rewriter._app.authoring.rule_findings import RuleFinding, rule_findings
 from rewriter._app.authoring.stops import Stop, stop_rows
 from rewriter._base.errors import UsageError

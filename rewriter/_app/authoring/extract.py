@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from rewriter._app.analysis import Analysis
-from rewriter._app.authoring.nodes import values_at
+from rewriter._app.authoring.lookup import values_at
 from rewriter._base.errors import ConversionError, UsageError
 from rewriter._front.tensorflow.export import graph_def_of
 from rewriter._ir import ops, walk

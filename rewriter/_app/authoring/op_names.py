@@ -42,7 +42,7 @@ def _defined() -> Collection[str]:
 
 
 def _translated() -> Collection[str]:
-    from rewriter._front.tensorflow.load import nodes  # noqa: F401  (it loads the rules)
+    from rewriter._front.tensorflow.load import graph_def  # noqa: F401  (it loads the rules)
     from rewriter._front.tensorflow.ops.table import TENSORFLOW as TABLE
 
     return TABLE.rules

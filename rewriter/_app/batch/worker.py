@@ -23,7 +23,7 @@ from rewriter._base.options import Options
 from rewriter._base.signals import leave_to_the_parent
 from rewriter._base.workers.pool import worker_for
 from rewriter._base.workers.worker import WorkerError
-from rewriter._front.tensorflow.library import import_without_keras
+from rewriter._front.tensorflow.tf_import import import_without_keras
 
 OUT_OF_MEMORY = 86  # exit statuses
 OUT_OF_MEMORY_AFTER_OTHERS = 87

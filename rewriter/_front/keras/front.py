@@ -22,7 +22,7 @@ from rewriter._front.keras.saved import lacks_architecture, read_saved
 from rewriter._front.keras.tracing import Trace
 from rewriter._front.marks import is_keras_folder
 from rewriter._front.tensorflow.load import schema
-from rewriter._front.tensorflow.load.model import GraphFile
+from rewriter._front.tensorflow.load.loading import GraphFile
 from rewriter._ir.value import DType
 from rewriter._source.model import SourceModel
 from rewriter._source.places import Port

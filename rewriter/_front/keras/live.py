@@ -14,7 +14,7 @@ from rewriter._base.errors import LoadError
 from rewriter._base.variations import jittered
 from rewriter._front.keras.architecture import drop_training_parts
 from rewriter._front.keras.ends import Ends, Input
-from rewriter._front.keras.library import custom_objects, keras_for
+from rewriter._front.keras.keras_import import custom_objects, keras_for
 from rewriter._front.keras.loops import loop_unrolled_layers
 from rewriter._front.keras.past import coverage
 from rewriter._front.keras.past.patches import Patches
@@ -24,7 +24,7 @@ from rewriter._front.keras.saved import Saved
 from rewriter._front.keras.screening import Screen
 from rewriter._front.keras.time_distributed import steps_as_rows, wrappers_in
 from rewriter._front.keras.tracing import Trace, trace
-from rewriter._front.tensorflow.library import tensorflow
+from rewriter._front.tensorflow.tf_import import tensorflow
 from rewriter._ir.value import Array
 
 

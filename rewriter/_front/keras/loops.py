@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rewriter._front.keras.past.patches import Patches
-from rewriter._front.tensorflow.library import tensorflow
+from rewriter._front.tensorflow.tf_import import tensorflow
 
 _HOME = {2: "backend", 3: "backend.tensorflow.rnn"}
 

@@ -14,7 +14,7 @@ from rewriter._base.report import Decision
 from rewriter._front.archives import unpack
 from rewriter._front.keras.architecture import Config, objects, settings
 from rewriter._front.keras.files import find_architecture, parse_config, read_config
-from rewriter._front.keras.past.writers import Writer, version_of, writer_of
+from rewriter._front.keras.past.writers import Stamp, version_of, writer_of
 from rewriter._front.marks import KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS, Mark, mark_of
 
 _OF_KERAS_1 = {"init", "inner_init", "inner_activation", "border_mode", "nb_filter"}
@@ -23,7 +23,7 @@ _OF_KERAS_1 = {"init", "inner_init", "inner_activation", "border_mode", "nb_filt
 @dataclass
 class Saved:
     config: dict[str, Any]
-    writer: Writer
+    writer: Stamp
     weights: Path  # an HDF5 file
     by_name: bool
     numbers: int  # in its weights

@@ -10,7 +10,7 @@ from typing import Any
 from rewriter._base.errors import LoadError
 from rewriter._front.keras.architecture import MODELS, Config, kind_of, objects, settings
 from rewriter._front.keras.past import coverage
-from rewriter._front.keras.past.writers import Writer
+from rewriter._front.keras.past.writers import Stamp
 from rewriter._front.keras.stock import Stock, objection
 
 _DATA = (
@@ -26,7 +26,7 @@ _NAMED = 8  # causes in one message
 class Screen:
     """The screened config names no module. Keras finds all that it needs in `objects`, and so imports nothing."""
 
-    def __init__(self, keras: Any, writer: Writer, supplied: Mapping[str, Any]) -> None:
+    def __init__(self, keras: Any, writer: Stamp, supplied: Mapping[str, Any]) -> None:
         self.objects: dict[str, Any] = {}
         self._keras, self._stock, self._supplied = keras, Stock(keras, writer.generation), supplied
         self._writer, self._is_keras_3 = writer, writer.generation == 3

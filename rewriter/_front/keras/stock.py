@@ -11,7 +11,7 @@ from google.protobuf import json_format
 
 from rewriter._front.keras.architecture import MODELS, Config
 from rewriter._front.tensorflow import safety
-from rewriter._front.tensorflow.library import tensorflow
+from rewriter._front.tensorflow.tf_import import tensorflow
 
 # These load code or other files.
 _NEVER = ("Lambda", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer", "Layer")

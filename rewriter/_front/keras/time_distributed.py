@@ -11,7 +11,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from rewriter._front.tensorflow.library import tensorflow
+from rewriter._front.tensorflow.tf_import import tensorflow
 
 
 def wrappers_in(model: Any, keras: Any) -> list[Any]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rewriter._base.errors import ConversionError
 from rewriter._front.keras.ends import Ends, Input, distinct
-from rewriter._front.tensorflow.library import tensorflow
+from rewriter._front.tensorflow.tf_import import tensorflow
 from rewriter._ir.value import Array
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from rewriter._base.errors import first_line
 from rewriter._base.noise import quiet
-from rewriter._front.tensorflow.library import tensorflow
+from rewriter._front.tensorflow.tf_import import tensorflow
 from rewriter._front.tensorflow.tiny_graphs import imported
 from rewriter._ir.ops.definition import NoFormError
 

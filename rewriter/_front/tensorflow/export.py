@@ -8,7 +8,7 @@ from typing import Any
 from rewriter._base.errors import ConversionError, first_line
 from rewriter._base.noise import quiet
 from rewriter._front.tensorflow import safety
-from rewriter._front.tensorflow.library import op_definition, tensorflow
+from rewriter._front.tensorflow.tf_import import op_definition, tensorflow
 from rewriter._ir import ops, walk
 from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import Value

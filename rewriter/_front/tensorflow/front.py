@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rewriter._base.options import Options
 from rewriter._base.workers.worker import Worker
-from rewriter._front.tensorflow.load.model import load
+from rewriter._front.tensorflow.load.loading import load
 from rewriter._source.model import SourceModel
 
 

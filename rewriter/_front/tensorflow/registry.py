@@ -6,9 +6,9 @@ import functools
 from typing import Any
 
 from rewriter._front.tensorflow import host
-from rewriter._front.tensorflow.library import raw_op_names, serialised_definition
 from rewriter._front.tensorflow.load import schema
 from rewriter._front.tensorflow.load.attributes import decode, dtype_of
+from rewriter._front.tensorflow.tf_import import raw_op_names, serialised_definition
 from rewriter._ir.value import DType
 from rewriter._source.graph import ForeignType, Node
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from rewriter._front.tensorflow.library import op_definition
 from rewriter._front.tensorflow.ops import families
+from rewriter._front.tensorflow.tf_import import op_definition
 
 # TensorFlow marks most ops with outside effects as stateful. These stateful ones stay inside the process.
 _CONTAINED = re.compile(

@@ -9,8 +9,8 @@ import numpy as np
 
 from rewriter._base.errors import first_line
 from rewriter._base.noise import quiet
-from rewriter._front.tensorflow.library import op_definition, tensorflow
 from rewriter._front.tensorflow.load.attributes import FunctionName
+from rewriter._front.tensorflow.tf_import import op_definition, tensorflow
 from rewriter._ir.ops.definition import NoFormError
 from rewriter._ir.value import Array
 from rewriter._source.graph import ForeignType

@@ -12,10 +12,10 @@ from rewriter._base.variations import AS_IT_IS, Variation
 from rewriter._base.workers.worker import Worker
 from rewriter._front.hosted import HostedReference
 from rewriter._front.tflite import fused_state, layers  # noqa: F401  (it declares rules)
-from rewriter._front.tflite.nodes import Subgraphs, graphs_behind
 from rewriter._front.tflite.quantisation import first_inexact, input_ranges, make_float
 from rewriter._front.tflite.reading import blamed_on, read_model, text
-from rewriter._front.tflite.reference import Plan, TFLiteReference
+from rewriter._front.tflite.reference import Recipe, TFLiteReference
+from rewriter._front.tflite.subgraphs import Subgraphs, graphs_behind
 from rewriter._ir.value import DType
 from rewriter._source.graph import SourceGraph
 from rewriter._source.model import SourceModel, Storage, chosen_signature
@@ -46,7 +46,7 @@ class Reader:
             validate(graph := SourceGraph(nodes))
         graph.saved = {*subgraphs.tensor_names, *sites}
         numbers = {str(port): number for number, port in subgraphs.main.ports.items()}
-        plan = Plan(self._path, entry, numbers, subgraphs.variables_of_the_entry(), bool(inexact), is_unclipped)
+        plan = Recipe(self._path, entry, numbers, subgraphs.variables_of_the_entry(), bool(inexact), is_unclipped)
         reference, count = functools.partial(self._reference, plan), sum(len(each.operators) for each in graphs)
         model = SourceModel("TFLite", graph, reference, Storage(subgraphs.zeros), count, sites, inputs, outputs)
         model.other_signature_names = tuple(sorted(name for name in signatures if name != chosen))
@@ -62,7 +62,7 @@ class Reader:
 
     def _reference(
         self,
-        plan: Plan,
+        plan: Recipe,
         trusted: Trusted,
         fed: Mapping[str, DType],
         fetched: Collection[str],

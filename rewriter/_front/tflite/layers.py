@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from rewriter._front.tflite.rules import activated, biased, operator, product
+from rewriter._front.tflite.operators import activated, biased, operator, product
 from rewriter._front.tflite.schema import name_in
 from rewriter._front.tflite.table import by_tf2onnx
 from rewriter._ir import build, ops

@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from rewriter._front.tflite.rules import activated, activation_of, biased, operator, product
+from rewriter._front.tflite.operators import activated, activation_of, biased, operator, product
 from rewriter._ir import build, loop, ops
 from rewriter._ir.build import apply
 from rewriter._ir.value import Value
-from rewriter._lower.cells import lstm_step, plain_lstm_step, within
+from rewriter._lower.fused_cells import lstm_step, plain_lstm_step, within
 from rewriter._source.graph import Node
 
 STATE_OPERANDS = {

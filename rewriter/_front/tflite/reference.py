@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rewriter._base.variations import Variation
-from rewriter._front.tensorflow.library import tensorflow
+from rewriter._front.tensorflow.tf_import import tensorflow
 from rewriter._front.tflite import editing
 from rewriter._front.tflite.fused_state import remove_the_converters_clips
 from rewriter._front.tflite.quantisation import make_float, scale_of
@@ -19,7 +19,7 @@ from rewriter._ir.value import Array
 from rewriter._source.reference import UnavailableError
 
 
-class Plan(NamedTuple):
+class Recipe(NamedTuple):
     path: Path
     entry: int  # the subgraph
     numbers: Mapping[str, int]  # of its tensors, by name
@@ -33,7 +33,7 @@ class TFLiteReference:
 
     name = "TFLite"
 
-    def __init__(self, plan: Plan, fed: Collection[str], fetched: Collection[str], variation: Variation) -> None:
+    def __init__(self, plan: Recipe, fed: Collection[str], fetched: Collection[str], variation: Variation) -> None:
         for tensor in sorted(set(fed) - plan.numbers.keys()):
             raise UnavailableError(f"TFLite's interpreter cannot be fed '{tensor}'")
         self._plan, self._fetchable = plan, [tensor for tensor in fetched if tensor in plan.numbers]

@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterable
 
 from rewriter._ir import build, ops
 from rewriter._ir.value import Value
-from rewriter._source.table import Function, Lowered, Rule
+from rewriter._source.table import Function, Lowered, OpRule
 
-RULES: dict[str, Rule] = {}  # by kind
+RULES: dict[str, OpRule] = {}  # by kind
 
 
 def common(*kinds: str, any_type: bool = False) -> Callable[[Function], Function]:
     """The function takes the operands. Its keyword-only parameters are the attributes that it understands."""
 
     def register(function: Function) -> Function:
-        RULES.update(dict.fromkeys(kinds, Rule(function, any_type)))
+        RULES.update(dict.fromkeys(kinds, OpRule(function, any_type)))
         return function
 
     return register

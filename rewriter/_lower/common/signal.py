@@ -12,16 +12,16 @@ from rewriter._ir.ops.definition import NeedsConstantError
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import FLOAT32, Array, Value
 from rewriter._lower.common.registry import common
-from rewriter._lower.complex_numbers import Pair, pair_of
+from rewriter._lower.complex_numbers import ComplexPair, pair_of
 
 
 @common("Complex")
 def _complex(real: Value, imaginary: Value) -> Value:
-    return Pair(real, imaginary).value
+    return ComplexPair(real, imaginary).value
 
 
-def _spectrum(whole: Value) -> Pair:
-    return Pair(build.output(whole, 0), build.output(whole, 1))
+def _spectrum(whole: Value) -> ComplexPair:
+    return ComplexPair(build.output(whole, 0), build.output(whole, 1))
 
 
 def _joined(whole: Value) -> Value:

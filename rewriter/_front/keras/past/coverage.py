@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from rewriter._front.keras.past.writers import KERAS, THEANO, Releases, Writer
+from rewriter._front.keras.past.writers import KERAS, THEANO, Releases, Stamp
 
 FILE = Path(__file__).with_name("measured.json")
 _NAMED = 4  # layers in one message
@@ -27,18 +27,18 @@ def _releases(family: str, versions: str | None) -> Releases | None:
     return Releases.parse(f"{family} {versions}") if versions else None
 
 
-def _run(writer: Writer) -> Releases:
+def _run(writer: Stamp) -> Releases:
     family = writer.releases.family
     return Releases.parse(f"{family} {_measured()[family]['releases']}")
 
 
-def _had(writer: Writer, name: str) -> Releases | None:
+def _had(writer: Stamp, name: str) -> Releases | None:
     family = writer.releases.family
     names = _measured()[KERAS if family == THEANO else family]["had"]
     return _releases(family, names.get(name))
 
 
-def lacked(writer: Writer, name: str) -> bool:
+def lacked(writer: Stamp, name: str) -> bool:
     """Whether a class or an activation of this name can only have been the author's own."""
     had, run, newest = _had(writer, name), _run(writer), writer.releases.ends[1]
     if had is None:
@@ -46,7 +46,7 @@ def lacked(writer: Writer, name: str) -> bool:
     return had.ends[0] > max(newest, run.ends[0])
 
 
-def doubts(writer: Writer, layers: Iterable[str], activations: Iterable[str]) -> list[str]:
+def doubts(writer: Stamp, layers: Iterable[str], activations: Iterable[str]) -> list[str]:
     """Why this file may have meant something else. Both lists hold the stock names in it."""
     family, run = writer.releases.family, _run(writer)
     if writer.backend not in ("tensorflow", THEANO) or not run.meets(writer.releases.newest):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rewriter._front.keras.past.patches import Patches
-from rewriter._front.tensorflow.library import tensorflow
+from rewriter._front.tensorflow.tf_import import tensorflow
 
 
 def repeat_in_both_directions(patches: Patches) -> None:

@@ -12,13 +12,13 @@ from rewriter._front.keras.architecture import MODELS, Config, kind_of, objects,
 from rewriter._front.keras.past.keras_3 import predict_without_training
 from rewriter._front.keras.past.meanings import MEANINGS, RECURRENT, Meaning, Traits
 from rewriter._front.keras.past.patches import Patches
-from rewriter._front.keras.past.writers import Releases, Writer
+from rewriter._front.keras.past.writers import Releases, Stamp
 
 
 class Reading:
     """Where the stamp leaves several releases, the file is read as the likeliest of them would."""
 
-    def __init__(self, config: Config, writer: Writer, has_own_code: bool = False) -> None:
+    def __init__(self, config: Config, writer: Stamp, has_own_code: bool = False) -> None:
         self._config, self._writer, self._has_own_code = config, writer, has_own_code
         self._objects = list(objects(config))
         self._traits = _traits_of(self._objects, has_own_code)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rewriter._front.keras.past.patches import Patches
-from rewriter._front.tensorflow.library import tensorflow
+from rewriter._front.tensorflow.tf_import import tensorflow
 
 
 def flip_kernels(layer: Any) -> None:

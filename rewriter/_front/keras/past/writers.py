@@ -65,7 +65,7 @@ class Releases(NamedTuple):
         return _SPOKEN[self.family].format(" to ".join(versions))
 
 
-class Writer(NamedTuple):
+class Stamp(NamedTuple):
     stamp: str  # the version, as the file gives it
     backend: str
     releases: Releases  # that may have written it
@@ -92,7 +92,7 @@ _CLUES = [
 ]
 
 
-def writer_of(config: dict[str, Any], stamp: str | None, backend: str | None, weights: Contents) -> Writer:
+def writer_of(config: dict[str, Any], stamp: str | None, backend: str | None, weights: Contents) -> Stamp:
     text, backend = json.dumps(config), backend or "tensorflow"
     releases = _stamped(stamp, backend) if stamp else _by_style(text, weights.by_name)
     for piece, with_it, without_it in _CLUES:
@@ -104,7 +104,7 @@ def writer_of(config: dict[str, Any], stamp: str | None, backend: str | None, we
         releases = releases.narrowed(Releases.parse("keras3 3.0-3.15"))
     if weights.names_cells and '"RNN"' not in text:  # whose cell has always had a name
         releases = releases.narrowed(Releases.parse("tf.keras 2.2-2.99"))
-    return Writer(stamp or str(releases.first[0]), backend, releases, _likeliest(releases, text))
+    return Stamp(stamp or str(releases.first[0]), backend, releases, _likeliest(releases, text))
 
 
 def _likeliest(releases: Releases, text: str) -> Releases:

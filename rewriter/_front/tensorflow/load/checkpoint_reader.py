@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rewriter._front.tensorflow.library import tensorflow
+from rewriter._front.tensorflow.tf_import import tensorflow
 from rewriter._ir.value import Array
 
 

@@ -9,7 +9,7 @@ from rewriter._ir import build, loop, ops
 from rewriter._ir.build import apply
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import INT32, Value
-from rewriter._lower.cells import columns, gru_step, lstm_step, plain_lstm_step
+from rewriter._lower.fused_cells import columns, gru_step, lstm_step, plain_lstm_step
 from rewriter._source.graph import Node
 
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from rewriter._base import limits
-from rewriter._front.tensorflow.library import op_definition, tensorflow
 from rewriter._front.tensorflow.reference.repair import node_of
+from rewriter._front.tensorflow.tf_import import op_definition, tensorflow
 from rewriter._ir.value import Array
 from rewriter._source.places import Site
 from rewriter._source.reference import UnavailableError

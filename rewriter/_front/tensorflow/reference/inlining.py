@@ -9,9 +9,9 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
-from rewriter._front.tensorflow.library import op_definition
 from rewriter._front.tensorflow.reference.edits import CALLS, results_of
 from rewriter._front.tensorflow.reference.repair import node_of
+from rewriter._front.tensorflow.tf_import import op_definition
 from rewriter._source.places import Site
 
 

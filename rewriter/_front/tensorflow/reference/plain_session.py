@@ -9,8 +9,9 @@ import numpy as np
 
 from rewriter._base.errors import first_line
 from rewriter._base.noise import quiet
-from rewriter._front.tensorflow.library import tensorflow
+from rewriter._front.tensorflow.tf_import import tensorflow
 from rewriter._ir.value import Array
+from rewriter._source.places import Port
 from rewriter._source.reference import UnavailableError
 
 
@@ -34,9 +35,10 @@ class PlainSession:
         """`fetches` are tensors, and `targets` nodes."""
         tf = self._tf
         options = tf.compat.v1.RunOptions(timeout_in_ms=int(1000 * seconds))
+        tensors, given = [str(Port.parse(name)) for name in fetches], {str(Port.parse(k)): x for k, x in feed.items()}
         try:
             with quiet:
-                results, _ = self._session.run([list(fetches), list(targets)], dict(feed), options)
+                results, _ = self._session.run([tensors, list(targets)], given, options)
         except (ValueError, TypeError, KeyError, tf.errors.OpError) as error:
             message = str(getattr(error, "message", error)).partition("Original stack trace")[0]
             gist = [line for line in message.splitlines() if line.strip() and not line.startswith(("\t", " "))]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from rewriter._front.tensorflow.library import tensorflow
+from rewriter._front.tensorflow.tf_import import tensorflow
 
 _RESOURCE = 20
 _ON_RESOURCE = re.compile(r"Assign\w*VariableOp|ReadVariableOp|Resource(Gather|Scatter|StridedSlice)")

@@ -17,7 +17,7 @@ class Restoring(NamedTuple):
     variables: Collection[str]  # that the checkpoint holds
 
 
-class Saved(NamedTuple):
+class SavedGraph(NamedTuple):
     graph_def: bytes  # less the contents of `weights`
     weights: Mapping[str, Array]
     variables: Mapping[str, Array]

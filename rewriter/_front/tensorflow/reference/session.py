@@ -12,16 +12,16 @@ from rewriter._base import garbage, limits
 from rewriter._base.noise import quiet
 from rewriter._base.variations import AS_IT_IS, Variation, jittered
 from rewriter._front.tensorflow import safety
-from rewriter._front.tensorflow.library import tensorflow
 from rewriter._front.tensorflow.ops.families import RESTORE_OPS
 from rewriter._front.tensorflow.reference import edits, stand_ins
 from rewriter._front.tensorflow.reference.bypass import bypass
 from rewriter._front.tensorflow.reference.inlining import Inlining
 from rewriter._front.tensorflow.reference.plain_session import PlainSession
 from rewriter._front.tensorflow.reference.repair import node_of, repair
-from rewriter._front.tensorflow.reference.saved import Saved
+from rewriter._front.tensorflow.reference.saved import SavedGraph
 from rewriter._front.tensorflow.reference.updates import VARIABLES, Updates
 from rewriter._front.tensorflow.reference.varying import vary
+from rewriter._front.tensorflow.tf_import import tensorflow
 from rewriter._ir.value import Array, DType
 from rewriter._ir.walk import reach
 from rewriter._source.places import Port, Site
@@ -37,7 +37,7 @@ class TensorFlowReference:
     @garbage.paused()
     def __init__(
         self,
-        model: Saved,
+        model: SavedGraph,
         trusted: Trusted,
         fed: Mapping[str, DType],
         fetched: Collection[str],

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rewriter._front.tensorflow.library import tensorflow
+from rewriter._front.tensorflow.tf_import import tensorflow
 from rewriter._ir.value import Array
 from rewriter._source.places import Site
 

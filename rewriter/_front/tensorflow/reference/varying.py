@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from rewriter._base.variations import UNIT, Variation, fixed_draws
-from rewriter._front.tensorflow.library import op_definition, tensorflow
 from rewriter._front.tensorflow.ops import families
 from rewriter._front.tensorflow.reference.edits import results_of
 from rewriter._front.tensorflow.reference.stand_ins import call_numpy, numpy_token
+from rewriter._front.tensorflow.tf_import import op_definition, tensorflow
 from rewriter._ir.value import Array
 from rewriter._source.reference import UnavailableError
 

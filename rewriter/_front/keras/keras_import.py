@@ -15,7 +15,7 @@ from typing import Any
 
 from rewriter._base.errors import LoadError, UsageError, first_line
 from rewriter._base.files import read_bytes
-from rewriter._front.tensorflow.library import tensorflow
+from rewriter._front.tensorflow.tf_import import tensorflow
 
 _PACKAGES = {2: "tf_keras", 3: "keras"}
 

@@ -11,10 +11,10 @@ from flatbuffers import flexbuffers
 from google.protobuf.message import DecodeError
 
 from rewriter._front.tensorflow.load import schema as protobuf
-from rewriter._front.tensorflow.load.nodes import read_node
+from rewriter._front.tensorflow.load.graph_def import read_node
+from rewriter._front.tflite.operators import activation_of
 from rewriter._front.tflite.reading import ABSENT, constant, shape_of, text
 from rewriter._front.tflite.recurrent import STATE_OPERANDS
-from rewriter._front.tflite.rules import activation_of
 from rewriter._front.tflite.schema import numpy_type, op_name
 from rewriter._front.tflite.table import TFLITE
 from rewriter._front.tflite.variables import handles, resource_key, resources

@@ -19,12 +19,12 @@ from rewriter._front.tensorflow.load.aliases import find_aliases
 from rewriter._front.tensorflow.load.assets import asset_names
 from rewriter._front.tensorflow.load.checkpoint import Checkpoint
 from rewriter._front.tensorflow.load.concrete_functions import Caller, by_index, concrete_functions, obvious_index
+from rewriter._front.tensorflow.load.graph_def import read_graph
 from rewriter._front.tensorflow.load.messages import read_message
-from rewriter._front.tensorflow.load.nodes import read_graph
 from rewriter._front.tensorflow.load.paths import checkpoint_files, graph_file
-from rewriter._front.tensorflow.load.storage import TensorFlowStorage
+from rewriter._front.tensorflow.load.stored import TensorFlowStorage
 from rewriter._front.tensorflow.load.weights import without_weights
-from rewriter._front.tensorflow.reference.saved import Restoring, Saved
+from rewriter._front.tensorflow.reference.saved import Restoring, SavedGraph
 from rewriter._front.tensorflow.reference.session import TensorFlowReference
 from rewriter._ir.value import DType
 from rewriter._source.graph import Node, SourceGraph, malformed
@@ -84,7 +84,7 @@ class GraphFile:
             return TensorFlowReference(*arguments)
         return HostedReference(worker, TensorFlowReference.name, TensorFlowReference, *arguments)
 
-    def _as_saved(self) -> Saved:
+    def _as_saved(self) -> SavedGraph:
         restoring = None
         if stored := self.storage.checkpoint:
             restoring = Restoring(
@@ -92,7 +92,7 @@ class GraphFile:
             )
         narrow = self.graph.downstream((node.name for node in self.graph if _is_narrow(node)), controls=False)
         graph_def = self.graph_def.SerializeToString()
-        return Saved(graph_def, self._weights, self.storage.values, self._sites, restoring, narrow)
+        return SavedGraph(graph_def, self._weights, self.storage.values, self._sites, restoring, narrow)
 
 
 def _is_narrow(node: Node) -> bool:

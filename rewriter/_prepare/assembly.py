@@ -15,7 +15,7 @@ from rewriter._ir.sizes import may_equal
 from rewriter._ir.value import Array, Value
 from rewriter._lower.translator import Translator
 from rewriter._prepare.find.frozen_input import without_input
-from rewriter._prepare.findings import Ends, Fed, StateParts
+from rewriter._prepare.findings import Fed, Interface, StateParts
 from rewriter._prepare.input_shapes import InputShapes
 from rewriter._prepare.names import resolve_input, resolve_output
 from rewriter._prepare.states import LiftedState
@@ -24,9 +24,15 @@ from rewriter._source.model import SourceModel
 from rewriter._source.places import Port
 
 
-class Lowering:
+class Assembly:
     def __init__(
-        self, model: SourceModel, options: Options, ends: Ends, fed: Fed, state: StateParts, scalars: Collection[str]
+        self,
+        model: SourceModel,
+        options: Options,
+        ends: Interface,
+        fed: Fed,
+        state: StateParts,
+        scalars: Collection[str],
     ) -> None:
         """A state that turns out to be unread moves to the writes that `state` leaves out."""
         self._model = model

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import onnx_ir as ir
 
 from rewriter._base.errors import ConversionError
-from rewriter._emit.regions import Conditional, Plan, Region, Unit
+from rewriter._emit.regions import Conditional, Region, RegionPlan, Unit
 from rewriter._emit.writer import GraphWriter, OpsetTooLowError, data_type, dtype_of
 from rewriter._ir import ops
 from rewriter._ir.loop import Loop
@@ -25,7 +25,7 @@ class NeedsOpsetError(ConversionError):
 
 class Walk:
     def __init__(self, b: GraphWriter, roots: Sequence[Value]) -> None:
-        self._b, self._plan = b, Plan(roots)
+        self._b, self._plan = b, RegionPlan(roots)
 
     def write(self, region: Region | None = None) -> None:
         region = region or self._plan.main

@@ -165,6 +165,15 @@ for padding in (b"SAME", b"VALID"):
         case(ops.Op.defined[name], raw(name, ksize=(1, 3, 2, 1, 1), **window), VOLUMES, ksize=(1, 3, 2, 1, 1), **window)
 
 
+for padding, wanted, crops in ((b"SAME", (14, 18), ((0, 1), (0, -1))), (b"VALID", (16, 17), ((0, -1), (0, 0)))):
+    window = {"strides": (1, 2, 3, 1), "dilations": (1, 1, 1, 1)}
+
+    def transposed(x, kernel, padding=padding, wanted=wanted):
+        return tf.nn.conv2d_transpose(x, kernel, (2, *wanted, 5), (2, 3), padding.decode())
+
+    case(ops.ConvTranspose, transposed, IMAGES, Fixed(floats(3, 2, 5, 2)), crops=crops, **window)
+
+
 def parts(spectrum):
     return [tf.math.real(spectrum), tf.math.imag(spectrum)]
 

@@ -75,6 +75,7 @@ class Options:
     )
     patterns: tuple[Path, ...] = _option((), {*_READING, "patterns"}, "load more patterns", "FILE_OR_FOLDER", paths)
 
+    stream: bool = _option(False, _WRITING, "write a model whose chunks give the results of the whole signal")
     expose_state: bool = _option(False, _WRITING, "turn constant initial states into state pairs")
     dynamic_time: bool = _option(False, _WRITING, "free the step count")
     batch_size: int | None = _option(None, _WRITING, "fix the batch size", "N")
@@ -118,7 +119,7 @@ class Options:
 
     @property
     def frees_time(self) -> bool:
-        return self.dynamic_time or self.steps is not None
+        return self.stream or self.dynamic_time or self.steps is not None
 
     def refuse_idle(self, path: Path, **applies: bool) -> None:
         """For the options that choose within a file: each of these must be unset unless it applies to this one."""
@@ -135,10 +136,11 @@ class Options:
             if size is not None and not 1 <= size < 2**31:
                 raise UsageError(f"{flag} is {size}.", "Give a positive size.")
         if (self.as_length or self.as_number) and not self.frees_time:
-            raise UsageError("--as-length and --as-number need --dynamic-time or --steps.", "Leave them out.")
+            raise UsageError("--as-length and --as-number need --stream, --dynamic-time or --steps.", "Leave them out.")
         for flags, clash in (
             ("--no-fold and --require-fold", not self.fold and self.require_fold),
             ("--no-fold and --dynamic-time", not self.fold and self.dynamic_time),
+            ("--no-fold and --stream", not self.fold and self.stream),
             ("--no-fold and --steps", not self.fold and self.steps),
             ("--no-fold and --expose-state", not self.fold and self.expose_state),
             ("--dynamic-time and --steps", self.dynamic_time and self.steps),

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from rewriter._ir import build, ops, walk
+from rewriter._ir.ops.windows import Windowed
 from rewriter._ir.program import Program
 from rewriter._ir.value import FLOAT32, Value
 
-_WINDOWS = ops.CONVOLUTIONS | ops.POOLS
+_AFFINE = (ops.Add, ops.Sub, ops.Mul)
 
 
 def lower_layouts(program: Program) -> None:
-    """A bias also joins the product or the convolution before it."""
+    """Padding, a bias and a batch normalisation also join the product or the convolution beside them."""
     users = walk.users_of(program.values())
     channels_first = {value for name, value in program.inputs.items() if name in program.channels_first}
     window_inputs: set[Value] = set()  # these are turned in any case
@@ -23,13 +24,14 @@ def lower_layouts(program: Program) -> None:
         new = walk.rebuilt(value, inputs)
         if new.const is not None:
             return new
-        if new.op in _WINDOWS:
+        if new.op in ops.WINDOWS:
+            new = _with_its_padding(new)
             new = new.definition.lowered() or new
-            windows = [x for x in walk.ordered([new], _views) if x.op in _WINDOWS]
+            windows = [x for x in walk.ordered([new], _views) if x.op in ops.WINDOWS]
             channels_first.update(windows)
             window_inputs.update(x.inputs[0] for x in windows)
             return new
-        takes_a_bias = new.op is ops.Add and len(users[value.inputs[0]]) == 1
+        takes_a_bias = new.op in _AFFINE and all(len(users[x]) == 1 for x in value.inputs if x.const is None)
         turned = next((x for x in new.inputs if x.op is ops.Transpose and x.inputs[0] in channels_first), None)
         if turned is not None and (inner := _before_the_transpose(new, turned, window_inputs)):
             inner = (_with_bias(inner) if takes_a_bias else None) or inner
@@ -74,15 +76,48 @@ def _before_the_transpose(value: Value, turned: Value, window_inputs: set[Value]
     return value.definition.remade(*operands, **changes)
 
 
+def _with_its_padding(window: Value) -> Value:
+    op, x = window.definition, window.inputs[0]
+    added = x.attrs["axis"] if x.op is ops.ExpandDims else None
+    padding = x if added is None else x.inputs[0]
+    if window.op not in ops.CONVOLUTIONS or padding.op is not ops.Pad or padding.inputs[1].const is None:
+        return window
+    assert isinstance(op, Windowed)
+    margins, x = padding.inputs[1].array.copy(), padding.inputs[0]
+    if added is not None:
+        margins, x = np.insert(margins, added, 0, 0), build.expand_dims(x, added)
+    if margins[[0, op.channels]].any() or any(slide.margins is None for slide in op.slides):
+        return window
+    for slide in op.slides:
+        margins[slide.axis] += slide.margins
+    return op.remade(x, *window.inputs[1:], padding=b"EXPLICIT", explicit_paddings=tuple(margins.ravel().tolist()))
+
+
 def _with_bias(total: Value) -> Value | None:
-    if total.op is not ops.Add or total.dtype != FLOAT32 or total.shape != total.inputs[0].shape:
+    """A sum or a product with one constant for each channel, as part of the op before it."""
+    product, constant = (
+        total.inputs[::-1] if total.inputs[0].const is not None and total.op is not ops.Sub else total.inputs
+    )
+    if total.dtype != FLOAT32 or total.shape != product.shape or constant.const is None:
         return None
-    product, bias = total.inputs
-    if bias.const is None or bias.const.size != product.size(1) or len(product.inputs) != 2:
+    if not constant.const.size == product.size(1) == constant.size(1 - len(total.dims)):
         return None
-    if bias.size(1 - len(total.dims)) != bias.const.size:
+    vector, const = -constant.const.ravel() if total.op is ops.Sub else constant.const.ravel(), total.graph.const
+    if product.op is ops.MatMul and product.rank == 2 and total.op is ops.Add:
+        return build.apply(ops.Dense, *product.inputs, const(vector))
+    if product.op not in ops.WINDOWS - ops.POOLS:
         return None
-    vector = bias.graph.const(bias.const.ravel())
-    if product.op in ops.CONVOLUTIONS:
-        return product.definition.remade(*product.inputs, vector)
-    return build.apply(ops.Dense, *product.inputs, vector) if product.op is ops.MatMul and product.rank == 2 else None
+    x, kernel, *bias = product.inputs
+    if total.op is not ops.Mul:
+        return product.definition.remade(x, kernel, const(vector + bias[0].array if bias else vector))
+    if kernel.const is None or not np.isfinite(vector).all():
+        return None
+    shape = (
+        (-1, 1)
+        if product.op is ops.ConvTranspose
+        else kernel.dims[-2:]
+        if product.op is ops.DepthwiseConv2dNative
+        else (-1,)
+    )
+    scaled = kernel.const * vector.reshape(shape)  # type: ignore[arg-type]
+    return product.definition.remade(x, const(scaled), *(const(each.array * vector) for each in bias))

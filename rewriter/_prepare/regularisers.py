@@ -224,7 +224,7 @@ def sums_the_batch(graph: SourceGraph, node: Node) -> bool:
 
 def _divides(graph: SourceGraph, name: str) -> bool:
     """Whether something is divided by its root. Once it is blended with a variable, it is a running value."""
-    near = nearby_after(graph, name, kinds.VIEWS | {*_SUMS, "Mul", "Maximum", "Sqrt"})
+    near = nearby_after(graph, name, kinds.VIEWS | {*_SUMS, "Mul", "Maximum", "Sqrt", "Where"})
     pure = {later for later in near if not _blends_with_a_variable(graph, graph[later])}
     later = reach([name], lambda name: [user.name for user in graph.users(name) if user.name in pure])
     return any(

@@ -10,12 +10,13 @@ from rewriter._base.report import Decision
 from rewriter._fold.layers import Layer, layers
 from rewriter._fold.recurrence import Recurrent
 from rewriter._ir import walk
+from rewriter._ir.ops.definition import Fate
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 from rewriter._stream.freeing import BakedError, Freeing, resolved
 from rewriter._stream.old_length import Doubt, doubtful_numbers, doubtful_window
-from rewriter._stream.timeline import timeline
+from rewriter._stream.timeline import Timeline, timeline
 
 
 def free_time(program: Program, options: Options) -> dict[str, list[int]]:
@@ -55,7 +56,8 @@ def _freeing(program: Program) -> Freeing:
 
 
 def _freed_for(program: Program, bound: Sequence[Layer]) -> Freeing:
-    timed, states = timeline(program.values(), bound), {state.input for state in program.states}
+    timed = timeline(program.values(), [(x, 0) for layer in bound for x in layer.sequences])
+    states = {state.input for state in program.states}
     chosen = {}
     for name, value in program.inputs.items():
         own = timed.get(value)
@@ -82,6 +84,20 @@ def _doubts(program: Program, freed: Freeing) -> list[Doubt]:
     needed = set(walk.ordered(freed.new[value] for value in program.outputs.values()))
     numbers = [doubt for doubt in doubtful_numbers(program.values(), freed.timed) if freed.new[doubt.value] in needed]
     return [*numbers, *filter(None, windows)]
+
+
+def settle_old_length(program: Program, timed: Timeline, options: Options) -> None:
+    """For --stream, which remakes the ops itself."""
+    values, doubts = program.values(), []
+    for value in (
+        value
+        for value in values
+        if value.inputs and value.inputs[0] in timed and all(x.rank is not None for x in (value, *value.inputs))
+    ):
+        op, axis = value.definition, timed[value.inputs[0]].axis
+        if op.fates(0)[axis].fate in (Fate.MIXED, Fate.PICKED) and (reason := op.needs_length(0, axis)):
+            doubts.append(doubtful_window(value, axis, reason))
+    _settle(program, [*doubtful_numbers(values, timed), *filter(None, doubts)], options)
 
 
 def _settle(program: Program, doubts: Sequence[Doubt], options: Options) -> bool:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from rewriter._fold.layers import Layer, layers
+from rewriter._fold.layers import layers
 from rewriter._ir import ops, walk
 from rewriter._ir.loop import Loop
 from rewriter._ir.ops.definition import Fate
@@ -30,12 +30,12 @@ Timeline: TypeAlias = dict[Value, Timed]
 _Found: TypeAlias = Iterator[tuple[Value, Timed]]
 
 
-def timeline(values: Sequence[Value], of: Iterable[Layer] | None = None) -> Timeline:
-    """For these layers, or else for everything that steps through an axis.
+def timeline(values: Sequence[Value], starts: Iterable[tuple[Value, int]] | None = None) -> Timeline:
+    """From these axes, or else from everything that steps through an axis.
 
     It goes back from there to the inputs, and then forwards. A tensor that meets a sequence on the way is one too.
     """
-    starts = _all_starts(values) if of is None else ((x, 0) for layer in of for x in layer.sequences)
+    starts = _all_starts(values) if starts is None else starts
     timed: Timeline = {}
     _go_back(timed, ((x, Timed(axis, x.dims[axis])) for x, axis in starts))
     for value in values:
@@ -90,13 +90,19 @@ def _of_operands(op: ops.Op, own: Timed) -> _Found:
         if not sources:  # a Reshape whose sizes do not tell more
             sources = [(k, axis) for k, axis, (fate, _) in flows if fate is Fate.REGROUPED]
             sources = [(k, axis) for k, axis in sources if isinstance(op.inputs[k].dims[axis], Free)][-1:]
-        if value.op is ops.Gather and op.inputs[1].op is ops.Range and op.x.rank and own.axis == value.attrs["axis"]:
+        if value.op is ops.Gather and op.x.rank and own.axis == value.attrs["axis"] and _counts(op.inputs[1]):
             sources.append((0, own.axis))
         for position, axis in sources:
             if op.inputs[position].dims[axis] != 1 or own.steps == 1:  # else it is only broadcast
                 yield op.inputs[position], _moved(value, own, op.inputs[position], axis)
         if not sources:
             yield from _measured(op)
+
+
+def _counts(indices: Value) -> bool:
+    """Whether they come from constants and ranges alone, as those of frames do."""
+    parts = walk.ordered([indices], lambda x: () if x.op is ops.Range or x.const is not None else x.inputs)
+    return bool(indices.rank) and all(x.op is not ops.Input and not x.loops for x in parts if x.rank)
 
 
 def _measured(op: ops.Op) -> _Found:

@@ -122,5 +122,5 @@ def test_randomness_that_the_conversion_lost_is_not_blamed_on_rounding(convert, 
         with graph() as each:
             output(placeholder("x", 9) + noise([9]))
         made.append(each)
-    with pytest.raises(rewriter.MismatchError, match="random in TensorFlow, but not in ONNX"):
+    with pytest.raises(rewriter.MismatchError, match="random in the source, but not in ONNX"):
         rewriter.verify(save(made[0], tmp_path / "source.pb"), convert(made[1]).target)

@@ -107,7 +107,8 @@ def _depthwise(node: Node, x: Value, kernel: Value, bias: Value | None = None) -
 @operator("TRANSPOSE_CONV")
 def _transposed(node: Node, shape: Value, kernel: Value, x: Value, bias: Value | None = None) -> Value:
     kernel, window = build.transpose(kernel, (1, 2, 0, 3)), _window(node, "H", "W")
-    [y] = by_tf2onnx(node, "Conv2DBackpropInput", shape, kernel, x, T=x.dtype, **window)
+    y = products.transposed_convolution(shape, kernel, x, **window)
+    y = y or by_tf2onnx(node, "Conv2DBackpropInput", shape, kernel, x, T=x.dtype, **window)[0]
     return activated(node, biased(y, bias))
 
 

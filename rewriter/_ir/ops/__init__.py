@@ -133,6 +133,7 @@ from rewriter._ir.ops.sources import (
     StridedSize,
 )
 from rewriter._ir.ops.text import AsciiCase, Decimal, Position, Table
+from rewriter._ir.ops.transposed import ConvTranspose
 from rewriter._ir.ops.windows import AvgPool, AvgPool3D, Conv2D, Conv3D, DepthwiseConv2dNative, MaxPool, MaxPool3D
 
 ELEMENTWISE = frozenset(op for op in Op.defined.values() if op.is_elementwise)
@@ -141,4 +142,5 @@ MOVEMENTS = frozenset(op for op in Op.defined.values() if op.is_movement)
 REDUCTIONS = frozenset({Sum, Mean, Max, Min, Prod, Any, All})
 CONVOLUTIONS = frozenset({Conv2D, Conv3D, DepthwiseConv2dNative})
 POOLS = frozenset({MaxPool, AvgPool, MaxPool3D, AvgPool3D})
+WINDOWS = CONVOLUTIONS | POOLS | {ConvTranspose}
 PADDINGS = frozenset({Pad, PadV2, MirrorPad})

@@ -111,11 +111,11 @@ class Op:
     axis_attributes: ClassVar[tuple[str, ...]] = ()  # those that name an axis of the first operand
     defined: ClassVar[dict[str, type[Op]]] = {}
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, is_a_family: bool = False) -> None:
         cls.name = cls.__name__
         declared = (item for base in cls.__mro__ for item in vars(base).get("__annotations__", {}).items())
         cls.fields = frozenset(key for key, annotation in declared if not annotation.startswith("ClassVar"))
-        if not cls.name.startswith("_"):
+        if not cls.name.startswith("_") and not is_a_family:
             Op.defined[cls.name] = cls
 
     @classmethod

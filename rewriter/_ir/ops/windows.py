@@ -31,7 +31,7 @@ class _Slide(NamedTuple):
         return (self.window - 1) * self.dilation + 1
 
 
-class _Windowed(Op):
+class Windowed(Op, is_a_family=True):
     strides: tuple[int, ...]
     padding: bytes
     data_format: bytes = b"NHWC"
@@ -147,7 +147,7 @@ class _Windowed(Op):
         return b.op("Pad", x, b.op("Concat", before, b.op("Sub", total, before), axis=0), filler), attrs
 
 
-class _Convolution(_Windowed):
+class _Convolution(Windowed):
     """The kernel is [*window, channels of a group, results]. On the way to ONNX a bias may be a third operand."""
 
     operand_counts = (2, 3)
@@ -217,7 +217,7 @@ class DepthwiseConv2dNative(_Convolution):
         return super().kernel_shape()[-2]
 
 
-class _Pool(_Windowed):
+class _Pool(Windowed):
     ksize: tuple[int, ...]
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rewriter._ir import build, ops
+from rewriter._ir.shapes import size_in
 from rewriter._ir.simplify.registry import rule
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import INT32, Value
@@ -13,6 +14,19 @@ def changes_nothing(value: Value) -> Value | None:
     x = value.inputs[0]
     whole = value.op is ops.Narrow and (value.attrs["start"], value.attrs["stop"]) == (0, None)
     return x if whole or (x.shape is not None and x.shape == value.shape) else None
+
+
+@rule(*ops.PADDINGS)
+def _no_margins(value: Value) -> Value | None:
+    return value.inputs[0] if value.inputs[1].fill == 0 else None
+
+
+@rule(ops.Pad)
+def _padded_twice(value: Value) -> Value | None:
+    x, margins = value.inputs
+    if x.op is not ops.Pad or margins.const is None or x.inputs[1].const is None:
+        return None
+    return build.apply(ops.Pad, x.inputs[0], value.graph.const(margins.const + x.inputs[1].const, margins.dtype))
 
 
 @rule(ops.Concat, ops.AddN, ops.Stack)
@@ -186,6 +200,8 @@ def _take(value: Value) -> Value | None:
 def _constant_span(value: Value) -> Value | None:
     x, axis = value.inputs[0], value.attrs["axis"]
     start, stop, step = (operand.scalar for operand in value.inputs[1:])
+    if (start, step) == (0, 1) and x.size(axis) is not None and size_in(value.inputs[2]) == x.size(axis):
+        return x
     if None in (start, stop, step):
         return None
     if step == 1:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from rewriter._ir import build, ops
-from rewriter._ir.sizes import fixed_part
+from rewriter._ir.shapes import size_in
+from rewriter._ir.sizes import Size, divide, fixed, fixed_part
 from rewriter._ir.value import Value
 from rewriter._lower.common.registry import common, for_each
 from rewriter._source import kinds
@@ -85,3 +86,50 @@ def windowed(
 
 
 for_each(windowed, kinds.CONVOLUTIONS | kinds.POOLS)
+
+
+def transposed_convolution(
+    shape: Value,
+    kernel: Value,
+    x: Value,
+    *,
+    strides: tuple[int, ...],
+    padding: bytes,
+    data_format: bytes = b"NHWC",
+    dilations: tuple[int, ...] = (),
+) -> Value | None:
+    """What a convolution with these attributes would turn into `x` has this shape."""
+    rank = len(strides)
+    if padding not in (b"SAME", b"VALID") or kernel.rank != rank or None in fixed_part(kernel.dims):
+        return None
+    x, dilations, crops = build.with_rank(x, rank), dilations or (1,) * rank, []
+    channels = 1 if data_format.startswith(b"NC") else rank - 1
+    if (
+        fixed(x.dims[channels]) not in (None, kernel.dims[-1])
+        or size_in(build.take(shape, 0, channels)) != kernel.dims[-2]
+    ):
+        return None  # it has groups
+    for axis, window in zip((axis for axis in range(1, rank) if axis != channels), fixed_part(kernel.dims)):
+        line, stride = _as_a_line(build.take(shape, 0, axis), x.dims[axis]), strides[axis]
+        if line is None or line[0] != (0 if fixed(x.dims[axis]) else stride):
+            return None
+        wanted = line[1] - (fixed(x.dims[axis]) or 0) * stride  # beyond the size times the stride
+        spare = ((window or 1) - 1) * dilations[axis] + 1 - stride - wanted
+        before = max(spare, 0) // 2 if padding == b"SAME" else 0
+        crops.append((before, spare - before))
+    attrs = {"strides": strides, "dilations": dilations, "crops": tuple(crops), "data_format": data_format}
+    return build.apply(ops.ConvTranspose, x, kernel, **attrs)
+
+
+def _as_a_line(number: Value, size: Size) -> tuple[int, int] | None:
+    """The a and b with which a scalar is a * size + b."""
+    if (held := size_in(number)) is not None:
+        times = divide(held, size)
+        return (0, held) if isinstance(held, int) else (times, 0) if isinstance(times, int) else None
+    lines = [_as_a_line(x, size) for x in number.inputs] if number.op in (ops.Add, ops.Sub, ops.Mul) else [None]
+    if not (lines[0] and lines[-1]):
+        return None
+    (a, b), (c, d) = lines[0], lines[-1]
+    if number.op is ops.Mul:
+        return None if a and c else (a * d + b * c, b * d)
+    return (a + c, b + d) if number.op is ops.Add else (a - c, b - d)

@@ -8,13 +8,19 @@ from rewriter._front.tensorflow.ops.table import translates
 from rewriter._ir import build, ops
 from rewriter._ir.value import FLOAT32, DType, Value
 from rewriter._lower.common.arithmetic import select_rows
-from rewriter._lower.common.products import matmul
+from rewriter._lower.common.products import matmul, transposed_convolution
 from rewriter._source.graph import Node
 
 
 @translates("Select")
 def _select(node: Node, condition: Value, yes: Value, no: Value) -> Value | None:
     return select_rows(condition, yes, no)
+
+
+@translates("Conv2DBackpropInput", "Conv3DBackpropInputV2")
+def _transposed(node: Node, shape: Value, kernel: Value, x: Value) -> Value | None:
+    window = {key: node.attrs[key] for key in ("strides", "padding", "data_format", "dilations") if key in node.attrs}
+    return transposed_convolution(shape, kernel, x, **window) if shape.shape == (len(window["strides"]),) else None
 
 
 @translates("EnsureShape")

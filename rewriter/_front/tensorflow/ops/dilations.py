@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from rewriter._base.errors import ConversionError
+from rewriter._ir import build, ops
+from rewriter._ir.value import Array
 from rewriter._lower.translator import Translator
 from rewriter._source.graph import Node, SourceGraph
 from rewriter._source.places import Port
@@ -15,11 +18,13 @@ _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 
 
 def restore_dilations(graph: SourceGraph) -> None:
-    for node in [node for node in graph.where(lambda node: node.op == "BatchToSpaceND") if len(node.inputs) == 3]:
-        _restore(graph, node)
+    lasts = {node.name for node in graph.where(lambda node: node.op == "BatchToSpaceND") if len(node.inputs) == 3}
+    translator = Translator(graph)  # in order, so that it meets none that is still to be restored
+    for name in [name for name in graph.order() if name in lasts] if lasts else []:
+        _restore(graph, graph[name], translator)
 
 
-def _restore(graph: SourceGraph, last: Node) -> None:
+def _restore(graph: SourceGraph, last: Node, translator: Translator) -> None:
     def before(node: Node) -> Node:
         return graph[graph.origin(node.inputs[0]).node] if node.inputs else node
 
@@ -47,8 +52,7 @@ def _restore(graph: SourceGraph, last: Node) -> None:
         return
     if is_1d and not _adds_and_drops_the_height(before(convolution), before(last), constant):
         return
-    margins, crops = constant(first.inputs[2]), constant(last.inputs[2])
-    net = None if margins is None or crops is None else np.subtract(margins, crops)
+    net = _net_margins(translator, first.inputs[2], last.inputs[2], len(block))
     if net is not None and net.min() >= 0:  # what would be cropped is not padded in the first place
         padding, cropping = integers([[0, 0], *net, [0, 0]]), None
     else:
@@ -63,6 +67,24 @@ def _restore(graph: SourceGraph, last: Node) -> None:
         ends = new("Sub", new("Shape", y), Port(cut.node, 1))
         y = new("Slice", y, cut, new("Sub", ends, cut))
     graph.forward(last, y)
+
+
+def _net_margins(translator: Translator, padding: Port, cropping: Port, count: int) -> Array | None:
+    """At a free length, both hold what rounds that length up to the dilation: base + extra, and extra."""
+    net = []
+    try:
+        for axis, side in np.ndindex(count, 2):
+            margin, crop = (
+                build.take(build.take(translator.value(port), 0, axis), 0, side) for port in (padding, cropping)
+            )
+            if margin.op is ops.Add and crop in margin.inputs:
+                margin, crop = margin.inputs[margin.inputs[0] is crop], margin.graph.const(0)
+            net.append(
+                0 if margin is crop else None if None in (margin.scalar, crop.scalar) else margin.scalar - crop.scalar
+            )
+    except (ConversionError, IndexError):
+        return None
+    return None if None in net else np.reshape(net, (count, 2))
 
 
 def _is_plain(convolution: Node) -> bool:

@@ -1,0 +1,170 @@
+"""Feeding a model from --stream with chunks of any size. `Stream` and the check both do it so."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rewriter._base.errors import UsageError
+from rewriter._base.timing import OutputTiming, Timing, length_at
+
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+PREFIX = "stream/"  # of the names under which `save` keeps what lies outside the model
+
+
+class Chunker:
+    """It keeps the steps that do not fill a multiple yet, and drops the frames that are not real.
+
+    `call` runs the model and carries its state. `nothing` gives an output of no frames, for so many rows.
+    """
+
+    def __init__(
+        self, timing: Timing, call: Callable[[Arrays], Arrays], nothing: Callable[[str, int], NDArray[Any]]
+    ) -> None:
+        self._timing, self._call, self._nothing = timing, call, nothing
+        self._first = next(iter(timing.inputs))
+        self.reset()
+
+    def reset(self) -> None:
+        self._waiting: Arrays = {}  # by input: [rows, steps, ...], from the start of each row on
+        self._counts: Arrays = {}  # by input: how many of those steps each row has
+        self._others: Arrays = {}  # the inputs without time, as they were last given
+        self._latest: Arrays = {}  # the outputs without time
+        self._seen = np.zeros(0, np.int64)  # the steps of each row that the model has had
+
+    def reset_rows(self, rows: NDArray[Any]) -> None:
+        if not self._timing.by_row:
+            raise UsageError("All rows of this model share one count of steps.", "Call reset() for all rows.")
+        for counts in (self._seen, *self._counts.values()) if len(self._seen) else ():
+            counts[rows] = 0
+
+    def feed(self, given: Arrays) -> Arrays:
+        chunks = {name: self._by_row(name, given[name]) for name in self._timing.inputs}
+        rows = len(self._seen) or len(chunks[self._first])
+        for name in (name for name, chunk in chunks.items() if len(chunk) != rows):
+            raise UsageError(f"The batch size changed from {rows} to {len(chunks[name])}.", "Call reset() first.")
+        waiting, counts = {}, {}
+        for name, chunk in chunks.items():
+            waiting[name], counts[name] = self._appended(name, chunk)
+        others = {name: x for name, x in given.items() if name not in chunks}
+        multiples = min(int(counts[name].min()) // each.multiple for name, each in self._timing.inputs.items())
+        seen = self._seen if len(self._seen) else np.zeros(rows, np.int64)
+        results = self._run(waiting, others, multiples, seen, None)
+        for name, each in self._timing.inputs.items():  # only now, since the model may have rejected the chunk
+            self._waiting[name] = waiting[name][:, multiples * each.multiple :].copy()
+            self._counts[name] = counts[name] - multiples * each.multiple
+        self._others, self._seen = others, seen + multiples * self._timing.multiple
+        return results
+
+    def finish(self) -> Arrays:
+        timing = self._timing
+        if not len(self._seen):
+            raise UsageError("No signal has begun.", "Feed a chunk first.")
+        lengths = self._seen + self._counts[self._first]
+        self._check_end(lengths)
+        multiples = -(-(int(self._counts[self._first].max()) + timing.tail) // timing.multiple)
+        padded = {}
+        for name, steps in self._waiting.items():
+            padded[name] = _zeros(steps, multiples * timing.inputs[name].multiple)
+            for row, count in enumerate(self._counts[name]):
+                padded[name][row, :count] = steps[row, :count]
+        told = {timing.length_state: lengths} if timing.length_state else {}
+        return self._run(padded, self._others | told, multiples, self._seen, lengths)
+
+    def _check_end(self, lengths: NDArray[Any]) -> None:
+        timing = self._timing
+        for length in (int(length) for length in lengths if length % timing.period not in timing.remainders):
+            more = min((remainder - length) % timing.period for remainder in timing.remainders)
+            raise UsageError(
+                f"The source gives no such result for a signal of {length} steps.",
+                f"Feed {more} more, and finish then.",
+            )
+        for name, each in timing.inputs.items():
+            if (self._counts[name] * timing.multiple != self._counts[self._first] * each.multiple).any():
+                raise UsageError(f"'{name}' and '{self._first}' differ in length.", "Feed the rest of the shorter one.")
+
+    def _axes(self, name: str) -> tuple[int, int]:
+        """Of its rows and its steps. An input without rows gets a last axis for them."""
+        each = self._timing.inputs[name]
+        return -1 if each.rows is None else each.rows, each.axis
+
+    def _by_row(self, name: str, chunk: NDArray[Any]) -> NDArray[Any]:
+        has_rows = self._timing.inputs[name].rows is not None
+        return np.moveaxis(chunk if has_rows else chunk[..., None], self._axes(name), (0, 1))
+
+    def _as_fed(self, name: str, steps: NDArray[Any]) -> NDArray[Any]:
+        chunk = np.moveaxis(steps, (0, 1), self._axes(name))
+        return np.ascontiguousarray(chunk[..., 0] if self._timing.inputs[name].rows is None else chunk)
+
+    def _appended(self, name: str, chunk: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """A row that was reset has fewer steps waiting than the others."""
+        counts, more = self._counts.get(name, np.zeros(len(chunk), np.int64)), chunk.shape[1]
+        if not counts.any():
+            return chunk, counts + more
+        steps = _zeros(chunk, int(counts.max()) + more)
+        for row, count in enumerate(counts):
+            steps[row, : count + more] = np.concatenate([self._waiting[name][row, :count], chunk[row]])
+        return steps, counts + more
+
+    def _run(
+        self, steps: Arrays, others: Arrays, multiples: int, seen: NDArray[Any], lengths: NDArray[Any] | None
+    ) -> Arrays:
+        timing, calls = self._timing, []
+        size = 1 if timing.is_static else max(multiples, 1)
+        for first in range(0, multiples, size):
+            feed = dict(others)
+            for name, each in timing.inputs.items():
+                feed[name] = self._as_fed(name, steps[name][:, first * each.multiple : (first + size) * each.multiple])
+            calls.append(self._call(feed))
+        timed = {name: each for name, each in timing.outputs.items() if each.axis is not None}
+        if not calls:
+            return {name: self._nothing(name, len(seen)) for name in timed} | {
+                k: x.copy() for k, x in self._latest.items()
+            }
+        results = dict(calls[-1])
+        self._latest = {name: x.copy() for name, x in results.items() if name not in timed}
+        for name, each in timed.items():
+            frames = results[name] if len(calls) == 1 else np.concatenate([call[name] for call in calls], each.axis)
+            results[name] = _real_frames(frames, each, seen // timing.multiple * each.frames - each.delay, lengths)
+        return results
+
+    def save(self) -> Arrays:
+        saved = {f"{PREFIX}seen/": self._seen.copy()} if len(self._seen) else {}
+        for part, arrays in self._parts().items():
+            saved |= {f"{PREFIX}{part}/{name}": x.copy() for name, x in arrays.items()}
+        return saved
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        self.reset()
+        self._seen = np.array(saved.get(f"{PREFIX}seen/", ()), np.int64)
+        for part, arrays in self._parts().items():
+            start = f"{PREFIX}{part}/"
+            arrays.update({key.removeprefix(start): np.array(saved[key]) for key in saved if key.startswith(start)})
+
+    def _parts(self) -> dict[str, Arrays]:
+        return {"waiting": self._waiting, "counts": self._counts, "others": self._others, "latest": self._latest}
+
+
+def _zeros(like: NDArray[Any], steps: int) -> NDArray[Any]:
+    return np.full((len(like), steps, *like.shape[2:]), "" if like.dtype == object else 0, like.dtype)
+
+
+def _real_frames(
+    frames: NDArray[Any], each: OutputTiming, firsts: NDArray[Any], lengths: NDArray[Any] | None
+) -> NDArray[Any]:
+    """`firsts` holds the number of each row's first frame. Where only some rows have a real frame, the others get zeros."""
+    assert each.axis is not None
+    if lengths is None and firsts.min() >= 0:
+        return frames
+    numbers = firsts[:, None] + np.arange(frames.shape[each.axis])
+    is_real = numbers >= 0
+    if lengths is not None:
+        is_real &= numbers < length_at(each.length, lengths)[:, None]
+    if each.rows is not None:
+        frames = frames.copy()
+        np.moveaxis(frames, (each.rows, each.axis), (0, 1))[~is_real] = 0
+    return frames.compress(is_real.any(0), each.axis)

@@ -1,0 +1,102 @@
+"""The transposed convolution, over any number of spatial axes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from rewriter._ir.ops.definition import Axis, Fate, Op, Tensor, Writer, kept
+from rewriter._ir.ops.layout import ExpandDims, expand_dims, squeeze, transpose
+from rewriter._ir.shapes import Sketch
+from rewriter._ir.sizes import fixed_part, least, strided
+from rewriter._ir.value import Array, Value
+
+
+class ConvTranspose(Op):
+    """Each position adds its kernel to the result, a stride further on. The kernel is [*window, results, channels].
+
+    On the way to ONNX a bias may be a third operand.
+    """
+
+    operand_counts = (2, 3)
+    strides: tuple[int, ...]  # these two have an entry for every axis
+    dilations: tuple[int, ...]
+    crops: tuple[tuple[int, int], ...]  # for each spatial axis: what is cut off its ends. Less than 0 adds zeros.
+    data_format: bytes = b"NHWC"
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.data_format.startswith(b"NC") else len(self.strides) - 1
+
+    @property
+    def spatial(self) -> list[int]:
+        return [axis for axis in range(1, len(self.strides)) if axis != self.channels]
+
+    @property
+    def reaches(self) -> list[int]:
+        windows = fixed_part(self.inputs[1].dims)
+        return [((window or 1) - 1) * self.dilations[axis] + 1 for axis, window in zip(self.spatial, windows)]
+
+    def infer_shape(self) -> Sketch:
+        shape = list(self.x.dims)
+        shape[self.channels] = self.inputs[1].dims[-2]
+        for axis, reach, crops in zip(self.spatial, self.reaches, self.crops):
+            stride = self.strides[axis]
+            shape[axis] = strided(shape[axis] * stride, reach - stride - sum(crops), 1, min(least(shape[axis]), 1))
+        return shape
+
+    def evaluate(self, x: Array, kernel: Array, *bias: Array) -> Any:
+        if bias:
+            return None
+        x = np.moveaxis(x, self.channels, -1)
+        sizes, strides = x.shape[1:-1], [self.strides[axis] for axis in self.spatial]
+        whole = [
+            (n - 1) * s + reach - min(crop[1], 0) for n, s, reach, crop in zip(sizes, strides, self.reaches, self.crops)
+        ]
+        result = np.zeros((len(x), *whole, kernel.shape[-2]), x.dtype)
+        for place in np.ndindex(kernel.shape[:-2]):
+            starts = [k * self.dilations[axis] for k, axis in zip(place, self.spatial)]
+            cuts = [slice(start, start + (n - 1) * s + 1, s) for start, n, s in zip(starts, sizes, strides)]
+            result[(slice(None), *cuts)] += x @ kernel[place].T
+        kept_part = [slice(before, -after if after > 0 else None) for before, after in self.crops]
+        return np.moveaxis(result[(slice(None), *kept_part)], -1, self.channels)
+
+    def fates(self, position: int) -> list[Axis]:
+        if position:
+            return super().fates(position)
+        fates = kept(range(len(self.strides)))
+        for axis, reach, crops in zip(self.spatial, self.reaches, self.crops):
+            if (reach, self.strides[axis], crops) != (1, 1, (0, 0)):
+                fates[axis] = Axis(Fate.MIXED, axis)
+        fates[self.channels] = Axis(Fate.MIXED)
+        return fates
+
+    def needs_length(self, position: int, axis: int) -> str | None:
+        return "has weights for each step" if position or axis == self.channels else None
+
+    def lowered(self) -> Value | None:
+        """ONNX wants the channels first, and a 1-D op needs no second axis."""
+        x, kernel, *bias = self.inputs
+        added = x.attrs["axis"] if x.op is ExpandDims and len(self.spatial) > 1 else None
+        idle = added if added in self.spatial and self.fates(0)[added].fate is Fate.KEPT else None
+        order = [0, self.channels, *(axis for axis in self.spatial if axis != idle)]
+        if idle is not None:
+            x, kernel = squeeze(x, idle), squeeze(kernel, self.spatial.index(idle))
+        perm = [sorted(order).index(axis) for axis in order]
+        changes = {key: tuple(self.attrs[key][axis] for axis in order) for key in ("strides", "dilations")}
+        crops = tuple(crop for axis, crop in zip(self.spatial, self.crops) if axis != idle)
+        result = self.remade(transpose(x, perm), kernel, *bias, crops=crops, data_format=b"NC", **changes)
+        result = transpose(result, np.argsort(perm).tolist())
+        return result if idle is None else expand_dims(result, idle)
+
+    def onnx(self, b: Writer, x: Tensor, kernel: Tensor, *bias: Tensor) -> Tensor:
+        rank = len(self.inputs[1].dims)
+        perm = [rank - 1, rank - 2, *range(rank - 2)]
+        weights = self.inputs[1].const
+        kernel = b.op("Transpose", kernel, perm=perm) if weights is None else b.const(weights.transpose(perm))
+        attrs = {key: [self.attrs[key][axis] for axis in self.spatial] for key in ("strides", "dilations")}
+        attrs["pads"] = [max(crop[side], 0) for side in (0, 1) for crop in self.crops]
+        if any(after < 0 for _, after in self.crops):
+            attrs["output_padding"] = [max(-after, 0) for _, after in self.crops]
+        return b.op("ConvTranspose", x, kernel, *bias, **attrs)

@@ -1,0 +1,1 @@
+"""--stream: a program on whole signals becomes one on chunks, which gives the same results."""

@@ -1,0 +1,204 @@
+"""The program on chunks, with its states and its timing."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+from rewriter._base.errors import ConversionError, UsageError
+from rewriter._base.options import Options
+from rewriter._base.report import Decision
+from rewriter._base.timing import InputTiming, OutputTiming, Timing, length_at, then
+from rewriter._fold.chains import viewed
+from rewriter._ir import ops, walk
+from rewriter._ir.program import NEXT, Program, State
+from rewriter._ir.sizes import Size, fixed, fixed_part
+from rewriter._ir.value import Value
+from rewriter._stream.free_time import settle_old_length
+from rewriter._stream.live.clock import Clock
+from rewriter._stream.live.rules import stream_values
+from rewriter._stream.live.signal import NotStreamableError, Signal
+from rewriter._stream.live.streamed import Streamed
+from rewriter._stream.timeline import timeline
+
+_HOLDS = {
+    "buffer": "earlier frames",
+    "total": "a result over the steps so far",
+    "last": "the latest real frame",
+    "position": "the number of steps so far",
+    "length": "the signal's length, once it has ended",
+}
+
+
+def make_live(whole: Program, options: Options) -> tuple[Program, Timing]:
+    """`whole` is left as it is, but for what the user says of numbers that may be the length."""
+    decisions: list[Decision] = []
+    axes = time_axes_of_inputs(whole, decisions)
+    settle_old_length(
+        whole, timeline(whole.values(), starts=[(whole.inputs[name], axes[name]) for name in axes]), options
+    )
+    program = replace(whole, inputs=dict(whole.inputs), states=[*map(replace, whole.states)])
+    program.rewrite(make=_with_the_channels_first)
+    live, timing = _Build(program, axes, options, has_an_end=True).result()
+    if timing.multiple == 1 and not timing.tail:  # the model is then never called past the end
+        live, timing = _Build(program, axes, options, has_an_end=False).result()
+    live.decisions = whole.decisions
+    live.decisions += decisions
+    return live, timing
+
+
+def _with_the_channels_first(value: Value, inputs: Sequence[Value]) -> Value:
+    """So that a window's buffer needs no Transpose."""
+    new = walk.rebuilt(value, inputs)
+    return (new.definition.lowered() if new.op in ops.WINDOWS and new.const is None else None) or new
+
+
+def time_axes_of_inputs(program: Program, decisions: list[Decision]) -> dict[str, int]:
+    """Where no layer tells, time is an input's free axis after the batch, or else the one that follows the batch."""
+    states = {state.input for state in program.states}
+    data = {name: x for name, x in program.inputs.items() if name not in states and x.rank}
+    timed = timeline(program.values())
+    if data and timed.keys().isdisjoint(data.values()):
+        name = max(data, key=lambda name: len(data[name].dims))
+        free = [axis for axis, size in enumerate(data[name].dims) if axis and not fixed(size)]
+        axis = free[0] if free else min(1, len(data[name].dims) - 1)
+        timed = timeline(program.values(), starts=[(data[name], axis)])
+        evidence = "it is free" if free else "it follows the batch"
+        decisions.append(Decision(f"Axis {axis} of '{name}' is time", evidence, "--inputs, with -1 for that axis"))
+    axes = {name: timed[x].axis for name, x in data.items() if x in timed}
+    if not axes:
+        raise ConversionError("--stream is set, but no input holds a sequence.", "Leave the flag out.")
+    return axes
+
+
+class _Build:
+    def __init__(self, program: Program, axes: Mapping[str, int], options: Options, has_an_end: bool) -> None:
+        self._program, self._options = program, options
+        first = program.inputs[next(iter(axes))].dims[next(iter(axes.values()))]
+        self._inputs = {name: _fed(program.inputs[name], axis, first) for name, axis in axes.items()}
+        self._clock = Clock(next(iter(self._inputs.values())), has_an_end)
+        for signal in self._inputs.values():
+            self._clock.at_rate(signal, Fraction(1))
+        self._streamed = Streamed(self._clock, program)
+        given = {program.inputs[name]: signal for name, signal in self._inputs.items()}
+        stream_values(self._streamed, program, options.target, given)
+
+    def result(self) -> tuple[Program, Timing]:
+        old, clock = self._program, self._clock
+        handed_on = {state.output: state for state in old.states}
+        results = {name: self._output(name, handed_on.get(name)) for name in old.outputs}
+        inputs = old.inputs | {name: signal.chunk for name, signal in self._inputs.items()}
+        outputs = {name: x.chunk if isinstance(x, Signal) else x for name, x in results.items()}
+        live = replace(old, inputs=inputs, outputs=outputs, states=list(old.states), traced={})
+        names = self._add_states(live)
+        remainders = [n for n in range(clock.multiple) if all(holds(clock.late + n) for holds in clock.conditions)]
+        if not remainders:
+            raise ConversionError(
+                "The model cannot stream: its sequences fit each other at one length only.", "Leave --stream out."
+            )
+        multiple = self._options.steps or clock.multiple
+        if multiple % clock.multiple:
+            raise UsageError(f"--steps is {multiple}, but a chunk must be a multiple of {clock.multiple}.", "Give one.")
+        timing = Timing(
+            inputs={name: InputTiming(x.axis, int(multiple * x.rate), x.rows) for name, x in self._inputs.items()},
+            outputs={name: _timing_of(x, multiple) for name, x in results.items() if name not in handed_on},
+            length_state=names.get(clock.length),
+            tail=self._tail(remainders),
+            period=clock.multiple,
+            remainders=remainders,
+            is_static=bool(self._options.steps),
+            by_row=set(live.values()).isdisjoint(clock.of_the_first_row),
+        )
+        return live, timing
+
+    def _output(self, name: str, state: State | None) -> Signal | Value:
+        value = self._program.outputs[name]
+        try:
+            result = self._streamed[value]
+            if state and not self._carries_on(state, result):
+                raise NotStreamableError("is a state that advances with each call, and not with each step")
+            if isinstance(result, Value):
+                return result
+            result.check_plain()
+            return self._clock.sink(result)
+        except NotStreamableError as error:
+            raise self._refusal(error.culprit or value, str(error)) from error
+
+    def _carries_on(self, state: State, result: Signal | Value) -> bool:
+        value = self._program.outputs[state.output]
+        is_a_layers = state.is_final and state.row_axis is not None and value in self._streamed.running
+        return isinstance(result, Value) and (
+            is_a_layers or viewed(value) in self._streamed.buffer_ends or value in self._streamed.buffer_ends
+        )
+
+    def _refusal(self, culprit: Value, reason: str) -> ConversionError:
+        """With the nearest tensors before it that do stream."""
+
+        def streams(value: Value) -> bool:
+            signal = self._streamed.signal_or_none(value)
+            is_plain = signal is not None and not (signal.scale or signal.merged) and signal.length is not None
+            return is_plain and value in self._program.traced and value.op is not ops.Input
+
+        before = walk.ordered(culprit.inputs, lambda value: () if streams(value) else value.inputs)
+        cuts = [self._program.traced[value] for value in before if streams(value)][-1:]
+        return ConversionError(
+            f"The model cannot stream: '{culprit.name}' {reason}.",
+            f"All up to '{cuts[0]}' streams." if cuts else "No part before it computes anything. Leave --stream out.",
+            [{"outputs": cuts}] if cuts else [],
+        )
+
+    def _add_states(self, live: Program) -> dict[Value, str]:
+        """Those that the outputs need, in this call or a later one. Returns their names."""
+        states = self._clock.states
+
+        def operands(value: Value) -> Sequence[Value]:
+            following = states[value].following if value in states else None
+            return [following] if following and following is not value else value.inputs
+
+        needed, names, counts = walk.reach(live.outputs.values(), operands), {}, Counter[str]()
+        for value, state in states.items():
+            if value in needed and state.following:
+                counts[state.holds] += 1
+                number = counts[state.holds] if state.holds in ("buffer", "total", "last") else ""
+                name = names[value] = live.fresh_name(f"{state.holds.replace(' ', '_')}{number}")
+                live.inputs[name], live.outputs[NEXT + name] = value, state.following
+                holds = _HOLDS.get(state.holds, state.holds)
+                live.states.append(State(name, NEXT + name, holds, state.start, row_axis=state.rows, exposed=True))
+        return names
+
+    def _tail(self, remainders: Sequence[int]) -> int:
+        """How many steps past its end a signal must go on, until the last real frame has reached every sink."""
+        lags = [0]
+        for sink, length in itertools.product(self._clock.sinks, (self._clock.late + n for n in remainders)):
+            lags.append(math.ceil((length_at(sink.known_length, length) + sink.delay) / sink.rate) - length)
+        return max(lags)
+
+
+def _fed(old: Value, axis: int, first: Size) -> Signal:
+    """Inputs of fixed lengths may differ in their rates. After the end of the signal, `Stream` feeds zeros."""
+    shape = [None if other == axis else size for other, size in enumerate(fixed_part(old.dims))]
+    chunk = old.graph.input(old.attrs["name"], old.attrs["dtype"], shape)
+    rows = 0 if axis else 1 if len(shape) > 2 or None in shape[1:] else None
+    steps = fixed(old.dims[axis])
+    rate = Fraction(steps, first) if steps and isinstance(first, int) else Fraction(1)
+    return Signal(chunk, axis, rows, rate, 0, then((), rate.numerator, 0, rate.denominator), after=0)
+
+
+def _timing_of(result: Signal | Value, multiple: int) -> OutputTiming:
+    if isinstance(result, Value):
+        return OutputTiming(None)
+    return OutputTiming(result.axis, result.delay, int(multiple * result.rate), result.known_length, result.rows)
+
+
+def fix_chunk(live: Program, timing: Timing) -> None:
+    """--steps: each input holds just one multiple."""
+    replacements = {}
+    for name, each in timing.inputs.items():
+        old = live.inputs[name]
+        shape = [each.multiple if axis == each.axis else size for axis, size in enumerate(fixed_part(old.dims))]
+        replacements[old] = live.inputs[name] = live.graph.input(old.attrs["name"], old.attrs["dtype"], shape)
+    live.rewrite(replacements)

@@ -20,7 +20,10 @@ class Ends:
         """`built_for` is the input shape in the file, which is all that a subclassed model tells."""
         self._model, self._nest = model, tensorflow().nest
         if getattr(model, "inputs", None):
-            self._structure = _structure(model, "input")
+            try:
+                self._structure = model.input
+            except (AttributeError, ValueError):  # Keras 3 has none for a Sequential that was never called
+                self._structure = model.inputs[0] if len(model.inputs) == 1 else model.inputs
             self.inputs = [_input(name, tensor) for name, tensor in self._named(self._structure).items()]
         elif isinstance(built_for, list) and all(size is None or isinstance(size, int) for size in built_for):
             self._structure = 0
@@ -44,14 +47,6 @@ class Ends:
         if getattr(self._model, "outputs", None) and len(self._model.outputs) == count:
             return list(self._named(list(self._model.outputs)))
         return distinct(["output"] * count)
-
-
-def _structure(model: Any, side: str) -> Any:
-    try:
-        return getattr(model, side)
-    except (AttributeError, ValueError):  # Keras 3 has none for a Sequential that was never called
-        flat = getattr(model, f"{side}s")
-        return flat[0] if len(flat) == 1 else flat
 
 
 def _input(name: str, tensor: Any) -> Input:

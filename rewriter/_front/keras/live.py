@@ -53,12 +53,12 @@ class LiveModel:
         self._stored: Mapping[str, Array] = {}
 
     @contextlib.contextmanager
-    def _as_written(self) -> Iterator[None]:
+    def _as_written(self) -> Iterator[Patches]:
         with Patches(self._keras) as patches:
             if not self._has_own_code:  # the user's own cell may count on being called for each step
                 loop_unrolled_layers(patches, self._saved.writer.generation)
             self._reading.patch(patches)
-            yield
+            yield patches
 
     def decisions(self) -> list[dict[str, Any]]:
         """As plain data, which is all that may leave a worker."""
@@ -87,7 +87,8 @@ class LiveModel:
         loaded = {id(weight) for weight in self._model.weights}
         if [each.shape[1:] for each in inputs] != [each.shape[1:] for each in self._ends.inputs]:
             self._take_any_shape()
-        with self._as_written(), steps_as_rows(self._wrappers, self._keras):
+        with self._as_written() as patches:
+            steps_as_rows(patches, self._wrappers)
             traced, self._variables = trace(self._model, self._ends, inputs, self._has_own_code)
         for weight in (weight for weight in self._model.weights if id(weight) not in loaded):
             raise LoadError(

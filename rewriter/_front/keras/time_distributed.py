@@ -6,11 +6,10 @@ size for the length. Keras's own call stays the reference, so the two are compar
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Iterator
 from typing import Any
 
+from rewriter._front.keras.past.patches import Patches
 from rewriter._front.tensorflow.tf_import import tensorflow
 
 
@@ -19,15 +18,10 @@ def wrappers_in(model: Any, keras: Any) -> list[Any]:
     return [layer for layer in found if not any(getattr(each, "stateful", False) for each in layer._flatten_layers())]
 
 
-@contextlib.contextmanager
-def steps_as_rows(wrappers: list[Any], keras: Any) -> Iterator[None]:
+def steps_as_rows(patches: Patches, wrappers: list[Any]) -> None:
     for wrapper in wrappers:
-        wrapper.call = functools.partial(_call, wrapper.layer, type(wrapper.layer) is keras.layers.Dense)
-    try:
-        yield
-    finally:
-        for wrapper in wrappers:
-            del wrapper.call
+        is_dense = type(wrapper.layer) is patches.keras.layers.Dense
+        patches.set(wrapper, "call", functools.partial(_call, wrapper.layer, is_dense))
 
 
 def _call(layer: Any, takes_any_rank: bool, inputs: Any, training: Any = None, mask: Any = None) -> Any:

@@ -12,14 +12,12 @@ from rewriter._source.places import Port
 
 def find_fetchers(graph: SourceGraph) -> set[str]:
     found = {node.name for node in graph.with_kind(*kinds.FETCHERS)}
-    return found | {node.name for name in found for node in _batches_picked_by(graph, name)}
+    queues = graph.with_kind("Dequeue")
+    return found | {node.name for queue in queues for node in _batches_picked_by(graph, queue.name)}
 
 
 def _batches_picked_by(graph: SourceGraph, queue: str) -> list[Node]:
     """A queue may yield only a number, with which the batch is cut out of a data set that is a constant."""
-
-    def arithmetic(name: str) -> list[str]:
-        return [user.name for user in graph.users(name) if user.kind in ("Identity", "Mul", "Add", "Stack")]
 
     def is_stored(port: Port) -> bool:
         nodes = map(graph.__getitem__, graph.upstream([port.node], controls=False))
@@ -27,7 +25,7 @@ def _batches_picked_by(graph: SourceGraph, queue: str) -> list[Node]:
             node.kind in (*kinds.INPUTS, *kinds.FETCHERS) or variable_ops.is_variable(node.op) for node in nodes
         )
 
-    numbers = reach([queue], arithmetic) if graph[queue].kind == "Dequeue" else ()
+    numbers = graph.followed([queue], lambda user: user.kind in ("Identity", "Mul", "Add", "Stack"))
     cuts = (user for name in numbers for user in graph.users(name) if user.kind in ("StridedSlice", "Slice"))
     return [cut for cut in cuts if is_stored(cut.inputs[0])]
 

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from rewriter._base.errors import ConversionError, UsageError
 from rewriter._base.options import Options
 from rewriter._base.report import Decision
-from rewriter._ir import walk
 from rewriter._ir.value import Value
 from rewriter._language.library import Library
 from rewriter._lower.translator import Translator
@@ -140,14 +139,11 @@ def _strip(graph: SourceGraph, options: Options, fed: Fed, state: StateParts, tr
 
 def _prune(graph: SourceGraph, roots: Sequence[Port]) -> None:
     """How a loop's results are read decides its form, and a gradient's reads must not count. Copies stay, as names."""
-
-    def copies(name: str) -> list[str]:
-        return [user.name for user in graph.users(name) if user.kind == "Identity" and not user.controls]
-
     placeholders = [node.name for node in graph.with_kind("Input")]
     kept = {*(port.node for port in roots), *placeholders}
     if any(not users and name not in kept for name, users in graph.dag.adjacency()):
-        graph.remove(set(graph.nodes) - walk.reach(graph.upstream(kept), copies))
+        needed = graph.followed(graph.upstream(kept), lambda user: user.kind == "Identity" and not user.controls)
+        graph.remove(set(graph.nodes) - needed)
 
 
 def _marked(graph: SourceGraph, tensor: str) -> str | None:

@@ -16,8 +16,6 @@ from rewriter._source.graph import Node, SourceGraph
 from rewriter._source.places import Port
 
 _SUMS = ("Add", "Sub")
-_QUOTIENTS = ("Div",)
-_SELECTIONS = ("Where",)
 _NEARBY = 400  # nodes that are searched around one mask or statistic
 
 
@@ -48,10 +46,8 @@ class Dropout:
             return ()
 
         def fits(operand: Operand) -> bool:
-            number, wanted = (
-                trial.number(operand.port(graph)),
-                kept if graph[operand.node].kind in _QUOTIENTS else 1 / kept,
-            )
+            number = trial.number(operand.port(graph))
+            wanted = kept if graph[operand.node].kind == "Div" else 1 / kept
             return number is not None and math.isclose(number, wanted, rel_tol=2e-3)  # float16 rounds that much
 
         return tuple(filter(fits, self.scales))
@@ -139,9 +135,9 @@ def _factors_around(graph: SourceGraph, mask: Node) -> Iterator[Operand]:
     """The operands of the products that a mask is part of. Its scale is among them, if it has one."""
 
     def takes_part(node: Node) -> bool:
-        if node.kind in _SELECTIONS:  # only where what is dropped becomes zero
+        if node.kind == "Where":  # only where what is dropped becomes zero
             return Trial(graph, {}).number(node.inputs[2]) == 0
-        return node.kind in (*kinds.VIEWS, "Mul", *_QUOTIENTS)
+        return node.kind in (*kinds.VIEWS, "Mul", "Div")
 
     products = [mask]
     for node in products:
@@ -149,17 +145,17 @@ def _factors_around(graph: SourceGraph, mask: Node) -> Iterator[Operand]:
         if len(products) > _NEARBY:
             break
     for node in products[1:]:
-        products += [graph[port.node] for port in node.inputs if graph[port.node].kind in ("Mul", *_QUOTIENTS)]
+        products += [graph[port.node] for port in node.inputs if graph[port.node].kind in ("Mul", "Div")]
     for node in {node.name: node for node in products}.values():
         if node.kind == "Mul":
             yield Operand(node.name, 0)
-        if node.kind in ("Mul", *_QUOTIENTS, *_SELECTIONS):
+        if node.kind in ("Mul", "Div", "Where"):
             yield Operand(node.name, 1)
 
 
 def _fills_with_a_constant(graph: SourceGraph, mask: Node) -> bool:
     """Alpha dropout: x * mask + constant * (1 - mask), scaled and shifted."""
-    copies = reach([mask.name], lambda name: [user.name for user in graph.users(name) if user.kind in kinds.VIEWS])
+    copies = graph.followed([mask.name], lambda user: user.kind in kinds.VIEWS)
     rest = [user for name in copies for user in graph.users(name) if user.kind == "Sub"]
     products = [user for node in rest for user in graph.users(node.name) if user.kind == "Mul"]
     return any(leaves(graph, port) == [] for node in products for port in node.inputs)
@@ -195,7 +191,7 @@ class _Probes:
         graph = self._graph
 
         def before(name: str) -> list[str]:
-            is_product = graph[name].kind in (*kinds.VIEWS, "Mul", *_QUOTIENTS, *_SELECTIONS)
+            is_product = graph[name].kind in (*kinds.VIEWS, "Mul", "Div", "Where")
             return [port.node for port in graph.passed_on(Port(name))] if is_product else []
 
         nodes = {operand.node for operand in scales}
@@ -226,9 +222,9 @@ def _divides(graph: SourceGraph, name: str) -> bool:
     """Whether something is divided by its root. Once it is blended with a variable, it is a running value."""
     near = nearby_after(graph, name, kinds.VIEWS | {*_SUMS, "Mul", "Maximum", "Sqrt"})
     pure = {later for later in near if not _blends_with_a_variable(graph, graph[later])}
-    later = reach([name], lambda name: [user.name for user in graph.users(name) if user.name in pure])
+    later = graph.followed([name], lambda user: user.name in pure)
     return any(
-        user.kind == "Rsqrt" or (user.kind in _QUOTIENTS and user.inputs[1].node == name and graph[name].kind == "Sqrt")
+        user.kind == "Rsqrt" or (user.kind == "Div" and user.inputs[1].node == name and graph[name].kind == "Sqrt")
         for name in later
         for user in graph.users(name)
     )

@@ -43,12 +43,7 @@ def leaves(graph: SourceGraph, port: Port) -> list[Node] | None:
 
 def steered_by(graph: SourceGraph, name: str) -> set[str]:
     """The scalar logic that reads a placeholder."""
-
-    def further(name: str) -> list[str]:
-        users = (user for user in graph.users(name) if user.kind not in kinds.GATES)
-        return [user.name for user in users if leaves(graph, Port(user.name)) is not None]
-
-    return reach([name], further)
+    return graph.followed([name], lambda n: n.kind not in kinds.GATES and leaves(graph, Port(n.name)) is not None)
 
 
 class Trial:

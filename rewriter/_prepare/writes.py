@@ -231,12 +231,8 @@ class Writes:
 
         is_a_bias = len(variable.nodes[0].attrs.get("shape") or ()) < 2
         through = _MOVES if is_a_bias else _MOVES | {"Add", "StridedSlice", "Unstack", "Transpose"}
-
-        def moved(name: str) -> list[str]:
-            users = graph.users(name)
-            return [user.name for user in users if user.kind in through or variable_ops.reads_whole(user.op)]
-
-        copies = reach([node.name for node in variable.nodes], moved)
+        handles = [node.name for node in variable.nodes]
+        copies = graph.followed(handles, lambda user: user.kind in through or variable_ops.reads_whole(user.op))
         products = [user for name in copies for user in graph.users(name) if user.kind == "MatMul"]
         others = graph.upstream(user.inputs[1].node for user in products if user.inputs[0].node in copies)
         return bool(others) and self._inputs.isdisjoint(others)

@@ -218,6 +218,10 @@ class SourceGraph:
             if not (node.controls or node.place) or any(port.node == name for port in node.inputs)
         ]
 
+    def followed(self, names: Iterable[str], through: Callable[[Node], object]) -> set[str]:
+        """These nodes, and their users for as far as each passes a test."""
+        return reach(names, lambda name: [user.name for user in self.users(name) if through(user)])
+
     def _after(self, name: str) -> list[str]:
         after = list(self.dag.successors(name))
         for carried in self._carried_by.get(name, ()):

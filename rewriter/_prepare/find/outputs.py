@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from rewriter._base.report import Decision
-from rewriter._ir.walk import reach
 from rewriter._prepare import roles
 from rewriter._prepare.fetchers import find_fetchers
 from rewriter._prepare.find.frozen_input import without_input
@@ -56,13 +55,9 @@ def find_outputs(model: SourceModel, named: Collection[Port], decisions: list[De
 
 def _inner_heads(graph: SourceGraph, outputs: Collection[Port]) -> list[Decision]:
     """A softmax that goes into stored weights may be a prediction too. One that weighs data is attention."""
-
-    def moved(name: str) -> list[str]:
-        return [user.name for user in graph.users(name) if user.kind in MOVES | JOINS]
-
     heads = []
     for softmax in graph.with_kind("Softmax"):
-        copies = reach([softmax.name], moved)
+        copies = graph.followed([softmax.name], lambda user: user.kind in MOVES | JOINS)
         products = [user for name in copies for user in graph.users(name) if user.kind == "MatMul"]
         operands = [graph[graph.origin(product.inputs[1]).node] for product in products]
         is_weighed = any(map(roles.is_stored, operands))

@@ -19,7 +19,6 @@ _CLIPS = frozenset({"Minimum", "Maximum", "Clip"})
 _OF_A_LOSS = DECIDING | JOINS | {"Log", "Log1p", "LogSoftmax", "Neg", "Cast", "Gather", "GatherNd"}
 # Before a logarithm or in a divisor, these belong to the loss too: log(1 - p + epsilon), 2 * spread ** 2.
 _OF_A_LIKELIHOOD = _CLIPS | {"Add", "Sub", "Mul", "Square", "Sqrt", "Pow"}
-_QUOTIENTS = ("Div",)
 _DIFFERENCES = ("Sub", "SquaredDifference")
 _MOST_PARTS = 4  # a tensor that is split into more is split into steps
 
@@ -47,7 +46,7 @@ class Scored:
                     continue
                 if judge not in judges or op not in ("Loss", *_DIFFERENCES):
                     found += self._heads_in(port)
-                if self.may_predict(port) and (judge in judges or (op in _QUOTIENTS and position == 1)):
+                if self.may_predict(port) and (judge in judges or (op == "Div" and position == 1)):
                     found.append(self._as_compared(port, judge not in judges, may_be_a_logarithm=op in _DIFFERENCES))
                     found += self._before_a_logarithm(found[-1])
         return sorted(set(filter(self.may_predict, found)))

@@ -5,7 +5,7 @@ That is how LSTMBlockFusedCell takes lengths: it zeroes the later outputs, and p
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from rewriter._fold.directions import counts_up
 from rewriter._ir import build, ops, walk
@@ -30,9 +30,10 @@ def masked_by_lengths(program: Program, loop: Loop, used: Mapping[int, Value], u
         position = positions.get(sequences[sequence])
         if position is None or initial is not build.expand_dims(loop.carried[position].inputs[0], 0):
             return {}
-    shown = {form for sequence in sequences for form in _showing_all_steps(sequence, users, lengths)}
+    longest = build.reduce(ops.Max, lengths, [0])
+    shown = _masked(sequences, users, [longest])  # no mask has cut each row to its length yet
     joined = {pick.inputs[0] for pick in picks}
-    forms = {form for sequence in sequences for form in _zeroed_forms(sequence, users, lengths)}
+    forms = _masked(sequences, users, [lengths, longest])  # behind masks that keep each row's own steps
     is_read_elsewhere = any(user not in forms | joined for form in shown for user in users[form])
     if is_read_elsewhere or any(user not in picks for each in joined for user in users[each]):
         return {}
@@ -45,7 +46,9 @@ def masked_by_lengths(program: Program, loop: Loop, used: Mapping[int, Value], u
     collected = tuple(build.apply(ops.Where, live, step, 0) for step in sequences.values())
     results = Loop(loop.key, loop.count, loop.condition, loop.carried, following, collected).results()
     new = dict(zip(sequences, results[len(loop.carried) :]))
-    zeroed = {value: new[sequence] for sequence in sequences for value in _zeroed_forms(sequence, users, lengths)}
+    zeroed = {
+        value: new[sequence] for sequence in sequences for value in _masked([sequence], users, [lengths, longest])
+    }
     return zeroed | {pick: results[positions[sequences[sequence]]] for pick, (sequence, _, _) in picks.items()}
 
 
@@ -82,26 +85,9 @@ def _mask_of(user: Value, value: Value) -> Value | None:
     return user.inputs[user.inputs[0] is value] if user.op is ops.Mul else None
 
 
-def _zeroed_forms(sequence: Value, users: walk.Users, lengths: Value) -> set[Value]:
-    """The sequence behind masks that keep each row's own steps."""
-
-    def masked(value: Value) -> list[Value]:
-        return [user for user in users[value] if _limit_of(_mask_of(user, value)) in (lengths, _longest(lengths))]
-
-    return walk.reach([sequence], masked)
-
-
-def _showing_all_steps(sequence: Value, users: walk.Users, lengths: Value) -> set[Value]:
-    """The sequence as long as no mask has cut each row to its length."""
-
-    def masked(value: Value) -> list[Value]:
-        return [user for user in users[value] if _limit_of(_mask_of(user, value)) is _longest(lengths)]
-
-    return walk.reach([sequence], masked)
-
-
-def _longest(lengths: Value) -> Value:
-    return build.reduce(ops.Max, lengths, [0])
+def _masked(sequences: Iterable[Value], users: walk.Users, limits: Sequence[Value]) -> set[Value]:
+    """The sequences, and all that masks with one of these limits make of them."""
+    return walk.reach(sequences, lambda x: [user for user in users[x] if _limit_of(_mask_of(user, x)) in limits])
 
 
 def _limit_of(mask: Value | None) -> Value | None:

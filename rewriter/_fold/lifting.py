@@ -25,8 +25,7 @@ def lift_inputs(program: Program) -> None:
         loop = Loop.of(new) if new.op is ops.Loop else None
         if loop is None or not is_counted(loop) or not are_safe_in_a_loop(loop.body()):
             return new
-        loop = _lifted(_with_products_apart(loop), value)
-        return loop.value
+        return _lifted(_with_products_apart(loop), value).value
 
     if any(value.op is ops.Loop for value in program.values()):
         program.rewrite(make=make)

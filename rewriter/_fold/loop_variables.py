@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from rewriter._fold.lengths import masked_by_lengths
 from rewriter._ir import build, ops, walk
@@ -41,8 +42,8 @@ def _trimmed(loop: Loop, used: Mapping[int, Value]) -> dict[Value, Value]:
     if len(kept) == len(results):
         return {}
     variables, collected = (tuple(results[index] for index in part) for part in (states, kept[len(states) :]))
-    smaller = Loop(
-        loop.key, loop.count, loop.condition, variables, tuple(map(following.__getitem__, variables)), collected
+    smaller = replace(
+        loop, carried=variables, following=tuple(following[now] for now in variables), collected=collected
     )
     return {used[index]: result for index, result in zip(kept, smaller.results()) if index in used}
 
@@ -78,9 +79,8 @@ def _unpacked(loop: Loop, used: Mapping[int, Value]) -> dict[Value, Value]:
     body = [loop.condition, *following, *spread(loop.collected, then, then.inputs)]
     condition, *body = walk.substitute(body, {now: now.graph.op(then.op, *parts, axis=axis)})
     count = len(variables)
-    new = iter(
-        Loop(loop.key, loop.count, condition, tuple(variables), tuple(body[:count]), tuple(body[count:])).results()
-    )
+    wider = Loop(loop.key, loop.count, condition, tuple(variables), tuple(body[:count]), tuple(body[count:]))
+    new = iter(wider.results())
     results = []
     for items, packed, shift in ((loop.carried, now, 0), (loop.collected, then, 1)):
         for item in items:

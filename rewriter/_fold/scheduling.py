@@ -93,7 +93,10 @@ def _feedback_cuts(chain: Chain) -> list[int]:
     for position, step in enumerate(chain.steps):
         needs = max(latest[operand] for operand in step.operands)
         if needs >= (cuts[-1] if cuts else 0):
-            cuts += [position] * (position > 0) + [position + 1] * (needs >= position)
+            if position > 0:
+                cuts.append(position)
+            if needs >= position:
+                cuts.append(position + 1)
     return sorted(set(cuts))
 
 

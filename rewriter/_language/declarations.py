@@ -103,18 +103,13 @@ def rule(
         found, replacement = function(*variables)
         if not isinstance(replacement, OnnxOp):
             raise ValueError("a rule returns the subgraph to find and an onnx_op to put in its place")
+        known = [variable.name for variable in variables]
         for part in parts_of(replacement):
-            if isinstance(part, Computed):
-                _check_names(part, [variable.name for variable in variables])
+            if isinstance(part, Computed) and (unknown := [name for name in part.names if name not in known]):
+                raise LineError(f"'{unknown[0]}' is none of the rule's arguments: {', '.join(known)}", part.line)
         return Rule(function.__name__, tuple(variables), _forms(found, variables), replacement, opset, where)
 
     return declare
-
-
-def _check_names(constant: Computed, known: Sequence[str]) -> None:
-    for name in constant.names:
-        if name not in known:
-            raise LineError(f"'{name}' is none of the rule's arguments: {', '.join(known)}", constant.line)
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from rewriter._base.option_values import InputSpec
 from rewriter._base.report import Decision
 from rewriter._ir.value import Array
 from rewriter._prepare.regularisers import Dropout
 from rewriter._prepare.states import Lifted
-from rewriter._prepare.tables import Filling
 from rewriter._prepare.writes import Reason, decisions_on
 from rewriter._source.places import Port
 
@@ -55,7 +55,7 @@ class StateParts:
     lifted: Lifted
     left_out: dict[str, Reason]  # by write
     latches: set[str]
-    fillings: list[Filling]
+    fillings: dict[str, Path | None]
 
     @property
     def finals(self) -> list[Port]:

@@ -20,21 +20,17 @@ from rewriter._source.model import SourceModel
 _WAITERS = ("Wait", "Identity")
 
 
-def is_an_initialiser(write: str, variable: SourceVariable) -> bool:
-    return variable.nodes[0].table.initialises(write, variable.name)
-
-
 def latching_writes(model: SourceModel, variable: SourceVariable, updates: Collection[str]) -> list[str]:
     """`variable` gets nothing but constants. `updates` holds the writes that carry other states from call to call."""
     graph, translator = model.graph, Translator(model.graph)
     stores = [write for write in variable.writes if variable_ops.overwrites(write.op)]
     values = {write.name: translator.constant(write.inputs[-1]) for write in stores}
-    start = next((value for name, value in values.items() if is_an_initialiser(name, variable)), None)
+    start = next((value for name, value in values.items() if variable.is_initialised_by(name)), None)
     if variable.nodes[0].kind == "Constant":
         start = variable.nodes[0].array
     start = np.zeros(()) if start is None else start
     changes = {name: value for name, value in values.items() if value is not None and (value != start).any()}
-    changes = {name: value for name, value in changes.items() if not is_an_initialiser(name, variable)}
+    changes = {name: value for name, value in changes.items() if not variable.is_initialised_by(name)}
     if grouped := [name for name in changes if not _run_with(graph, name).isdisjoint(updates)]:
         return grouped
     stored = model.storage.value(variable.name) if changes else None

@@ -53,7 +53,7 @@ def prepare(model: SourceModel, options: Options, library: Library) -> Prepared:
         skipped_writes=[name for name, reason in state.left_out.items() if reason is not Reason.UNREAD],
         dropout_operands={(name, position): number for (name, position), number in removal.operands.items()},
         inner_pins={str(port): ends.pinned[port] for port in ends.pinned_inside},
-        fillings=dict(state.fillings),
+        fillings=state.fillings,
     )
     return Prepared(
         program,

@@ -10,7 +10,6 @@ from rewriter._base.report import Decision
 from rewriter._ir.value import Array
 from rewriter._lower.translator import Translator
 from rewriter._prepare import roles
-from rewriter._prepare.latches import is_an_initialiser
 from rewriter._prepare.variables import SourceVariable
 from rewriter._source import variable_ops
 from rewriter._source.graph import Node
@@ -47,7 +46,7 @@ class StoredValues:
             return None
         if len({value.tobytes() for value in values.values()}) == 1:
             return next(iter(values.values()))
-        chosen = next((name for name in values if is_an_initialiser(name, variable)), None)
+        chosen = next((name for name in values if variable.is_initialised_by(name)), None)
         if chosen is None:
             raise LoadError(
                 f"The variable '{variable.name}' has several initial values: {', '.join(sorted(values))}.",

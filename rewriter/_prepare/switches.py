@@ -78,7 +78,7 @@ class _Search:
                 return False
             for user in (user for user in graph.users(name) if user.name in needed and user.name not in steered):
                 for position in (k for k, port in enumerate(user.inputs) if port.node == name):
-                    if not _is_predicate(user, position):
+                    if user.kind not in ("Condition", "Where") or position != 0:  # it is no predicate
                         return False
         return True
 
@@ -127,7 +127,3 @@ class _Search:
             if noise.node in nodes and all(trial.number(factor.port(graph)) != 0 for factor in noise.factors)
         }
         return _Setting(direct, nodes.intersection(dropouts), noises, direct & self._statistics)
-
-
-def _is_predicate(node: Node, position: int) -> bool:
-    return node.kind in ("Condition", "Where") and position == 0

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,19 +18,15 @@ from rewriter._source.graph import Node
 from rewriter._source.model import SourceModel, UnknownTableError
 from rewriter._source.places import Port
 
-
-class Filling(NamedTuple):
-    """An op that the reference must run first."""
-
-    node: str
-    file: Path | None
+_Filled: TypeAlias = tuple[dict[str, Path | None], tuple[Array, Array]]  # the op that must run, and the contents
 
 
-def fill_tables(model: SourceModel, results: Collection[Port]) -> list[Filling]:
+def fill_tables(model: SourceModel, results: Collection[Port]) -> dict[str, Path | None]:
+    """Returns the ops that the reference must run first, and the file that each reads."""
     graph = model.graph
     tables = graph.with_kind("Table")
     if not tables:
-        return []
+        return {}
     running = graph.upstream(port.node for port in results)
     writers: dict[object, list[Node]] = defaultdict(list)
     for node in (node for node in graph.with_kind("FillTable", "FillTableFromFile", "ChangeTable") if node.inputs):
@@ -38,7 +34,7 @@ def fill_tables(model: SourceModel, results: Collection[Port]) -> list[Filling]:
             node.inputs[:1], lambda port: graph.passed_on(port) if graph[port.node].kind in kinds.COPIES else []
         ):
             writers[graph[handle.node].table.identity(graph[handle.node])].append(node)
-    fillings: list[Filling] = []
+    fillings: dict[str, Path | None] = {}
     for table in (table for table in tables if table.name in running):
         try:
             filling, contents = _contents(model, table, writers[table.table.identity(table)], running)
@@ -46,20 +42,18 @@ def fill_tables(model: SourceModel, results: Collection[Port]) -> list[Filling]:
             graph.put(replace(table, inputs=[], controls=[], attrs={"unknown": str(reason)}))
             continue
         graph.put(replace(table, inputs=[graph.add(table, "Constant", value=array) for array in contents], attrs={}))
-        fillings += filter(None, [filling])
+        fillings |= filling
     return fillings
 
 
-def _contents(
-    model: SourceModel, table: Node, writers: Sequence[Node], running: Collection[str]
-) -> tuple[Filling | None, tuple[Array, Array]]:
+def _contents(model: SourceModel, table: Node, writers: Sequence[Node], running: Collection[str]) -> _Filled:
     """The Saver restores a mutable table, and then no other op need run."""
     if any(node.name in running and node.kind == "ChangeTable" for node in writers):
         raise UnknownTableError("inference changes this table")
     for node in (node for node in writers if node.kind == "FillTable"):
         keys, values = (model.storage.restored(model.graph.origin(port)) for port in node.inputs[1:])
         if keys is not None and values is not None:
-            return None, _distinct(keys, values)
+            return {}, _distinct(keys, values)
     found = [each for node in writers if node.kind != "ChangeTable" and (each := _filled_by(model, table, node))]
     if not found:
         raise UnknownTableError(
@@ -70,12 +64,12 @@ def _contents(
     return found[0]
 
 
-def _filled_by(model: SourceModel, table: Node, node: Node) -> tuple[Filling, tuple[Array, Array]] | None:
+def _filled_by(model: SourceModel, table: Node, node: Node) -> _Filled | None:
     if node.kind == "FillTableFromFile":
         path, *contents = model.storage.vocabulary(table, node)
-        return Filling(node.name, path), _distinct(*contents)
+        return {node.name: path}, _distinct(*contents)
     keys, values = (Translator(model.graph).constant(port) for port in node.inputs[1:])
-    return None if keys is None or values is None else (Filling(node.name, None), _distinct(keys, values))
+    return None if keys is None or values is None else ({node.name: None}, _distinct(keys, values))
 
 
 def _distinct(keys: Array, values: Array) -> tuple[Array, Array]:

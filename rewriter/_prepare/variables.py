@@ -43,6 +43,9 @@ class SourceVariable:
     def name(self) -> str:
         return self.nodes[0].name
 
+    def is_initialised_by(self, write: str) -> bool:
+        return self.nodes[0].table.initialises(write, self.name)
+
     def refusal(self, reason: str) -> ConversionError:
         return ConversionError(
             f"The variable '{self.name}' cannot become a state: {reason}.",

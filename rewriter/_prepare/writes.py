@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from rewriter._base.report import Decision
 from rewriter._ir.walk import reach
 from rewriter._prepare import roles
-from rewriter._prepare.latches import is_an_initialiser, latching_writes
+from rewriter._prepare.latches import latching_writes
 from rewriter._prepare.regularisers import batch_statistics
 from rewriter._prepare.scalars import Trial
 from rewriter._prepare.variables import SourceVariable
@@ -266,7 +266,7 @@ class Writes:
 
     def _latches(self, writes: Sequence[Node]) -> set[str]:
         """A constant is state where it is the only change to its variable, and the model has updates to run."""
-        later = [write for write in writes if not is_an_initialiser(write.name, self._target[write.name])]
+        later = [write for write in writes if not self._target[write.name].is_initialised_by(write.name)]
         updates = self._varying - self.left_out.keys() if later else set()
         variables = {self._target[write.name].name: self._target[write.name] for write in later}
         found: set[str] = set()

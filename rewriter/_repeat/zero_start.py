@@ -29,10 +29,10 @@ def from_zero(run: Run) -> Run | None:
     whole: list[Value] = []  # each role as the other steps have it
     cancelled: list[Value] = []  # and as the source would
     for example, operands in zip(examples, run.operands):
-        for step, make in ((whole, _remade), (cancelled, _cancelled)):
+        for step in (whole, cancelled):
             inputs = [step[x.role] if isinstance(x, Link) and not x.delay else given[x] for x in operands]
             with example.beside():
-                step.append(make(example, inputs))
+                step.append(example.definition.remade(*inputs) if step is whole else _cancelled(example, inputs))
     if any(cancelled[state.role] is not start for state, start in run.initial.items()):
         return None
     roles = {
@@ -43,12 +43,8 @@ def from_zero(run: Run) -> Run | None:
     return Run([first, *run.steps], longer, zeros)
 
 
-def _remade(example: Value, inputs: Sequence[Value]) -> Value:
-    return example.definition.remade(*inputs)
-
-
 def _cancelled(example: Value, inputs: Sequence[Value]) -> Value:
-    result, others = _remade(example, inputs), [x for x in inputs if x.fill != 0]
+    result, others = example.definition.remade(*inputs), [x for x in inputs if x.fill != 0]
     if len(others) == len(inputs) or result.shape is None:
         return result
     if example.op in _PRODUCTS:

@@ -49,17 +49,14 @@ class _Inliner:
     def __init__(self, library: Mapping[str, Callable[[], Function]], top_level: Sequence[Node]) -> None:
         self.nodes: list[Node] = []
         self.sites: dict[str, Site] = {}
-        self._library = library
-        self._functions: dict[str, Function] = {}
+        self._library = {name: functools.cache(read) for name, read in library.items()}
         self._sizes: dict[str, int] = {}
         self._taken = {node.name for node in top_level}
 
     def _function(self, name: str) -> Function:
         if name not in self._library:
             raise malformed(f"the function '{name}' is called but not defined")
-        if name not in self._functions:
-            self._functions[name] = self._library[name]()
-        return self._functions[name]
+        return self._library[name]()
 
     def expanded_size(self, nodes: Sequence[Node], callers: tuple[str, ...]) -> int:
         """Counted before anything is copied: a few nested calls can stand for billions of nodes."""

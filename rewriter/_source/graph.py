@@ -274,12 +274,9 @@ class SourceGraph:
         try:
             return tuple(nx.topological_sort(dag))
         except nx.NetworkXUnfeasible:
-            cycle = next(part for part in nx.strongly_connected_components(self.dag) if self._loops(part))
+            parts = nx.strongly_connected_components(self.dag)
+            cycle = next(part for part in parts if len(part) > 1 or self.dag.has_edge(*part, *part))
             raise malformed(f"the node '{min(cycle)}' lies on a cycle that is not a loop") from None
-
-    def _loops(self, component: set[str]) -> bool:
-        name = next(iter(component))
-        return len(component) > 1 or self.dag.has_edge(name, name)
 
     def origin(self, port: Port) -> Port:
         """The tensor that `port` is a plain copy of."""

@@ -66,14 +66,14 @@ def _tensor(tf: Any, value: Value, inputs: Sequence[Any]) -> Any:
         ops.Einsum: lambda: tf.einsum(f"{','.join(attrs['operands'])}->{attrs['output']}", *inputs),
         ops.ArgMax: lambda: tf.argmax(x, attrs["axis"], attrs["dtype"]),
         ops.ArgMin: lambda: tf.argmin(x, attrs["axis"], attrs["dtype"]),
-        ops.Foreign: lambda: tf.nest.flatten(_raw(tf, value.kind, inputs, attrs["node"].attrs)),
+        ops.Foreign: lambda: tf.nest.flatten(_raw(value.kind, inputs, attrs["node"].attrs)),
     }
     if op in special:
         return special[op]()
-    return _raw(tf, _RENAMED.get(op, op.name), [x, attrs["axes"]] if op in ops.REDUCTIONS else inputs, attrs)
+    return _raw(_RENAMED.get(op, op.name), [x, attrs["axes"]] if op in ops.REDUCTIONS else inputs, attrs)
 
 
-def _raw(tf: Any, op: str, inputs: Sequence[Any], attrs: Any) -> Any:
+def _raw(op: str, inputs: Sequence[Any], attrs: Any) -> Any:
     from tensorflow.python.framework import op_def_library
 
     if reason := safety.objection(op):

@@ -153,9 +153,8 @@ def foreign_results(graph: Graph, node: Node, operands: Sequence[Value]) -> list
     sources: list[tuple[int | None, int]] = []
     for x in operands:
         before = x.definition
-        is_foreign = isinstance(before, ops.Foreign) and isinstance(before.node, TensorFlowOp)
-        if is_foreign and (x.dtype is None or x.dtype.kind == "c"):
-            assert isinstance(before, ops.Foreign) and isinstance(before.node, TensorFlowOp)
+        has_no_onnx_type = x.dtype is None or x.dtype.kind == "c"
+        if has_no_onnx_type and isinstance(before, ops.Foreign) and isinstance(before.node, TensorFlowOp):
             offset = len(steps)
             for earlier in before.node.steps:
                 moved = (

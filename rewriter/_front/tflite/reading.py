@@ -97,17 +97,13 @@ def shape_of(tensor: Any) -> tuple[int | None, ...]:
     return tuple(None if size < 0 else size for size in tensor.shapeSignature or tensor.shape)
 
 
-def stored_bytes(model: Any, tensor: Any) -> Array | None:
-    data = model.buffers[tensor.buffer].data if model.buffers else None
-    return np.asarray(data, np.uint8) if data is not None and len(data) else None
-
-
 def constant(model: Any, tensor: Any) -> Array | None:
-    data, dtype = stored_bytes(model, tensor), numpy_type(tensor.type)
+    stored = model.buffers[tensor.buffer].data if model.buffers else None
     if getattr(tensor, "externalBuffer", 0):
         raise LoadError(f"The tensor '{text(tensor.name)}' lies in another file.", "Export the model as one file.")
-    if data is None:
+    if stored is None or not len(stored):
         return None
+    data, dtype = np.asarray(stored, np.uint8), numpy_type(tensor.type)
     if dtype is None or tensor.sparsity:
         form = "sparse" if tensor.sparsity else f"of type {type_name(tensor)}"
         raise ConversionError(

@@ -53,8 +53,5 @@ def numpy_type(number: int) -> DType | None:
     name = name_in("TensorType", number).lower()
     if name == "string":
         return np.dtype(object)
-    is_plain = name.rstrip("0123456789") in ("float", "int", "uint", "complex", "bool") and name[-2:] not in (
-        "t2",
-        "t4",
-    )
-    return np.dtype(name) if is_plain else None
+    is_plain = name.rstrip("0123456789") in ("float", "int", "uint", "complex", "bool")
+    return np.dtype(name) if is_plain and not name.endswith(("int2", "int4")) else None

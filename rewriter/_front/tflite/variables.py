@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from rewriter._front.tflite.reading import text
@@ -25,15 +24,10 @@ def handles(model: Any, graph: Any) -> dict[int, Any]:
 
 def resources(model: Any) -> dict[str, Resource]:
     found: dict[str, Resource] = {}
-    for options, example in _accesses(model):
-        found.setdefault(resource_key(options), Resource(options, example))
-    return found
-
-
-def _accesses(model: Any) -> Iterator[tuple[Any, Any]]:
     for graph in model.subgraphs:
         made = handles(model, graph)
         for operator in graph.operators:
-            name = op_name(model, operator)
-            if name in ("READ_VARIABLE", "ASSIGN_VARIABLE") and operator.inputs[0] in made:
-                yield made[operator.inputs[0]], graph.tensors[(operator.inputs + operator.outputs)[1]]
+            if op_name(model, operator) in ("READ_VARIABLE", "ASSIGN_VARIABLE") and operator.inputs[0] in made:
+                options, example = made[operator.inputs[0]], graph.tensors[(operator.inputs + operator.outputs)[1]]
+                found.setdefault(resource_key(options), Resource(options, example))
+    return found

@@ -17,7 +17,7 @@ def find_sinks(graph: SourceGraph, saved: Collection[str], cuts: Collection[str]
     `saved` holds the nodes of the file itself: what an inlined function leaves unused is no output.
     """
     writes = [node.name for node in graph.where(roles.may_mutate) if node.inputs]
-    written = [graph.origin(graph[name].inputs[0]).node for name in writes if graph[name].inputs]
+    written = [graph.origin(graph[name].inputs[0]).node for name in writes]
     sources = [*(node.name for node in graph.with_kind(*kinds.INPUTS)), *cuts]
     training = graph.downstream(node.name for node in graph.where(roles.is_training_or_saving))
     dependent = graph.downstream([*sources, *written], controls=False) - training - {*sources, *writes}

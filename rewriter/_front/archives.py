@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
+import importlib
+import io
 import stat
 import tarfile
+import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import IO, Any, NamedTuple
@@ -13,12 +17,31 @@ from typing import IO, Any, NamedTuple
 from rewriter._base import limits
 from rewriter._base.errors import LoadError, first_line
 from rewriter._base.scratch import NO_ROOM, scratch_failure
-from rewriter._front.compression import decompressed, zip_member
 from rewriter._front.headers import Metered, opened_zip, too_many_headers
-from rewriter._front.marks import Mark, mark_of
+from rewriter._front.marks import Mark, head, mark_of
 
 _BLOCK = 1 << 14  # zipfile expands so many bytes of LZMA in one go
 _UNPACK_IT = "Unpack it yourself, and convert the model inside."
+# The method's name, and the module that reads it, if Python has one.
+_BY_FIRST_BYTE = {
+    b"\x1f": ("gzip", "gzip"),
+    b"B": ("bzip2", "bz2"),
+    b"\xfd": ("xz", "lzma"),
+    b"\x28": ("Zstandard", "compression.zstd"),
+    b"7": ("7-Zip", None),
+    b"R": ("RAR", None),
+}
+_IN_A_ZIP = {
+    zipfile.ZIP_STORED: ("no method", "zipfile"),
+    zipfile.ZIP_DEFLATED: ("Deflate", "zlib"),
+    9: ("Deflate64", None),
+    zipfile.ZIP_BZIP2: ("bzip2", "bz2"),
+    zipfile.ZIP_LZMA: ("LZMA", "lzma"),
+    93: ("Zstandard", "compression.zstd"),
+    95: ("xz", "lzma"),
+    98: ("PPMd", None),
+}
+_AS_WHOLE_FILES = (zipfile.ZIP_BZIP2, 93, 95)  # such a member is what a file of that method would hold
 
 
 class Member(NamedTuple):
@@ -35,11 +58,11 @@ def members(archive: Path) -> Iterator[Member]:
     elif found is Mark.TAR or _is_tar(archive):
         yield from _tar_members(archive)
     else:
-        yield Member(archive.stem, 0, lambda: decompressed(archive))
+        yield Member(archive.stem, 0, lambda: _decompressed(archive))
 
 
 def _is_tar(archive: Path) -> bool:
-    with decompressed(archive) as file:
+    with _decompressed(archive) as file:
         return file.read(512)[257:262] == b"ustar"
 
 
@@ -52,12 +75,12 @@ def _zip_members(path: Path) -> Iterator[Member]:
             if info.flag_bits & 1:
                 raise LoadError(f"'{path}' is encrypted.", "Unpack it, and convert what is inside.")
             is_file = not info.filename.endswith(("/", "\\")) and not stat.S_ISLNK(info.external_attr >> 16)
-            opener = functools.partial(zip_member, archive, info, path)
+            opener = functools.partial(_zip_member, archive, info, path)
             yield Member(info.filename, info.file_size, opener if is_file else None)
 
 
 def _tar_members(path: Path) -> Iterator[Member]:
-    with path.open("rb") if mark_of(path) is Mark.TAR else decompressed(path) as file:
+    with path.open("rb") if mark_of(path) is Mark.TAR else _decompressed(path) as file:
         allowance = limits.TAR_HEADER_BYTES + tarfile.RECORDSIZE  # it reads a record at a time
         metered: Any = Metered(file, path, allowance)
         header_bytes = data_end = 0
@@ -158,3 +181,32 @@ def _check_size(archive: Path, size: int) -> None:
     if size > (most := _most_bytes(archive)):
         message = f"'{archive}' unpacks to more than {most >> 20:,} MiB, which is the limit for a file of its size."
         raise LoadError(message, _UNPACK_IT)
+
+
+def _decompressed(archive: Path) -> IO[bytes]:
+    """A stream, which is read in bounded memory."""
+    return _module(archive, *_BY_FIRST_BYTE[head(archive, 1)]).open(archive)
+
+
+def _zip_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, path: Path) -> IO[bytes]:
+    """zipfile expands each piece of bzip2 in one go, which can take gigabytes. So it hands out the raw bytes."""
+    module = _module(path, *_IN_A_ZIP.get(info.compress_type, (f"method {info.compress_type}", None)))
+    if info.compress_type not in _AS_WHOLE_FILES:
+        return archive.open(info)
+    raw = copy.copy(info)
+    raw.compress_type, raw.file_size = zipfile.ZIP_STORED, info.compress_size
+    del raw.CRC  # it is that of the expanded bytes, which these methods check themselves
+    return module.open(io.BufferedReader(archive.open(raw)))  # type: ignore[type-var]
+
+
+def _module(archive: Path, method: str, name: str | None) -> Any:
+    """Python can be built without some methods, so they are imported late."""
+    try:
+        if name:
+            return importlib.import_module(name)
+    except ImportError:
+        pass
+    raise LoadError(
+        f"'{archive}' is compressed with {method}, which this Python cannot read.",
+        "Unpack it with another tool, and convert what is inside.",
+    )

@@ -15,15 +15,13 @@ from rewriter._base.variations import jittered
 from rewriter._front.keras.architecture import drop_training_parts
 from rewriter._front.keras.ends import Ends, Input
 from rewriter._front.keras.keras_import import custom_objects, keras_for
-from rewriter._front.keras.loops import loop_unrolled_layers
 from rewriter._front.keras.past import coverage
 from rewriter._front.keras.past.patches import Patches
 from rewriter._front.keras.past.reading import Reading
 from rewriter._front.keras.past.writers import KERAS, THEANO
 from rewriter._front.keras.saved import Saved
 from rewriter._front.keras.screening import Screen
-from rewriter._front.keras.time_distributed import steps_as_rows, wrappers_in
-from rewriter._front.keras.tracing import Trace, trace
+from rewriter._front.keras.tracing import Trace, loop_unrolled_layers, steps_as_rows, trace, wrappers_in
 from rewriter._front.tensorflow.tf_import import tensorflow
 from rewriter._ir.value import Array
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,8 +11,11 @@ import numpy as np
 
 from rewriter._base.errors import ConversionError
 from rewriter._front.keras.ends import Ends, Input, distinct
+from rewriter._front.keras.past.patches import Patches
 from rewriter._front.tensorflow.tf_import import tensorflow
 from rewriter._ir.value import Array
+
+_HOME = {2: "backend", 3: "backend.tensorflow.rnn"}
 
 
 class Trace(NamedTuple):
@@ -102,3 +106,60 @@ def _renamed(graph_def: Any, variables: dict[str, Any]) -> dict[str, Any]:
         node.name = new.get(node.name, node.name)
         node.input[:] = [new.get(source, source) for source in node.input]
     return {new[name]: variable for name, variable in variables.items()}
+
+
+def loop_unrolled_layers(patches: Patches, generation: int) -> None:
+    """`unroll=True` only asks for speed in training. The layer is traced as a loop, which is the same at any length."""
+    tf = tensorflow()
+
+    def rnn(original: Any, *arguments: Any, **options: Any) -> Any:
+        looped = options | {"unroll": False}
+        mask: Any = options.get("mask")
+        zeroes_backwards = mask is not None and options.get("zero_output_for_mask") and options.get("go_backwards")
+        if not (options.get("unroll") and zeroes_backwards):
+            return original(*arguments, **looped)
+        # Here the two differ: unrolled, Keras sets the results to zero by a mask that it has not reversed.
+        last, outputs, states = original(*arguments, **looped | {"zero_output_for_mask": False})
+
+        def zeroed(x: Any, is_live: Any) -> Any:
+            is_live = tf.cast(is_live, tf.bool)[(..., *[None] * (x.shape.rank - is_live.shape.rank))]
+            return tf.where(is_live, x, tf.zeros_like(x))
+
+        last = zeroed(last, mask[0] if options.get("time_major") else mask[:, 0])
+        return last, zeroed(outputs, mask) if options.get("return_all_outputs", True) else outputs, states
+
+    patches.around(patches.inner(_HOME[generation]), "rnn", rnn)
+
+
+def wrappers_in(model: Any, keras: Any) -> list[Any]:
+    found = (layer for layer in model._flatten_layers() if type(layer) is keras.layers.TimeDistributed)
+    return [layer for layer in found if not any(getattr(each, "stateful", False) for each in layer._flatten_layers())]
+
+
+def steps_as_rows(patches: Patches, wrappers: list[Any]) -> None:
+    """Keras 3's TimeDistributed is traced with its steps as rows of the batch, which is how Keras 2 computes it.
+
+    Its own trace repeats the layer for each step. At a free length it is also wrong in Keras 3.16, which takes the
+    batch size for the length. Keras's own call stays the reference, so the two are compared.
+    """
+    for wrapper in wrappers:
+        is_dense = type(wrapper.layer) is patches.keras.layers.Dense
+        patches.set(wrapper, "call", functools.partial(_call_on_rows, wrapper.layer, is_dense))
+
+
+def _call_on_rows(layer: Any, takes_any_rank: bool, inputs: Any, training: Any = None, mask: Any = None) -> Any:
+    tf = tensorflow()
+    if takes_any_rank:
+        return layer.call(inputs)
+
+    def sizes(x: Any) -> list[Any]:
+        return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]
+
+    def as_rows(x: Any) -> Any:
+        return tf.reshape(x, [-1, *sizes(x)[2:]])
+
+    given = {"training": training} if layer._call_has_training_arg else {}
+    if mask is not None and layer._call_has_mask_arg:
+        given["mask"] = as_rows(mask)
+    rows = layer.call(as_rows(inputs), **given)
+    return tf.reshape(rows, [*sizes(inputs)[:2], *sizes(rows)[1:]])

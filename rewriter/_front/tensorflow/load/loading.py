@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,22 +16,23 @@ from rewriter._base.report import Decision
 from rewriter._base.variations import AS_IT_IS, Variation
 from rewriter._front.hosted import HostedReference
 from rewriter._front.tensorflow import host
-from rewriter._front.tensorflow.load.aliases import find_aliases
-from rewriter._front.tensorflow.load.assets import asset_names
+from rewriter._front.tensorflow.load.attributes import array_of, is_plain
 from rewriter._front.tensorflow.load.checkpoint import Checkpoint
 from rewriter._front.tensorflow.load.concrete_functions import Caller, by_index, concrete_functions, obvious_index
 from rewriter._front.tensorflow.load.graph_def import read_graph
 from rewriter._front.tensorflow.load.messages import read_message
 from rewriter._front.tensorflow.load.paths import checkpoint_files, graph_file
-from rewriter._front.tensorflow.load.stored import TensorFlowStorage
-from rewriter._front.tensorflow.load.weights import without_weights
+from rewriter._front.tensorflow.load.stored import TensorFlowStorage, asset_names
 from rewriter._front.tensorflow.reference.saved import Restoring, SavedGraph
 from rewriter._front.tensorflow.reference.session import TensorFlowReference
-from rewriter._ir.value import DType
+from rewriter._ir.value import Array, DType
 from rewriter._source.graph import Node, SourceGraph, malformed
-from rewriter._source.model import SourceModel, chosen_signature
+from rewriter._source.model import Aliases, SourceModel, chosen_signature
 from rewriter._source.places import Port
 from rewriter._source.reference import Reference, Trusted
+
+_LARGE = 1 << 16  # elements
+_WORTH_A_COPY = 1 << 22  # bytes
 
 
 def load(source: Path, options: Options) -> SourceModel:
@@ -56,14 +58,14 @@ def load(source: Path, options: Options) -> SourceModel:
     if chosen is not None or is_traced:
         _add_other_signatures(model, meta.signature_def, chosen)
     if is_traced:
-        model.aliases = find_aliases(file.graph_def, model.outputs.values())
+        model.aliases = _find_aliases(file.graph_def, model.outputs.values())
     return model
 
 
 class GraphFile:
     def __init__(self, path: Path, kind: str, graph_def: Any) -> None:
         self.path, self._kind = path, kind
-        self.graph_def, self._weights = without_weights(graph_def)  # as saved, for TensorFlow's own run
+        self.graph_def, self._weights = _without_weights(graph_def)  # as saved, for TensorFlow's own run
         self.read()
 
     def read(self) -> None:
@@ -146,3 +148,35 @@ def _ports(tensors: Any, graph: SourceGraph) -> dict[str, Port]:
         if port.node not in graph:
             raise malformed(f"the signature's '{name}' is not a dense tensor of the graph")
     return ports
+
+
+def _find_aliases(graph_def: Any, outputs: Iterable[Port]) -> Aliases:
+    """tf2onnx's names for the tensors of a TensorFlow 2 SavedModel. It sees them inside the signature's function."""
+    callers = {port.node for port in outputs}
+    calls = [node for node in graph_def.node if node.name in callers and node.op.endswith("PartitionedCall")]
+    if len(callers) != 1 or not calls:
+        return Aliases({})
+    call = calls[0]
+    function = next(each for each in graph_def.library.function if each.signature.name == call.attr["f"].func.name)
+    placeholders = {node.name for node in graph_def.node if node.op == "Placeholder"}
+    operands = zip(function.signature.input_arg, map(Port.parse, call.input))
+    ends = {Port(argument.name): port for argument, port in operands if port.node in placeholders}
+    for number in range(len(function.signature.output_arg)):
+        ends.setdefault(Port(f"Identity_{number}" if number else "Identity"), Port(call.name, number))
+    return Aliases(ends, f"{call.name}/")
+
+
+def _without_weights(graph_def: Any) -> tuple[Any, dict[str, Array]]:
+    """The graph with its large top-level constants emptied, and their values. So only one copy stays in memory."""
+    weights = {}
+    for node in graph_def.node:
+        if node.op == "Const" and "value" in node.attr:
+            tensor = node.attr["value"].tensor
+            if (dims := tensor.tensor_shape.dim) and math.prod(dim.size for dim in dims) >= _LARGE and is_plain(tensor):
+                array = array_of(tensor, node.name)
+                if all(array.strides):
+                    weights[node.name] = array
+                    tensor.CopyFrom(type(tensor)(dtype=tensor.dtype, tensor_shape=tensor.tensor_shape))
+    if sum(array.nbytes for array in weights.values()) >= _WORTH_A_COPY:
+        graph_def = type(graph_def).FromString(graph_def.SerializeToString())  # protobuf frees only a whole message
+    return graph_def, weights

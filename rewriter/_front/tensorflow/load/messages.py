@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf import text_format, unknown_fields
+from google.protobuf.internal.decoder import _DecodeVarint  # type: ignore[attr-defined]
 from google.protobuf.message import DecodeError
 
+from rewriter._base import limits
 from rewriter._base.errors import LoadError, NoModelError, first_line
 from rewriter._base.files import decode_text, read_bytes
 from rewriter._front.tensorflow.load import schema
-from rewriter._front.tensorflow.load.census import check_node_count
 
 _KINDS = ("GraphDef", "MetaGraphDef", "SavedModel")
 
@@ -34,6 +35,15 @@ _TEXT_KINDS = {
 }
 _OP_NAME = re.compile(r"[A-Za-z_][\w>.-]*")
 _HEAD = 4096
+# By message, the fields that lead to nodes.
+_TO_NODES = {
+    "SavedModel": {2: "MetaGraphDef"},
+    "MetaGraphDef": {2: "GraphDef"},
+    "GraphDef": {1: "NodeDef", 2: "FunctionDefLibrary"},
+    "FunctionDefLibrary": {1: "FunctionDef"},
+    "FunctionDef": {3: "NodeDef"},
+}
+_NUMBER, _BYTES = 0, 2  # the wire types that these messages have
 
 
 def read_message(path: Path) -> Any:
@@ -62,7 +72,7 @@ def _graphs(message: Any) -> list[Any]:
 
 def _parse_binary(kind: str, data: bytes) -> Any:
     """Protobuf parses many wrong things happily, so the result must also look like a graph."""
-    check_node_count(kind, data)
+    _check_node_count(kind, data)
     message = schema.message(kind)
     try:
         message.ParseFromString(data)
@@ -112,3 +122,31 @@ def _is_onnx(data: bytes) -> bool:
     except (DecodeError, UnicodeDecodeError):
         return False
     return model.ir_version > 0 and model.HasField("graph")
+
+
+def _check_node_count(kind: str, data: bytes) -> None:
+    """Count a file's nodes before protobuf parses it. A node of two bytes takes over a hundred in memory.
+
+    Whatever is no such message is left to the parser.
+    """
+    count = 0
+    pending = [(kind, 0, len(data))] if len(data) > 2 * limits.NODES else []
+    while pending:
+        kind, position, end = pending.pop()
+        try:
+            while position < end:
+                tag, position = _DecodeVarint(data, position)
+                size, position = _DecodeVarint(data, position)
+                if tag & 7 not in (_NUMBER, _BYTES) or tag >> 3 == 0:
+                    return
+                if tag & 7 == _BYTES:
+                    inner = _TO_NODES[kind].get(tag >> 3)
+                    if inner in _TO_NODES:
+                        pending.append((inner, position, position + size))
+                    position += size
+                    count += bool(inner)
+                if count > limits.NODES:
+                    break
+        except Exception:  # it ends early, or a number is too long
+            return
+        limits.check_nodes(count)

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from rewriter._base.options import Options
 from rewriter._base.report import Decision, Unfolded
 from rewriter._fold import objections
 from rewriter._fold.buffers import pair_buffers
-from rewriter._fold.chains import Chain, changes_of_weights, find_chains, interrupted
+from rewriter._fold.chains import Chain, changes_of_weights, find_chains, interrupted, viewed
 from rewriter._fold.clearing import uncleared
 from rewriter._fold.directions import orient
 from rewriter._fold.handover import LAST
 from rewriter._fold.layers import Pass
-from rewriter._fold.leftovers import Leftovers
+from rewriter._fold.leftovers import Leftovers, goes_on
+from rewriter._fold.lifting import is_counted
 from rewriter._fold.loop_variables import tidy_loops
 from rewriter._fold.loops import AS_A_LOOP, NotFoldableError, fold_loop, loop_steps
 from rewriter._fold.pairing import pair_states
-from rewriter._fold.rolled_passes import rolled_passes
 from rewriter._fold.rolling import worth_rolling
 from rewriter._fold.scheduling import schedule
 from rewriter._fold.time_axis import TimeAxis
@@ -76,7 +77,7 @@ class Folding:
         }
         cells = [passes[start] for start in sorted(passes, key=order.__getitem__)]
         runs = self.runs if len(self.program.inputs) > 1 else []
-        pair_states(self.program, [*cells, *rolled_passes(runs, list(self.loops), cells, self.finder.users)])
+        pair_states(self.program, [*cells, *_rolled_passes(runs, list(self.loops), cells, self.finder.users)])
         pair_buffers(self.program, is_recurrent=bool(passes))
 
     def _pass_of(self, chain: Chain) -> Pass:
@@ -146,3 +147,38 @@ def _joined_by_clearing(lone: Sequence[Chain]) -> list[Chain]:
     ending = {chain.steps[0].after: chain for chain in lone}
     pairs = ((ending.get(tuple(map(uncleared, chain.steps[0].before))), chain) for chain in lone)  # type: ignore[arg-type]
     return list(dict.fromkeys(chain for earlier, later in pairs if earlier for chain in (earlier, later)))
+
+
+def _rolled_passes(
+    runs: Sequence[Run], loops: Sequence[Value], cells: Sequence[Pass], users: walk.Users
+) -> Iterator[Pass]:
+    """Layers that no pattern knows, as pairing sees them."""
+    known = {each for layer in cells for state in layer.initial for each in (state, uncleared(state))}
+    for run in runs:
+        if run.has_input:
+            yield _pass_of_run(run, _sources(series[0] for series in run.sequences) | known, users)
+    for loop in filter(is_counted, map(Loop.of, loops)):
+        gathers = (value for value in loop.body() if value.op is ops.Gather and not loop.varies(value.inputs[0]))
+        if read := [value.inputs[0] for value in gathers if value.inputs[0].const is None]:
+            whole = Pass.of_loop(loop)
+            yield replace(whole, initial=_states(filter(None, whole.initial), _sources(read) | known))
+
+
+def _sources(values: Iterable[Value]) -> set[Value | None]:
+    return {viewed(value) for value in values}
+
+
+def _states(starts: Iterable[Value], taken: set[Value | None]) -> tuple[Value | None, ...]:
+    """A layer that starts from a piece of its own input takes no state there."""
+    return tuple(None if not start.rank or {start, viewed(start)} & taken else start for start in starts)
+
+
+def _pass_of_run(run: Run, taken: set[Value | None], users: walk.Users) -> Pass:
+    trail: dict[Value, tuple[int, Hashable]] = {}
+    for position, state in reversed(list(enumerate(run.initial))):
+        trail |= {step[state.role]: (position, time) for time, step in enumerate(run.steps) if state.delay == 1}
+    finals = tuple(map(run.final, run.initial))
+    trail |= {final: (position, LAST) for position, final in enumerate(finals)}
+    is_masked = any(final.op in (ops.Where, ops.Choose) for final in finals)
+    continues = functools.partial(goes_on, run, users)
+    return Pass(None, _states(run.initial.values(), taken), finals, trail=trail, is_masked=is_masked, goes_on=continues)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
+
+import networkx as nx
 
 from rewriter._base.report import Unfolded
 from rewriter._fold.lifting import is_counted
-from rewriter._fold.loop_parts import StateGroup, parts_of
 from rewriter._fold.over_time import in_a_loop
 from rewriter._fold.recurrence import Direction, Recurrence, Result, initial_states
 from rewriter._ir import build, ops, walk
-from rewriter._ir.loop import Loop
+from rewriter._ir.loop import Loop, items
 from rewriter._ir.sizes import Size, may_be_zero
-from rewriter._ir.value import Value
+from rewriter._ir.value import Scope, Value, Within
 from rewriter._match.steps import Step
 
 AS_A_LOOP = "It stays a loop. If that value is not needed, leave it out with --outputs."
@@ -83,7 +84,7 @@ class _Sequences:
             for now, then in zip(loop.carried, loop.following):
                 if step.mask and tuple(step.mask.sides(then)) == (step.results[0], now):
                     self._owners[then], self._held[then] = step, now.inputs[0]
-        self.parts = parts_of(loop, {*self._states, *self._owners}) if may_split else []
+        self.parts = _parts_of(loop, {*self._states, *self._owners}) if may_split else []
         self._in_part = {value: part for part in self.parts for value in part.inside}
         self._finals: dict[Value, Value] = {}  # of the parts' states
         self._recurrences: dict[Step, Recurrence] = {}
@@ -98,11 +99,11 @@ class _Sequences:
             for now, then in zip(loop.carried, loop.following)
             if now not in self._states and now not in self._in_part
         ]
-        wanted: list[Step | StateGroup | Value] = [*self._steps, *self.parts, *plain, *loop.collected]
+        wanted: list[Step | _StateGroup | Value] = [*self._steps, *self.parts, *plain, *loop.collected]
         for node in walk.ordered(wanted, self._needs):
             if isinstance(node, Step):
                 self._recurrences[node] = self._recurrence(node)
-            elif isinstance(node, StateGroup):
+            elif isinstance(node, _StateGroup):
                 finals, sequences = node.results(loop, self._sequence)
                 self._finals |= finals
                 self._known |= sequences
@@ -126,7 +127,7 @@ class _Sequences:
     def _needs(self, node: Any) -> Sequence[Any]:
         if isinstance(node, Step):
             return [*node.inputs, *([node.mask.live] if node.mask else [])]
-        if isinstance(node, StateGroup):
+        if isinstance(node, _StateGroup):
             return node.inputs
         if node in self._in_part:
             return [self._in_part[node]]
@@ -173,3 +174,48 @@ class _Sequences:
             direction = Direction(step.cell, initial_states(step.cell, initial, batch))
             sequence = build.concat([for_batch(part) for part in parts], 2)
             return Recurrence.of(Recurrence(sequence, live, (direction,)).value)  # made here, for the step's name
+
+
+@dataclass(eq=False)
+class _StateGroup:
+    """States that feed each other, and all that lies between them."""
+
+    inside: Collection[Value]
+    carried: list[Value]
+    following: list[Value]
+    inputs: list[Value]  # what it reads of the rest of the body
+    outputs: list[Value]  # what the rest reads of it
+
+    def results(
+        self, loop: Loop, sequence_of: Callable[[Value], Value]
+    ) -> tuple[dict[Value, Value], dict[Value, Value]]:
+        """The final value of each state, and the sequence of each output."""
+        graph = loop.count.graph
+        steps = graph.op(ops.Steps, *map(sequence_of, self.inputs))
+        own = Loop(loop.key, steps, loop.condition, tuple(self.carried), tuple(self.following), tuple(self.outputs))
+        own = own.replaced(dict(zip(self.inputs, items(steps, loop.key))))
+        with Within(graph, Scope(self.carried[0].name, loop.value.scope.depth)):
+            results = own.results()
+        return dict(zip(self.carried, results)), dict(zip(self.outputs, results[len(self.carried) :]))
+
+
+def _parts_of(loop: Loop, known: Collection[Value]) -> list[_StateGroup]:
+    """The states of a loop that belong to no known cell, in groups that can each be a loop of their own.
+
+    `known` holds the states of cells. A group that feeds one of those and is fed by it is no part.
+    """
+    body, following = loop.body(), dict(zip(loop.carried, loop.following))
+    graph: nx.DiGraph[Value] = nx.DiGraph((x, value) for value in body for x in value.inputs if loop.varies(x))
+    graph.add_edges_from((then, now) for now, then in following.items())
+    parts = []
+    for inside in nx.strongly_connected_components(graph):
+        states = [
+            state for state in loop.carried if state in inside and (graph.out_degree(state) or state in loop.collected)
+        ]
+        if states and inside.isdisjoint(known):
+            members = [value for value in body if value in inside]
+            inputs = [x for value in members for x in graph.predecessors(value) if x not in inside and loop.varies(x)]
+            outputs = [v for v in members if v in loop.collected or not inside.issuperset(graph.successors(v))]
+            nexts = [following[state] for state in states]
+            parts.append(_StateGroup(inside, states, nexts, list(dict.fromkeys(inputs)) or [loop.iteration], outputs))
+    return parts

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from rewriter._base.options import Options
-from rewriter._fold.overflow import may_overflow
+from rewriter._ir import ops
 from rewriter._ir.sizes import Size, fixed
 from rewriter._ir.value import FLOAT32, Value
+from rewriter._match.activations import Activation
 from rewriter._match.steps import Step
 from rewriter._match.weights import Cell
+
+_SAFE = 80.0  # exp() of this is a float32
+_WITHIN_ONE = ("Sigmoid", "HardSigmoid", "Tanh", "Softsign", "Softmax")
 
 
 def objection(options: Options, steps: list[Step], count: Size | None) -> str | None:
@@ -22,7 +29,7 @@ def objection(options: Options, steps: list[Step], count: Size | None) -> str | 
         return reason
     if any(activation.name == "Softplus" for activation in cell.activations):
         inputs = [x for each in steps for x in each.inputs]
-        if options.expose_state or may_overflow(cell, inputs, steps[0].before):
+        if options.expose_state or _may_overflow(cell, inputs, steps[0].before):
             return "onnxruntime's recurrent Softplus overflows on large values, and nothing here rules them out"
     return None
 
@@ -57,3 +64,41 @@ def takes_both_directions(options: Options, cell: Cell) -> bool:
 def are_safe_in_a_loop(values: Iterable[Value]) -> bool:
     """onnxruntime's optimiser can crash on float16 weights that are split between a loop and the graph around it."""
     return all(value.dtype != "float16" for value in values)
+
+
+def _may_overflow(cell: Cell, inputs: Sequence[Value], initial: Sequence[Value | None]) -> bool:
+    """A proof that a cell's activations never see a large number, for any input and any number of steps.
+
+    False if there is a bound on h that a step keeps, and under which every Softplus is safe.
+    """
+    x = max(map(_bound, inputs))
+    if math.isinf(x) or cell.projection is not None or cell.peepholes is not None:
+        return True
+    if cell.kind != "RNN" and cell.activations[0].name not in ("Sigmoid", "HardSigmoid"):
+        return True
+    if cell.kind == "LSTM" and cell.activations[-1].name == "Softplus":
+        return True  # c may grow with every step
+    from_input = np.abs(cell.input_weights.array).sum(1) * x + np.abs(cell.bias.array).reshape(2, -1).sum(0)
+    gain = np.abs(cell.recurrent_weights.array).sum(1)
+    first = initial[0]
+    start = 0.0 if first is None else _bound(first.inputs[0] if first.op is ops.Carried else first)
+    for h in (1, 2, 4, 8, 16, 32, 64):
+        argument = float((from_input + gain * h)[-cell.units :].max())  # the candidate's rows come last
+        if start <= h and argument <= _SAFE and _result(cell.activations[-1], argument) <= h:
+            return False
+    return True
+
+
+def _result(activation: Activation, argument: float) -> float:
+    if activation.name == "Softplus":
+        return argument + math.log(2)
+    return 1.0 if activation.name in _WITHIN_ONE else math.inf
+
+
+def _bound(value: Value) -> float:
+    """The largest magnitude of any element."""
+    while not value.is_constant and (value.op.is_movement or value.op is ops.Gather):
+        value = value.inputs[0]
+    if value.is_constant:
+        return float(np.abs(value.fill if value.const is None else value.const).max(initial=0))
+    return 1.0 if value.op.name in _WITHIN_ONE else math.inf

@@ -9,7 +9,6 @@ from collections.abc import Collection
 import numpy as np
 
 from rewriter._prepare import roles
-from rewriter._prepare.find.labels import side_inputs
 from rewriter._prepare.flow import Flow
 from rewriter._prepare.regularisers import batch_statistics, find_regularisers, sums_the_batch
 from rewriter._prepare.scalars import leaves
@@ -21,6 +20,9 @@ ACTIVATIONS = frozenset({"Softmax", "Sigmoid", "Tanh", "Relu", "Relu6", "LeakyRe
 _NOT_LINEAR = ACTIVATIONS | {"Loss", "Log", "Log1p", "Exp"}
 _TAKE_A_GRADIENT = ("Identity", "Reshape", "Tile", "BroadcastTo", "Mul", "Div", "DivNoNan", "Neg", "Sum")
 _DISTANCES = ("Square", "Abs", "Pow", "L2Loss")
+_DIFFERENCES = ("SquaredDifference", "Equal", "NotEqual")
+_GATHERS = ("Gather", "GatherNd")
+_QUOTIENTS = ("Div", "DivNoNan")
 
 
 def backward_pass(graph: SourceGraph) -> set[str]:
@@ -108,7 +110,7 @@ class Training:
         scored = [port for port in self.inputs if port.node in self.differentiated or port in compared]
         unread = [port for port in flow.with_kind({"Softmax", "Sigmoid"}) if not self.graph.users(port.node)]
         predicting = flow.before([*unread, *flow.with_kind({"GreedyDecoder"})])
-        predicting |= {*self.inner, *self._named, *side_inputs(flow, self.learned, self.inner)}
+        predicting |= {*self.inner, *self._named, *_side_inputs(flow, self.learned, self.inner)}
         return [port for port in scored if port not in predicting]
 
     @functools.cached_property
@@ -164,3 +166,48 @@ class Training:
 def _holds_weights(node: Node) -> bool:
     dtype = node.attrs.get("dtype")
     return variable_ops.is_variable(node.op) and isinstance(dtype, np.dtype) and dtype.kind == "f"
+
+
+def _side_inputs(flow: Flow, learned: Collection[Port], inner: Collection[Port]) -> set[Port]:
+    """What goes into a prediction before that is scored, and is never the truth that it is scored against.
+
+    An input that meets a learned tensor after the last layer is a label, or part of the prediction.
+    In `cross_entropy(labels, logits + mask)` that is the mask. An action that picks one of the scores is a truth.
+    """
+    logits = [flow.sources(port)[0] for port in flow.with_kind({"Loss", "Softmax", "LogSoftmax"})]
+    before_logits = flow.before(logits)
+    predictions, truths = list(logits), []
+    for port in flow.order:
+        if port not in learned or port in inner:
+            continue
+        own = [source for source in flow.sources(port) if source in learned]
+        data = [source for source in flow.sources(port) if source not in learned]
+        is_an_error = flow.kind(port) == "Sub" and port not in before_logits and bool(data)
+        if flow.kind(port) == "Loss":
+            truths += flow.sources(port)[1:]
+        elif flow.kind(port) in _DIFFERENCES or _is_an_entropy(flow, port) or is_an_error:
+            predictions += own
+            truths += data
+        elif flow.kind(port) in _GATHERS or _picks_by_a_product(flow, port):
+            predictions += own if data else []
+            truths += data
+    truths += flow.with_kind({"OneHot"})
+    return flow.before(predictions) - flow.before(truths)
+
+
+def _is_an_entropy(flow: Flow, port: Port) -> bool:
+    """truth * log(p), or the product in max(x, 0) - x * truth + log1p(exp(-|x|))."""
+    if flow.kind(port) != "Mul":
+        return False
+    if any(flow.kind(source) in ("Log", "LogSoftmax") for source in flow.sources(port)):
+        return True
+    sums = [total for reader in flow.readers[port] if flow.kind(reader) == "Sub" for total in flow.readers[reader]]
+    return any(flow.kind(term) == "Log1p" for total in sums for term in flow.sources(total))
+
+
+def _picks_by_a_product(flow: Flow, port: Port) -> bool:
+    """sum(scores * one_hot). Where the sum is divided, it is a masked mean."""
+    sums = flow.readers[port]
+    if flow.kind(port) != "Mul" or any(flow.kind(reader) != "Sum" for reader in sums):
+        return False
+    return not any(flow.kind(reader) in _QUOTIENTS for total in sums for reader in flow.readers[total])

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from rewriter._base.report import Decision
 from rewriter._ir.walk import reach
 from rewriter._prepare import roles
-from rewriter._prepare.latches import is_an_initialiser, latching_writes
+from rewriter._prepare.latches import latching_writes
 from rewriter._prepare.regularisers import batch_statistics
 from rewriter._prepare.scalars import Trial
 from rewriter._prepare.variables import SourceVariable
@@ -231,12 +231,8 @@ class Writes:
 
         is_a_bias = len(variable.nodes[0].attrs.get("shape") or ()) < 2
         through = _MOVES if is_a_bias else _MOVES | {"Add", "StridedSlice", "Unstack", "Transpose"}
-
-        def moved(name: str) -> list[str]:
-            users = graph.users(name)
-            return [user.name for user in users if user.kind in through or variable_ops.reads_whole(user.op)]
-
-        copies = reach([node.name for node in variable.nodes], moved)
+        handles = [node.name for node in variable.nodes]
+        copies = graph.followed(handles, lambda user: user.kind in through or variable_ops.reads_whole(user.op))
         products = [user for name in copies for user in graph.users(name) if user.kind == "MatMul"]
         others = graph.upstream(user.inputs[1].node for user in products if user.inputs[0].node in copies)
         return bool(others) and self._inputs.isdisjoint(others)
@@ -270,7 +266,7 @@ class Writes:
 
     def _latches(self, writes: Sequence[Node]) -> set[str]:
         """A constant is state where it is the only change to its variable, and the model has updates to run."""
-        later = [write for write in writes if not is_an_initialiser(write.name, self._target[write.name])]
+        later = [write for write in writes if not self._target[write.name].is_initialised_by(write.name)]
         updates = self._varying - self.left_out.keys() if later else set()
         variables = {self._target[write.name].name: self._target[write.name] for write in later}
         found: set[str] = set()

@@ -218,6 +218,10 @@ class SourceGraph:
             if not (node.controls or node.place) or any(port.node == name for port in node.inputs)
         ]
 
+    def followed(self, names: Iterable[str], through: Callable[[Node], object]) -> set[str]:
+        """These nodes, and their users for as far as each passes a test."""
+        return reach(names, lambda name: [user.name for user in self.users(name) if through(user)])
+
     def _after(self, name: str) -> list[str]:
         after = list(self.dag.successors(name))
         for carried in self._carried_by.get(name, ()):
@@ -270,12 +274,9 @@ class SourceGraph:
         try:
             return tuple(nx.topological_sort(dag))
         except nx.NetworkXUnfeasible:
-            cycle = next(part for part in nx.strongly_connected_components(self.dag) if self._loops(part))
+            parts = nx.strongly_connected_components(self.dag)
+            cycle = next(part for part in parts if len(part) > 1 or self.dag.has_edge(*part, *part))
             raise malformed(f"the node '{min(cycle)}' lies on a cycle that is not a loop") from None
-
-    def _loops(self, component: set[str]) -> bool:
-        name = next(iter(component))
-        return len(component) > 1 or self.dag.has_edge(name, name)
 
     def origin(self, port: Port) -> Port:
         """The tensor that `port` is a plain copy of."""

@@ -15,15 +15,13 @@ from rewriter._base.variations import jittered
 from rewriter._front.keras.architecture import drop_training_parts
 from rewriter._front.keras.ends import Ends, Input
 from rewriter._front.keras.keras_import import custom_objects, keras_for
-from rewriter._front.keras.loops import loop_unrolled_layers
 from rewriter._front.keras.past import coverage
 from rewriter._front.keras.past.patches import Patches
 from rewriter._front.keras.past.reading import Reading
 from rewriter._front.keras.past.writers import KERAS, THEANO
 from rewriter._front.keras.saved import Saved
 from rewriter._front.keras.screening import Screen
-from rewriter._front.keras.time_distributed import steps_as_rows, wrappers_in
-from rewriter._front.keras.tracing import Trace, trace
+from rewriter._front.keras.tracing import Trace, loop_unrolled_layers, steps_as_rows, trace, wrappers_in
 from rewriter._front.tensorflow.tf_import import tensorflow
 from rewriter._ir.value import Array
 
@@ -53,12 +51,12 @@ class LiveModel:
         self._stored: Mapping[str, Array] = {}
 
     @contextlib.contextmanager
-    def _as_written(self) -> Iterator[None]:
+    def _as_written(self) -> Iterator[Patches]:
         with Patches(self._keras) as patches:
             if not self._has_own_code:  # the user's own cell may count on being called for each step
                 loop_unrolled_layers(patches, self._saved.writer.generation)
             self._reading.patch(patches)
-            yield
+            yield patches
 
     def decisions(self) -> list[dict[str, Any]]:
         """As plain data, which is all that may leave a worker."""
@@ -87,7 +85,8 @@ class LiveModel:
         loaded = {id(weight) for weight in self._model.weights}
         if [each.shape[1:] for each in inputs] != [each.shape[1:] for each in self._ends.inputs]:
             self._take_any_shape()
-        with self._as_written(), steps_as_rows(self._wrappers, self._keras):
+        with self._as_written() as patches:
+            steps_as_rows(patches, self._wrappers)
             traced, self._variables = trace(self._model, self._ends, inputs, self._has_own_code)
         for weight in (weight for weight in self._model.weights if id(weight) not in loaded):
             raise LoadError(

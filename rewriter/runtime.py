@@ -11,7 +11,9 @@ import onnxruntime
 from numpy.typing import ArrayLike, NDArray
 
 from rewriter._base import metadata
+from rewriter._base.chunking import PREFIX, Chunker
 from rewriter._base.errors import LoadError, UsageError, first_line
+from rewriter._base.timing import read_timing
 
 __all__ = ["Stream"]
 
@@ -43,14 +45,36 @@ class Stream:
         self._accepted: list[tuple[str, tuple[int, ...], np.dtype[Any]]] | None = None  # the last call's inputs
         self._carried = [(pair.input, self._outputs.index(pair.output)) for pair in self._pairs]
         self._shown = [(name, place) for place, name in enumerate(self._outputs) if name not in self._hidden]
+        self._timing = read_timing(stored)
+        self._chunker = self._timing and Chunker(self._timing, self._call)
         self._shown_states = [pair.input for pair in self._pairs if pair.output not in self._hidden]
 
     def __call__(self, inputs: ArrayLike | Mapping[str, ArrayLike] | None = None) -> dict[str, NDArray[Any]]:
         """Run one chunk, given as an array or by input name. Returns the outputs by name, without the state.
 
         A state input that is given takes the place of the carried one.
+        A model from --stream takes chunks of any size, and gives the frames that are ready, which may be none.
         """
         given = self._by_name(inputs)
+        if not self._chunker:
+            return self._call(given)
+        self._check_names(given)
+        state = self._state
+        try:
+            return self._chunker.feed({name: self._checked(name, x, is_cut_up=True) for name, x in given.items()})
+        except UsageError:  # a static model may have taken some pieces of the chunk
+            self._state = state
+            raise
+
+    def finish(self) -> dict[str, NDArray[Any]]:
+        """End the signal of a model from --stream, and return what is left. The next call begins a new signal."""
+        if not self._chunker:
+            raise UsageError("Only a model from --stream has a signal to finish.", "Call reset() instead.")
+        results = self._chunker.finish()
+        self.reset()
+        return results
+
+    def _call(self, given: Mapping[str, ArrayLike], carries: bool = True) -> dict[str, NDArray[Any]]:
         # The checks cost as much as a small step, so inputs that are like the last ones skip them.
         layout = [(name, x.shape, x.dtype) for name, x in given.items() if isinstance(x, np.ndarray)]
         is_as_before = layout == self._accepted and len(layout) == len(given)
@@ -61,16 +85,20 @@ class Stream:
             raise UsageError(
                 f"The model rejects this input: {first_line(error)}.", "The state is as before."
             ) from error
-        if not is_as_before:
-            self._accepted = [(name, feed[name].shape, feed[name].dtype) for name in given]
-        self._state = {name: results[place] for name, place in self._carried}
-        for name in self._shown_states:  # the caller may change what it gets
-            self._state[name] = self._state[name].copy()
+        if carries:
+            if not is_as_before:
+                self._accepted = [(name, feed[name].shape, feed[name].dtype) for name in given]
+            self._state = {name: results[place] for name, place in self._carried}
+            for name in self._shown_states:  # the caller may change what it gets
+                self._state[name] = self._state[name].copy()
         return {name: results[place] for name, place in self._shown}
 
-    def _feed(self, given: Mapping[str, ArrayLike]) -> dict[str, Any]:
+    def _check_names(self, given: Mapping[str, ArrayLike]) -> None:
         if not set(self._data) <= set(given) <= set(self._inputs):
             raise UsageError(f"The model takes {self._data}, but got {list(given)}.", "Pass a dict by those names.")
+
+    def _feed(self, given: Mapping[str, ArrayLike]) -> dict[str, Any]:
+        self._check_names(given)
         feed = {name: self._checked(name, value) for name, value in given.items()}
         state = self._state or self._start(self._rows(feed))
         state = {name: value for name, value in state.items() if name not in feed}
@@ -95,42 +123,57 @@ class Stream:
 
         State that all rows share, such as a counter, is reset only with all rows.
         """
-        if rows is None or not self._state:
-            self._state, self._accepted = {}, None
+        if rows is None:
+            self.restore({})
             return
-        if not self._row_axes:
+        if self._timing and not self._timing.by_row:
+            raise UsageError("All rows of this model share one count of steps.", "Call reset() for all rows.")
+        if self._state and not self._row_axes:
             raise UsageError("No state of this model has a known batch axis.", "Call reset() for all rows.")
         chosen, start = np.asarray(rows), self._start(self._rows(self._state))
-        self._state = self.save()  # a result may be the caller's own array, handed through
-        for name, axis in self._row_axes.items() if chosen.size else ():
-            try:
+        if not chosen.size:
+            return
+        self._state = {name: x.copy() for name, x in self._state.items()}  # one may be the caller's own array
+        try:
+            for name, axis in self._row_axes.items() if self._state else ():
                 np.moveaxis(self._state[name], axis, 0)[chosen] = np.moveaxis(start[name], axis, 0)[chosen]
-            except IndexError as error:
-                raise UsageError(f"Cannot reset these rows: {first_line(error)}.", "Check the batch size.") from error
+            if self._chunker:
+                self._chunker.reset_rows(chosen)
+        except IndexError as error:
+            raise UsageError(f"Cannot reset these rows: {first_line(error)}.", "Check the batch size.") from error
 
     def save(self) -> dict[str, NDArray[Any]]:
         """A copy of the state, fit for `numpy.savez`. It is empty before the first call."""
-        return {name: value.copy() for name, value in self._state.items()}
+        return {name: x.copy() for name, x in self._state.items()} | (self._chunker.save() if self._chunker else {})
 
     def restore(self, state: Mapping[str, ArrayLike]) -> None:
         """Go on from what `save` returned."""
         names = [pair.input for pair in self._pairs]
-        if len(state) and set(state) != set(names):
+        own = [name for name in state if not (self._chunker and name.startswith(PREFIX))]
+        if own and set(own) != set(names):
             raise UsageError(f"The model's state is {names}, but got {list(state)}.", "Restore what save() gave.")
         self._accepted = None
-        self._state = {name: self._checked(name, state[name]).copy() for name in state}
+        self._state = {name: self._checked(name, state[name]).copy() for name in own}
+        if self._chunker:
+            self._chunker.restore(state)
 
     def _dtype(self, name: str) -> str:
         element = self._inputs[name].type.removeprefix("tensor(").removesuffix(")")
         return _DTYPES.get(element, element)
 
-    def _checked(self, name: str, value: ArrayLike) -> NDArray[Any]:
-        shape = self._inputs[name].shape
+    def _checked(self, name: str, value: ArrayLike, is_cut_up: bool = False) -> NDArray[Any]:
+        """An array that `is_cut_up` into chunks may have any number of steps."""
+        shape = list(self._inputs[name].shape)
+        time = self._timing.inputs[name].axis if is_cut_up and self._timing and name in self._timing.inputs else None
+        if time is not None:
+            shape[time] = "time"
         try:
             array = np.asarray(value)
         except ValueError as error:
             raise UsageError(f"'{name}' has rows of different lengths.", "Pad them to one length.") from error
-        if not array.size:  # onnxruntime would abort the whole process
+        if any(
+            not size and axis != time for axis, size in enumerate(array.shape)
+        ):  # onnxruntime would abort the whole process
             raise UsageError(f"'{name}' has the shape {list(array.shape)}.", "Give at least one row and one step.")
         fits = array.ndim == len(shape) and all(n == m or not isinstance(n, int) for n, m in zip(shape, array.shape))
         if not fits or not np.can_cast(array.dtype, self._dtype(name), "same_kind"):

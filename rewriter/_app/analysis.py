@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from rewriter._app.summary import counted
 from rewriter._base import garbage
 from rewriter._base.errors import ConversionError, RewriterError, UsageError
 from rewriter._base.options import DEFAULT_OPSET, Options
-from rewriter._base.report import Decision, Inspection, Layer, StatePair, TensorInfo
+from rewriter._base.report import Decision, Inspection, Layer, StatePair, Streaming, TensorInfo
 from rewriter._emit.emission import NeedsOpsetError
 from rewriter._emit.model import Emitted, emit
 from rewriter._emit.norms_in_loops import respell_norms
@@ -147,6 +150,7 @@ class Analysis:
             decisions=(*program.decisions, *_constant_starts(layers)),
             optional=tuple(optional),
             rolled=tuple(self.folding.leftovers.rolled),
+            stream=_streaming(program),
             why_left_out=self.prepared.writes_left_out,
             blockers=(),
             suggestions=(),
@@ -199,6 +203,17 @@ def _layer(whole: Value) -> Layer:
         masked=recurrence.live is not None,
         pattern=cell.pattern,
         node=whole.name,
+    )
+
+
+def _streaming(program: Program) -> Streaming | None:
+    if not program.timing:
+        return None
+    states = [program.inputs[state.input] for state in program.states]
+    return Streaming(
+        multiples={name: each.multiple for name, each in program.timing.inputs.items()},
+        delays={name: None if each.axis is None else each.delay for name, each in program.timing.outputs.items()},
+        state_bytes=sum(math.prod(fixed(size) or 1 for size in x.dims) * np.dtype(x.dtype).itemsize for x in states),
     )
 
 

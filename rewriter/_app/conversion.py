@@ -23,6 +23,7 @@ from rewriter._front.source import Source, files_of
 from rewriter._stream.axes import batch_axes
 from rewriter._stream.chunks import chunking_hazards
 from rewriter._stream.fixed_sizes import fix_batch_size, fix_steps
+from rewriter._stream.live.program import fix_chunk
 from rewriter._stream.timeline import time_axes
 from rewriter._verify.candidate import Candidate
 from rewriter._verify.check import check, check_fixed_sizes
@@ -68,11 +69,11 @@ class Conversion:
             cause = f"at '{left[0].node}' {left[0].reason}" if left else "no recurrent layer was found"
             raise ConversionError(f"--require-fold is set, but {cause}.", "'rewriter explain' shows more.")
         lengths = analysis.make_streamable()
-        streams = bool((options.frees_time or options.expose_state) and program.states)
+        streams = bool((options.frees_time or options.expose_state) and program.states and not options.stream)
         hazards = chunking_hazards(program) if streams else []
         program.decisions += hazards
         origin = self._origin(lengths, streams and not hazards)
-        if options.batch_size:
+        if options.batch_size and not options.stream:
             fix_batch_size(program, options.batch_size)
         self._progress("Converting")
         step_counts = sorted(
@@ -93,7 +94,10 @@ class Conversion:
         )
         verification = self._verify(subject)
         if options.steps:  # the source runs only the old length, so the free model is the link between the two
-            fix_steps(program, options.steps)
+            if options.stream:
+                fix_chunk(program)
+            else:
+                fix_steps(program, options.steps)
             emitted, candidate = self._emit(dataclasses.replace(origin, streams=False), path)
             if verification.calls:
                 check_fixed_sizes(subject, candidate)
@@ -151,6 +155,7 @@ class Conversion:
             raise
         pairs = [metadata.Pair(s.input, s.output, metadata.raw_bytes(s.initial)) for s in program.states]
         emitted.model.metadata_props.update(metadata.encode(pairs, dataclasses.replace(origin, probes=emitted.probes)))
+        emitted.model.metadata_props.update(program.timing.encode() if program.timing else {})
         with writing(self._target):
             saved = save(emitted.model, path, self._options.large_model)
         return emitted, Candidate(path, saved)

@@ -45,7 +45,7 @@ def _findings(source: Source, options: Options, analysis: Analysis | None) -> In
     inputs, others = possible_inputs(model), model.other_signature_names
     if analysis is None:
         nothing: dict[str, Any] = {each.name: () for each in fields(Inspection) if each.init}
-        nothing |= {"pinned": {}, "rules_applied": {}, "why_left_out": {}}
+        nothing |= {"pinned": {}, "rules_applied": {}, "why_left_out": {}, "stream": None}
         nothing |= {"source": str(source.path), "kind": model.kind, "source_nodes": model.node_count}
         return replace(Inspection(**nothing), inputs=inputs, outputs=likely_outputs(model), other_signatures=others)
     prepared = analysis.prepared

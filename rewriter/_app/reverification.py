@@ -36,7 +36,7 @@ def verify_file(source: Source, converted: Path, options: Options) -> Verificati
     tag = stored.tag if options.tag is None else options.tag
     chosen = replace(options, tag=tag, signature_def=chooser.signature_def, concrete_function=chooser.concrete_function)
     chosen = replace(chosen, keep_cell_clip=stored.keeps_cell_clip, chooses_where_it_can=True)
-    declared = (InputSpec(name, _declared(info, stored)) for name, info in candidate.inputs.items())
+    declared = (InputSpec(name, _declared(candidate.whole_input(name), stored)) for name in candidate.inputs)
     model = source.open(replace(chosen, inputs=tuple(declared)))
     tensors = _tensors(model, candidate, source.path)
     lacking = _lacking_outputs(model, candidate, tensors)
@@ -46,7 +46,7 @@ def verify_file(source: Source, converted: Path, options: Options) -> Verificati
     inputs = {name: tensor for name, tensor in tensors.items() if name in candidate.inputs}
     outputs = tuple(tensor for name, tensor in tensors.items() if name in candidate.outputs)
     required = [name for name in inputs if name not in candidate.defaults]
-    specs = tuple(InputSpec(inputs[name], _declared(candidate.inputs[name], origin)) for name in required)
+    specs = tuple(InputSpec(inputs[name], _declared(candidate.whole_input(name), origin)) for name in required)
     subject = Subject(functools.partial(model.reference, Trusted()), candidate, origin, {})
     # To learn which inputs are valid, and to decide about switches, dropout and writes once more.
     with contextlib.suppress(ConversionError, UsageError):

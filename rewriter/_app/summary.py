@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from rewriter._base.report import Decision, Inspection, Layer, Report, TensorInfo, Unfolded, Verification
+from rewriter._base.report import Decision, Inspection, Layer, Report, Streaming, TensorInfo, Unfolded, Verification
 
 Rows: TypeAlias = Iterator[tuple[str, str]]
 
@@ -65,6 +65,8 @@ def findings(found: Inspection, verbose: bool) -> Rows:
     yield from _rows("Inputs", inputs, verbose)
     yield from _rows("Outputs", outputs, verbose)
     yield from _rows("State", pairs, True)
+    if found.stream:
+        yield from (("Stream", text) for text in _stream_texts(found.stream, found.inputs))
     yield from _rows("Folded" if isinstance(found, Report) else "Layers", layers or ["none"], verbose)
     rolled = {each.node for each in found.rolled}
     unfolded = [left for left in found.unfolded if left.node not in rolled]
@@ -73,6 +75,16 @@ def findings(found: Inspection, verbose: bool) -> Rows:
     if found.unfolded:
         yield "Not folded" if unfolded else "Rolled", "'rewriter explain' tells more"
     yield from decision_rows(found.decisions, verbose)
+
+
+def _stream_texts(stream: Streaming, inputs: Sequence[TensorInfo]) -> Iterator[str]:
+    for name, multiple in stream.multiples.items():
+        yield f"a chunk of {name} has a multiple of {counted(multiple, 'step')}"
+    for name, delay in stream.delays.items():
+        late = "the result of all steps so far" if delay is None else f"late by {counted(delay, 'frame')}"
+        yield f"{name} is {late if delay != 0 else 'not delayed'}"
+    has_rows = any("batch" in (info.shape or ()) for info in inputs)
+    yield f"the state takes {counted(stream.state_bytes, 'byte')}{' a row' if has_rows else ''}"
 
 
 def decision_rows(decisions: Sequence[Decision], verbose: bool) -> Rows:

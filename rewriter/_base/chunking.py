@@ -19,13 +19,12 @@ PREFIX = "stream/"  # of the names under which `save` keeps what lies outside th
 class Chunker:
     """It keeps the steps that do not fill a multiple yet, and drops the frames that are not real.
 
-    `call` runs the model and carries its state. `nothing` gives an output of no frames, for so many rows.
+    `call` runs the model. Its second argument says whether the state is to be carried on.
     """
 
-    def __init__(
-        self, timing: Timing, call: Callable[[Arrays], Arrays], nothing: Callable[[str, int], NDArray[Any]]
-    ) -> None:
-        self._timing, self._call, self._nothing = timing, call, nothing
+    def __init__(self, timing: Timing, call: Callable[[Arrays, bool], Arrays]) -> None:
+        self._timing, self._call = timing, call
+        self._timed = {name: each for name, each in timing.outputs.items() if each.axis is not None}
         self._first = next(iter(timing.inputs))
         self.reset()
 
@@ -33,22 +32,27 @@ class Chunker:
         self._waiting: Arrays = {}  # by input: [rows, steps, ...], from the start of each row on
         self._counts: Arrays = {}  # by input: how many of those steps each row has
         self._others: Arrays = {}  # the inputs without time, as they were last given
-        self._latest: Arrays = {}  # the outputs without time
+        self._latest: Arrays = {}  # what a call returns that brings no whole multiple
         self._seen = np.zeros(0, np.int64)  # the steps of each row that the model has had
 
     def reset_rows(self, rows: NDArray[Any]) -> None:
-        if not self._timing.by_row:
-            raise UsageError("All rows of this model share one count of steps.", "Call reset() for all rows.")
-        for counts in (self._seen, *self._counts.values()) if len(self._seen) else ():
+        """The model's state must have been reset in these rows."""
+        if not len(self._seen):
+            return
+        for counts in (self._seen, *self._counts.values()):
             counts[rows] = 0
+        fresh = self._before_any_step(self._waiting, self._others)
+        for name, each in self._timing.outputs.items():
+            if each.axis is None and each.rows is not None:
+                self._latest[name][rows] = fresh[name][rows]
 
     def feed(self, given: Arrays) -> Arrays:
         chunks = {name: self._by_row(name, given[name]) for name in self._timing.inputs}
         rows = len(self._seen) or len(chunks[self._first])
-        for name in (name for name, chunk in chunks.items() if len(chunk) != rows):
-            raise UsageError(f"The batch size changed from {rows} to {len(chunks[name])}.", "Call reset() first.")
         waiting, counts = {}, {}
         for name, chunk in chunks.items():
+            if len(chunk) != rows:
+                raise UsageError(f"The batch size changed from {rows} to {len(chunk)}.", "Call reset() first.")
             waiting[name], counts[name] = self._appended(name, chunk)
         others = {name: x for name, x in given.items() if name not in chunks}
         multiples = min(int(counts[name].min()) // each.multiple for name, each in self._timing.inputs.items())
@@ -77,12 +81,12 @@ class Chunker:
 
     def _check_end(self, lengths: NDArray[Any]) -> None:
         timing = self._timing
-        for length in (int(length) for length in lengths if length % timing.period not in timing.remainders):
-            more = min((remainder - length) % timing.period for remainder in timing.remainders)
-            raise UsageError(
-                f"The source gives no such result for a signal of {length} steps.",
-                f"Feed {more} more, and finish then.",
-            )
+        for length in map(int, lengths):
+            if more := timing.next_end(length) - length:
+                raise UsageError(
+                    f"The source gives no such result for a signal of {length} steps.",
+                    f"Feed {more} more, and finish then.",
+                )
         for name, each in timing.inputs.items():
             if (self._counts[name] * timing.multiple != self._counts[self._first] * each.multiple).any():
                 raise UsageError(f"'{name}' and '{self._first}' differ in length.", "Feed the rest of the shorter one.")
@@ -114,23 +118,33 @@ class Chunker:
         self, steps: Arrays, others: Arrays, multiples: int, seen: NDArray[Any], lengths: NDArray[Any] | None
     ) -> Arrays:
         timing, calls = self._timing, []
-        size = 1 if timing.is_static else max(multiples, 1)
+        if not multiples:
+            self._latest = self._latest or self._before_any_step(steps, others)
+            return {name: x.copy() for name, x in self._latest.items()}
+        size = 1 if timing.is_static else multiples
         for first in range(0, multiples, size):
             feed = dict(others)
-            for name, each in timing.inputs.items():
-                feed[name] = self._as_fed(name, steps[name][:, first * each.multiple : (first + size) * each.multiple])
-            calls.append(self._call(feed))
-        timed = {name: each for name, each in timing.outputs.items() if each.axis is not None}
-        if not calls:
-            return {name: self._nothing(name, len(seen)) for name in timed} | {
-                k: x.copy() for k, x in self._latest.items()
-            }
-        results = dict(calls[-1])
-        self._latest = {name: x.copy() for name, x in results.items() if name not in timed}
-        for name, each in timed.items():
+            for name, fed in timing.inputs.items():
+                feed[name] = self._as_fed(name, steps[name][:, first * fed.multiple : (first + size) * fed.multiple])
+            calls.append(self._call(feed, True))
+        results, self._latest = dict(calls[-1]), self._without_frames(calls[-1])
+        for name, each in self._timed.items():
             frames = results[name] if len(calls) == 1 else np.concatenate([call[name] for call in calls], each.axis)
             results[name] = _real_frames(frames, each, seen // timing.multiple * each.frames - each.delay, lengths)
         return results
+
+    def _before_any_step(self, steps: Arrays, others: Arrays) -> Arrays:
+        """The results of a signal of no length."""
+        timing, feed = self._timing, dict(others)
+        for name, each in timing.inputs.items():
+            feed[name] = self._as_fed(name, _zeros(steps[name], each.multiple))
+        if timing.length_state:
+            feed[timing.length_state] = np.zeros(len(steps[self._first]), np.int64)
+        return self._without_frames(self._call(feed, False))
+
+    def _without_frames(self, results: Arrays) -> Arrays:
+        timed = self._timed
+        return {name: x.take([], timed[name].axis) if name in timed else x.copy() for name, x in results.items()}
 
     def save(self) -> Arrays:
         saved = {f"{PREFIX}seen/": self._seen.copy()} if len(self._seen) else {}
@@ -156,7 +170,7 @@ def _zeros(like: NDArray[Any], steps: int) -> NDArray[Any]:
 def _real_frames(
     frames: NDArray[Any], each: OutputTiming, firsts: NDArray[Any], lengths: NDArray[Any] | None
 ) -> NDArray[Any]:
-    """`firsts` holds the number of each row's first frame. Where only some rows have a real frame, the others get zeros."""
+    """`firsts` numbers each row's first frame. Where only some rows have a real frame, the others get zeros."""
     assert each.axis is not None
     if lengths is None and firsts.min() >= 0:
         return frames

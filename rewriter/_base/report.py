@@ -53,6 +53,15 @@ class StatePair:
 
 
 @dataclass(frozen=True)
+class Streaming:
+    """Of a model from --stream."""
+
+    multiples: dict[str, int]  # by input: a chunk has a multiple of so many steps
+    delays: dict[str, int | None]  # by output, in its own frames. None for the result of all steps so far
+    state_bytes: int  # for one row, where the batch size is free
+
+
+@dataclass(frozen=True)
 class Decision:
     """A choice that the file left open. One of the kind "note" is only a consequence that the user should know."""
 
@@ -104,6 +113,7 @@ class Inspection(_Record):
     optional: tuple[str, ...]  # those of `pinned` that may still be fed
     why_left_out: dict[str, str]
     rolled: tuple[Unfolded, ...]  # each Scan or Loop, with why it is no ONNX cell
+    stream: Streaming | None
     # Only `inspect` fills in the rest.
     blockers: tuple[str, ...]
     suggestions: tuple[dict[str, Any], ...]  # keywords with which it converts

@@ -1,4 +1,4 @@
-"""`rewriter.stream`: how the chunks of a model from --stream relate to the whole signal. docs/result.md has the format."""
+"""`rewriter.stream`: how a live model's chunks relate to the whole signal. docs/result.md has the format."""
 
 from __future__ import annotations
 
@@ -57,6 +57,7 @@ class Timing:
     outputs: dict[str, OutputTiming]
     length_state: str | None  # it tells the model how many steps the signal has, once that is known
     tail: int  # after so many further steps of zeros, all results are whole
+    warm_up: int  # after so many steps, every buffer is full of real frames
     period: int  # a signal may end only where its length leaves one of the `remainders`
     remainders: Sequence[int]
     is_static: bool = False  # a chunk is just one multiple
@@ -67,6 +68,10 @@ class Timing:
     def multiple(self) -> int:
         """Of the first input, in whose steps all lengths are counted."""
         return next(iter(self.inputs.values())).multiple
+
+    def next_end(self, steps: int) -> int:
+        """The first length from this one on at which a signal may end."""
+        return steps + min((remainder - steps) % self.period for remainder in self.remainders)
 
     def encode(self) -> dict[str, str]:
         return {STREAM_KEY: json.dumps(asdict(self))}

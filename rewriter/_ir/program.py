@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rewriter._base.report import Decision
+from rewriter._base.timing import Timing
 from rewriter._ir import walk
 from rewriter._ir.value import Array, Graph, Value
 
@@ -36,6 +37,7 @@ class Program:
     optional: dict[str, Array] = field(default_factory=dict)  # likewise, for those that ONNX need not be fed either
     traced: dict[Value, str] = field(default_factory=dict)  # the tensor of the source that a value equals
     channels_first: list[str] = field(default_factory=list)  # the inputs and outputs that were turned to NCHW
+    timing: Timing | None = None  # once it runs on chunks
 
     def values(self) -> Sequence[Value]:
         return walk.needed(self.outputs.values())

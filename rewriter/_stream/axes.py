@@ -62,6 +62,8 @@ def axis_names(program: Program) -> dict[Size, str]:
     """A name for each free size of the inputs, and for each size that is tied to one."""
     values = program.values()
     timed, ties = time_symbols(timeline(values)), _ties(values)
+    for name, each in program.timing.inputs.items() if program.timing else ():
+        timed.update(symbols_of(program.inputs[name].dims[each.axis]))
     for state in program.states:
         for pair in zip(program.inputs[state.input].shape or (), program.outputs[state.output].shape or ()):
             ties.union(*(size for size in pair if isinstance(size, Free)))

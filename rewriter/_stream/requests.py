@@ -11,17 +11,26 @@ from rewriter._fold.layers import layers
 from rewriter._ir.program import Program
 from rewriter._stream.axes import TIME, axis_names
 from rewriter._stream.expose import expose_state
+from rewriter._stream.fixed_sizes import fix_batch_size
 from rewriter._stream.free_time import free_time
+from rewriter._stream.live.program import make_live
 
 
 def make_streamable(program: Program, options: Options, unfolded: Sequence[Unfolded]) -> dict[str, list[int]]:
     """Returns the time axis of each input that was freed, and the size that it had."""
-    if options.expose_state and unfolded:
+    if (options.expose_state or options.stream) and unfolded:
         raise ConversionError(
-            "--expose-state needs every layer folded or rolled whole, "
+            f"{'--stream' if options.stream else '--expose-state'} needs every layer folded or rolled whole, "
             f"but at '{unfolded[0].node}' {unfolded[0].reason}.",
             "Convert without it, or cut the states out with --inputs and --state.",
         )
+    if options.stream:
+        # An axis of one step could be any, until the layers have freed it.
+        is_one_step = any(layer.steps == 1 for layer in layers(program.values()))
+        lengths = free_time(program, options) if is_one_step else {}
+        if options.batch_size:  # first, so that the added states have it too
+            fix_batch_size(program, options.batch_size)
+        return lengths | make_live(program, options)
     lengths = free_time(program, options) if options.frees_time else {}
     if options.frees_time and not any(name.startswith(TIME) for name in axis_names(program).values()):
         cause = f"at '{unfolded[0].node}' {unfolded[0].reason}" if unfolded else "no input holds a layer's steps"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -17,8 +18,10 @@ from rewriter._base import files, limits, metadata
 from rewriter._base.errors import ConversionError, LoadError, first_line
 from rewriter._base.external_data import weight_files
 from rewriter._base.report import TensorInfo
+from rewriter._base.timing import read_timing
 from rewriter._base.workers.worker import WorkerError
 from rewriter._ir.value import Array
+from rewriter._verify.in_pieces import in_pieces
 from rewriter._verify.runner import Runner
 from rewriter._verify.structure import all_nodes, layers, reads
 
@@ -61,6 +64,7 @@ class Candidate:
             raise LoadError(f"'{path}' is not an ONNX model.", "Give the source model first, then the ONNX file.")
         stored = {entry.key: entry.value for entry in model.metadata_props}
         self.pairs, self.origin = metadata.read_pairs(stored), metadata.read_origin(stored)
+        self.timing = read_timing(stored)
         self.state_names = {name for pair in self.pairs for name in (pair.input, pair.output)}
         weights, ours = (
             {tensor.name: tensor for tensor in graph.initializer},
@@ -107,6 +111,16 @@ class Candidate:
         largest = node.op_type != "ArgMin" and bool(attrs.get("largest", 1))
         return Ranking(node.input[0], axis, largest, node.output[-1], self._downstream({node.output[-1]}))
 
+    def whole_input(self, name: str) -> TensorInfo:
+        """With room for a whole signal, although --steps may have fixed the size of a chunk."""
+        info = self.inputs[name]
+        if not self.timing or not self.timing.is_static or name not in self.timing.inputs:
+            return info
+        time = self.timing.inputs[name].axis
+        return replace(
+            info, shape=tuple("time" if axis == time else size for axis, size in enumerate(info.shape or ()))
+        )
+
     def start(self, batch: int) -> dict[str, Array]:
         infos = [self.inputs[pair.input] for pair in self.pairs]
         return {pair.input: pair.start(info.dtype, info.shape or (), batch) for pair, info in zip(self.pairs, infos)}
@@ -123,6 +137,7 @@ class Session:
 
     def __init__(self, runner: Runner, model: Candidate, inner: Sequence[str] = ()) -> None:
         self._runner, self._key, self._model = runner, next(_keys), model
+        self._is_ragged = not inner
         more = onnx.GraphProto()
         for name in dict.fromkeys(inner):
             if name not in model.outputs:
@@ -143,7 +158,14 @@ class Session:
         """Without `names`, it gives the outputs."""
         wanted = list(dict.fromkeys(names)) or list(self._model.outputs)
         given = {name: np.asarray(feed[name]) for name in self._model.inputs if name in feed}
-        return dict(zip(wanted, self._runner.run(self._key, wanted, given, limits.CALL_SECONDS, faulty)))
+        if not self._model.timing:
+            return self._run(wanted, faulty, given)
+        run = functools.partial(self._run, list(dict.fromkeys([*wanted, *self._model.outputs])), faulty)
+        results = in_pieces(self._model.timing, self._model.pairs, run, given, self._is_ragged)
+        return {name: results[name] for name in wanted}
+
+    def _run(self, names: list[str], faulty: str | None, feed: dict[str, Array]) -> dict[str, Array]:
+        return dict(zip(names, self._runner.run(self._key, names, feed, limits.CALL_SECONDS, faulty)))
 
 
 def read_model(path: Path) -> onnx.ModelProto:

@@ -19,6 +19,7 @@ from rewriter._verify.approximations import measured
 from rewriter._verify.candidate import Candidate, Session
 from rewriter._verify.draws import Drawer, Feed, Sizes
 from rewriter._verify.fixed_draws import with_fixed_draws
+from rewriter._verify.in_pieces import long_enough
 from rewriter._verify.judge import Observation, findings
 from rewriter._verify.runner import Runner, running
 from rewriter._verify.runs import REPORT, Runs
@@ -49,7 +50,7 @@ def check(subject: Subject, samples_file: Path | None) -> Verification:
 
 def _check_lengths(subject: Subject) -> None:
     for info in subject.fed:
-        sizes = zip(subject.model.inputs[info.name].shape or (), info.shape or ())
+        sizes = zip(subject.model.whole_input(info.name).shape or (), info.shape or ())
         if any(isinstance(ours, int) and ours != theirs for ours, theirs in sizes):
             raise UnavailableError(f"--steps changed the length of '{info.name}', which only a conversion can check")
 
@@ -86,7 +87,8 @@ def check_fixed_sizes(subject: Subject, fixed: Candidate) -> None:
     """Check a model of fixed sizes against the verified one, whose sizes are free."""
     domains = {name: replace(domain, longest=1) for name, domain in subject.domains.items()}
     inputs = [info for name, info in fixed.inputs.items() if name in subject.origin.tensors]
-    feed = Drawer(inputs, domains, fixed.state_names, fixed.defaults, None).ordinary(Sizes(5, 7, apart=False), 0)
+    drawer = Drawer(subject.fed if fixed.timing else inputs, domains, fixed.state_names, fixed.defaults, None)
+    feed = drawer.ordinary(Sizes(5, long_enough(fixed.timing) if fixed.timing else 7, apart=False), 0)
     with running() as runner:
         try:
             feed = fixed.start(5) | feed

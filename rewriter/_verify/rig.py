@@ -81,7 +81,9 @@ class Rig(contextlib.ExitStack):
 
     def rows(self, feed: Feed) -> int:
         """The batch size."""
-        sizes = [(size, n) for name in feed for size, n in zip(self.model.inputs[name].shape or (), feed[name].shape)]
+        sizes = [
+            (size, n) for name in feed for size, n in zip(self.model.whole_input(name).shape or (), feed[name].shape)
+        ]
         return next((n for size, n in sizes if size == "batch"), next((n for size, n in sizes if size != n), 1))
 
     def observe(

@@ -18,6 +18,7 @@ from rewriter._base.workers.worker import WorkerError
 from rewriter._source.reference import Reference, UnavailableError
 from rewriter._verify import power, tables, valid_inputs
 from rewriter._verify.draws import Drawer, Feed, Sizes, Style
+from rewriter._verify.in_pieces import long_enough
 from rewriter._verify.judge import Finding, findings
 from rewriter._verify.levels import Levels
 from rewriter._verify.rig import Call, Rig
@@ -43,7 +44,7 @@ class Runs(contextlib.ExitStack):
         self._drawer = Drawer(subject.fed, subject.domains, states, scalars, min(lengths, default=None))
         self._free = [info.name for info in subject.fed if self._drawer.takes_any_number(info)]
         self._levels = Levels(model, self._free)
-        self._pools = pools(model.nodes) if self._drawer.has_free_length else []
+        self._pools = pools(model.nodes) if self._drawer.has_free_length and not model.timing else []
         stored = [name for table in subject.tables for name in tables.rivals(model, table)]
         others = [*power.needs(model), *self._levels.needs, *stored, *(pool.operand for pool in self._pools)]
         self.rig = self.enter_context(Rig(subject.open_reference, runner, model, origin, origin.probes, others))
@@ -123,7 +124,10 @@ class Runs(contextlib.ExitStack):
             )
 
     def _drawn(self) -> None:
-        drawer, failures = self._drawer, []
+        drawer, failures, timing = self._drawer, [], self._subject.model.timing
+        first = drawer.first_sizes
+        if timing:
+            first = replace(first, length=long_enough(timing, first.length), apart=False)
 
         def attempt(sizes: Sizes) -> None:
             try:
@@ -136,9 +140,7 @@ class Runs(contextlib.ExitStack):
 
         with self._runtime_must_succeed("ordinary inputs"):
             try:
-                first = self._sizes = valid_inputs.accepted(
-                    drawer.first_sizes, drawer, self._subject.step_counts, attempt
-                )
+                first = self._sizes = valid_inputs.accepted(first, drawer, self._subject.step_counts, attempt)
             except UnavailableError:
                 if failures:
                     raise failures[0] from None

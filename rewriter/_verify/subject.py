@@ -28,4 +28,8 @@ class Subject:
     @property
     def fed(self) -> list[TensorInfo]:
         """The inputs that the source has too, at its sizes. The others are its variables, or its constant states."""
-        return [self.origin.in_source(info) for name, info in self.model.inputs.items() if name in self.origin.tensors]
+        return [
+            self.origin.in_source(self.model.whole_input(name))
+            for name in self.model.inputs
+            if name in self.origin.tensors
+        ]

@@ -1,4 +1,4 @@
-"""The states that a stream adds: delay lines, running results, and the count of steps that tells which frames are real."""
+"""The states that a stream adds: delay lines, running results, and the count that tells which frames are real."""
 
 from __future__ import annotations
 
@@ -36,6 +36,7 @@ class Clock:
         self._graph, self._has_an_end = first.chunk.graph, has_an_end
         self.states: dict[Value, AddedState] = {}
         self.multiple = 1
+        self.warm_up = 0
         self.sinks: list[Signal] = []  # all of their real frames must have passed before the results are whole
         self.conditions: list[Callable[[int], bool]] = []  # on the length of a signal
         self.of_the_first_row: list[Value] = []  # wherever one of these is used, all rows share one count
@@ -53,7 +54,7 @@ class Clock:
         return self.multiple * _LATE
 
     def state(self, holds: str, shape: Sequence[Size], dtype: DType | None, start: Any, rows: int | None) -> Value:
-        if dtype is None or dtype == object:
+        if dtype is None or dtype.kind == "O":
             raise NotStreamableError("would have to remember text")
         if any(fixed(size) is None for axis, size in enumerate(shape) if axis != rows):
             raise NotStreamableError("would need a state of a size that only --inputs can fix")
@@ -81,6 +82,7 @@ class Clock:
             return build.narrow(chunk, axis, signal.history - frames, None)
         key = chunk, axis, frames, signal.before or 0
         if key not in self._lines:
+            self.warm_up = max(self.warm_up, math.ceil((max(signal.delay, 0) + frames) / signal.rate))
             shape = [frames if other == axis else size for other, size in enumerate(chunk.dims)]
             buffer = self.state("buffer", shape, chunk.dtype, signal.before or 0, signal.rows)
             self._lines[key] = build.concat([buffer, chunk], axis)

@@ -34,21 +34,18 @@ _HOLDS = {
 }
 
 
-def make_live(whole: Program, options: Options) -> tuple[Program, Timing]:
-    """`whole` is left as it is, but for what the user says of numbers that may be the length."""
-    decisions: list[Decision] = []
-    axes = time_axes_of_inputs(whole, decisions)
-    settle_old_length(
-        whole, timeline(whole.values(), starts=[(whole.inputs[name], axes[name]) for name in axes]), options
-    )
-    program = replace(whole, inputs=dict(whole.inputs), states=[*map(replace, whole.states)])
+def make_live(program: Program, options: Options) -> dict[str, list[int]]:
+    """Returns the time axis of each input whose length was fixed, and that length."""
+    axes = time_axes_of_inputs(program)
+    starts = [(program.inputs[name], axis) for name, axis in axes.items()]
+    settle_old_length(program, timeline(program.values(), starts), options)
+    lengths = {name: [axis, steps] for name, axis in axes.items() if (steps := fixed(program.inputs[name].dims[axis]))}
     program.rewrite(make=_with_the_channels_first)
-    live, timing = _Build(program, axes, options, has_an_end=True).result()
-    if timing.multiple == 1 and not timing.tail:  # the model is then never called past the end
-        live, timing = _Build(program, axes, options, has_an_end=False).result()
-    live.decisions = whole.decisions
-    live.decisions += decisions
-    return live, timing
+    live = _Build(program, axes, options, has_an_end=True).result()
+    if live.timing and live.timing.multiple == 1 and not live.timing.tail:  # it is then never called past the end
+        live = _Build(program, axes, options, has_an_end=False).result()
+    vars(program).update(vars(live))
+    return lengths
 
 
 def _with_the_channels_first(value: Value, inputs: Sequence[Value]) -> Value:
@@ -57,7 +54,7 @@ def _with_the_channels_first(value: Value, inputs: Sequence[Value]) -> Value:
     return (new.definition.lowered() if new.op in ops.WINDOWS and new.const is None else None) or new
 
 
-def time_axes_of_inputs(program: Program, decisions: list[Decision]) -> dict[str, int]:
+def time_axes_of_inputs(program: Program) -> dict[str, int]:
     """Where no layer tells, time is an input's free axis after the batch, or else the one that follows the batch."""
     states = {state.input for state in program.states}
     data = {name: x for name, x in program.inputs.items() if name not in states and x.rank}
@@ -68,7 +65,8 @@ def time_axes_of_inputs(program: Program, decisions: list[Decision]) -> dict[str
         axis = free[0] if free else min(1, len(data[name].dims) - 1)
         timed = timeline(program.values(), starts=[(data[name], axis)])
         evidence = "it is free" if free else "it follows the batch"
-        decisions.append(Decision(f"Axis {axis} of '{name}' is time", evidence, "--inputs, with -1 for that axis"))
+        what = f"Axis {axis} of '{name}' is time"
+        program.decisions.append(Decision(what, evidence, "--inputs, with -1 for that axis"))
     axes = {name: timed[x].axis for name, x in data.items() if x in timed}
     if not axes:
         raise ConversionError("--stream is set, but no input holds a sequence.", "Leave the flag out.")
@@ -87,7 +85,7 @@ class _Build:
         given = {program.inputs[name]: signal for name, signal in self._inputs.items()}
         stream_values(self._streamed, program, options.target, given)
 
-    def result(self) -> tuple[Program, Timing]:
+    def result(self) -> Program:
         old, clock = self._program, self._clock
         handed_on = {state.output: state for state in old.states}
         results = {name: self._output(name, handed_on.get(name)) for name in old.outputs}
@@ -103,17 +101,17 @@ class _Build:
         multiple = self._options.steps or clock.multiple
         if multiple % clock.multiple:
             raise UsageError(f"--steps is {multiple}, but a chunk must be a multiple of {clock.multiple}.", "Give one.")
-        timing = Timing(
+        live.timing = Timing(
             inputs={name: InputTiming(x.axis, int(multiple * x.rate), x.rows) for name, x in self._inputs.items()},
-            outputs={name: _timing_of(x, multiple) for name, x in results.items() if name not in handed_on},
+            outputs={name: self._timing_of(x, multiple) for name, x in results.items() if name not in handed_on},
             length_state=names.get(clock.length),
             tail=self._tail(remainders),
+            warm_up=clock.warm_up,
             period=clock.multiple,
             remainders=remainders,
-            is_static=bool(self._options.steps),
             by_row=set(live.values()).isdisjoint(clock.of_the_first_row),
         )
-        return live, timing
+        return live
 
     def _output(self, name: str, state: State | None) -> Signal | Value:
         value = self._program.outputs[name]
@@ -170,6 +168,13 @@ class _Build:
                 live.states.append(State(name, NEXT + name, holds, state.start, row_axis=state.rows, exposed=True))
         return names
 
+    def _timing_of(self, result: Signal | Value, multiple: int) -> OutputTiming:
+        if isinstance(result, Signal):
+            frames = int(multiple * result.rate)
+            return OutputTiming(result.axis, result.delay, frames, result.known_length, result.rows)
+        has_rows = bool(result.rank) and fixed(result.dims[0]) == fixed(self._clock.position.dims[0])
+        return OutputTiming(None, rows=0 if has_rows else None)
+
     def _tail(self, remainders: Sequence[int]) -> int:
         """How many steps past its end a signal must go on, until the last real frame has reached every sink."""
         lags = [0]
@@ -188,17 +193,13 @@ def _fed(old: Value, axis: int, first: Size) -> Signal:
     return Signal(chunk, axis, rows, rate, 0, then((), rate.numerator, 0, rate.denominator), after=0)
 
 
-def _timing_of(result: Signal | Value, multiple: int) -> OutputTiming:
-    if isinstance(result, Value):
-        return OutputTiming(None)
-    return OutputTiming(result.axis, result.delay, int(multiple * result.rate), result.known_length, result.rows)
-
-
-def fix_chunk(live: Program, timing: Timing) -> None:
+def fix_chunk(live: Program) -> None:
     """--steps: each input holds just one multiple."""
+    assert live.timing
     replacements = {}
-    for name, each in timing.inputs.items():
+    for name, each in live.timing.inputs.items():
         old = live.inputs[name]
         shape = [each.multiple if axis == each.axis else size for axis, size in enumerate(fixed_part(old.dims))]
         replacements[old] = live.inputs[name] = live.graph.input(old.attrs["name"], old.attrs["dtype"], shape)
     live.rewrite(replacements)
+    live.timing = replace(live.timing, is_static=True)

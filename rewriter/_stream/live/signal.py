@@ -20,7 +20,7 @@ class NotStreamableError(Exception):
 
 @dataclass(frozen=True)
 class Signal:
-    """Frame n of the stream is frame n - `delay` of the whole value. Any other frame is not real, and may hold anything.
+    """Frame n of the stream is frame n - `delay` of the whole value. Any other is not real, and may hold anything.
 
     Padding at the start makes the delay negative: the first frames then lie before the stream, and hold `before`.
     """

@@ -139,7 +139,7 @@ class _Steps(NamedTuple):
 
 
 def _constant_steps(indices: Value) -> _Steps | None:
-    gaps = np.unique(np.diff(indices.array, axis=0)) if indices.rank else ()
+    gaps = np.unique(np.diff(indices.array, axis=0)) if indices.rank else np.array([])
     return _Steps(int(gaps[0]), indices.array[0]) if len(gaps) == 1 and gaps[0] > 0 else None
 
 
@@ -193,10 +193,10 @@ def overlapped(streamed: Streamed, total: Value) -> Signal | None:
     if signal is None or skewed.rank != signal.axis + 3 or split.rank != skewed.rank or total.attrs["keep_dims"]:
         return None
     axis, (count, step) = signal.axis, fixed_part(split.dims[-2:])
-    margins = [build.take(padded.inputs[1], 0, each).const for each in range(axis + 2)]
-    if not count or not step or any(each is None for each in margins) or total.attrs["axes"] != (axis,):
+    sides = [build.take(padded.inputs[1], 0, each).const for each in range(axis + 2)]
+    if not count or not step or any(each is None for each in sides) or total.attrs["axes"] != (axis,):
         return None
-    margins, swap = np.array(margins), (*range(axis), axis + 1, axis, axis + 2)
+    margins, swap = np.array(sides), (*range(axis), axis + 1, axis, axis + 2)
     if (
         turned.attrs["perm"] != swap
         or skewed.dims[axis] != count

@@ -79,12 +79,12 @@ def _net_margins(translator: Translator, padding: Port, cropping: Port, count: i
             )
             if margin.op is ops.Add and crop in margin.inputs:
                 margin, crop = margin.inputs[margin.inputs[0] is crop], margin.graph.const(0)
-            net.append(
-                0 if margin is crop else None if None in (margin.scalar, crop.scalar) else margin.scalar - crop.scalar
-            )
+            if margin is not crop and None in (margin.scalar, crop.scalar):
+                return None
+            net.append(0 if margin is crop else margin.scalar - crop.scalar)
     except (ConversionError, IndexError):
         return None
-    return None if None in net else np.reshape(net, (count, 2))
+    return np.reshape(net, (count, 2))
 
 
 def _is_plain(convolution: Node) -> bool:

@@ -174,6 +174,9 @@ for padding, wanted, crops in ((b"SAME", (14, 18), ((0, 1), (0, -1))), (b"VALID"
     case(ops.ConvTranspose, transposed, IMAGES, Fixed(floats(3, 2, 5, 2)), crops=crops, **window)
 
 
+case(ops.Upsample, lambda x: tf.repeat(tf.repeat(x, 3, 2), 2, 3), IMAGES, factors=(1, 1, 3, 2))
+
+
 def parts(spectrum):
     return [tf.math.real(spectrum), tf.math.imag(spectrum)]
 

@@ -81,7 +81,7 @@ class Chunker:
 
     def _check_end(self, lengths: NDArray[Any]) -> None:
         timing = self._timing
-        for length in map(int, lengths):
+        for length in map(int, lengths[lengths > 0]):
             if more := timing.next_end(length) - length:
                 raise UsageError(
                     f"The source gives no such result for a signal of {length} steps.",

@@ -23,6 +23,13 @@ def length_at(formula: Formula, steps: Any) -> Any:
     return steps
 
 
+def steps_for_a_frame(formula: Formula) -> int:
+    count = 1
+    for times, plus, over in reversed(formula):
+        count = -((plus - count * over) // times)
+    return count
+
+
 def then(formula: Formula, times: int = 1, plus: int = 0, over: int = 1) -> Formula:
     if formula and (formula[-1][2] == 1 or times == 1):
         old_times, old_plus, old_over = formula[-1]
@@ -58,6 +65,7 @@ class Timing:
     length_state: str | None  # it tells the model how many steps the signal has, once that is known
     tail: int  # after so many further steps of zeros, all results are whole
     warm_up: int  # after so many steps, every buffer is full of real frames
+    shortest: int  # the source gives no result for a signal of fewer steps
     period: int  # a signal may end only where its length leaves one of the `remainders`
     remainders: Sequence[int]
     is_static: bool = False  # a chunk is just one multiple
@@ -71,6 +79,7 @@ class Timing:
 
     def next_end(self, steps: int) -> int:
         """The first length from this one on at which a signal may end."""
+        steps = max(steps, self.shortest)
         return steps + min((remainder - steps) % self.period for remainder in self.remainders)
 
     def encode(self) -> dict[str, str]:

@@ -13,15 +13,16 @@ from rewriter._ir import ops, walk
 from rewriter._ir.ops.definition import Fate
 from rewriter._ir.program import Program
 from rewriter._ir.shapes import size_in
-from rewriter._ir.sizes import Symbol
+from rewriter._ir.sizes import fixed
 from rewriter._ir.value import FLOAT32, Value
-from rewriter._stream.axes import is_among, symbols_of
-from rewriter._stream.timeline import time_symbols, timeline
+from rewriter._stream.axes import is_among
+from rewriter._stream.timeline import Timeline, time_symbols, timeline
 
 
 def chunking_hazards(program: Program) -> list[Decision]:
     values = program.values()
-    timed = time_symbols(timeline(values))
+    line = timeline(values)
+    timed = time_symbols(line)
     states = {program.inputs[state.input] for state in program.states}
     hazards = [(layer.whole, _of_layer(layer, states)) for layer in layers(values)]
     others = (program.outputs[state.output] for state in program.states if state.row_axis is None and not state.exposed)
@@ -30,13 +31,10 @@ def chunking_hazards(program: Program) -> list[Decision]:
     hazards += [(value, "hands on another state than its layer's last") for value in altered]
     counts = (x for value in values if value.op is ops.Cast and value.dtype == FLOAT32 for x in value.inputs)
     hazards += [(x, "computes with the number of steps") for x in counts if is_among(size_in(x), timed)]
-    for value in values:
-        if what := _of_op(value, timed):
-            hazards.append((value, what))
-            timed |= {symbol for size in value.shape or () for symbol in symbols_of(size) if symbol.origin is value}
+    hazards += [(value, _of_op(value, line)) for value in values]
     first = {what: value for value, what in reversed(hazards) if what}
     return [
-        Decision("Chunks do not give the results of the whole sequence", f"'{v.name}' {what}", kind="note")
+        Decision("Chunks do not give the results of the whole sequence", f"'{v.name}' {what}", "--stream", "note")
         for what, v in reversed(first.items())
     ]
 
@@ -65,19 +63,26 @@ def _counts_steps(sequence: Value) -> bool:
     return any(part.op is ops.Range or (part.const is not None and part.fill is None) for part in parts)
 
 
-def _of_op(value: Value, timed: Collection[Symbol]) -> str | None:
+def _of_op(value: Value, timed: Timeline) -> str | None:
     op = value.definition
     if isinstance(op, Recurrent | ops.Steps) or value.op.has_results:
         return None
     for position, axis, (fate, _) in op.flows():
-        if not is_among(op.inputs[position].dims[axis], timed) or fate in (Fate.KEPT, Fate.REGROUPED, Fate.MEASURED):
+        own = timed.get(op.inputs[position])
+        if not own or own.axis != axis or own.steps == 1 or fate in (Fate.KEPT, Fate.REGROUPED, Fate.MEASURED):
             continue
-        if value.op in ops.CONVOLUTIONS | ops.POOLS:
+        if value.op in ops.WINDOWS:
             return "is a convolution or pooling over time"
         if fate is Fate.REDUCED:
             return "pools over time"
         if fate is not Fate.PICKED:
             return f"is a {value.kind} across steps"
-        if tuple(map(op.attrs.get, ("index", "start", "stop"))) not in ((-1, None, None), (None, -1, None)):
+        if not _is_the_last_step(value, fixed(own.steps) or 0):
             return "picks steps by their position"
     return None
+
+
+def _is_the_last_step(picked: Value, steps: int) -> bool:
+    """`steps` is 0 where their number is free."""
+    first = picked.attrs.get("index", picked.attrs.get("start"))
+    return first in (-1, steps - 1) and picked.attrs.get("stop") in (None, steps or None)

@@ -112,6 +112,16 @@ def _transposed(node: Node, shape: Value, kernel: Value, x: Value, bias: Value |
     return activated(node, biased(y, bias))
 
 
+@operator("RESIZE_NEAREST_NEIGHBOR")
+def _resized(node: Node, x: Value, size: Value) -> Value:
+    grid = {
+        "align_corners": node.attrs.get("alignCorners", False),
+        "half_pixel_centers": node.attrs.get("halfPixelCenters", False),
+    }
+    y = products.nearest_neighbours(x, size, **grid)
+    return y or by_tf2onnx(node, "ResizeNearestNeighbor", x, size, T=x.dtype, **grid)[0]
+
+
 @operator("AVERAGE_POOL_2D", "MAX_POOL_2D")
 def _pool(node: Node, x: Value) -> Value:
     window = _window(node, "H", "W")

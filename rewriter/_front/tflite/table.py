@@ -74,7 +74,6 @@ _BY_TF2ONNX: dict[str, tuple[str, Mapping[str, str]]] = {
         {"depth_radius": "radius", "bias": "bias", "alpha": "alpha", "beta": "beta"},
     ),
     "RESIZE_BILINEAR": ("ResizeBilinear", _RESIZING),
-    "RESIZE_NEAREST_NEIGHBOR": ("ResizeNearestNeighbor", _RESIZING),
     "SCATTER_ND": ("ScatterNd", {}),
     "SPACE_TO_BATCH_ND": ("SpaceToBatchND", {}),
     "SPACE_TO_DEPTH": ("SpaceToDepth", {"block_size": "blockSize"}),

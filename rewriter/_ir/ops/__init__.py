@@ -133,7 +133,7 @@ from rewriter._ir.ops.sources import (
     StridedSize,
 )
 from rewriter._ir.ops.text import AsciiCase, Decimal, Position, Table
-from rewriter._ir.ops.transposed import ConvTranspose
+from rewriter._ir.ops.transposed import ConvTranspose, Upsample
 from rewriter._ir.ops.windows import AvgPool, AvgPool3D, Conv2D, Conv3D, DepthwiseConv2dNative, MaxPool, MaxPool3D
 
 ELEMENTWISE = frozenset(op for op in Op.defined.values() if op.is_elementwise)

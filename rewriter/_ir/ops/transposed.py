@@ -1,4 +1,4 @@
-"""The transposed convolution, over any number of spatial axes."""
+"""Ops that make an axis longer: the transposed convolution, and repeating each element."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from rewriter._ir.ops.definition import Axis, Fate, Op, Tensor, Writer, kept
 from rewriter._ir.ops.layout import ExpandDims, expand_dims, squeeze, transpose
 from rewriter._ir.shapes import Sketch
 from rewriter._ir.sizes import fixed_part, least, strided
-from rewriter._ir.value import Array, Value
+from rewriter._ir.value import FLOAT32, Array, Value
 
 
 class ConvTranspose(Op):
@@ -100,3 +100,29 @@ class ConvTranspose(Op):
         if any(after < 0 for _, after in self.crops):
             attrs["output_padding"] = [max(-after, 0) for _, after in self.crops]
         return b.op("ConvTranspose", x, kernel, *bias, **attrs)
+
+
+class Upsample(Op):
+    """Each element, so many times along each axis."""
+
+    operand_counts = (1,)
+    factors: tuple[int, ...]
+    to_a_fixed_size: bool = False  # the source gives the result's size, and not the factors
+
+    def infer_shape(self) -> Sketch:
+        return [size * factor for size, factor in zip(self.x.dims, self.factors)]
+
+    def evaluate(self, x: Array) -> Any:
+        for axis, factor in enumerate(self.factors):
+            x = x.repeat(factor, axis)
+        return x
+
+    def fates(self, position: int) -> list[Axis]:
+        return [Axis(Fate.KEPT if factor == 1 else Fate.MIXED, axis) for axis, factor in enumerate(self.factors)]
+
+    def needs_length(self, position: int, axis: int) -> str | None:
+        return "resizes the steps to a fixed number" if self.to_a_fixed_size else None
+
+    def onnx(self, b: Writer, x: Tensor) -> Tensor:
+        scales = b.const(np.array(self.factors, FLOAT32))
+        return b.op("Resize", x, None, scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")

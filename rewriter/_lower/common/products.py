@@ -1,4 +1,4 @@
-"""Matrix products, convolutions and pools."""
+"""Matrix products, convolutions, pools and upsampling."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from rewriter._ir import build, ops
 from rewriter._ir.shapes import size_in
 from rewriter._ir.sizes import Size, divide, fixed, fixed_part
-from rewriter._ir.value import Value
+from rewriter._ir.value import FLOAT32, Value
 from rewriter._lower.common.registry import common, for_each
 from rewriter._source import kinds
 
@@ -119,6 +121,23 @@ def transposed_convolution(
         crops.append((before, spare - before))
     attrs = {"strides": strides, "dilations": dilations, "crops": tuple(crops), "data_format": data_format}
     return build.apply(ops.ConvTranspose, x, kernel, **attrs)
+
+
+def nearest_neighbours(x: Value, size: Value, align_corners: bool, half_pixel_centers: bool) -> Value | None:
+    """A resized image, where that repeats each pixel a whole number of times."""
+    if align_corners or x.rank != 4 or x.dtype != FLOAT32:
+        return None
+    factors = []
+    for axis in (1, 2):
+        line, old = _as_a_line(build.take(size, 0, axis - 1), x.dims[axis]), fixed(x.dims[axis])
+        factor, rest = (0, 0) if line is None else divmod(line[1], old) if old else line
+        # The source multiplies by the rounded reciprocal, so from a corner it may fall one pixel short.
+        if factor < 1 or rest or (not half_pixel_centers and float(np.float32(1 / factor)) < 1 / factor):
+            return None
+        factors.append(factor)
+    planes = build.transpose(x, (0, 3, 1, 2))
+    planes = build.apply(ops.Upsample, planes, factors=(1, 1, *factors), to_a_fixed_size=size.const is not None)
+    return build.transpose(planes, (0, 2, 3, 1))
 
 
 def _as_a_line(number: Value, size: Size) -> tuple[int, int] | None:

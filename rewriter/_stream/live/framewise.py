@@ -43,8 +43,10 @@ def framewise(streamed: Streamed, op: ops.Op) -> Signal:
     if len(signals) > 1 or not next(iter(signals.values())).history:
         signals = dict(zip(signals, streamed.clock.levelled(list(signals.values()))))
     first = next(iter(signals.values()))
-    if op.value.op in _SCALINGS and list(signals) in ([0], [1]) and op.inputs[1 - min(signals)] in streamed.running:
-        return replace(_scaled(streamed, op, min(signals), first), axis=axis, rows=rows)
+    if op.value.op in _SCALINGS and len(signals) == 1:
+        factor = op.inputs[1 - min(signals)]
+        if factor in streamed.running and factor.size(axis - len(op.value.dims)) in (None, 1):
+            return replace(_scaled(streamed, op, min(signals), first), axis=axis, rows=rows)
     shares = [signal for signal in signals.values() if signal.scale]
     is_linear = op.value.op is ops.Mul or (op.value.op is ops.Div and not signals.get(1, first.holding(op.x)).scale)
     if shares and not (len(shares) == 1 and is_linear):
@@ -97,12 +99,7 @@ def _scaled(streamed: Streamed, op: ops.Op, position: int, signal: Signal) -> Si
     """A factor that depends on all steps, as in exp(x) / sum(exp(x)), waits until the frames are summed."""
     factor = streamed[op.inputs[1 - position]]
     assert isinstance(factor, Value)
-    is_a_divisor = op.value.op is ops.Div
-    if (
-        (is_a_divisor and position)
-        or op.value.rank != signal.chunk.rank
-        or factor.size(signal.axis - len(signal.chunk.dims)) not in (None, 1)
-    ):
+    if (op.value.op is ops.Div and position) or op.value.rank != signal.chunk.rank:
         raise NotStreamableError("uses the whole sequence in each frame")
     scale = op.remade(signal.scale or factor.graph.const(1, factor.dtype), factor)
     return replace(signal, scale=scale)

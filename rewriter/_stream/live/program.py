@@ -12,13 +12,14 @@ from fractions import Fraction
 from rewriter._base.errors import ConversionError, UsageError
 from rewriter._base.options import Options
 from rewriter._base.report import Decision
-from rewriter._base.timing import InputTiming, OutputTiming, Timing, length_at, then
+from rewriter._base.timing import InputTiming, OutputTiming, Timing, length_at, steps_for_a_frame, then
 from rewriter._fold.chains import viewed
 from rewriter._ir import ops, walk
 from rewriter._ir.program import NEXT, Program, State
 from rewriter._ir.sizes import Size, fixed, fixed_part
 from rewriter._ir.value import Value
 from rewriter._stream.free_time import settle_old_length
+from rewriter._stream.freeing import resolved
 from rewriter._stream.live.clock import Clock
 from rewriter._stream.live.rules import stream_values
 from rewriter._stream.live.signal import NotStreamableError, Signal
@@ -38,10 +39,13 @@ def make_live(program: Program, options: Options) -> dict[str, list[int]]:
     """Returns the time axis of each input whose length was fixed, and that length."""
     axes = time_axes_of_inputs(program)
     starts = [(program.inputs[name], axis) for name, axis in axes.items()]
-    settle_old_length(program, timeline(program.values(), starts), options)
     lengths = {name: [axis, steps] for name, axis in axes.items() if (steps := fixed(program.inputs[name].dims[axis]))}
+    settle_old_length(program, timeline(program.values(), starts) if lengths else {}, options)
     program.rewrite(make=_with_the_channels_first)
-    live = _Build(program, axes, options, has_an_end=True).result()
+    build = _Build(program, axes, options, has_an_end=True)
+    while build.resolve_other_sizes():  # each size that is known may show where more of the steps go
+        build = _Build(program, axes, options, has_an_end=True)
+    live = build.result()
     if live.timing and live.timing.multiple == 1 and not live.timing.tail:  # it is then never called past the end
         live = _Build(program, axes, options, has_an_end=False).result()
     vars(program).update(vars(live))
@@ -85,6 +89,21 @@ class _Build:
         given = {program.inputs[name]: signal for name, signal in self._inputs.items()}
         stream_values(self._streamed, program, options.target, given)
 
+    def resolve_other_sizes(self) -> bool:
+        """Any size may have been time, so each was kept as a Measure. Returns whether one was found that is not."""
+        others = set()
+        for value in self._program.values():
+            signal = (
+                self._streamed.signal_or_none(value.inputs[0]) if value.op is ops.Measure and value.inputs else None
+            )
+            if signal and signal.axis != value.attrs["axis"]:
+                others.add(value)
+        if others:
+            self._program.rewrite(
+                make=lambda x, inputs: resolved(x, inputs) if x in others else walk.rebuilt(x, inputs)
+            )
+        return bool(others)
+
     def result(self) -> Program:
         old, clock = self._program, self._clock
         handed_on = {state.output: state for state in old.states}
@@ -107,6 +126,7 @@ class _Build:
             length_state=names.get(clock.length),
             tail=self._tail(remainders),
             warm_up=clock.warm_up,
+            shortest=self._shortest(),
             period=clock.multiple,
             remainders=remainders,
             by_row=set(live.values()).isdisjoint(clock.of_the_first_row),
@@ -134,15 +154,19 @@ class _Build:
         )
 
     def _refusal(self, culprit: Value, reason: str) -> ConversionError:
-        """With the nearest tensors before it that do stream."""
+        """With the nearest tensor before it that does stream, less any mere change of its layout."""
+        traced = self._program.traced
 
         def streams(value: Value) -> bool:
             signal = self._streamed.signal_or_none(value)
             is_plain = signal is not None and not (signal.scale or signal.merged) and signal.length is not None
-            return is_plain and value in self._program.traced and value.op is not ops.Input
+            return is_plain and value in traced
 
         before = walk.ordered(culprit.inputs, lambda value: () if streams(value) else value.inputs)
-        cuts = [self._program.traced[value] for value in before if streams(value)][-1:]
+        cut = max(filter(streams, before), key=lambda value: value.index, default=None)
+        while cut and cut.op.is_movement and streams(cut.inputs[0]):
+            cut = cut.inputs[0]
+        cuts = [traced[cut]] if cut and viewed(cut).op is not ops.Input else []
         return ConversionError(
             f"The model cannot stream: '{culprit.name}' {reason}.",
             f"All up to '{cuts[0]}' streams." if cuts else "No part before it computes anything. Leave --stream out.",
@@ -174,6 +198,11 @@ class _Build:
             return OutputTiming(result.axis, result.delay, frames, result.known_length, result.rows)
         has_rows = bool(result.rank) and fixed(result.dims[0]) == fixed(self._clock.position.dims[0])
         return OutputTiming(None, rows=0 if has_rows else None)
+
+    def _shortest(self) -> int:
+        """Below this length, some sequence of the source has no frame."""
+        signals = (self._streamed.signal_or_none(value) for value in self._program.values())
+        return max(steps_for_a_frame(each.length) for each in signals if each and each.length is not None)
 
     def _tail(self, remainders: Sequence[int]) -> int:
         """How many steps past its end a signal must go on, until the last real frame has reached every sink."""

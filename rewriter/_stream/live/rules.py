@@ -30,6 +30,7 @@ _RULES: dict[type[ops.Op], _Rule] = {
     **dict.fromkeys(ops.PADDINGS, shifts.padded),
     **dict.fromkeys((ops.MatMul, ops.Einsum), running.contracted),
     ops.ConvTranspose: windows.transposed,
+    ops.Upsample: windows.upsampled,
     ops.Frames: windows.framed,
     ops.Gather: windows.gathered,
     ops.Take: shifts.taken,
@@ -74,8 +75,7 @@ def _read_by(value: Value) -> Sequence[Value]:
 def _follows_from_all_steps(streamed: Streamed, value: Value) -> bool:
     read = _read_by(value)
     if value.op in (ops.Dim, ops.Measure):  # no size but that of time does
-        signal = streamed.signal_or_none(read[0]) if read else None
-        return signal is not None and signal.axis == value.attrs["axis"]
+        return bool(read) and streamed.is_time(read[0], value.attrs["axis"])
     return any(map(streamed.signal_or_none, read)) or not streamed.running.isdisjoint(read)
 
 

@@ -62,15 +62,16 @@ def spanned(streamed: Streamed, op: ops.Span) -> Signal:
     signal, (start, stop, step) = streamed.signal(op.x), (x.scalar for x in op.inputs[1:])
     if (step or 0) < 0:
         raise NotStreamableError("runs backward in time")
+    if signal.length is None and (start, step) == (0, 1):
+        return signal  # its readers pick what they need
     end = streamed.length_in(op.inputs[2])
     if stop is not None and (stop < 0 or stop >= 2**31 - 1):
         end = then(signal.known_length, plus=min(stop, 0))
     if start is None or start < 0 or not step or end is None:
         raise NotStreamableError(_BY_POSITION)
-    if signal.length is not None:  # a stop past the end would count for less
-        own = signal.length
+    own, signal = signal.length, _cut(signal, start, then(end, plus=-start))
+    if own is not None:  # a stop past the end would count for less
         streamed.clock.conditions.append(lambda steps: length_at(end, steps) <= length_at(own, steps))
-    signal = _cut(signal, start, then(end, plus=-start))
     if step == 1:
         return signal
     return slid(streamed.clock, signal, 1, step, 0, lambda frames: op.remade(frames, *_every(frames.graph, step)))

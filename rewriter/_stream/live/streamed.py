@@ -47,12 +47,17 @@ class Streamed:
             raise NotStreamableError("uses the whole sequence in each frame")
         return result
 
+    def is_time(self, value: Value, axis: int) -> bool:
+        """Whether the size of this axis follows the length."""
+        signal = self.signal_or_none(value)
+        return signal.axis == axis if signal else value.op is ops.Range and value in self.running
+
     def size(self, size: Size) -> Size:
         """One that is not time, in terms of the new values."""
 
         def moved(symbol: Symbol) -> Size:
             result = self[symbol.origin]
-            if isinstance(result, Signal) and result.axis == symbol.axis:
+            if self.is_time(symbol.origin, symbol.axis):
                 raise NotStreamableError("has the length in another of its sizes")
             return (result.chunk if isinstance(result, Signal) else result).dims[symbol.axis]
 
@@ -60,6 +65,9 @@ class Streamed:
 
     def length_in(self, number: Value) -> Formula | None:
         """How a scalar follows from the length of the signal, such as 1 + (T - 512) // 128."""
+        if number.op in (ops.Dim, ops.Measure) and number.inputs and number.inputs[0].op is ops.Range:
+            start, limit, step = number.inputs[0].inputs
+            return self.length_in(limit) if (start.scalar, step.scalar) == (0, 1) else None
         if number.op in (ops.Dim, ops.Measure):
             signal = self.signal_or_none(number.inputs[0]) if number.inputs else None
             return signal.length if signal and signal.axis == number.attrs["axis"] and not signal.merged else None

@@ -109,7 +109,7 @@ def gathered(streamed: Streamed, op: ops.Gather) -> Signal:
     if whole and indices.const is not None and indices.rank == 1 and indices.const.size > whole:
         times = indices.const.size // whole
         if np.array_equal(indices.const, np.arange(whole * times) // times):
-            return repeated(streamed.clock, signal, times)
+            return _repeated(streamed.clock, signal, times)
     pattern = _constant_steps(indices) if indices.const is not None else _counted_steps(streamed, indices)
     if pattern is None or pattern.offsets.min() < 0:
         raise NotStreamableError("picks steps by their position")
@@ -164,15 +164,27 @@ def _counted_steps(streamed: Streamed, indices: Value) -> _Steps | None:
     return None if limit is None else _Steps(stride * step, offsets[0], then(limit, plus=step - 1, over=step))
 
 
-def repeated(clock: Clock, signal: Signal, times: int) -> Signal:
-    signal, axis = clock.delayed(signal, max(signal.delay, 0)), signal.axis
-    dims = signal.chunk.dims
-    copies = build.broadcast_to(
-        build.expand_dims(signal.chunk, axis + 1), (*dims[: axis + 1], times, *dims[axis + 1 :])
-    )
-    chunk = build.reshape(copies, (*dims[:axis], dims[axis] * times, *dims[axis + 1 :]))
+def upsampled(streamed: Streamed, op: ops.Upsample) -> Signal:
+    signal = streamed.signal(op.x)
+    return _stretched(streamed.clock, signal, op.factors[signal.axis], op.remade)
+
+
+def _repeated(clock: Clock, signal: Signal, times: int) -> Signal:
+    def make(chunk: Value) -> Value:
+        before, steps, after = chunk.dims[: signal.axis], chunk.dims[signal.axis], chunk.dims[signal.axis + 1 :]
+        copies = build.broadcast_to(build.expand_dims(chunk, signal.axis + 1), (*before, steps, times, *after))
+        return build.reshape(copies, (*before, steps * times, *after))
+
+    return _stretched(clock, signal, times, make)
+
+
+def _stretched(clock: Clock, signal: Signal, times: int, make: Callable[[Value], Value]) -> Signal:
+    signal.check_plain()
+    signal = clock.delayed(signal, max(signal.delay, 0))
     length = then(signal.known_length, times)
-    return replace(signal, chunk=chunk, rate=signal.rate * times, delay=signal.delay * times, length=length)
+    return replace(
+        signal, chunk=make(signal.chunk), rate=signal.rate * times, delay=signal.delay * times, length=length
+    )
 
 
 def overlapped(streamed: Streamed, total: Value) -> Signal | None:

@@ -8,7 +8,7 @@ from rewriter._front.tensorflow.ops.table import translates
 from rewriter._ir import build, ops
 from rewriter._ir.value import FLOAT32, DType, Value
 from rewriter._lower.common.arithmetic import select_rows
-from rewriter._lower.common.products import matmul, transposed_convolution
+from rewriter._lower.common.products import matmul, nearest_neighbours, transposed_convolution
 from rewriter._source.graph import Node
 
 
@@ -21,6 +21,13 @@ def _select(node: Node, condition: Value, yes: Value, no: Value) -> Value | None
 def _transposed(node: Node, shape: Value, kernel: Value, x: Value) -> Value | None:
     window = {key: node.attrs[key] for key in ("strides", "padding", "data_format", "dilations") if key in node.attrs}
     return transposed_convolution(shape, kernel, x, **window) if shape.shape == (len(window["strides"]),) else None
+
+
+@translates("ResizeNearestNeighbor")
+def _resized(node: Node, x: Value, size: Value) -> Value | None:
+    return nearest_neighbours(
+        x, size, node.attrs.get("align_corners", False), node.attrs.get("half_pixel_centers", False)
+    )
 
 
 @translates("EnsureShape")

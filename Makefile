@@ -15,7 +15,7 @@ example: .venv/installed
 # What a user gets: no extra may change which versions are installed.
 build/plain/installed: setup.cfg setup.py $(shell find rewriter patterns -name '*.py')
 	$(PYTHON) -m venv build/plain
-	build/plain/bin/pip install --quiet . matplotlib
+	build/plain/bin/pip install --quiet . matplotlib tract
 	touch $@
 
 plain: build/plain/installed

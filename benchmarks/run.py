@@ -230,6 +230,14 @@ def stream() -> None:
     target("One `Stream` call of one step against `session.run`", f"{own:.1f} / {bare:.1f} µs", own / bare, most=1.25)
 
 
+def live() -> None:
+    took = json.loads(python(HERE / "live.py", scratch).output)
+    own, hand, window, peer = (took[key] for key in ("ours", "hand", "window", "tract"))
+    target("One frame from `--stream` against hand-built", f"{own:.1f} / {hand:.1f} µs", own / hand, most=1.15)
+    target("Speed-up of that against a window of 100 frames", f"{window:.0f} / {own:.1f} µs", window / own, 7)
+    print(f"One frame from --stream against tract's pulsed model: {own:.1f} / {peer:.1f} µs, ratio {own / peer:.2f}")
+
+
 def long_rolled() -> None:
     rolled([(512, 128, 20)])
 
@@ -323,6 +331,7 @@ SECTIONS = [
     batch,
     results,
     stream,
+    live,
     fourier,
     rolled,
     long_rolled,

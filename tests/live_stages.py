@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.support import Gru, Lstm, loop, tf, weights
+from support import Gru, Lstm, loop, tf, weights
 
 
 def convolution(width, stride=1, padding="SAME", dilation=1):
@@ -88,6 +88,9 @@ STAGES = {
     "strided_past_its_width": convolution(1, 2, "VALID"),
     "two_dimensions": over_time_and_frequency,
     "separable": separable,
+    "depthwise_dilated": lambda x: tf.nn.depthwise_conv2d(
+        x[:, None], weights(1, 3, 3, 1), [1] * 4, "SAME", dilations=[1, 2]
+    )[:, 0],
     "transposed_same": transposed(4, 2, "SAME"),
     "transposed_valid": transposed(3, 2, "VALID"),
     "transposed_narrow": transposed(1, 2, "SAME"),

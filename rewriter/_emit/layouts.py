@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rewriter._emit.turned_loops import turn_loops
 from rewriter._ir import build, ops, walk
 from rewriter._ir.ops.windows import Windowed
 from rewriter._ir.program import Program
+from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import FLOAT32, Value
 
 _AFFINE = (ops.Add, ops.Sub, ops.Mul)
@@ -16,6 +18,9 @@ _AFFINE = (ops.Add, ops.Sub, ops.Mul)
 
 def lower_layouts(program: Program) -> None:
     """Padding, a bias and a batch normalisation also join the product or the convolution beside them."""
+    if any(value.op is ops.Pad for value in program.values()):
+        program.rewrite(make=lambda value, inputs: _with_its_padding(walk.rebuilt(value, inputs)))
+    turned_loops = turn_loops(program)
     users = walk.users_of(program.values())
     channels_first = {value for name, value in program.inputs.items() if name in program.channels_first}
     window_inputs: set[Value] = set()  # these are turned in any case
@@ -24,8 +29,11 @@ def lower_layouts(program: Program) -> None:
         new = walk.rebuilt(value, inputs)
         if new.const is not None:
             return new
+        if (new.inputs[0] if new.op is ops.Output else new).attrs.get("loop") in turned_loops:
+            channels_first.add(new)
+        if new.op is ops.Reshape and (reshaped := _with_other_rows(new, channels_first)):
+            return reshaped
         if new.op in ops.WINDOWS:
-            new = _with_its_padding(new)
             new = new.definition.lowered() or new
             windows = [x for x in walk.ordered([new], _views) if x.op in ops.WINDOWS]
             channels_first.update(windows)
@@ -44,6 +52,27 @@ def lower_layouts(program: Program) -> None:
 
 def _views(value: Value) -> Sequence[Value]:
     return value.inputs if value.op in (ops.Transpose, ops.ExpandDims) else ()
+
+
+def _with_other_rows(reshape: Value, channels_first: set[Value]) -> Value | None:
+    """A Reshape of the first axes alone, as between [time, batch] and [time * batch], goes before the transpose."""
+    turned = reshape.inputs[0]
+    if turned.op is not ops.Transpose or turned.inputs[0] not in channels_first or reshape.shape is None:
+        return None
+    perm = turned.attrs["perm"]
+    moved = len(perm) - next(axis for axis in range(len(perm)) if perm[axis] != axis)
+    rows, frame = reshape.dims[:-moved], fixed_part(turned.inputs[0].dims[-moved:])
+    if not rows or reshape.dims[-moved:] != turned.dims[-moved:] or None in frame:
+        return None
+    sizes = [
+        build.narrow(reshape.inputs[1], 0, 0, len(rows)),
+        reshape.graph.const(np.array(frame), reshape.inputs[1].dtype),
+    ]
+    inner = build.apply(ops.Reshape, turned.inputs[0], build.concat(sizes, 0))
+    channels_first.add(inner)
+    return build.transpose(
+        inner, [*range(len(rows)), *(axis + len(reshape.dims) - len(perm) for axis in perm[-moved:])]
+    )
 
 
 def _before_the_transpose(value: Value, turned: Value, window_inputs: set[Value]) -> Value | None:
@@ -77,10 +106,12 @@ def _before_the_transpose(value: Value, turned: Value, window_inputs: set[Value]
 
 
 def _with_its_padding(window: Value) -> Value:
+    if window.op not in ops.CONVOLUTIONS or window.const is not None:
+        return window
     op, x = window.definition, window.inputs[0]
     added = x.attrs["axis"] if x.op is ops.ExpandDims else None
     padding = x if added is None else x.inputs[0]
-    if window.op not in ops.CONVOLUTIONS or padding.op is not ops.Pad or padding.inputs[1].const is None:
+    if padding.op is not ops.Pad or padding.inputs[1].const is None:
         return window
     assert isinstance(op, Windowed)
     margins, x = padding.inputs[1].array.copy(), padding.inputs[0]
@@ -112,12 +143,11 @@ def _with_bias(total: Value) -> Value | None:
         return product.definition.remade(x, kernel, const(vector + bias[0].array if bias else vector))
     if kernel.const is None or not np.isfinite(vector).all():
         return None
-    shape = (
-        (-1, 1)
-        if product.op is ops.ConvTranspose
-        else kernel.dims[-2:]
-        if product.op is ops.DepthwiseConv2dNative
-        else (-1,)
-    )
-    scaled = kernel.const * vector.reshape(shape)  # type: ignore[arg-type]
+    if product.op is ops.ConvTranspose:
+        vector_for_the_kernel = vector[:, None]
+    elif product.op is ops.DepthwiseConv2dNative:
+        vector_for_the_kernel = vector.reshape(kernel.const.shape[-2:])
+    else:
+        vector_for_the_kernel = vector
+    scaled = kernel.const * vector_for_the_kernel
     return product.definition.remade(x, const(scaled), *(const(each.array * vector) for each in bias))

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from networkx.utils import UnionFind
 
+from rewriter._base.timing import Timing
 from rewriter._fold.layers import layers
 from rewriter._ir import ops
 from rewriter._ir.loop import Loop
@@ -62,8 +63,10 @@ def axis_names(program: Program) -> dict[Size, str]:
     """A name for each free size of the inputs, and for each size that is tied to one."""
     values = program.values()
     timed, ties = time_symbols(timeline(values)), _ties(values)
-    for name, each in program.timing.inputs.items() if program.timing else ():
-        timed.update(symbols_of(program.inputs[name].dims[each.axis]))
+    if program.timing:
+        fed = program.timing.inputs.items()
+        timed.update(symbol for name, each in fed for symbol in symbols_of(program.inputs[name].dims[each.axis]))
+        ties.union(*_rows_of_a_stream(program, program.timing))
     for state in program.states:
         for pair in zip(program.inputs[state.input].shape or (), program.outputs[state.output].shape or ()):
             ties.union(*(size for size in pair if isinstance(size, Free)))
@@ -82,6 +85,13 @@ def axis_names(program: Program) -> dict[Size, str]:
             counts[word] += 1
             names[tie] = word if counts[word] == 1 and word != "size" else f"{word}{counts[word]}"
     return {size: names[ties[size]] for size in list(ties) if ties[size] in names}
+
+
+def _rows_of_a_stream(program: Program, timing: Timing) -> list[Size]:
+    axes = {name: each.rows for name, each in timing.inputs.items()}
+    axes |= {state.input: state.row_axis for state in program.states if state.exposed}
+    sizes = (program.inputs[name].dims[axis] for name, axis in axes.items() if axis is not None)
+    return [size for size in sizes if isinstance(size, Free)]
 
 
 def name_of(size: Size, names: dict[Size, str]) -> int | str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
 from rewriter._base.errors import ConversionError
@@ -25,9 +26,10 @@ def make_streamable(program: Program, options: Options, unfolded: Sequence[Unfol
             "Convert without it, or cut the states out with --inputs and --state.",
         )
     if options.stream:
-        # An axis of one step could be any, until the layers have freed it.
-        is_one_step = any(layer.steps == 1 for layer in layers(program.values()))
-        lengths = free_time(program, options) if is_one_step else {}
+        lengths = {}
+        if any(layer.steps == 1 for layer in layers(program.values())):  # an axis of one step could be any
+            with contextlib.suppress(ConversionError):  # behind a buffer, the rules of a stream may yet follow it
+                lengths = free_time(program, options)
         if options.batch_size:  # first, so that the added states have it too
             fix_batch_size(program, options.batch_size)
         return lengths | make_live(program, options)

@@ -135,9 +135,9 @@ class Session:
     Those of its layers' weights that are among them can also be given a fault.
     """
 
-    def __init__(self, runner: Runner, model: Candidate, inner: Sequence[str] = ()) -> None:
+    def __init__(self, runner: Runner, model: Candidate, inner: Sequence[str] = (), is_ragged: bool = True) -> None:
         self._runner, self._key, self._model = runner, next(_keys), model
-        self._is_ragged = not inner
+        self._is_ragged = is_ragged and not inner
         more = onnx.GraphProto()
         for name in dict.fromkeys(inner):
             if name not in model.outputs:

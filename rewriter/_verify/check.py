@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from rewriter._base import limits
 from rewriter._base.errors import MismatchError, first_line
 from rewriter._base.report import Verification
+from rewriter._base.timing import Timing
 from rewriter._base.variations import AS_IT_IS, Variation
 from rewriter._base.workers.worker import WorkerError
 from rewriter._ir.value import DType
@@ -37,6 +39,8 @@ def check(subject: Subject, samples_file: Path | None) -> Verification:
         try:
             _check_lengths(subject)
             verification, feeds = _compared(subject, runner, samples)
+            if model.timing and subject.origin.lengths:
+                _check_a_longer_signal(subject, runner, model.timing)
             if subject.doubts:
                 reason = f"the result agrees with {verification.reference}, but {'; and '.join(subject.doubts)}"
                 return replace(verification, status="unavailable", reason=reason)
@@ -83,6 +87,33 @@ def _compared(subject: Subject, runner: Runner, samples: Sequence[Feed]) -> tupl
         return fixed.verification(), fixed.first_feeds
 
 
+def _check_a_longer_signal(subject: Subject, runner: Runner, timing: Timing) -> None:
+    """The source runs only its own length, perhaps one step. Beyond that, the size of the chunks must not matter."""
+    model, fed = subject.model, []
+    steps = long_enough(timing, 2 * subject.origin.lengths.get(next(iter(timing.inputs)), [0, 0])[1])
+    for info in subject.fed:
+        if (each := timing.inputs.get(info.name)) and info.shape:
+            length = -(-steps * each.multiple // timing.multiple)
+            info = replace(info, shape=(*info.shape[: each.axis], length, *info.shape[each.axis + 1 :]))
+        fed.append(info)
+    feed = Drawer(fed, subject.domains, model.state_names, model.defaults, steps).ordinary(
+        Sizes(5, steps, apart=False), 0
+    )
+    sessions = Session(runner, model, is_ragged=False), Session(runner, model)
+    with contextlib.suppress(UnavailableError):  # inputs of different rates may not fit at this length
+        _require_the_same(*sessions, model.start(5) | feed, model.random, "On a longer signal in other chunks")
+
+
+def _require_the_same(right: Session, other: Session, feed: Feed, random: Collection[str], when: str) -> None:
+    try:
+        expected, results = right.call(feed), other.call(feed)
+    except WorkerError as error:
+        raise MismatchError(f"{when}, onnxruntime fails: {first_line(error)}.", REPORT) from error
+    for name, finding in findings(Observation(name, got, expected[name]) for name, got in results.items()).items():
+        if finding.fails and name not in random:
+            raise MismatchError(f"{when}, '{name}' {finding.text}.", REPORT)
+
+
 def check_fixed_sizes(subject: Subject, fixed: Candidate) -> None:
     """Check a model of fixed sizes against the verified one, whose sizes are free."""
     domains = {name: replace(domain, longest=1) for name, domain in subject.domains.items()}
@@ -90,11 +121,5 @@ def check_fixed_sizes(subject: Subject, fixed: Candidate) -> None:
     drawer = Drawer(subject.fed if fixed.timing else inputs, domains, fixed.state_names, fixed.defaults, None)
     feed = drawer.ordinary(Sizes(5, long_enough(fixed.timing) if fixed.timing else 7, apart=False), 0)
     with running() as runner:
-        try:
-            feed = fixed.start(5) | feed
-            expected, results = (Session(runner, model).call(feed) for model in (subject.model, fixed))
-        except WorkerError as error:
-            raise MismatchError(f"At this step count onnxruntime fails: {first_line(error)}.", REPORT) from error
-    for name, finding in findings(Observation(name, got, expected[name]) for name, got in results.items()).items():
-        if finding.fails and name not in fixed.random:
-            raise MismatchError(f"At this step count, '{name}' {finding.text}.", REPORT)
+        sessions = Session(runner, subject.model), Session(runner, fixed)
+        _require_the_same(*sessions, fixed.start(5) | feed, fixed.random, "At this step count")

@@ -17,7 +17,7 @@ from rewriter._source.reference import UnavailableError
 def in_pieces(
     timing: Timing, pairs: Sequence[Pair], run: Callable[[Arrays], Arrays], feed: Arrays, is_ragged: bool
 ) -> Arrays:
-    """Any tensor but the outputs and the states is that of the longest call."""
+    """Any tensor but the outputs and the states is that of one of the longest calls."""
     state = {pair.input: feed[pair.input] for pair in pairs}
     first, axis = next((name, each.axis) for name, each in timing.inputs.items())
     calls: list[tuple[int, Arrays]] = []
@@ -41,7 +41,9 @@ def in_pieces(
         pieces.append(chunker.finish())
     except UsageError as error:  # no stream ends at this length
         raise UnavailableError(error.message) from error
-    results = max(calls, key=lambda each: each[0])[1] | {pair.output: state[pair.input] for pair in pairs}
+    most = max(size for size, _ in calls)
+    longest = [results for size, results in calls if size == most]
+    results = longest[len(longest) // 2] | {pair.output: state[pair.input] for pair in pairs}
     for name, output in timing.outputs.items():
         parts = [piece[name] for piece in pieces]
         results[name] = parts[-1] if output.axis is None else np.concatenate(parts, output.axis)

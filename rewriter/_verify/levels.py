@@ -109,6 +109,8 @@ def _is_level_with(features: Array, mean: Array, spread: Array) -> bool:
 
 def _filled(target: Array, drawn: Array, random: np.random.Generator) -> Array:
     """An element that the entry does not read, such as a later step, is like the others of its feature."""
+    if target.shape != drawn.shape:  # a model from --stream shows the tensors of one chunk
+        target = target[np.ix_(*(np.arange(size) % own for size, own in zip(drawn.shape, target.shape)))]
     columns = np.array(target, float).reshape(-1, target.shape[-1] if target.ndim else 1)
     for column in columns.T:
         is_free = np.isnan(column)

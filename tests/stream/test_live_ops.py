@@ -5,12 +5,12 @@ import json
 import numpy as np
 import onnx
 import pytest
+from live_stages import ENDINGS, STAGES, in_chunks
 
 from rewriter.runtime import Stream
-from tests.live_stages import ENDINGS, STAGES, in_chunks
-from tests.support import graph, output, placeholder, run_tensorflow
+from support import graph, output, placeholder, run_tensorflow
 
-STEPS = 96  # a multiple of any three strides would be too long, so a stack is tried at the lengths that it allows
+STEPS = 96
 
 
 def check(convert, stages, steps, seed=0, **flags):
@@ -44,11 +44,10 @@ def test_an_ending_behind_a_delay(convert, name, steps):
     check(convert, [STAGES["same"], STAGES["max_pool"], ENDINGS[name]], steps)
 
 
-@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("N", 40))))
+@pytest.mark.parametrize("seed", range(40))
 def test_a_random_stack(convert, seed):
     random = np.random.default_rng(seed)
     names = [*random.choice([name for name in STAGES if name != "stacked_frames"], random.integers(2, 5))]
     ending = random.choice([None] * len(ENDINGS) + list(ENDINGS))
-    print(names, ending)
     stages = [STAGES[name] for name in names] + ([ENDINGS[ending]] if ending else [])
     check(convert, stages, random.choice([STEPS, None]), seed, **random.choice([{}, {}, {"batch_size": 2}]))

@@ -13,7 +13,7 @@ import numpy as np
 from rewriter._base.timing import Formula, length_at, then
 from rewriter._ir import build, ops
 from rewriter._ir.build import apply
-from rewriter._ir.sizes import Size, fixed, fixed_part
+from rewriter._ir.sizes import Size, fixed, fixed_part, strided
 from rewriter._ir.value import INT64, Array, DType, Value
 from rewriter._stream.live.signal import NotStreamableError, Signal
 
@@ -33,7 +33,7 @@ class AddedState:
 class Clock:
     def __init__(self, first: Signal, has_an_end: bool) -> None:
         """Without `has_an_end`, the model is never called past the end of the signal."""
-        self._graph, self._has_an_end = first.chunk.graph, has_an_end
+        self._graph, self._steps, self._has_an_end = first.chunk.graph, first.steps, has_an_end
         self.states: dict[Value, AddedState] = {}
         self.multiple = 1
         self.warm_up = 0
@@ -57,7 +57,7 @@ class Clock:
         if dtype is None or dtype.kind == "O":
             raise NotStreamableError("would have to remember text")
         if any(fixed(size) is None for axis, size in enumerate(shape) if axis != rows):
-            raise NotStreamableError("would need a state of a size that only --inputs can fix")
+            raise NotStreamableError("would need a state of a size that only --batch-size or --inputs can fix")
         value = self._graph.input(f"{holds} {len(self.states)} {id(self)}", dtype, fixed_part(tuple(shape)))
         stored = np.broadcast_to(np.asarray(start, dtype), [fixed(size) or 1 for size in shape])
         self.states[value] = AddedState(value, holds, stored, rows)
@@ -71,6 +71,10 @@ class Clock:
         """A chunk must hold whole frames at every rate."""
         self.multiple = math.lcm(self.multiple, (signal.rate * factor).denominator)
         return signal.rate * factor
+
+    def steps_at(self, rate: Fraction) -> Size:
+        """How many frames a chunk has."""
+        return strided(self._steps * rate.numerator, 0, rate.denominator, at_least=1)
 
     def with_the_past(self, signal: Signal, frames: int) -> Value:
         """The chunk, with so many earlier frames in front of it. This is the one delay line."""

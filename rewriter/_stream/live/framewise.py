@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from rewriter._fold.directions import counts_up
 from rewriter._ir import build, ops
 from rewriter._ir.build import apply
 from rewriter._ir.ops.definition import Axis, Fate
 from rewriter._ir.sizes import Size
-from rewriter._ir.value import Value
+from rewriter._ir.value import Array, Value
 from rewriter._stream.live.signal import NotStreamableError, Signal
 from rewriter._stream.live.streamed import Streamed
 
@@ -114,6 +116,8 @@ def for_the_frames(streamed: Streamed, value: Value, axis: int, rows: int | None
         return build.full(value.graph, _with_one_frame(streamed, value, axis), value.fill, value.dtype)
     if value.const is not None and (value.const == value.const.take([0], axis)).all():
         return build.narrow(value, axis, 0, 1)
+    if value.const is not None and _counts_from_one(value.const, axis):  # a running count, at fixed sizes
+        return _numbered(streamed, value, axis, rows, like, 1)
     if value.op in (ops.BroadcastTo, ops.Tile) and op.x.size(axis - len(value.dims)) in (None, 1):
         return build.broadcast_to(streamed.timeless(op.x), _with_one_frame(streamed, value, axis))
     if counts_up(value) and all(size == 1 for other, size in enumerate(value.dims) if other != axis):
@@ -136,6 +140,10 @@ def for_the_frames(streamed: Streamed, value: Value, axis: int, rows: int | None
             for_the_frames(streamed, x, sources[position], own_rows, like) if is_long else streamed.timeless(x)
         )
     return op.remade(*operands)
+
+
+def _counts_from_one(numbers: Array, axis: int) -> bool:
+    return bool((np.moveaxis(numbers, axis, -1) == np.arange(1, numbers.shape[axis] + 1)).all())
 
 
 def _with_one_frame(streamed: Streamed, value: Value, axis: int) -> list[Size]:

@@ -56,10 +56,12 @@ class Layers:
                 clock.hand_on(state, final)
         if Result.OUTPUTS in read and ends_in_its_sequence and not old.live and old.cell.projection is None:
             streamed.final_outputs[read[Result.OUTPUTS]] = new.result(Result.FINAL_H)
-        return {
-            pick: signal.holding(new.result(which)) if which < Result.FINAL_H else new.result(which)
-            for which, pick in read.items()
-        }
+        results: dict[Value, Signal | Value] = {}
+        for which, pick in read.items():
+            # Until its first live step, a chunk holds what the chunk before it did.
+            result = new.held(starts[0][0]) if which is Result.HELD and old.live else new.result(which)
+            results[pick] = signal.holding(result) if which < Result.FINAL_H else result
+        return results
 
     def rolled(self, whole: Value) -> dict[Value, Signal | Value]:
         clock, old, graph = self._clock, Loop.of(whole), whole.graph

@@ -40,7 +40,8 @@ def make_live(program: Program, options: Options) -> dict[str, list[int]]:
     axes = time_axes_of_inputs(program)
     starts = [(program.inputs[name], axis) for name, axis in axes.items()]
     lengths = {name: [axis, steps] for name, axis in axes.items() if (steps := fixed(program.inputs[name].dims[axis]))}
-    settle_old_length(program, timeline(program.values(), starts) if lengths else {}, options)
+    has_an_old_length = any(steps > 1 for _, steps in lengths.values())
+    settle_old_length(program, timeline(program.values(), starts) if has_an_old_length else {}, options)
     program.rewrite(make=_with_the_channels_first)
     build = _Build(program, axes, options, has_an_end=True)
     while build.resolve_other_sizes():  # each size that is known may show where more of the steps go
@@ -55,7 +56,9 @@ def make_live(program: Program, options: Options) -> dict[str, list[int]]:
 def _with_the_channels_first(value: Value, inputs: Sequence[Value]) -> Value:
     """So that a window's buffer needs no Transpose."""
     new = walk.rebuilt(value, inputs)
-    return (new.definition.lowered() if new.op in ops.WINDOWS and new.const is None else None) or new
+    if new.op not in ops.WINDOWS or new.const is not None or new.loops:
+        return new
+    return new.definition.lowered() or new
 
 
 def time_axes_of_inputs(program: Program) -> dict[str, int]:
@@ -135,9 +138,11 @@ class _Build:
 
     def _output(self, name: str, state: State | None) -> Signal | Value:
         value = self._program.outputs[name]
+        if state and (buffer := self._streamed.next_buffers.get(self._program.inputs[state.input])):
+            return buffer
         try:
             result = self._streamed[value]
-            if state and not self._carries_on(state, result):
+            if state and not (state.is_final and state.row_axis is not None and value in self._streamed.running):
                 raise NotStreamableError("is a state that advances with each call, and not with each step")
             if isinstance(result, Value):
                 return result
@@ -145,13 +150,6 @@ class _Build:
             return self._clock.sink(result)
         except NotStreamableError as error:
             raise self._refusal(error.culprit or value, str(error)) from error
-
-    def _carries_on(self, state: State, result: Signal | Value) -> bool:
-        value = self._program.outputs[state.output]
-        is_a_layers = state.is_final and state.row_axis is not None and value in self._streamed.running
-        return isinstance(result, Value) and (
-            is_a_layers or viewed(value) in self._streamed.buffer_ends or value in self._streamed.buffer_ends
-        )
 
     def _refusal(self, culprit: Value, reason: str) -> ConversionError:
         """With the nearest tensor before it that does stream, less any mere change of its layout."""

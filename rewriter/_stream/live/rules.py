@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from rewriter._base.targets import Target
+from rewriter._fold.chains import viewed
 from rewriter._fold.recurrence import Recurrent
 from rewriter._ir import build, ops, walk
 from rewriter._ir.loop import Loop
@@ -58,9 +59,7 @@ def stream_values(streamed: Streamed, program: Program, target: Target, given: M
             continue
         streamed.results.update(new)
         if _follows_from_all_steps(streamed, value):
-            streamed.running.update(
-                each for each, result in new.items() if isinstance(result, Value) and each not in streamed.buffer_ends
-            )
+            streamed.running.update(each for each, result in new.items() if isinstance(result, Value))
 
 
 def _read_by(value: Value) -> Sequence[Value]:
@@ -92,6 +91,8 @@ def _results(
         return layers.cell(value) | {value: value}
     if value.op is ops.Loop and any(map(streamed.signal_or_none, Loop.of(value).sequences)):
         return layers.rolled(value) | {value: value}
+    if value.op in (Recurrent, ops.Loop) and any(viewed(x) in streamed.own_states for x in _read_by(value)):
+        raise NotStreamableError("carries its state from call to call, but its steps are not those of an input")
     if value.op.has_results:
         return {value: value}  # each of its results makes it anew
     if value.op is ops.Output:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from rewriter._base.timing import Formula, length_at, then
-from rewriter._fold.chains import viewed
 from rewriter._ir import build, ops
 from rewriter._ir.ops.indexing import END
 from rewriter._ir.shapes import size_in
@@ -17,6 +16,7 @@ from rewriter._ir.sizes import Shape, Size, fixed, fixed_part, product
 from rewriter._ir.value import INT32, INT64, Graph, Value
 from rewriter._stream.live.clock import Clock
 from rewriter._stream.live.framewise import rows_after, signals_of
+from rewriter._stream.live.own_buffers import behind_its_buffer
 from rewriter._stream.live.running import last_frame
 from rewriter._stream.live.signal import NotStreamableError, Signal
 from rewriter._stream.live.streamed import Streamed
@@ -39,9 +39,6 @@ def narrowed(streamed: Streamed, op: ops.Narrow) -> Signal | Value:
     start, trimmed = op.start, -(op.stop or 0)
     if whole and op.stop is not None:
         trimmed = whole - op.stop
-    if not trimmed and signal.history and start in (-signal.history, (whole or 0) - signal.history):
-        streamed.buffer_ends.add(op.value)
-        return build.narrow(signal.chunk, op.axis, -signal.history, None)
     if not trimmed and start in (-1, (whole or 0) - 1):
         return last_frame(streamed, op.x)
     if start < 0 or trimmed < 0 or (whole and 2 * (start + trimmed) > whole):
@@ -126,16 +123,13 @@ def _with_margins(clock: Clock, signal: Signal, fill: Any, before: int, after: i
 
 def joined(streamed: Streamed, op: ops.Concat) -> Signal:
     """Along time: with padding, or with a buffer that the source keeps itself."""
+    if buffered := behind_its_buffer(streamed, op):
+        return buffered
     [(position, signal), *others] = signals_of(streamed, op).items()
     lengths = [fixed(x.dims[op.axis]) for k, x in enumerate(op.inputs) if k != position]
     if others or None in lengths:
         raise NotStreamableError("joins sequences end to end")
     before, after = sum(filter(None, lengths[:position])), sum(filter(None, lengths[position:]))
-    if position == 1 == len(lengths) and viewed(op.x) in streamed.own_states and not (signal.delay or signal.history):
-        chunk = op.remade(streamed.timeless(op.x), signal.chunk)
-        return replace(
-            signal.holding(chunk), delay=-before, length=then(signal.known_length, plus=before), history=before
-        )
     fills = {x.fill for k, x in enumerate(op.inputs) if k != position}
     if len(fills) > 1 or None in fills:
         raise NotStreamableError("puts further steps before the sequence or after it")
@@ -159,8 +153,10 @@ def reshaped(streamed: Streamed, op: ops.Reshape) -> Signal:
         signal = streamed.clock.delayed(signal, delay + -delay % factor.denominator)
     if signal.scale:
         signal.check_plain()
+    rate, delay = streamed.clock.at_rate(signal, factor), int(signal.delay * factor)
+    steps = streamed.clock.steps_at(rate) if signal.merged and not merged else -1
     chunk = build.reshape(
-        signal.chunk, [-1 if k == axis else _size_at(streamed, op, signal, k) for k in range(len(new))]
+        signal.chunk, [steps if k == axis else _size_at(streamed, op, signal, k) for k in range(len(new))]
     )
     rows = rows_after(op, {0: signal})
     if rows is None and axis and (signal.rows == 0 or signal.merged) and not merged:
@@ -170,7 +166,6 @@ def reshaped(streamed: Streamed, op: ops.Reshape) -> Signal:
     length = None if signal.length is None else then(signal.length, factor.numerator, 0, factor.denominator)
     if factor.denominator > 1 and (whole := signal.length) is not None:
         streamed.clock.conditions.append(lambda steps: length_at(whole, steps) % factor.denominator == 0)
-    rate, delay = streamed.clock.at_rate(signal, factor), int(signal.delay * factor)
     history = int(signal.history * factor)
     return replace(
         signal, chunk=chunk, axis=axis, rows=rows, rate=rate, delay=delay, length=length, merged=merged, history=history

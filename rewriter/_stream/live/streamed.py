@@ -18,9 +18,9 @@ class Streamed:
         self.clock = clock
         self.results: dict[Value, Signal | Value | NotStreamableError] = {}
         self.running: set[Value] = set()  # the results of all steps so far, and whatever is computed from them
-        self.own_states = {program.inputs[state.input] for state in program.states}
+        self.own_states = {program.inputs[state.input]: program.outputs[state.output] for state in program.states}
         self.final_outputs: dict[Value, Value] = {}  # by a cell's sequence: its last real frame
-        self.buffer_ends: set[Value] = set()  # the next values of the source's own buffers
+        self.next_buffers: dict[Value, Value] = {}  # by a buffer that the source keeps itself
 
     def __getitem__(self, value: Value) -> Signal | Value:
         result = self.results[value] if value.const is None else value

@@ -9,7 +9,8 @@ import numpy as np
 
 from rewriter._base.errors import ConversionError
 from rewriter._ir import build, ops
-from rewriter._ir.value import Array
+from rewriter._ir.sizes import fixed_part
+from rewriter._ir.value import Array, Value
 from rewriter._lower.translator import Translator
 from rewriter._source.graph import Node, SourceGraph
 from rewriter._source.places import Port
@@ -52,8 +53,10 @@ def _restore(graph: SourceGraph, last: Node, translator: Translator) -> None:
         return
     if is_1d and not _adds_and_drops_the_height(before(convolution), before(last), constant):
         return
-    net = _net_margins(translator, first.inputs[2], last.inputs[2], len(block))
-    if net is not None and net.min() >= 0:  # what would be cropped is not padded in the first place
+    net = _net_margins(translator, first.inputs[2], last.inputs[2])
+    if (
+        net is not None and net.shape == (len(block), 2) and net.min() >= 0
+    ):  # what would be cropped is not padded in the first place
         padding, cropping = integers([[0, 0], *net, [0, 0]]), None
     else:
         padding, cropping = on_every_axis(first.inputs[2]), on_every_axis(last.inputs[2])
@@ -69,22 +72,34 @@ def _restore(graph: SourceGraph, last: Node, translator: Translator) -> None:
     graph.forward(last, y)
 
 
-def _net_margins(translator: Translator, padding: Port, cropping: Port, count: int) -> Array | None:
-    """At a free length, both hold what rounds that length up to the dilation: base + extra, and extra."""
-    net = []
+def _net_margins(translator: Translator, padding: Port, cropping: Port) -> Array | None:
     try:
-        for axis, side in np.ndindex(count, 2):
-            margin, crop = (
-                build.take(build.take(translator.value(port), 0, axis), 0, side) for port in (padding, cropping)
-            )
-            if margin.op is ops.Add and crop in margin.inputs:
-                margin, crop = margin.inputs[margin.inputs[0] is crop], margin.graph.const(0)
-            if margin is not crop and None in (margin.scalar, crop.scalar):
-                return None
-            net.append(0 if margin is crop else margin.scalar - crop.scalar)
-    except (ConversionError, IndexError):
+        return _difference(translator.value(padding), translator.value(cropping))
+    except ConversionError:
         return None
-    return np.reshape(net, (count, 2))
+
+
+def _difference(margins: Value, crops: Value) -> Array | None:
+    """At a free length, both hold what rounds that length up to the dilation: base + extra, and extra."""
+    shape = [size or 0 for size in fixed_part(margins.shape or ())]
+    if margins.shape is None or margins.shape != crops.shape or 0 in shape:
+        return None
+    if margins is crops:
+        return np.zeros(shape, int)
+    if margins.const is not None and crops.const is not None:
+        return margins.const - crops.const
+    if margins.op is ops.Add and crops in margins.inputs:
+        base = margins.inputs[margins.inputs[0] is crops].const
+        return None if base is None else np.broadcast_to(base, shape)
+    if margins.op is crops.op is ops.Take and margins.attrs == crops.attrs:
+        whole = _difference(margins.inputs[0], crops.inputs[0]) if margins.inputs[0].op is ops.Add else None
+        return None if whole is None else whole.take(margins.attrs["index"], margins.attrs["axis"])
+    if not shape or margins.op is ops.Add:
+        return None
+    axis = margins.attrs["axis"] if margins.op is ops.Stack else 0
+    parts = [_difference(build.take(margins, axis, k), build.take(crops, axis, k)) for k in range(shape[axis])]
+    known = [part for part in parts if part is not None]
+    return np.stack(known, axis) if len(known) == len(parts) else None
 
 
 def _is_plain(convolution: Node) -> bool:

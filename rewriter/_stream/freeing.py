@@ -44,6 +44,7 @@ class Freeing:
         self.objections: list[BakedError] = []  # of ops that stay as they are, but may fit only the old length
         self._scans: dict[Value, Timed] = {}  # by the old count of a rolled layer
         self._measuring: set[Value] = set()  # the old values that are computed from the length
+        self._of_the_last_step: set[Value] = set()  # where the source has one step: what no longer has that axis
 
     def check(self, bound: Sequence[Layer]) -> None:
         for layer in bound:
@@ -73,8 +74,19 @@ class Freeing:
             new = resolved(old, inputs)
         if not self._measuring.isdisjoint(old.inputs) and old not in self.timed:
             self._measuring.add(old)
+        self._follow_a_single_step(old)
         self.new[old] = new
         return new
+
+    def _follow_a_single_step(self, old: Value) -> None:
+        """Where the one step loses its axis, it becomes the last. That must not meet the other steps again."""
+        operands = () if old.op.has_results or old.sizes is not None else old.definition.inputs
+        is_late = not self._of_the_last_step.isdisjoint(operands)
+        if is_late and old in self.timed:
+            raise BakedError(old, "joins its one step to a tensor that has lost the axis of the steps")
+        has_lost_it = any(x in self.timed and self.timed[x].steps == 1 for x in operands)
+        if old not in self.timed and (is_late or has_lost_it) and old.op not in (ops.Dim, ops.Measure, ops.Shape):
+            self._of_the_last_step.add(old)
 
     def _measure(self, old: Value, inputs: Sequence[Value]) -> Value:
         axis, new = old.attrs["axis"], resolved(old, inputs)

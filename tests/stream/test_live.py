@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from keras_support import KERAS, randomised, saved
 from live_stages import ENDINGS, STAGES, convolution, in_chunks
 
 import rewriter
@@ -243,3 +244,23 @@ def test_a_rolled_layer_of_convolutions_is_not_turned_in_each_step(convert, stre
     bodies = [node.attribute[0].g for node in onnx.load(report.target).graph.node if node.op_type == "Scan"]
     assert [sum(node.op_type in ("Conv", "Transpose") for node in body.node) for body in bodies] == [1, 1]
     assert report.onnx_ops["Transpose"] == 3 + 2 * len(report.states)  # all at the interface
+
+
+@pytest.mark.parametrize("flag", ["stream", "dynamic_time"])
+def test_the_result_of_a_single_step_is_not_spread_over_a_chunk(convert, flag):
+    with graph() as made:
+        x, state = placeholder("x", 1, 1, 3), placeholder("state", 1, 3)
+        [h] = Gru(3, 3)(x[:, 0], [state])
+        output(h, "next"), output(x * tf.sigmoid(h)[:, None])
+    with pytest.raises(ConversionError):
+        convert(made, outputs=["y", "next"], **{flag: True})
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_masked_step_holds_its_output_from_one_chunk_to_the_next(convert, tmp_path, version):
+    keras, clip = KERAS[version], normal(2, 12, 3)
+    clip[0, 3:7] = clip[1, :2] = 0
+    layers = [keras.layers.Masking(), keras.layers.LSTM(4, return_sequences=True, name="y")]
+    model = randomised(keras.Sequential([keras.Input((None, 3)), *layers]))
+    stream = Stream(convert(saved(model, tmp_path / "m.keras"), stream=True).target)
+    assert_close(joined(map(stream, np.split(clip, 6, 1)), "y"), model(clip).numpy())

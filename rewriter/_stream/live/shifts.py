@@ -164,7 +164,8 @@ def reshaped(streamed: Streamed, op: ops.Reshape) -> Signal:
     if rows is None and signal.merged and not merged and not axis and (signal.merged.inner,) == new[1:2]:
         rows = 1
     length = None if signal.length is None else then(signal.length, factor.numerator, 0, factor.denominator)
-    if factor.denominator > 1 and (whole := signal.length) is not None:
+    # At a fixed length, framing has no cut before its Reshape. The steps that fill no frame are dropped all the same.
+    if factor.denominator > 1 and not fixed(old[signal.axis]) and (whole := signal.length) is not None:
         streamed.clock.conditions.append(lambda steps: length_at(whole, steps) % factor.denominator == 0)
     history = int(signal.history * factor)
     return replace(

@@ -21,6 +21,7 @@ import tract
 from onnx import TensorProto, helper, numpy_helper
 
 import rewriter
+from rewriter.runtime import Stream
 
 FEATURES, UNITS, CLASSES, WINDOW = 40, 64, 12, 100
 WIDTH, DILATIONS = 3, (1, 2, 4)
@@ -68,14 +69,14 @@ def write_by_hand(model: keras.Model, path: Path) -> None:
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 15)], ir_version=8), path)
 
 
-def session_of(path: Path) -> onnxruntime.InferenceSession:
+def one_thread() -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(path, options)
+    return options
 
 
 def carrying(path: Path) -> Step:
-    session = session_of(path)
+    session = onnxruntime.InferenceSession(path, one_thread())
     state = {info.name: np.zeros(info.shape, np.float32) for info in session.get_inputs()[1:]}
     wanted = ["y", *(f"next_{name}" for name in state)]
 
@@ -88,7 +89,7 @@ def carrying(path: Path) -> Step:
 
 
 def windowed(path: Path) -> Step:
-    session, window = session_of(path), np.zeros((1, WINDOW, FEATURES), np.float32)
+    session, window = onnxruntime.InferenceSession(path, one_thread()), np.zeros((1, WINDOW, FEATURES), np.float32)
     return lambda frame: session.run(None, {"x": window})[0]
 
 
@@ -110,6 +111,8 @@ def measure(folder: Path) -> dict[str, float]:
     rewriter.convert(source, folder / "whole.onnx")
     steps = {"ours": carrying(folder / "live.onnx"), "hand": carrying(folder / "hand.onnx")}
     steps["tract"] = pulsed(folder / "whole.onnx")
+    stream = Stream(folder / "live.onnx", sess_options=one_thread())
+    steps["through Stream"] = lambda frame: stream(frame)["y"]
     frames = np.random.default_rng(0).normal(size=(30, 1, 1, FEATURES)).astype(np.float32)
     for step in steps.values():
         got = np.concatenate([step(frame).copy() for frame in frames], 1)

@@ -236,6 +236,7 @@ def live() -> None:
     target("One frame from `--stream` against hand-built", f"{own:.1f} / {hand:.1f} µs", own / hand, most=1.15)
     target("Speed-up of that against a window of 100 frames", f"{window:.0f} / {own:.1f} µs", window / own, 7)
     print(f"One frame from --stream against tract's pulsed model: {own:.1f} / {peer:.1f} µs, ratio {own / peer:.2f}")
+    print(f"The same frame through Stream: {took['through Stream']:.1f} µs")
 
 
 def long_rolled() -> None:

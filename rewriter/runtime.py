@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnxruntime
 from numpy.typing import ArrayLike, NDArray
 
 from rewriter._base import metadata
-from rewriter._base.chunking import PREFIX, Chunker
+from rewriter._base.chunking import PREFIX, Arrays, Chunker
 from rewriter._base.errors import LoadError, UsageError, first_line
 from rewriter._base.timing import read_timing
 
@@ -58,10 +58,12 @@ class Stream:
         given = self._by_name(inputs)
         if not self._chunker:
             return self._call(given)
-        self._check_names(given)
+        if not self._is_as_before(given):
+            self._check_names(given)
+            given = {name: self._checked(name, x, is_cut_up=True) for name, x in given.items()}
         state = self._state
         try:
-            return self._chunker.feed({name: self._checked(name, x, is_cut_up=True) for name, x in given.items()})
+            return self._chunker.feed(cast(Arrays, given))
         except UsageError:  # a static model may have taken some pieces of the chunk
             self._state = state
             raise
@@ -75,9 +77,7 @@ class Stream:
         return results
 
     def _call(self, given: Mapping[str, ArrayLike], carries: bool = True) -> dict[str, NDArray[Any]]:
-        # The checks cost as much as a small step, so inputs that are like the last ones skip them.
-        layout = [(name, x.shape, x.dtype) for name, x in given.items() if isinstance(x, np.ndarray)]
-        is_as_before = layout == self._accepted and len(layout) == len(given)
+        is_as_before = self._is_as_before(given)
         feed: dict[str, Any] = {**self._state, **given} if is_as_before else self._feed(given)
         try:
             results = self._session.run(self._outputs, feed)
@@ -92,6 +92,11 @@ class Stream:
             for name in self._shown_states:  # the caller may change what it gets
                 self._state[name] = self._state[name].copy()
         return {name: results[place] for name, place in self._shown}
+
+    def _is_as_before(self, given: Mapping[str, ArrayLike]) -> bool:
+        """The checks cost as much as a small step, so inputs that are like the last ones skip them."""
+        layout = [(name, x.shape, x.dtype) for name, x in given.items() if isinstance(x, np.ndarray)]
+        return layout == self._accepted and len(layout) == len(given)
 
     def _check_names(self, given: Mapping[str, ArrayLike]) -> None:
         if not set(self._data) <= set(given) <= set(self._inputs):

@@ -32,13 +32,15 @@ class Chunker:
         self._waiting: Arrays = {}  # by input: [rows, steps, ...], from the start of each row on
         self._counts: Arrays = {}  # by input: how many of those steps each row has
         self._others: Arrays = {}  # the inputs without time, as they were last given
-        self._latest: Arrays = {}  # what a call returns that brings no whole multiple
+        self._latest: Arrays = {}  # the last call's results
+        self._is_level = False  # no step waits, and every delay has passed
         self._seen = np.zeros(0, np.int64)  # the steps of each row that the model has had
 
     def reset_rows(self, rows: NDArray[Any]) -> None:
         """The model's state must have been reset in these rows."""
         if not len(self._seen):
             return
+        self._is_level = False
         for counts in (self._seen, *self._counts.values()):
             counts[rows] = 0
         fresh = self._before_any_step(self._waiting, self._others)
@@ -47,6 +49,12 @@ class Chunker:
                 self._latest[name][rows] = fresh[name][rows]
 
     def feed(self, given: Arrays) -> Arrays:
+        if self._is_level and self._is_one_multiple(given):  # the usual call, for which the rest would be too slow
+            results = self._call(given, True)
+            self._keep(results)
+            self._others = {name: x for name, x in given.items() if name not in self._timing.inputs}
+            self._seen += self._timing.multiple
+            return results
         chunks = {name: self._by_row(name, given[name]) for name in self._timing.inputs}
         rows = len(self._seen) or len(chunks[self._first])
         waiting, counts = {}, {}
@@ -62,7 +70,17 @@ class Chunker:
             self._waiting[name] = waiting[name][:, multiples * each.multiple :].copy()
             self._counts[name] = counts[name] - multiples * each.multiple
         self._others, self._seen = others, seen + multiples * self._timing.multiple
+        passed = int(self._seen.min()) // self._timing.multiple
+        is_late = any(passed * each.frames < each.delay for each in self._timed.values())
+        self._is_level = not is_late and not any(counts.any() for counts in self._counts.values())
         return results
+
+    def _is_one_multiple(self, given: Arrays) -> bool:
+        for name, each in self._timing.inputs.items():
+            shape = given[name].shape
+            if shape[each.axis] != each.multiple or (each.rows is not None and shape[each.rows] != len(self._seen)):
+                return False
+        return True
 
     def finish(self) -> Arrays:
         timing = self._timing
@@ -120,14 +138,15 @@ class Chunker:
         timing, calls = self._timing, []
         if not multiples:
             self._latest = self._latest or self._before_any_step(steps, others)
-            return {name: x.copy() for name, x in self._latest.items()}
+            return self._without_frames(self._latest)
         size = 1 if timing.is_static else multiples
         for first in range(0, multiples, size):
             feed = dict(others)
             for name, fed in timing.inputs.items():
                 feed[name] = self._as_fed(name, steps[name][:, first * fed.multiple : (first + size) * fed.multiple])
             calls.append(self._call(feed, True))
-        results, self._latest = dict(calls[-1]), self._without_frames(calls[-1])
+        results = dict(calls[-1])
+        self._keep(results)
         for name, each in self._timed.items():
             frames = results[name] if len(calls) == 1 else np.concatenate([call[name] for call in calls], each.axis)
             results[name] = _real_frames(frames, each, seen // timing.multiple * each.frames - each.delay, lengths)
@@ -141,6 +160,10 @@ class Chunker:
         if timing.length_state:
             feed[timing.length_state] = np.zeros(len(steps[self._first]), np.int64)
         return self._without_frames(self._call(feed, False))
+
+    def _keep(self, results: Arrays) -> None:
+        """The caller may change what it gets. Of frames, only the shape is needed."""
+        self._latest = {name: x if name in self._timed else x.copy() for name, x in results.items()}
 
     def _without_frames(self, results: Arrays) -> Arrays:
         timed = self._timed

@@ -151,6 +151,12 @@ def test_save_and_restore_cover_the_remainder(delayed, tmp_path):
     assert second.save() == {}
 
 
+def test_chunks_of_just_one_multiple(delayed):
+    (made, path), clip = delayed, normal(2, 41, 3)
+    stream = Stream(path)
+    assert_close(joined([*map(stream, np.split(clip, range(2, 41, 2), 1)), stream.finish()]), whole(made, clip))
+
+
 def test_a_row_that_is_reset_begins_a_signal_of_its_own(delayed):
     (made, path), clip = delayed, normal(2, 31, 3)
     stream = Stream(path)

@@ -23,7 +23,7 @@ from onnx import TensorProto, helper, numpy_helper
 import rewriter
 from rewriter.runtime import Stream
 
-FEATURES, UNITS, CLASSES, WINDOW = 40, 64, 12, 100
+FEATURES, UNITS, CLASSES, WINDOW = 40, 128, 12, 100
 WIDTH, DILATIONS = 3, (1, 2, 4)
 
 Step = Callable[[np.ndarray], np.ndarray]

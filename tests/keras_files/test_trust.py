@@ -157,7 +157,9 @@ def test_only_what_the_users_file_offers_can_be_named(convert, tmp_path):
     def part(name, function):
         return keras.Sequential([keras.Input((4,)), keras.layers.Lambda(function, name="same")], name=name)
 
-    model = small(keras, part("a", lambda h: h * 2), part("b", lambda h: h + 5), keras.layers.Dense(2, "relu"))
+    model = small(
+        keras, part("a", lambda h: h * len("aa")), part("b", lambda h: h + len("bbbbb")), keras.layers.Dense(2, "relu")
+    )
     source, own = saved(model, tmp_path / "model.h5"), tmp_path / "own.py"
     own.write_text("from os import makedirs\nsame = abs\n")
     named = edit_config(

@@ -42,13 +42,13 @@ def kind_of(item: Config) -> str:
     return f"ops.{name}" if is_operation else name
 
 
-def drop_training_parts(model: Config) -> set[str]:
-    """Remove the optimiser, the losses and the metrics. Returns the names of the layers that only they needed."""
+def drop_training_parts(model: Config) -> None:
+    """Remove the optimiser, the losses, the metrics, and the layers that only they need."""
     for each in objects(model):
         each.pop("compile_config", None)
     config = settings(model)
     if model["class_name"] not in MODELS or "output_layers" not in config:
-        return set()
+        return
     layers = {layer["name"]: layer for layer in config["layers"]}
 
     def named_in(item: Any) -> list[str]:
@@ -57,4 +57,3 @@ def drop_training_parts(model: Config) -> set[str]:
     ends = named_in([config["input_layers"], config["output_layers"]])
     needed = reach(ends, lambda name: named_in(layers[name]["inbound_nodes"]))
     config["layers"] = [layer for name, layer in layers.items() if name in needed]
-    return set(layers) - needed

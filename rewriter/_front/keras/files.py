@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from rewriter._base.errors import LoadError, first_line
 from rewriter._base.files import decode_text, read_bytes
+from rewriter._front.keras.architecture import objects, parts, settings
 from rewriter._front.marks import KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS, head
 
-_START = re.compile(r'\s*"?\{.*class_name', re.DOTALL)
+_START = re.compile(r'\s*"?(\{.*class_name|(---\s*)?(backend|class_name|config): )', re.DOTALL)
+_SUFFIXES = (".json", ".yaml", ".yml")
+_MOST_PARTS = 1 << 22  # of a YAML document, whose aliases can stand for any number
 _WEIGHTS = re.compile(r"[._-]?weights?[._-]?", re.IGNORECASE)
 _HEAD = 4096
 
@@ -36,18 +41,19 @@ def is_architecture(path: Path) -> bool:
 
 def architectures_beside(weights: Path) -> list[Path]:
     try:
-        found = sorted(path for path in weights.parent.iterdir() if path.suffix.lower() == ".json")
+        found = sorted(path for path in weights.parent.iterdir() if path.suffix.lower() in _SUFFIXES)
     except OSError:
         return []
     return list(filter(is_architecture, found))
 
 
 def find_architecture(weights: Path, beside: Sequence[Path], layer_names: Collection[str]) -> Path:
-    """The one that is named like the weights, or else the one that has their layers."""
+    """The one that is named like the weights, or else the one that has their layers, perhaps under other numbers."""
     for stem in (weights.stem, _WEIGHTS.sub("", weights.stem)):
         if namesake := next((path for path in beside if path.stem.casefold() == stem.casefold()), None):
             return namesake
-    fitting = [path for path in beside if _has_layers(path, layer_names)]
+    fitting = [path for path in beside if _has_layers(path, layer_names, str)]
+    fitting = fitting or [path for path in beside if _has_layers(path, layer_names, _unnumbered)]
     if len(fitting) == 1:
         return fitting[0]
     hint = "Give the JSON that model.to_json() writes with --architecture, or save the whole model with model.save()."
@@ -58,16 +64,45 @@ def find_architecture(weights: Path, beside: Sequence[Path], layer_names: Collec
     raise LoadError(f"'{weights}' holds Keras weights alone, without the architecture of their model.", hint)
 
 
-def _has_layers(architecture: Path, layer_names: Collection[str]) -> bool:
+def _has_layers(architecture: Path, layer_names: Collection[str], form: Callable[[str], str]) -> bool:
     try:
-        text = json.dumps(read_config(architecture))
+        config = read_config(architecture)
     except LoadError:  # it is some other tool's
         return False
-    return all(f'"name": {json.dumps(name)}' in text for name in layer_names)
+    own = Counter(form(str(settings(item).get("name"))) for item in objects(config))
+    return Counter(map(form, layer_names)) <= own
+
+
+def _unnumbered(name: str) -> str:
+    """Keras numbers its layers on from one model to the next, as in the folds of a cross-validation."""
+    return re.sub(r"_\d+$", "", name)
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    return parse_config(decode_text(read_bytes(path), "replace"), f"'{path}'")
+    text = decode_text(read_bytes(path), "replace")
+    is_json = text.lstrip().removeprefix('"').startswith("{") or not _START.match(text)
+    return parse_config(text if is_json else _yaml_as_json(text, path), f"'{path}'")
+
+
+def _yaml_as_json(text: str, path: Path) -> str:
+    """Nothing in it is run: beyond plain data, it may only hold Python's tuples and texts."""
+    import yaml  # late, since few files need it
+
+    class Loader(yaml.SafeLoader):
+        pass
+
+    Loader.add_constructor("tag:yaml.org,2002:python/tuple", cast(Any, Loader.construct_sequence))
+    Loader.add_constructor("tag:yaml.org,2002:python/unicode", cast(Any, Loader.construct_scalar))
+    try:
+        config = yaml.load(text, Loader)
+        if isinstance(config, str):  # yaml.dump(model.to_yaml()) is common
+            config = yaml.load(config, Loader)
+        if next(itertools.islice(enumerate(parts(config)), _MOST_PARTS, None), None):
+            raise ValueError(f"it has more than {_MOST_PARTS:,} parts, which is the limit")
+        return json.dumps(config)
+    except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
+        hint = "Write it again with model.to_json()."
+        raise LoadError(f"The Keras architecture in '{path}' cannot be read: {first_line(error)}.", hint) from error
 
 
 def parse_config(text: str, where: str) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from rewriter._base.options import Options
 from rewriter._base.report import Decision
 from rewriter._base.variations import AS_IT_IS, Variation
 from rewriter._base.workers.worker import Worker, WorkerError
+from rewriter._front.keras.cuts import Cut
 from rewriter._front.keras.ends import Input
 from rewriter._front.keras.files import architectures_beside, files_in, files_of
 from rewriter._front.keras.live import LiveModel
@@ -33,7 +34,7 @@ _IF_CUSTOM = "If a layer of that name is the author's own, give its class with -
 
 
 class Reader:
-    """It is loaded once, however often it is prepared."""
+    """It is loaded once for each cut, however often it is prepared."""
 
     def __init__(self, path: Path, options: Options, get_worker: Callable[[], Worker]) -> None:
         self._path, self._worker = path, (worker := get_worker())
@@ -47,17 +48,28 @@ class Reader:
             architecture = options.architecture and self._copy_of(options.architecture)
             must_choose = not architecture and worker.run(lacks_architecture, copy)
             beside = [self._copy_of(each) for each in architectures_beside(path)] if must_choose else []
-            saved = worker.host(read_saved, copy, architecture, beside, worker.folder)
-            version, numbers = saved.facts()
-        self._kind = f"Keras {version}"
+            self._saved = worker.host(read_saved, copy, architecture, beside, worker.folder)
+            version, numbers, self._layers = self._saved.facts()
+        self._kind, self._copy = f"Keras {version}", copy
         self._memory = limits.loading_bytes(max(4 * numbers, self._size()))
-        own_code = options.custom_objects and options.custom_objects.absolute()
-        with (
-            self._failing_as(LoadError, f"Keras cannot load '{path}'", f"It may be damaged. {_IF_CUSTOM}"),
-            worker.within_memory(self._memory, "loading a file of this size"),
-        ):
-            self._live = worker.host(LiveModel, saved, own_code, copy, worker.folder)
-        self._traces: dict[tuple[Input, ...], Trace] = {}
+        self._own_code = options.custom_objects and options.custom_objects.absolute()
+        self._loaded: dict[Cut, LiveModel] = {}
+        self._traces: dict[tuple[Cut, tuple[Input, ...]], Trace] = {}
+
+    def _cut(self, options: Options) -> Cut:
+        inputs = tuple((name, spec.shape) for spec in options.inputs if (name := _bare(spec.name)) in self._layers)
+        outputs = tuple(map(_bare, options.outputs))
+        return Cut(inputs, () if set(outputs).isdisjoint(self._layers) else outputs)
+
+    def _live(self, cut: Cut) -> LiveModel:
+        if cut not in self._loaded:
+            with (
+                self._failing_as(LoadError, f"Keras cannot load '{self._path}'", f"It may be damaged. {_IF_CUSTOM}"),
+                self._worker.within_memory(self._memory, "loading a file of this size"),
+            ):
+                folder = self._worker.folder
+                self._loaded[cut] = self._worker.host(LiveModel, self._saved, self._own_code, self._copy, folder, cut)
+        return self._loaded[cut]
 
     def _copy_of(self, original: Path) -> Path:
         if is_keras_folder(original) and original == self._path:
@@ -82,27 +94,34 @@ class Reader:
             raise
 
     def model(self, options: Options) -> SourceModel:
-        takes_any_rows = self._live.takes_any_rows()
-        inputs = tuple(_loosened(each, options, takes_any_rows) for each in self._live.inputs())
-        if inputs not in self._traces:
+        cut = self._cut(options)
+        live, fed = self._live(cut), [name for name, _ in cut.inputs]
+        takes_any_rows = live.takes_any_rows()
+        inputs = tuple(_loosened(each, options, takes_any_rows) for each in live.inputs())
+        if (cut, inputs) not in self._traces:
             with (
                 self._failing_as(ConversionError, f"Keras cannot call the model in '{self._path}'", _IF_CUSTOM),
                 self._worker.within_memory(self._memory, "tracing a file of this size"),
             ):
-                self._traces[inputs] = self._live.trace(inputs)
-        traced = self._traces[inputs]
+                self._traces[cut, inputs] = live.trace(inputs, [*fed, *cut.outputs])
+        traced = self._traces[cut, inputs]
         graph_def = schema.message("GraphDef").FromString(traced.graph_def)
         file = GraphFile(self._path, self._kind, graph_def)
         file.storage.values = traced.variables
         model = file.model()
         model.inputs = {name: Port.parse(tensor) for name, tensor in traced.inputs.items()}
         model.outputs = {name: Port.parse(tensor) for name, tensor in traced.outputs.items()}
-        model.decisions += [Decision(**each) for each in self._live.decisions()]
-        model.reference, model.doubts = functools.partial(self._reference, traced, model.reference), self._live.doubts()
+        for ends, names in ((model.inputs, fed), (model.outputs, cut.outputs)):
+            ends |= {
+                name: Port.parse(traced.layers[name]) for name in names if name in traced.layers and name not in ends
+            }
+        model.decisions += [Decision(**each) for each in live.decisions()]
+        model.reference, model.doubts = functools.partial(self._reference, live, traced, model.reference), live.doubts()
         return model
 
     def _reference(
         self,
+        live: LiveModel,
         traced: Trace,
         of_the_trace: Callable[..., Reference],
         trusted: Trusted,
@@ -114,16 +133,20 @@ class Reader:
         is_whole = fed.keys() == set(traced.inputs.values()) and not trusted.dropout_operands
         if not is_whole or variation.rounding or variation.fixes_draws:
             return graph  # Keras's own ops cannot be cut or changed
-        return KerasReference(self._live, traced, graph, variation.jitters_weights)
+        return KerasReference(live, traced, graph, variation.jitters_weights)
 
 
 def _loosened(declared: Input, options: Options, takes_any_rows: bool) -> Input:
     """A trace has its sizes built in, so one that --inputs changes is traced as free."""
     for spec in options.inputs:
-        if spec.name.removesuffix(":0") == declared.name and len(spec.shape or ()) == len(declared.shape):
+        if _bare(spec.name) == declared.name and len(spec.shape or ()) == len(declared.shape):
             sizes = zip(declared.shape, spec.shape or ())
             return declared._replace(shape=tuple(size if size == given else None for size, given in sizes))
     return declared._replace(shape=(None, *declared.shape[1:])) if takes_any_rows else declared
+
+
+def _bare(name: str) -> str:
+    return name.removesuffix(":0")
 
 
 def _gist(text: str) -> str:

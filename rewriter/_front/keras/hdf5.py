@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -89,12 +90,42 @@ def copy_by_name(path: Path, target: Path, without: Collection[str], wanted: Seq
                 group[str(number)] = weights[layer][name][()]
 
 
-def copy_tree(path: Path, target: Path) -> None:
+def moves_in_the_tree(path: Path, kinds: Mapping[str, str], order: Sequence[str]) -> dict[str, str]:
+    """A layer's group is named by its class and numbered, so it moves when other layers go. "" is for one that goes.
+
+    `kinds` has the class of each layer in the file, and `order` the layers that stay.
+    """
+    with h5py.File(path, "r") as file:
+        groups = {
+            name.replace("\\", "/").split("/")[1] for name, _ in _walk(file) if re.match(r"_?layer\w*[/\\]", name)
+        }
+    moves = dict.fromkeys(groups, "")
+    for base in {re.sub(r"_\d+$", "", group) for group in groups}:
+        before = [
+            name
+            for name, kind in kinds.items()
+            if kind.rpartition(">")[2].replace("_", "").lower() == base.replace("_", "")
+        ]
+        for number, name in enumerate(name for name in order if name in before):
+            old = before.index(name)
+            moves[f"{base}_{old}" if old else base] = f"{base}_{number}" if number else base
+    return moves
+
+
+def moved(place: str, moves: Mapping[str, str]) -> str:
+    first, group, *rest = (*place.split("/"), "")
+    if first != "layers" or group not in moves:
+        return place
+    return moves[group] and "/".join([first, moves[group], *rest]).rstrip("/")
+
+
+def copy_tree(path: Path, target: Path, moves: Mapping[str, str]) -> None:
     with h5py.File(path, "r") as file, h5py.File(target, "w") as copy:
         for name, item in _walk(file):
             place = name.replace("\\", "/")  # as some versions wrote it on Windows
             place = place.replace("_layer_checkpoint_dependencies", "layers")  # and as tf.keras 2.12 did
-            if _is_for_training(name):
+            place = moved(place, moves)
+            if _is_for_training(name) or not place:
                 continue
             if isinstance(item, h5py.Dataset):
                 copy[place] = item[()]

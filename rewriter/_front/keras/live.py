@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+import copy
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from rewriter._base.errors import LoadError
 from rewriter._base.variations import jittered
 from rewriter._front.keras.architecture import drop_training_parts
+from rewriter._front.keras.cuts import Cut, Layers
 from rewriter._front.keras.ends import Ends, Input
 from rewriter._front.keras.keras_import import custom_objects, keras_for
 from rewriter._front.keras.past import coverage
@@ -21,24 +23,37 @@ from rewriter._front.keras.past.reading import Reading
 from rewriter._front.keras.past.writers import KERAS, THEANO
 from rewriter._front.keras.saved import Saved
 from rewriter._front.keras.screening import Screen
-from rewriter._front.keras.tracing import Trace, loop_unrolled_layers, steps_as_rows, trace, wrappers_in
+from rewriter._front.keras.tracing import (
+    Trace,
+    loop_unrolled_layers,
+    results_of_layers,
+    steps_as_rows,
+    trace,
+    wrappers_in,
+)
 from rewriter._front.tensorflow.tf_import import tensorflow
 from rewriter._ir.value import Array
 
 
 class LiveModel:
-    def __init__(self, saved: Saved, own_code: Path | None, path: Path, scratch: Path) -> None:
+    def __init__(self, saved: Saved, own_code: Path | None, path: Path, scratch: Path, cut: Cut) -> None:
         from rewriter._front.keras.loading import load_model
 
+        saved = copy.deepcopy(saved)  # it may be loaded again, with another cut
         self._keras, self._saved = keras_for(saved.writer.generation), saved
         supplied = custom_objects(own_code, self._keras) if own_code else {}
         self._has_own_code = bool(supplied)
-        dropped = drop_training_parts(saved.config)
+        in_the_file = dict(Layers(saved.config).by_name)
+        drop_training_parts(saved.config)
+        screen, layers = Screen(self._keras, saved.writer, supplied), Layers(saved.config)
+        layers.cut(cut, screen)
+        saved.decisions += layers.decisions
+        kept = Layers(saved.config).by_name
+        dropped = {name for name, layer in in_the_file.items() if kept.get(name) is not layer}
         self._reading = Reading(saved.config, saved.writer, self._has_own_code)
         self._reading.rewrite_config(path)
-        screen = Screen(self._keras, saved.writer, supplied)
         with self._as_written():
-            self._model = load_model(self._keras, saved, screen, dropped, path, scratch)
+            self._model = load_model(self._keras, saved, screen, in_the_file, dropped, path, scratch)
         self._reading.mend(self._model)
         self._doubts = self._reading.doubts() + coverage.doubts(
             saved.writer, screen.stock_layers, screen.stock_activations
@@ -80,14 +95,17 @@ class LiveModel:
     def inputs(self) -> list[Input]:
         return self._ends.inputs
 
-    def trace(self, inputs: Sequence[Input]) -> Trace:
+    def trace(self, inputs: Sequence[Input], layers: Collection[str]) -> Trace:
+        """It also tells the results of those `layers`."""
         self.reset(False)
         loaded = {id(weight) for weight in self._model.weights}
         if [each.shape[1:] for each in inputs] != [each.shape[1:] for each in self._ends.inputs]:
             self._take_any_shape()
         with self._as_written() as patches:
             steps_as_rows(patches, self._wrappers)
+            named = results_of_layers(patches, self._model, layers)
             traced, self._variables = trace(self._model, self._ends, inputs, self._has_own_code)
+            traced.layers.update(named)
         for weight in (weight for weight in self._model.weights if id(weight) not in loaded):
             raise LoadError(
                 f"The weight '{weight.name}' is made only when the model is called, so the file did not fill it.",

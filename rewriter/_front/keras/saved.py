@@ -13,6 +13,7 @@ from rewriter._base.errors import LoadError, UsageError
 from rewriter._base.report import Decision
 from rewriter._front.archives import unpack
 from rewriter._front.keras.architecture import Config, objects, settings
+from rewriter._front.keras.cuts import Layers
 from rewriter._front.keras.files import find_architecture, parse_config, read_config
 from rewriter._front.keras.past.writers import Stamp, version_of, writer_of
 from rewriter._front.marks import KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS, Mark, mark_of
@@ -31,9 +32,11 @@ class Saved:
     assets: Path | None = None
     decisions: list[Decision] = field(default_factory=list)
 
-    def facts(self) -> tuple[str, int]:
-        """For the process that only has a stand-in: the writer's version, and `numbers`."""
-        return self.writer.stamp, self.numbers
+    def facts(self) -> tuple[str, int, list[str]]:
+        """For the process that only has a stand-in: the writer's version, `numbers`, and the names for a cut."""
+        keyed, layers = settings(self.config).get("output_layers"), Layers(self.config).by_name
+        inner = [name for name, layer in layers.items() if layer["class_name"] != "InputLayer"]
+        return self.writer.stamp, self.numbers, [*inner, *(keyed if isinstance(keyed, dict) else ())]
 
 
 def read_saved(path: Path, architecture: Path | None, beside: Sequence[Path], scratch: Path) -> Saved:
@@ -62,7 +65,7 @@ def _from_hdf5(path: Path, architecture: Path | None, beside: Sequence[Path]) ->
     else:
         architecture = find_architecture(path, beside, contents.weighted_layers)
         what = f"Took the architecture from '{architecture.name}' beside it"
-        decisions.append(Decision(what, "the file holds weights alone", "--architecture FILE.json"))
+        decisions.append(Decision(what, "the file holds weights alone", "--architecture FILE"))
         config = read_config(architecture)
     stamp, backend = contents.version or config.get("keras_version"), contents.backend or config.get("backend")
     _refuse_keras_1(path, config.get("keras_version") or stamp, config)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -9,6 +10,8 @@ from typing import Any
 
 from rewriter._base.errors import LoadError
 from rewriter._front.keras.architecture import MODELS, Config, kind_of, objects, settings
+from rewriter._front.keras.lambdas.marshalled import UnreadableError
+from rewriter._front.keras.lambdas.stored import read_function
 from rewriter._front.keras.past import coverage
 from rewriter._front.keras.past.writers import Stamp
 from rewriter._front.keras.stock import Stock, objection
@@ -33,8 +36,20 @@ class Screen:
         self.stock_layers: set[str] = set()
         self.stock_activations: set[str] = set()
         self.replaced: set[str] = set()  # what Keras has too, but the user has supplied
+        self.formulas: dict[str, str] = {}  # by Lambda: what it was read as
         self._missing: list[str] = []
         self._ambiguous: set[str] = set()  # the names of several Lambdas that differ
+
+    def needs_code(self, layer: Config) -> bool:
+        trial = Screen(self._keras, self._writer, self._supplied)
+        with contextlib.suppress(LoadError):
+            trial._item(layer, "")
+            return bool(trial._missing)
+        return True
+
+    def is_supplied(self, layer: Config) -> bool:
+        name = settings(layer).get("name") if layer["class_name"] == "Lambda" else _plain(layer["class_name"])
+        return name in self._supplied or f"{name}_" in self._supplied
 
     def screened(self, model: Config, path: object) -> Config:
         stored = {(str(c.get("name")), str(c.get("function"))) for c in map(settings, _lambdas_in(model))}
@@ -148,15 +163,24 @@ class Screen:
         config = settings(item)
         function = self._supplied.get(key) or self._supplied.get(f"{key}_")  # `lambda` is no name in Python
         mask = self._supplied.get(f"{key}_mask") if config.get("mask") else None
-        if function is None:
-            self._missing.append(f"the Lambda layer '{key}'{_named_function(config.get('function'))}")
-        if mask is None and config.get("mask"):
-            self._missing.append(f"the mask function of '{layer}', as '{key}_mask'")
         kept = {name: value for name, value in config.items() if name in _OF_A_LAMBDA}
+        if function is None:
+            function = self._read(config.get("function"), kept.pop("arguments", None), 1, f"the Lambda layer '{key}'")
+        if mask is None and config.get("mask"):
+            mask = self._read(config["mask"], None, 2, f"the mask function of '{layer}', as '{key}_mask'")
         shape = config.get("output_shape")
         if config.get("output_shape_type", "raw") == "raw" and all(o["class_name"] in _DATA for o in objects(shape)):
             kept["output_shape"] = shape
         return self._made_by(_lambda_maker(self._keras, function, mask), item, self._item(kept, layer), layer)
+
+    def _read(self, stored: Any, arguments: Any, parameters: int, what: str) -> Any:
+        try:
+            formula = read_function(stored, arguments, self._writer.generation, parameters)
+        except UnreadableError as reason:
+            self._missing.append(f"{what}, which {reason}" if str(reason) else f"{what}{_named_function(stored)}")
+            return None
+        self.formulas[what] = formula.text
+        return (lambda x: formula(x)) if parameters == 1 else (lambda x, mask: formula(x, mask))  # Keras inspects it
 
 
 def _lambda_maker(keras: Any, function: Any, mask: Any) -> type:

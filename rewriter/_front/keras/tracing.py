@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ class Trace(NamedTuple):
     inputs: dict[str, str]  # the tensor, by the model's name for it
     outputs: dict[str, str]
     variables: dict[str, Array]  # by node
+    layers: dict[str, str]  # the tensor of each layer that was asked for
 
 
 def trace(model: Any, ends: Ends, inputs: Sequence[Input], has_own_code: bool) -> tuple[Trace, dict[str, Any]]:
@@ -46,8 +47,23 @@ def trace(model: Any, ends: Ends, inputs: Sequence[Input], has_own_code: bool) -
         {each.name: tensor.name for each, tensor in zip(inputs, function.inputs)},
         {name: tensor.name for name, tensor in zip(names, function.outputs)},
         {name: np.asarray(variable.numpy()) for name, variable in variables.items()},
+        {},
     )
     return traced, variables
+
+
+def results_of_layers(patches: Patches, model: Any, names: Collection[str]) -> dict[str, str]:
+    """It fills as the model is traced. Of several calls or results, a layer gives the first."""
+    found: dict[str, str] = {}
+
+    def call(name: str, original: Any, *arguments: Any, **keywords: Any) -> Any:
+        results = original(*arguments, **keywords)
+        found.setdefault(name, tensorflow().nest.flatten(results)[0].name)
+        return results
+
+    for layer in (layer for layer in model.layers if layer.name in names):
+        patches.around(layer, "call", functools.partial(call, layer.name))
+    return found
 
 
 def _node_name(name: str) -> str:

@@ -58,12 +58,15 @@ class Stream:
         given = self._by_name(inputs)
         if not self._chunker:
             return self._call(given)
+        state, chunks = self._state, cast(Arrays, given)
         if not self._is_as_before(given):
             self._check_names(given)
-            given = {name: self._checked(name, x, is_cut_up=True) for name, x in given.items()}
-        state = self._state
+            chunks = {name: self._checked(name, x, is_cut_up=True) for name, x in given.items()}
+            rows = self._rows(chunks)
+            if states := {name: chunks.pop(name).copy() for name, _ in self._carried if name in chunks}:
+                self._state = (state or self._start(rows)) | states  # the chunk may take no call, or several
         try:
-            return self._chunker.feed(cast(Arrays, given))
+            return self._chunker.feed(chunks)
         except UsageError:  # a static model may have taken some pieces of the chunk
             self._state = state
             raise

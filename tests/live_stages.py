@@ -104,6 +104,9 @@ STAGES = {
     "shift_back": lambda x: x - tf.pad(x, [[0, 0], [2, 0], [0, 0]], constant_values=0.5)[:, :-2],
     "shift_ahead": lambda x: x * tf.pad(x[:, 2:], [[0, 0], [0, 2], [0, 0]]),
     "zeros_in_front": lambda x: tf.concat([tf.zeros_like(x[:, :1]), x[:, :-1]], 1),
+    "pre_emphasis": lambda x: tf.concat([x[:, :1], x[:, 1:] - 0.97 * x[:, :-1]], 1),
+    "two_zeros_in_front": lambda x: x + tf.concat([tf.zeros_like(x[:, :2]), x[:, :-2]], 1),
+    "mean_by_a_range": lambda x: tf.cumsum(x, 1) / tf.cast(tf.range(1, tf.shape(x)[1] + 1), tf.float32)[:, None],
     "running_sum": lambda x: tf.cumsum(x, 1) / 16,
     "running_mean": lambda x: tf.cumsum(x, 1) / tf.cumsum(tf.ones_like(x), 1),
     "frames": lambda x: tf.einsum("btwc,wcd->btd", tf.signal.frame(x, 4, 2, axis=1), weights(4, 3, 3)),
@@ -127,6 +130,7 @@ ENDINGS = {
     "last_state": lambda x: loop(Lstm(3, 3), x)[1][1],
     "attention": attention,
     "attention_by_hand": attention_by_hand,
+    "attention_by_einsum": lambda x: tf.einsum("btk,btc->bck", tf.nn.softmax(x @ weights(3, 2), 1), x),
     "attention_as_a_product": lambda x: tf.nn.softmax(tf.transpose(x @ weights(3, 2), [0, 2, 1])) @ x,
 }
 

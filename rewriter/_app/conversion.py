@@ -18,6 +18,7 @@ from rewriter._base.external_data import data_files
 from rewriter._base.options import Options
 from rewriter._base.report import Decision, Report, Verification
 from rewriter._emit.model import Emitted
+from rewriter._emit.small_weights import AS_QUANTISED, store_small
 from rewriter._emit.storage import save
 from rewriter._front.source import Source, files_of
 from rewriter._stream.axes import batch_axes
@@ -80,7 +81,8 @@ class Conversion:
             {layer.steps for layer in found.layers if layer.steps} | {each.steps for each in found.rolled if each.steps}
         )
         path = drafts.draft(self._target)
-        emitted, candidate = self._emit(origin, path.with_name(f"free {path.name}"[:64]) if options.steps else path)
+        small = self._small_weights()
+        emitted, candidate = self._emit(origin, path, None, is_final=not options.steps and not small)
         subject = Subject(
             analysis.prepared.open_reference,
             candidate,
@@ -92,13 +94,17 @@ class Conversion:
             analysis.model.approximation,
             analysis.model.doubts,
         )
+        origin = dataclasses.replace(origin, weights=options.weights)
+        if small:
+            emitted, candidate = self._emit(origin, path, small, is_final=not options.steps)
+            subject.small = candidate
         verification = self._verify(subject)
         if options.steps:  # the source runs only the old length, so the free model is the link between the two
             if options.stream:
                 fix_chunk(program)
             else:
                 fix_steps(program, options.steps)
-            emitted, candidate = self._emit(dataclasses.replace(origin, streams=False), path)
+            emitted, candidate = self._emit(dataclasses.replace(origin, streams=False), path, small, is_final=True)
             if verification.calls:
                 check_fixed_sizes(subject, candidate)
         if self._triton:
@@ -146,13 +152,24 @@ class Conversion:
             keeps_cell_clip=self._options.keep_cell_clip,
         )
 
-    def _emit(self, origin: metadata.Origin, path: Path) -> tuple[Emitted, Candidate]:
+    def _small_weights(self) -> str | None:
+        """A file whose weights were in 8 bits does not grow, unless --dequantize asks for floats."""
+        was_small = self.analysis.model.approximation and not self._options.dequantize
+        return self._options.weights or (AS_QUANTISED if was_small else None)
+
+    def _emit(
+        self, origin: metadata.Origin, path: Path, small: str | None, is_final: bool
+    ) -> tuple[Emitted, Candidate]:
+        """One that is not final is written beside `path`, for the check alone."""
         program = self.analysis.program
+        path = path if is_final else path.with_name(f"{'small' if small else 'float'} {path.name}"[:64])
         try:
             emitted = self.analysis.emit()
         except ConversionError:
             check_ops(self.analysis)  # which names every cause
             raise
+        if small:
+            store_small(emitted.model.graph, small)
         pairs = [metadata.Pair(s.input, s.output, metadata.raw_bytes(s.initial)) for s in program.states]
         emitted.model.metadata_props.update(metadata.encode(pairs, dataclasses.replace(origin, probes=emitted.probes)))
         emitted.model.metadata_props.update(program.timing.encode() if program.timing else {})

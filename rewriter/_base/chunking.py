@@ -52,7 +52,7 @@ class Chunker:
         if self._is_level and self._is_one_multiple(given):  # the usual call, for which the rest would be too slow
             results = self._call(given, True)
             self._keep(results)
-            self._others = {name: x for name, x in given.items() if name not in self._timing.inputs}
+            self._others = self._without_time(given)
             self._seen += self._timing.multiple
             return results
         chunks = {name: self._by_row(name, given[name]) for name in self._timing.inputs}
@@ -62,7 +62,7 @@ class Chunker:
             if len(chunk) != rows:
                 raise UsageError(f"The batch size changed from {rows} to {len(chunk)}.", "Call reset() first.")
             waiting[name], counts[name] = self._appended(name, chunk)
-        others = {name: x for name, x in given.items() if name not in chunks}
+        others = self._without_time(given)
         multiples = min(int(counts[name].min()) // each.multiple for name, each in self._timing.inputs.items())
         seen = self._seen if len(self._seen) else np.zeros(rows, np.int64)
         results = self._run(waiting, others, multiples, seen, None)
@@ -74,6 +74,10 @@ class Chunker:
         is_late = any(passed * each.frames < each.delay for each in self._timed.values())
         self._is_level = not is_late and not any(counts.any() for counts in self._counts.values())
         return results
+
+    def _without_time(self, given: Arrays) -> Arrays:
+        """They are fed again at the end, by when the caller may have changed its arrays."""
+        return {name: x.copy() for name, x in given.items() if name not in self._timing.inputs}
 
     def _is_one_multiple(self, given: Arrays) -> bool:
         for name, each in self._timing.inputs.items():
@@ -102,8 +106,8 @@ class Chunker:
         for length in map(int, lengths[lengths > 0]):
             if more := timing.next_end(length) - length:
                 raise UsageError(
-                    f"The source gives no such result for a signal of {length} steps.",
-                    f"Feed {more} more, and finish then.",
+                    f"No stream can give the source's result for a signal of length {length}.",
+                    f"Feed {more} more steps, and finish then.",
                 )
         for name, each in timing.inputs.items():
             if (self._counts[name] * timing.multiple != self._counts[self._first] * each.multiple).any():

@@ -42,6 +42,9 @@ def _list(commands: Collection[str], text: str, spelling: str = "") -> Any:
     return _option((), commands, text, "LIST", names, spelling)
 
 
+SMALL_TYPES = ("float16", "int8")
+
+
 @dataclass(frozen=True)
 class Options:
     inputs: tuple[InputSpec, ...] = _option(
@@ -63,7 +66,7 @@ class Options:
         None, _READING, "your own Python for a Keras model's custom and Lambda layers", "FILE.py", Path
     )
     architecture: Path | None = _option(
-        None, _READING, "the Keras model that a file of weights belongs to", "FILE.json", Path
+        None, _READING, "the Keras model that a file of weights belongs to", "FILE", Path
     )
     inputs_as_nchw: tuple[str, ...] = _list(_READING, "NHWC inputs that are NCHW in the ONNX model")
     outputs_as_nchw: tuple[str, ...] = _list(_READING, "NHWC outputs that are NCHW in the ONNX model")
@@ -89,6 +92,9 @@ class Options:
         "|".join(TARGETS),
         None,
         "target",
+    )
+    weights: str | None = _option(
+        None, _WRITING, "store the weights small, and measure the difference", "|".join(SMALL_TYPES)
     )
     opset: int | None = _option(
         None,
@@ -135,6 +141,8 @@ class Options:
         for flag, size in (("--batch-size", self.batch_size), ("--steps", self.steps)):
             if size is not None and not 1 <= size < 2**31:
                 raise UsageError(f"{flag} is {size}.", "Give a positive size.")
+        if self.weights not in (None, *SMALL_TYPES):
+            raise UsageError(f"--weights is '{self.weights}'.", f"Give {' or '.join(SMALL_TYPES)}.")
         if (self.as_length or self.as_number) and not self.frees_time:
             raise UsageError("--as-length and --as-number need --stream, --dynamic-time or --steps.", "Leave them out.")
         for flags, clash in (

@@ -62,10 +62,15 @@ def _step_by_step(run: Recurrence) -> dict[Result, Value]:
     def ordered(sequence: Value) -> Value:
         return build.reverse(sequence, 0) if direction.backwards else sequence
 
-    steps = graph.op(ops.Steps, ordered(run.sequence))
+    steps = graph.op(ops.Steps, *(ordered(x) for x in (run.sequence, run.live) if x))
     states = tuple(loop.carried(start, key, slot) for slot, start in enumerate(direction.initial))
-    [x] = loop.items(steps, key)
+    x, *live = loop.items(steps, key)
     step = _in_one_node(Recurrence(build.expand_dims(x, 0), None, (Direction(run.cell, states),)))
-    following, output = (step[Result.FINAL_H], step[Result.FINAL_C]), build.take(step[Result.OUTPUTS], 0, 0)
+    following: tuple[Value, ...] = step[Result.FINAL_H], step[Result.FINAL_C]
+    output = build.take(step[Result.OUTPUTS], 0, 0)
+    if live:  # as in a stream, on a frame that is not real
+        following = tuple(
+            build.apply(ops.Where, build.expand_dims(live[0], 1), *pair) for pair in zip(following, states)
+        )
     h, c, outputs = loop.Loop(key, steps, graph.const(True), states, following, (output,)).results()
     return {Result.OUTPUTS: ordered(outputs), Result.FINAL_H: h, Result.FINAL_C: c}

@@ -33,7 +33,7 @@ from rewriter._source.reference import Trusted
 
 def prepare(model: SourceModel, options: Options, library: Library) -> Prepared:
     """It changes the model's graph, so it may be called once."""
-    if model.approximation and not options.dequantize:
+    if model.approximation and not (options.dequantize or model.approximation.only_weights):
         raise ConversionError(
             f"{model.approximation.cause}, so no float model can equal it.",
             "--dequantize writes the float model, and measures the difference.",

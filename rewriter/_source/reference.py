@@ -60,3 +60,4 @@ class Approximation(NamedTuple):
     cause: str  # why no float model can equal it
     open_original: OpenReference
     ranges: Mapping[str, tuple[float, float]]  # by tensor: the numbers that an input can hold
+    only_weights: bool = False  # all that flows between the ops is float, so the interface is the file's own

@@ -9,7 +9,7 @@ from rewriter._base.options import Options
 from rewriter._base.report import Decision
 from rewriter._fold.layers import Layer, layers
 from rewriter._fold.recurrence import Recurrent
-from rewriter._ir import walk
+from rewriter._ir import build, ops, walk
 from rewriter._ir.ops.definition import Fate
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed
@@ -18,6 +18,8 @@ from rewriter._stream.freeing import BakedError, Freeing, resolved
 from rewriter._stream.old_length import Doubt, doubtful_numbers, doubtful_window
 from rewriter._stream.timeline import Timeline, timeline
 
+_BY_ROW = ops.ELEMENTWISE | {ops.MatMul, ops.Softmax, ops.LogSoftmax}
+
 
 def free_time(program: Program, options: Options) -> dict[str, list[int]]:
     """Returns the time axis of each input that was freed, and the size that it had."""
@@ -25,6 +27,8 @@ def free_time(program: Program, options: Options) -> dict[str, list[int]]:
         _settle(program, [], options)
         program.rewrite(make=resolved)
         return {}
+    if any(layer.steps == 1 for layer in _fixed_layers(program)):
+        program.rewrite(make=_with_its_one_step)
     freed = _freeing(program)
     if _settle(program, _doubts(program, freed), options):
         freed = _freeing(program)
@@ -38,6 +42,21 @@ def free_time(program: Program, options: Options) -> dict[str, list[int]]:
         what = f"The rolled layer at '{layer.whole.name}' keeps its {layer.steps} steps"
         program.decisions.append(Decision(what, "they are not those of the cells"))
     return {name: [timed.axis, fixed(timed.steps * timed.inner) or 0] for name, timed in freed.choice.items()}
+
+
+def _with_its_one_step(value: Value, inputs: Sequence[Value]) -> Value:
+    """A dense layer drops the axis of a single step and puts it back. With the axis, it serves any number of steps."""
+    new = walk.rebuilt(value, inputs)
+    if new.op is not ops.ExpandDims:
+        return new
+    lifted: dict[Value, Value] = {}
+    for part in walk.ordered(new.inputs, lambda x: x.inputs if x.op in _BY_ROW else ()):
+        varying = [x for x in part.inputs if x.const is None]
+        if part.op is ops.Squeeze and part.attrs["axis"] == 0 and isinstance(part.inputs[0].definition, Recurrent):
+            lifted[part] = part.inputs[0]
+        elif part.op in _BY_ROW and varying and all(x in lifted and x.rank == part.rank for x in varying):
+            lifted[part] = part.definition.remade(*(lifted.get(x, x) for x in part.inputs))
+    return build.move_axis(lifted[new.inputs[0]], 0, new.attrs["axis"]) if new.inputs[0] in lifted else new
 
 
 def _fixed_layers(program: Program) -> list[Layer]:

@@ -44,8 +44,8 @@ def check(subject: Subject, samples_file: Path | None) -> Verification:
             if subject.doubts:
                 reason = f"the result agrees with {verification.reference}, but {'; and '.join(subject.doubts)}"
                 return replace(verification, status="unavailable", reason=reason)
-            if subject.approximation:
-                return measured(subject.approximation, verification, feeds, runner, model, subject.origin)
+            if subject.approximation or subject.small or subject.origin.weights:
+                return measured(subject, verification, feeds, runner)
             return verification
         except UnavailableError as reason:
             Session(runner, model)  # it must load, at the least
@@ -59,12 +59,12 @@ def _check_lengths(subject: Subject) -> None:
             raise UnavailableError(f"--steps changed the length of '{info.name}', which only a conversion can check")
 
 
-def _compared(subject: Subject, runner: Runner, samples: Sequence[Feed]) -> tuple[Verification, Sequence[Feed]]:
-    """With the first inputs. A model that draws is run as it is, and then compared with its draws fixed."""
+def _compared(subject: Subject, runner: Runner, samples: Sequence[Feed]) -> tuple[Verification, list[Sequence[Feed]]]:
+    """With the runs on which it is alive. A model that draws is run as it is, and then with its draws fixed."""
     with Runs(subject, runner) as runs:
         runs.compare(samples)
         if not runs.random:
-            return runs.verification(), runs.first_feeds
+            return runs.verification(), runs.alive
         label, feed = next(iter(runs.random.items()))
         calls = runs.rig.observe([feed] * _REPEATS, limits.CALL_SECONDS)
     seen = [each for call in calls for each in call.seen if each.label == label]
@@ -84,7 +84,7 @@ def _compared(subject: Subject, runner: Runner, samples: Sequence[Feed]) -> tupl
     with fixed:
         fixed.compare(samples)
         fixed.caveats.append(f"'{label}' is random. It was compared with the same fixed draws on both sides.")
-        return fixed.verification(), fixed.first_feeds
+        return fixed.verification(), fixed.alive
 
 
 def _check_a_longer_signal(subject: Subject, runner: Runner, timing: Timing) -> None:
@@ -121,5 +121,5 @@ def check_fixed_sizes(subject: Subject, fixed: Candidate) -> None:
     drawer = Drawer(subject.fed if fixed.timing else inputs, domains, fixed.state_names, fixed.defaults, None)
     feed = drawer.ordinary(Sizes(5, long_enough(fixed.timing) if fixed.timing else 7, apart=False), 0)
     with running() as runner:
-        sessions = Session(runner, subject.model), Session(runner, fixed)
+        sessions = Session(runner, subject.small or subject.model), Session(runner, fixed)
         _require_the_same(*sessions, fixed.start(5) | feed, fixed.random, "At this step count")

@@ -33,6 +33,7 @@ class Power:
         self._model, self._session, self._varying = model, session, model.inputs.keys() - exposed
         self._silent = {k: set(layer.weights) for k, layer in enumerate(model.layers)}
         self._hidden = set(self._silent)
+        self.telling: list[Feed] = []  # on each, a fault has reached a result that was compared
 
     def unproved(self) -> list[WeightedNode]:
         return [layer for k, layer in enumerate(self._model.layers) if self._silent[k] or k in self._hidden]
@@ -61,8 +62,9 @@ class Power:
                     self._silent[k].discard(weights)
                 for name, finding in compared.items():
                     found[name].drift = finding.drift
-                    if found[name].fails:
+                    if found[name].fails and k in self._hidden:
                         self._hidden.discard(k)
+                        self.telling.append(feed)
 
     def _unused_in_one_step(self, layer: WeightedNode) -> set[str]:
         """From a constant state, the recurrent weights are no more than a bias, and from zero nothing."""

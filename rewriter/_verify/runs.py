@@ -54,8 +54,9 @@ class Runs(contextlib.ExitStack):
         self.unstable: list[str] = []
         self.random: dict[str, Feed] = {}  # by output: inputs on which it is
         self.caveats: list[str] = []
-        self.first_feeds: Sequence[Feed] = ()
+        self.alive: list[Sequence[Feed]] = []  # the runs on which a layer's fault has shown, or else the first
         self._compared: list[Feed] = []  # the inputs of each call that was judged at the ordinary tolerance
+        self._runs: dict[int, Sequence[Feed]] = {}  # by the id of such inputs: the ordinary run that had them
         self._infinite: set[str] = set()  # the results that hold an infinity on ordinary inputs
         self._sizes: Sizes | None = None  # the first that the source accepts
 
@@ -116,6 +117,8 @@ class Runs(contextlib.ExitStack):
                 count = len(self._compared)
                 self._scaled(self._sizes, scale)
                 proof.try_on(self._compared[count:], compared())
+        alive = {id(run): run for feed in proof.telling if (run := self._runs.get(id(feed)))}
+        self.alive = list(alive.values()) or self.alive
         for layer in proof.unproved():
             name, inputs = layer.node.name or layer.node.output[0], "any drawn inputs" if self._sizes else "the samples"
             raise UnavailableError(
@@ -223,7 +226,8 @@ class Runs(contextlib.ExitStack):
             self.caveats.append(_TOO_SHORT)
             raise UnavailableError("the input is too short")
         calls = self.rig.observe(feeds, self.seconds, chunks=chunks)
-        self.first_feeds = self.first_feeds or feeds
+        self._runs |= {id(call.inputs): feeds for call in calls}
+        self.alive = self.alive or [feeds]
         self._infinite |= _infinite(calls)
         result = self._judge(what, feeds, calls, chunks, 1)
         self.unstable += result.unstable
@@ -242,6 +246,10 @@ class Runs(contextlib.ExitStack):
 
         result = verdict(self.rig, feeds, calls, rerun, scale)
         self.calls += len(calls)
+        if self._subject.origin.weights:  # they are rounded, so only a shape can be wrong
+            result.agreed |= {
+                label: result.wrong.pop(label) for label, each in list(result.wrong.items()) if not each.misfit
+            }
         if result.wrong:
             inner = [probe.label for probe in self.rig.probes if probe.label in result.wrong]
             label = next((label for label in result.wrong if label not in inner), next(iter(result.wrong)))

@@ -24,6 +24,7 @@ class Subject:
     landmarks: Sequence[Probe] = ()  # every tensor that both models have, in order: to find where they part
     approximation: Approximation | None = None
     doubts: Sequence[str] = ()  # why the reference itself may be wrong
+    small: Candidate | None = None  # the same model with small weights, whose difference is measured
 
     @property
     def fed(self) -> list[TensorInfo]:

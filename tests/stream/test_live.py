@@ -179,7 +179,7 @@ def test_a_signal_ends_only_where_the_source_would_agree(convert):
     made, clip = stack("stacked_frames"), normal(1, 6, 3)
     stream = Stream(convert(made, stream=True).target)
     first = stream(clip[:, :5])
-    with pytest.raises(UsageError, match=r"signal of 5 steps. Feed 1 more"):
+    with pytest.raises(UsageError, match=r"signal of length 5. Feed 1 more"):
         stream.finish()
     assert_close(joined([first, stream(clip[:, 5:]), stream.finish()]), whole(made, clip))
 
@@ -270,3 +270,53 @@ def test_a_masked_step_holds_its_output_from_one_chunk_to_the_next(convert, tmp_
     model = randomised(keras.Sequential([keras.Input((None, 3)), *layers]))
     stream = Stream(convert(saved(model, tmp_path / "m.keras"), stream=True).target)
     assert_close(joined(map(stream, np.split(clip, 6, 1)), "y"), model(clip).numpy())
+
+
+@pytest.mark.parametrize("steps", [12, None])
+def test_a_sequence_in_a_branch_of_its_own_has_time_too(convert, steps):
+    with graph() as made:
+        a, b = placeholder("a", None, steps, 3), placeholder("b", None, steps, 3)
+        output(ENDINGS["last_state"](a) + ENDINGS["mean"](STAGES["same"](b)))
+    stream, feed = (
+        Stream(convert(made, stream=True, outputs="y").target),
+        {"a:0": normal(2, 12, 3), "b:0": normal(2, 12, 3)},
+    )
+    for start in (0, 4, 8):
+        stream({name: x[:, start : start + 4] for name, x in feed.items()})
+    assert_close(stream.finish()["y:0"], run_tensorflow(made, "y:0", feed))
+
+
+def test_without_a_layer_time_is_where_a_window_slides(convert):
+    with graph() as made:
+        output(tf.transpose(STAGES["same"](tf.transpose(placeholder("x", None, 4, 3), [1, 0, 2])), [1, 0, 2]))
+    stream, clip = Stream(convert(made, stream=True).target), normal(9, 4, 3)
+    pieces = in_chunks(stream, clip, np.random.default_rng(0), axis=0)
+    assert_close(np.concatenate([piece["y:0"] for piece in pieces]), whole(made, clip))
+
+
+def test_the_first_frame_serves_all_others(convert):
+    made, clip = stack(lambda x: x - x[:, :1], "same"), normal(2, 9, 3)
+    stream = Stream(convert(made, stream=True).target)
+    assert_close(joined(in_chunks(stream, clip, np.random.default_rng(0))), whole(made, clip))
+
+
+def test_a_given_state_counts_once_and_other_inputs_are_copied(convert):
+    with graph() as made:
+        x, h, gain = placeholder("x", None, None, 3), placeholder("h", None, 3), placeholder("gain", None, 3)
+        outputs, [last] = loop(Gru(3, 3), STAGES["max_pool"](STAGES["same"](x)), [h])
+        output(outputs * gain[:, None]), output(last, "last")
+    stream = Stream(convert(made, stream=True, outputs=["y", "last"]).target)
+    feed = {"x:0": normal(2, 10, 3), "h:0": normal(2, 3), "gain:0": normal(2, 3)}
+    expected, rest = run_tensorflow(made, "y:0", feed), {"x:0": feed["x:0"][:, 1:], "gain:0": feed["gain:0"]}
+    pieces = [stream(feed | {"x:0": feed["x:0"][:, :1]}), stream(rest)]
+    feed["gain:0"][:] = 0
+    assert_close(joined([*pieces, stream.finish()]), expected)
+
+
+@pytest.mark.parametrize("flags", [{"stream": True}, {"dynamic_time": True}])
+def test_a_dense_layer_behind_a_single_step_keeps_every_frame(convert, tmp_path, flags):
+    keras, clip = KERAS[3], normal(2, 5, 3)
+    layers = [keras.layers.GRU(4, return_sequences=True), keras.layers.Dense(2, "softmax", name="y")]
+    model = randomised(keras.Sequential([keras.Input((1, 3)), *layers]))
+    stream = Stream(convert(saved(model, tmp_path / "m.keras"), **flags).target)
+    assert_close(stream(clip)["y"], layers[1](layers[0](clip)).numpy())

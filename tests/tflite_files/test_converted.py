@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import onnx
 import pytest
 from tflite_support import File, assert_interprets, converted
 
@@ -57,14 +58,14 @@ def test_the_same_patterns_fold_every_step(convert, tmp_path, function, settings
     assert_interprets(report)
 
 
-def test_flex_lists_fold_and_the_interpreter_cannot_check_them(convert, tmp_path):
+def test_flex_lists_fold_and_are_verified(convert, tmp_path):
     ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
     spec = tf.TensorSpec([None, 6, 32], name="x")
     source = converted(
         tmp_path / "m.tflite", looped, spec, supported_ops=ops, _experimental_lower_tensor_list_ops=False
     )
-    report, x = convert(source, "unavailable"), RANDOM.normal(size=(3, 6, 32)).astype("float32")
-    assert (len(report.layers), "Flex" in report.verification.reason) == (1, True)
+    report, x = convert(source), RANDOM.normal(size=(3, 6, 32)).astype("float32")
+    assert len(report.layers) == 1
     assert_close(run_onnx(report.target, {"x": x})["all"], looped(tf.constant(x))["all"].numpy())
 
 
@@ -92,11 +93,15 @@ def calibration():
 @pytest.mark.parametrize(
     "settings", [{}, {"representative_dataset": calibration, "inference_input_type": tf.int8}], ids=["hybrid", "int8"]
 )
-def test_quantised_activations_need_the_flag_and_the_difference_is_told(cli, tmp_path, settings):
+def test_only_integer_activations_need_the_flag_and_the_difference_is_told(cli, tmp_path, settings):
     source = converted(tmp_path / "m.tflite", unrolled, X, optimizations=[tf.lite.Optimize.DEFAULT], **settings)
-    refused = cli(source, target := tmp_path / "out.onnx")
-    assert (refused.status, refused.err.split()[-1], target.exists()) == (1, "--dequantize", False)
-    result = cli(source, target, "--dequantize")
+    result = cli(source, target := tmp_path / "out.onnx")
+    if settings:
+        assert (result.status, result.err.split()[-1], target.exists()) == (1, "--dequantize", False)
+        result = cli(source, target, "--dequantize")
+    else:
+        assert target.stat().st_size < source.stat().st_size
+        assert onnx.TensorProto.INT8 in {each.data_type for each in onnx.load(target).graph.initializer}
     measured = float(re.search(r"differed by up to ([0-9.e-]+),", result.err)[1])
     assert (result.status, 1e-4 < measured < 0.2) == (3, True)
     x = RANDOM.uniform(-1, 1, X.shape).astype("float32")
@@ -165,3 +170,19 @@ def test_an_unknown_op_is_named_and_the_nearest_cut_verifies(convert, tmp_path):
         convert(source)
     assert refusal.value.suggestions == ({"inputs": ["features:0"], "outputs": ["t3:0"]},)
     assert [info.shape for info in convert(source, **refusal.value.suggestions[0]).outputs] == [(1, 2)]
+
+
+def test_the_audio_ops_that_the_interpreter_has_built_in(convert, tmp_path):
+    def features(x):
+        power = tf.raw_ops.AudioSpectrogram(input=x, window_size=48, stride=16, magnitude_squared=True)
+        return tf.raw_ops.Mfcc(
+            spectrogram=power, sample_rate=8000, filterbank_channel_count=10, dct_coefficient_count=5
+        )
+
+    spec = tf.TensorSpec([200, 1], name="x")
+    report, x = (
+        convert(converted(tmp_path / "m.tflite", features, spec, allow_custom_ops=True)),
+        RANDOM.normal(size=(200, 1)),
+    )
+    [got] = Stream(report.target)(x).values()
+    np.testing.assert_allclose(got, features(tf.constant(x, tf.float32)), atol=1e-4)

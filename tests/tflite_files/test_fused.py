@@ -80,26 +80,71 @@ def test_without_the_clip_it_is_the_trained_models_plain_node(convert, tmp_path)
     assert rewriter.verify(source, report.target).status == "passed"
 
 
-@pytest.mark.parametrize("other", ["none", "auxiliary", "backward"])
-@pytest.mark.parametrize("kind", ["LSTM", "RNN"])
-def test_both_directions(convert, tmp_path, kind, other):
-    file, is_merged = File(), other == "none"
-    is_time_major = other != "auxiliary"
-    shape = (STEPS, BATCH, WIDTH) if is_time_major else (BATCH, STEPS, WIDTH)
-    x, second = file.input(*shape), None if other == "none" else file.input(*shape, name="other")
-    extra = [file.weights(UNITS, WIDTH) if other == "auxiliary" else None for _ in range(8 if kind == "LSTM" else 2)]
+def both_ways(path, kind, other, is_time_major, is_merged=False, rows=BATCH, other_width=WIDTH):
+    file = File()
+    shape = (STEPS, rows) if is_time_major else (rows, STEPS)
+    x, second = file.input(*shape, WIDTH), None if other == "none" else file.input(*shape, other_width, name="other")
+    extra = [
+        file.weights(UNITS, other_width) if other == "auxiliary" else None for _ in range(8 if kind == "LSTM" else 2)
+    ]
     if kind == "LSTM":
-        own = [*lstm_weights(file), *lstm_weights(file), *(file.state(BATCH, UNITS) for _ in range(4))]
+        own = [*lstm_weights(file), *lstm_weights(file), *(file.state(rows, UNITS) for _ in range(4))]
     else:
         sides = (
-            [*map(file.weights, [UNITS] * 2, [WIDTH, UNITS]), file.weights(UNITS), file.state(BATCH, UNITS)]
+            [*map(file.weights, [UNITS] * 2, [WIDTH, UNITS]), file.weights(UNITS), file.state(rows, UNITS)]
             for _ in "fb"
         )
         own = [number for side in sides for number in side]
     options = {"fusedActivationFunction": TANH, "timeMajor": is_time_major, "mergeOutputs": is_merged}
     name, results = f"BIDIRECTIONAL_SEQUENCE_{kind}", 1 if is_merged else 2
     y = file.op(name, [x, *own, second, *extra], f"BidirectionalSequence{kind}", results, **options)
+    return file.save(path / "model.tflite", y)
+
+
+def test_a_batch_major_rnn_never_reads_a_second_input_without_weights(convert, tmp_path):
+    assert convert(both_ways(tmp_path, "RNN", "backward", False)).layers[0].direction == "bidirectional"
+
+
+@pytest.mark.parametrize("form", [("LSTM", "none", True, True, 2), ("RNN", "auxiliary", True, False, 1, WIDTH + 1)])
+def test_a_form_for_which_the_kernel_is_at_fault_is_refused_by_name(convert, tmp_path, form):
+    with pytest.raises(rewriter.ConversionError, match=f"BIDIRECTIONAL_SEQUENCE_{form[0]}.*TFLite's kernel"):
+        convert(both_ways(tmp_path, *form))
+
+
+def test_an_initial_state_that_other_ops_compute(convert, tmp_path):
+    file = File()
+    x = file.input(BATCH, STEPS, WIDTH)
+    start, state = file.input(BATCH, UNITS, name="start"), file.state(BATCH, UNITS)
+    file.op("TANH", [start])
+    file.graph.operators[-1].outputs = [state]
+    weights = [file.weights(UNITS, WIDTH), file.weights(UNITS, UNITS), file.weights(UNITS)]
+    y = file.op("UNIDIRECTIONAL_SEQUENCE_RNN", [x, *weights, state], "SequenceRNN", fusedActivationFunction=TANH)
     report = convert(file.save(tmp_path / "model.tflite", y))
+    assert not report.states
+    assert_interprets(report)
+
+
+def test_a_clipped_lstm_takes_no_step_before_a_streams_first_real_frame(convert, tmp_path):
+    file = File()
+    x = file.op(
+        "SLICE", [file.input(1, 20, WIDTH), *(file.constant(np.array(v, "int32")) for v in ([0, 2, 0], [-1] * 3))]
+    )
+    operands = [x, *lstm_weights(file), file.state(1, UNITS), file.state(1, UNITS)]
+    y = file.op(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM",
+        operands,
+        "UnidirectionalSequenceLSTM",
+        fusedActivationFunction=TANH,
+        cellClip=10.0,
+    )
+    assert_interprets(convert(file.save(tmp_path / "model.tflite", y), stream=True))
+
+
+@pytest.mark.parametrize("other", ["none", "auxiliary", "backward"])
+@pytest.mark.parametrize("kind", ["LSTM", "RNN"])
+def test_both_directions(convert, tmp_path, kind, other):
+    is_merged = other == "none"
+    report = convert(both_ways(tmp_path, kind, other, other != "auxiliary", is_merged, 1 if is_merged else BATCH))
     assert [layer.direction for layer in report.layers] == (
         ["forward", "reverse"] if other == "backward" else ["bidirectional"]
     )

@@ -12,7 +12,7 @@ from rewriter._base.variations import AS_IT_IS, Variation
 from rewriter._base.workers.worker import Worker
 from rewriter._front.hosted import HostedReference
 from rewriter._front.tflite import fused_state, layers  # noqa: F401  (it declares rules)
-from rewriter._front.tflite.quantisation import first_inexact, input_ranges, make_float
+from rewriter._front.tflite.quantisation import first_inexact, has_float_activations, input_ranges, make_float
 from rewriter._front.tflite.reading import blamed_on, read_model, text
 from rewriter._front.tflite.reference import Recipe, TFLiteReference
 from rewriter._front.tflite.subgraphs import Subgraphs, graphs_behind
@@ -37,6 +37,7 @@ class Reader:
         with blamed_on(self._path):
             graphs = [file.subgraphs[index] for index in graphs_behind(file, entry)]
             inexact, ranges = first_inexact(file, graphs), input_ranges(file, graphs[0])
+            only_weights = has_float_activations(file, graphs)
             make_float(file)
             fused_state.fix_batch_size(file, graphs)
             is_unclipped = not options.keep_cell_clip and fused_state.remove_the_converters_clips(file)
@@ -45,7 +46,12 @@ class Reader:
             nodes, sites = subgraphs.nodes()
             validate(graph := SourceGraph(nodes))
         graph.saved = {*subgraphs.tensor_names, *sites}
-        numbers = {str(port): number for number, port in subgraphs.main.ports.items()}
+        tensors = graphs[0].tensors  # a fused op overwrites its variable tensors, so those cannot be fetched
+        numbers = {
+            str(port): k
+            for k, port in subgraphs.main.ports.items()
+            if not tensors[k].isVariable or k in graphs[0].inputs
+        }
         plan = Recipe(self._path, entry, numbers, subgraphs.variables_of_the_entry(), bool(inexact), is_unclipped)
         reference, count = functools.partial(self._reference, plan), sum(len(each.operators) for each in graphs)
         model = SourceModel("TFLite", graph, reference, Storage(subgraphs.zeros), count, sites, inputs, outputs)
@@ -57,6 +63,7 @@ class Reader:
                 f"TFLite quantises the activations at {inexact}",
                 functools.partial(self._reference, plan._replace(as_float=False), Trusted()),
                 {tensor: ranges[number] for tensor, number in numbers.items() if number in ranges},
+                only_weights,
             )
         return model
 

@@ -53,6 +53,15 @@ def first_inexact(model: Any, graphs: list[Any]) -> str | None:
     return next((f"'{text(tensor.name)}'" for tensor in ends if scale_of(tensor)), None)
 
 
+def has_float_activations(model: Any, graphs: list[Any]) -> bool:
+    """As in a dynamic-range file. An op's own scratch tensors do not count."""
+    flowing = [graphs[0].tensors[number] for number in graphs[0].inputs]
+    for graph in graphs:
+        for operator in (each for each in graph.operators if op_name(model, each) not in (*_EXACT, "WHILE")):
+            flowing += [graph.tensors[number] for number in operator.outputs]
+    return not any(map(scale_of, flowing))
+
+
 def input_ranges(model: Any, graph: Any) -> dict[int, tuple[float, float]]:
     """The real numbers that each quantised input can hold, by its number. So too for one that is quantised at once."""
     quantised = {number: number for number in graph.inputs}

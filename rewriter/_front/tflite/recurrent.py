@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 from rewriter._front.tflite.operators import activated, activation_of, biased, operator, product
 from rewriter._ir import build, loop, ops
 from rewriter._ir.build import apply
+from rewriter._ir.ops.definition import NoFormError
 from rewriter._ir.value import Value
 from rewriter._lower.fused_cells import lstm_step, plain_lstm_step, within
 from rewriter._source.graph import Node
@@ -171,6 +172,8 @@ def _lstm_sequence(node: Node, x: Value, *w: Any) -> list[Value]:
 @operator("BIDIRECTIONAL_SEQUENCE_LSTM")
 def _lstm_both_ways(node: Node, x: Value, *w: Any) -> list[Value]:
     steps = [_Lstm.of(node, w[:17], w[39:43]).step, _Lstm.of(node, w[17:34], w[43:47]).step]
+    if node.attrs.get("mergeOutputs") and x.dims[1 if node.attrs.get("timeMajor", True) else 0] != 1:
+        raise NoFormError("merges the outputs of several rows, for which TFLite's kernel reads outside its state")
     return _both_ways(node, steps, x, w[38], w[40] is not None, [w[34:36], w[36:38]])
 
 
@@ -187,7 +190,12 @@ def _rnn_sequence(node: Node, x: Value, kernel: Value, recurrent: Value, bias: V
 @operator("BIDIRECTIONAL_SEQUENCE_RNN")
 def _rnn_both_ways(node: Node, x: Value, *w: Any) -> list[Value]:
     steps = [_rnn(node, _joined(w[0], w[9]), w[1], w[2]), _rnn(node, _joined(w[4], w[10]), w[5], w[6])]
-    return _both_ways(node, steps, x, w[8], w[9] is not None, [w[3:4], w[7:8]])
+    other, has_weights, is_time_major = w[8], w[9] is not None, node.attrs.get("timeMajor", True)
+    if has_weights and is_time_major and other.dims[-1] != x.dims[-1]:
+        raise NoFormError("has a second input of another width, through which TFLite's kernel steps wrongly")
+    if not has_weights and not is_time_major:
+        other = None  # the kernel never reads it
+    return _both_ways(node, steps, x, other, has_weights, [w[3:4], w[7:8]])
 
 
 @operator("SVDF")

@@ -11,9 +11,10 @@ import numpy as np
 from rewriter._base.variations import Variation
 from rewriter._front.tensorflow.tf_import import tensorflow
 from rewriter._front.tflite import editing
+from rewriter._front.tflite.dense_lists import replace_lists
 from rewriter._front.tflite.fused_state import remove_the_converters_clips
 from rewriter._front.tflite.quantisation import make_float, scale_of
-from rewriter._front.tflite.reading import read_model, text
+from rewriter._front.tflite.reading import read_model
 from rewriter._front.tflite.schema import numpy_type
 from rewriter._ir.value import Array
 from rewriter._source.reference import UnavailableError
@@ -52,9 +53,8 @@ class TFLiteReference:
         editing.cut(model, graph, *(sorted({plan.numbers[t] for t in tensors}) for tensors in (fed, self._fetchable)))
         keys = [key for key in plan.variables.values() if isinstance(key, str)]
         self._resources = editing.read_resources(model, graph, keys)
+        replace_lists(model)
         self._tensors, self._file = graph.tensors, editing.packed(model)
-        if any(text(code.customCode).startswith("Flex") for code in model.operatorCodes):  # of the ops that are left
-            raise UnavailableError("TFLite's interpreter here runs no Flex ops")
         self._running = self._fresh()
 
     def _fresh(self) -> Any:

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from rewriter._front.tensorflow.load import schema as protobuf
 from rewriter._front.tensorflow.load.graph_def import read_node
+from rewriter._front.tensorflow.ops.table import TENSORFLOW
 from rewriter._front.tflite.operators import activation_of
 from rewriter._front.tflite.reading import ABSENT, constant, shape_of, text
 from rewriter._front.tflite.recurrent import STATE_OPERANDS
@@ -25,6 +26,7 @@ from rewriter._source.graph import Node
 from rewriter._source.places import Port, Site
 
 _CALLEES = {"WHILE": ("condSubgraphIndex", "bodySubgraphIndex"), "IF": ("elseSubgraphIndex", "thenSubgraphIndex")}
+_OF_TENSORFLOW = ("AudioSpectrogram", "Mfcc")  # the custom ops that the interpreter has built in
 _FLEX = "Flex"  # the prefix of a custom op that is one of TensorFlow's own
 
 
@@ -95,6 +97,7 @@ class _Subgraph:
         self._whole, self._model, self._index, self.graph = whole, whole.model, index, whole.model.subgraphs[index]
         self.nodes: list[Node] = []
         self.ports: dict[int, Port] = {}  # by tensor
+        self._latest: dict[int, Port] = {}  # of a variable tensor that is no state, once a fused op has changed it
         self._handles = handles(self._model, self.graph)
         self._last: dict[object, str] = {}  # the node that last touched each variable. None stands for any.
         for number in self.graph.inputs:
@@ -124,9 +127,14 @@ class _Subgraph:
         self.nodes.append(Node(name, kind, list(inputs), attrs=attrs))
         return Port(name)
 
+    def _is_a_state(self, number: int) -> bool:
+        """A variable tensor that an op fills before it is read, such as a computed initial state, is none."""
+        is_filled = number in self.ports and (self._index, number) not in self._whole.variables
+        return bool(self.graph.tensors[number].isVariable) and not is_filled
+
     def port(self, number: int) -> Port:
         tensor = self.graph.tensors[number]
-        if tensor.isVariable and number not in self.graph.inputs:
+        if self._is_a_state(number):
             return Port(self._access(number, "READ_VARIABLE").name)
         if number not in self.ports:
             value = constant(self._model, tensor)
@@ -134,7 +142,7 @@ class _Subgraph:
                 raise ValueError(f"'{text(tensor.name)}' is read before any op makes it")
             value = np.zeros(tensor.shape, numpy_type(tensor.type)) if value is None else value
             self.ports[number] = self._tensor(self._name(number), "Constant", value=value, dtype=value.dtype)
-        return self.ports[number]
+        return self._latest.get(number, self.ports[number])
 
     def _access(self, number: int, op: str, *value: Port) -> Node:
         """Of a variable tensor."""
@@ -164,9 +172,11 @@ class _Subgraph:
         self._describe(node, op, operator)
         for position, (number, name) in enumerate(zip(operator.outputs, names)):
             self.ports[number] = self._tensor(name, "Copies", Port(node.name, position))
-        for position, number in enumerate(_states(op, operator), start=len(names)):
-            if self.graph.tensors[number].isVariable:
+        for position, number in enumerate([*operator.outputs, *_states(op, operator)]):
+            if self._is_a_state(number):
                 self._access(number, "ASSIGN_VARIABLE", Port(node.name, position))
+            elif self.graph.tensors[number].isVariable and position >= len(names):
+                self._latest[number] = Port(node.name, position)
 
     def _describe(self, node: Node, op: str, operator: Any) -> None:
         """Give the node its attributes, and its place in the order of the variables' reads and writes."""
@@ -189,6 +199,10 @@ class _Subgraph:
         elif op == "CUSTOM" and (code := self._custom_code(operator)).startswith(_FLEX):
             saved = _flex_node(operator)
             node.kind, node.attrs, node.op, node.table = saved.kind, saved.attrs, saved.op, saved.table
+        elif op == "CUSTOM" and code in _OF_TENSORFLOW:
+            node.attrs = flexbuffers.Loads(np.asarray(operator.customOptions, np.uint8).tobytes())
+            node.attrs |= {key: int(x) for key, x in node.attrs.items() if key.endswith("_limit")}  # as the kernel does
+            node.kind, node.op, node.table = TENSORFLOW.kind(code), code, TENSORFLOW
         elif op == "CUSTOM":
             node.op = f"the custom op {code}"
         if activation_of(node) != "NONE":

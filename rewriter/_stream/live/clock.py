@@ -63,6 +63,10 @@ class Clock:
         self.states[value] = AddedState(value, holds, stored, rows)
         return value
 
+    def shared_states(self) -> list[Value]:
+        """Those in which the rows cannot be told apart."""
+        return [value for value, state in self.states.items() if state.rows is None and self._batch != 1]
+
     def hand_on(self, state: Value, following: Value) -> Value:
         self.states[state].following = following
         return following

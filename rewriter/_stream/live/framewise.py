@@ -110,6 +110,7 @@ def _scaled(streamed: Streamed, op: ops.Op, position: int, signal: Signal) -> Si
 def for_the_frames(streamed: Streamed, value: Value, axis: int, rows: int | None, like: Signal) -> Value:
     """A value that is as long as the signal without being one, such as ones or a range. Its axis may come out as 1."""
     op = value.definition
+    streamed[value]  # an earlier cause comes first
     if value.dims[axis] == 1:
         return streamed.timeless(value)
     if value.fill is not None:
@@ -122,6 +123,8 @@ def for_the_frames(streamed: Streamed, value: Value, axis: int, rows: int | None
         return build.broadcast_to(streamed.timeless(op.x), _with_one_frame(streamed, value, axis))
     if counts_up(value) and all(size == 1 for other, size in enumerate(value.dims) if other != axis):
         return _numbered(streamed, value, axis, None, like, 0)
+    if value.op is ops.Range and op.inputs[2].scalar == 1 and isinstance(op.x.scalar, int):
+        return _numbered(streamed, value, axis, None, like, op.x.scalar)
     if isinstance(op, ops.Cumsum) and op.x.fill is not None and op.fates(0)[axis].fate is Fate.MIXED and not op.reverse:
         counts = apply(ops.Mul, _numbered(streamed, value, axis, rows, like, int(not op.exclusive)), op.x.fill)
         return build.broadcast_to(

@@ -11,7 +11,6 @@ from fractions import Fraction
 
 from rewriter._base.errors import ConversionError, UsageError
 from rewriter._base.options import Options
-from rewriter._base.report import Decision
 from rewriter._base.timing import InputTiming, OutputTiming, Timing, length_at, steps_for_a_frame, then
 from rewriter._fold.chains import viewed
 from rewriter._ir import ops, walk
@@ -21,7 +20,9 @@ from rewriter._ir.value import Value
 from rewriter._stream.free_time import settle_old_length
 from rewriter._stream.freeing import resolved
 from rewriter._stream.live.clock import Clock
+from rewriter._stream.live.inputs import time_axes_of_inputs
 from rewriter._stream.live.rules import stream_values
+from rewriter._stream.live.shifts import frames_in_prefix
 from rewriter._stream.live.signal import NotStreamableError, Signal
 from rewriter._stream.live.streamed import Streamed
 from rewriter._stream.timeline import timeline
@@ -29,6 +30,7 @@ from rewriter._stream.timeline import timeline
 _HOLDS = {
     "buffer": "earlier frames",
     "total": "a result over the steps so far",
+    "first": "the first frame",
     "last": "the latest real frame",
     "position": "the number of steps so far",
     "length": "the signal's length, once it has ended",
@@ -61,25 +63,6 @@ def _with_the_channels_first(value: Value, inputs: Sequence[Value]) -> Value:
     return new.definition.lowered() or new
 
 
-def time_axes_of_inputs(program: Program) -> dict[str, int]:
-    """Where no layer tells, time is an input's free axis after the batch, or else the one that follows the batch."""
-    states = {state.input for state in program.states}
-    data = {name: x for name, x in program.inputs.items() if name not in states and x.rank}
-    timed = timeline(program.values())
-    if data and timed.keys().isdisjoint(data.values()):
-        name = max(data, key=lambda name: len(data[name].dims))
-        free = [axis for axis, size in enumerate(data[name].dims) if axis and not fixed(size)]
-        axis = free[0] if free else min(1, len(data[name].dims) - 1)
-        timed = timeline(program.values(), starts=[(data[name], axis)])
-        evidence = "it is free" if free else "it follows the batch"
-        what = f"Axis {axis} of '{name}' is time"
-        program.decisions.append(Decision(what, evidence, "--inputs, with -1 for that axis"))
-    axes = {name: timed[x].axis for name, x in data.items() if x in timed}
-    if not axes:
-        raise ConversionError("--stream is set, but no input holds a sequence.", "Leave the flag out.")
-    return axes
-
-
 class _Build:
     def __init__(self, program: Program, axes: Mapping[str, int], options: Options, has_an_end: bool) -> None:
         self._program, self._options = program, options
@@ -94,18 +77,22 @@ class _Build:
 
     def resolve_other_sizes(self) -> bool:
         """Any size may have been time, so each was kept as a Measure. Returns whether one was found that is not."""
-        others = set()
+        others, prefixes = set(), {}
         for value in self._program.values():
             signal = (
                 self._streamed.signal_or_none(value.inputs[0]) if value.op is ops.Measure and value.inputs else None
             )
             if signal and signal.axis != value.attrs["axis"]:
                 others.add(value)
-        if others:
+            if value.op is ops.Dim and (
+                count := frames_in_prefix(self._streamed, value.inputs[0], value.attrs["axis"])
+            ):
+                prefixes[value] = value.graph.const(count, value.dtype)  # as in zeros_like(x[:, :2])
+        if others or prefixes:
             self._program.rewrite(
-                make=lambda x, inputs: resolved(x, inputs) if x in others else walk.rebuilt(x, inputs)
+                prefixes, make=lambda x, inputs: resolved(x, inputs) if x in others else walk.rebuilt(x, inputs)
             )
-        return bool(others)
+        return bool(others or prefixes)
 
     def result(self) -> Program:
         old, clock = self._program, self._clock
@@ -122,7 +109,9 @@ class _Build:
             )
         multiple = self._options.steps or clock.multiple
         if multiple % clock.multiple:
-            raise UsageError(f"--steps is {multiple}, but a chunk must be a multiple of {clock.multiple}.", "Give one.")
+            raise UsageError(
+                f"--steps is {multiple}, but a chunk must be a multiple of {clock.multiple}.", "Give such a number."
+            )
         live.timing = Timing(
             inputs={name: InputTiming(x.axis, int(multiple * x.rate), x.rows) for name, x in self._inputs.items()},
             outputs={name: self._timing_of(x, multiple) for name, x in results.items() if name not in handed_on},
@@ -132,7 +121,7 @@ class _Build:
             shortest=self._shortest(),
             period=clock.multiple,
             remainders=remainders,
-            by_row=set(live.values()).isdisjoint(clock.of_the_first_row),
+            by_row=set(live.values()).isdisjoint([*clock.of_the_first_row, *clock.shared_states()]),
         )
         return live
 
@@ -183,7 +172,7 @@ class _Build:
         for value, state in states.items():
             if value in needed and state.following:
                 counts[state.holds] += 1
-                number = counts[state.holds] if state.holds in ("buffer", "total", "last") else ""
+                number = counts[state.holds] if state.holds in ("buffer", "total", "first", "last") else ""
                 name = names[value] = live.fresh_name(f"{state.holds.replace(' ', '_')}{number}")
                 live.inputs[name], live.outputs[NEXT + name] = value, state.following
                 holds = _HOLDS.get(state.holds, state.holds)

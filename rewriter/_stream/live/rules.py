@@ -58,7 +58,7 @@ def stream_values(streamed: Streamed, program: Program, target: Target, given: M
             streamed.results[value] = error
             continue
         streamed.results.update(new)
-        if _follows_from_all_steps(streamed, value):
+        if value not in streamed.steady and _follows_from_all_steps(streamed, value):
             streamed.running.update(each for each, result in new.items() if isinstance(result, Value))
 
 
@@ -137,7 +137,7 @@ def _with_time(streamed: Streamed, op: ops.Op) -> Signal | Value:
     if value.shape is None or isinstance(op, ops.Foreign):
         for x in op.inputs:
             streamed[x]  # an earlier cause comes first
-        raise NotStreamableError(f"is a {op.kind}, of which it is not known what it does with the steps")
+        raise NotStreamableError(f"applies {op.kind}, of which it is not known what it does with the steps")
     if value.op is ops.Assume:
         return signals[0]
     if value.op in (ops.Cap, ops.From):
@@ -151,7 +151,7 @@ def _with_time(streamed: Streamed, op: ops.Op) -> Signal | Value:
         return _RULES[value.op](streamed, op)
     if value.op in (ops.Reverse, ops.ReverseSequence):
         raise NotStreamableError("runs backward in time")
-    raise NotStreamableError(f"is a {op.kind} over all steps")
+    raise NotStreamableError(f"applies {op.kind} over all steps")
 
 
 def _as_a_slice(streamed: Streamed, op: ops.Op, signal: Signal) -> Signal:

@@ -11,6 +11,7 @@ import numpy as np
 
 from rewriter._ir import build, ops
 from rewriter._ir.build import apply
+from rewriter._ir.ops.definition import Fate
 from rewriter._ir.value import BOOL, DType, Value
 from rewriter._stream.live.clock import Clock
 from rewriter._stream.live.framewise import fate_of_time, operands_for, rows_after, signals_of
@@ -66,14 +67,33 @@ def contracted(streamed: Streamed, op: ops.Op) -> Value:
     clock, signals = streamed.clock, signals_of(streamed, op)
     fates = {fate_of_time(op, position, signal) for position, signal in signals.items()}
     shares = [signal for signal in signals.values() if signal.scale]
-    if len(fates) > 1 or len(shares) > (op.value.op is ops.MatMul):
+    if len(fates) > 1 or len(shares) > 1:
         raise NotStreamableError("uses the whole sequence in each frame")
     if len(signals) < len(op.inputs) and not any(x.fill is not None for x in op.inputs):
         raise NotStreamableError("has weights for each step")
     level = clock.levelled([*map(clock.sink, signals.values())])
     signals = {position: clock.padded(signal, 0, True, True) for position, signal in zip(signals, level)}
     part = op.remade(*operands_for(streamed, op, signals, fates.pop()))
-    return _joined(clock, part, ops.Add, 0, rows_after(op, signals), (shares or level)[0])
+    position = next((position for position, signal in signals.items() if signal.scale), min(signals))
+    scale, keep = (x and _in_the_result(op, position, x) for x in (signals[position].scale, signals[position].keep))
+    return _joined(clock, part, ops.Add, 0, rows_after(op, signals), replace(signals[position], scale=scale, keep=keep))
+
+
+def _in_the_result(op: ops.Op, position: int, factor: Value) -> Value:
+    """A factor of an operand, with its axes where the product has them."""
+    rank = len(op.inputs[position].dims)
+    places = [to if fate is Fate.KEPT else None for fate, to in op.fates(position)]
+    while len(factor.dims) < rank:
+        factor = build.expand_dims(factor, 0)
+    for axis in reversed(range(rank)):
+        if places[axis] is None and factor.dims[axis] != 1:
+            raise NotStreamableError("uses the whole sequence in each frame")
+        factor = build.squeeze(factor, axis) if places[axis] is None else factor
+    kept = [place for place in places if place is not None]
+    factor = build.transpose(factor, np.argsort(kept).tolist())
+    for axis in (axis for axis in range(len(op.value.dims)) if axis not in kept):
+        factor = build.expand_dims(factor, axis)
+    return factor
 
 
 def softmax(streamed: Streamed, op: ops.Op) -> Signal:
@@ -119,3 +139,16 @@ def last_frame(streamed: Streamed, value: Value) -> Value:
     frame = build.reduce(reduction, apply(ops.Where, is_last, signal.chunk, 0), [signal.axis], keep_dims=True)
     state = clock.state("last", frame.dims, frame.dtype, 0, signal.rows)
     return clock.hand_on(state, apply(ops.Where, build.reduce(ops.Any, is_last, [signal.axis], True), frame, state))
+
+
+def first_frame(streamed: Streamed, op: ops.Op) -> Value:
+    """It comes with the first call, and so serves every frame. It keeps the axis."""
+    clock, signal = streamed.clock, streamed.signal(op.x)
+    signal.check_plain()
+    if signal.delay or signal.history:
+        raise NotStreamableError("picks a step that has not come with the first chunk")
+    frame = build.narrow(signal.chunk, signal.axis, 0, 1)
+    state = clock.state("first", frame.dims, frame.dtype, 0, signal.rows)
+    is_first = clock.spread(apply(ops.Equal, clock.position, 0), len(frame.dims), signal.rows)
+    streamed.steady.add(op.value)
+    return clock.hand_on(state, apply(ops.Where, is_first, frame, state))

@@ -10,6 +10,7 @@ import numpy as np
 
 from rewriter._base.timing import Formula, length_at, then
 from rewriter._ir import build, ops
+from rewriter._ir.build import apply
 from rewriter._ir.ops.indexing import END
 from rewriter._ir.shapes import size_in
 from rewriter._ir.sizes import Shape, Size, fixed, fixed_part, product
@@ -17,7 +18,7 @@ from rewriter._ir.value import INT32, INT64, Graph, Value
 from rewriter._stream.live.clock import Clock
 from rewriter._stream.live.framewise import rows_after, signals_of
 from rewriter._stream.live.own_buffers import behind_its_buffer
-from rewriter._stream.live.running import last_frame
+from rewriter._stream.live.running import first_frame, last_frame
 from rewriter._stream.live.signal import NotStreamableError, Signal
 from rewriter._stream.live.streamed import Streamed
 from rewriter._stream.live.windows import slid
@@ -28,6 +29,8 @@ _BY_POSITION = "picks steps by their position"
 
 def taken(streamed: Streamed, op: ops.Op) -> Value:
     index, whole = op.attrs.get("index", 0), op.x.dims[op.attrs["axis"]]
+    if index == 0 and whole != 1:
+        return build.squeeze(first_frame(streamed, op), op.attrs["axis"])
     if index != -1 and index + 1 != whole:
         raise NotStreamableError(_BY_POSITION)
     return build.squeeze(last_frame(streamed, op.x), op.attrs["axis"])
@@ -41,6 +44,8 @@ def narrowed(streamed: Streamed, op: ops.Narrow) -> Signal | Value:
         trimmed = whole - op.stop
     if not trimmed and start in (-1, (whole or 0) - 1):
         return last_frame(streamed, op.x)
+    if (op.start, op.stop) == (0, 1):
+        return first_frame(streamed, op)
     if start < 0 or trimmed < 0 or (whole and 2 * (start + trimmed) > whole):
         raise NotStreamableError(_BY_POSITION)
     return _cut(signal, start, then(signal.known_length, plus=-start - trimmed))
@@ -125,6 +130,10 @@ def joined(streamed: Streamed, op: ops.Concat) -> Signal:
     """Along time: with padding, or with a buffer that the source keeps itself."""
     if buffered := behind_its_buffer(streamed, op):
         return buffered
+    if len(op.inputs) == 2 and (count := frames_in_prefix(streamed, op.x, op.axis)):
+        return _behind_a_prefix(streamed, streamed.signal(op.x.inputs[0]), count, streamed.signal(op.inputs[1]))
+    for x in op.inputs:
+        streamed[x]  # an earlier cause comes first
     [(position, signal), *others] = signals_of(streamed, op).items()
     lengths = [fixed(x.dims[op.axis]) for k, x in enumerate(op.inputs) if k != position]
     if others or None in lengths:
@@ -134,6 +143,23 @@ def joined(streamed: Streamed, op: ops.Concat) -> Signal:
     if len(fills) > 1 or None in fills:
         raise NotStreamableError("puts further steps before the sequence or after it")
     return _with_margins(streamed.clock, signal, fills.pop(), before, after)
+
+
+def frames_in_prefix(streamed: Streamed, value: Value, axis: int) -> int:
+    """The n of x[:, :n], where that is a small part of a signal. Else 0."""
+    signal = streamed.signal_or_none(value.inputs[0]) if value.op is ops.Narrow else None
+    if not signal or not signal.axis == axis == value.attrs["axis"] or value.attrs["start"]:
+        return 0
+    return 0 if streamed.signal_or_none(value) else max(value.attrs["stop"] or 0, 0)
+
+
+def _behind_a_prefix(streamed: Streamed, head: Signal, count: int, rest: Signal) -> Signal:
+    """The first frames of one signal, and then all of another, as in a pre-emphasis."""
+    clock, length = streamed.clock, then(rest.known_length, plus=count)
+    head.check_plain()
+    head, rest = clock.levelled([replace(head, length=None), replace(rest, delay=rest.delay - count, length=length)])
+    is_first = clock.placed(apply(ops.Less, clock.numbers(head), head.delay + count), head)
+    return rest.holding(apply(ops.Where, is_first, head.chunk, rest.chunk))
 
 
 def reshaped(streamed: Streamed, op: ops.Reshape) -> Signal:
@@ -159,7 +185,8 @@ def reshaped(streamed: Streamed, op: ops.Reshape) -> Signal:
         signal.chunk, [steps if k == axis else _size_at(streamed, op, signal, k) for k in range(len(new))]
     )
     rows = rows_after(op, {0: signal})
-    if rows is None and axis and (signal.rows == 0 or signal.merged) and not merged:
+    has_other_rows = signal.rows == 0 and not signal.merged and new[0] != old[0] and not build.is_own_size(op.value, 0)
+    if rows is None and axis and (signal.rows == 0 or signal.merged) and not merged and not has_other_rows:
         rows = 0
     if rows is None and signal.merged and not merged and not axis and (signal.merged.inner,) == new[1:2]:
         rows = 1

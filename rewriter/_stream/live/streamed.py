@@ -18,6 +18,7 @@ class Streamed:
         self.clock = clock
         self.results: dict[Value, Signal | Value | NotStreamableError] = {}
         self.running: set[Value] = set()  # the results of all steps so far, and whatever is computed from them
+        self.steady: set[Value] = set()  # read from a signal, but known from the first call on
         self.own_states = {program.inputs[state.input]: program.outputs[state.output] for state in program.states}
         self.final_outputs: dict[Value, Value] = {}  # by a cell's sequence: its last real frame
         self.next_buffers: dict[Value, Value] = {}  # by a buffer that the source keeps itself

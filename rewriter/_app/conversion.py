@@ -17,7 +17,7 @@ from rewriter._base.errors import ConversionError
 from rewriter._base.external_data import data_files
 from rewriter._base.options import Options
 from rewriter._base.report import Decision, Report, Verification
-from rewriter._emit.model import Emitted
+from rewriter._emit.model import REPORT_IT, Emitted
 from rewriter._emit.small_weights import AS_QUANTISED, store_small
 from rewriter._emit.storage import save
 from rewriter._front.source import Source, files_of
@@ -165,8 +165,11 @@ class Conversion:
         path = path if is_final else path.with_name(f"{'small' if small else 'float'} {path.name}"[:64])
         try:
             emitted = self.analysis.emit()
-        except ConversionError:
+        except ConversionError as error:
             check_ops(self.analysis)  # which names every cause
+            options = self._options
+            if error.hint == REPORT_IT and (options.steps or options.pin or any(spec.shape for spec in options.inputs)):
+                error.hint = "Check the sizes and the values that the flags give."
             raise
         if small:
             store_small(emitted.model.graph, small)

@@ -86,7 +86,8 @@ def completed(source: Source, options: Options, suggestion: Mapping[str, Any]) -
                 return None
             suggestion = error.suggestions[0]
         else:
-            return changes
+            takes_data = any(value.rank for value in analysis.program.inputs.values())
+            return changes if takes_data or "signature_def" not in changes else None  # as for get_train_step
     return None
 
 

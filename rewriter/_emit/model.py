@@ -24,11 +24,14 @@ from rewriter._emit.nans import keep_nans
 from rewriter._emit.probes import choose_probes
 from rewriter._emit.recurrent_nodes import lower
 from rewriter._emit.scans import keep_only_scans
+from rewriter._emit.windows import gather_windows
 from rewriter._emit.writer import GraphWriter, data_type
 from rewriter._ir import ops, walk
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
+
+REPORT_IT = "Report the model."
 
 
 @dataclass
@@ -51,6 +54,7 @@ def emit(
     decisions = spell_out_clips(program)
     guard_empty_runs(program)
     keep_only_scans(program, may_scan)
+    gather_windows(program)
     lower_layouts(program)
     ends = lower(program)
 
@@ -154,4 +158,4 @@ def _check(model: ir.Model) -> None:
     try:
         passes.CheckerPass(full_check=True)(model)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        raise ConversionError(f"The result is not valid ONNX: {first_line(error)}.", "Report the model.") from error
+        raise ConversionError(f"The result is not valid ONNX: {first_line(error)}.", REPORT_IT) from error

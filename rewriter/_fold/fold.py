@@ -13,6 +13,7 @@ from rewriter._fold import objections
 from rewriter._fold.buffers import pair_buffers
 from rewriter._fold.chains import Chain, changes_of_weights, find_chains, interrupted, viewed
 from rewriter._fold.clearing import uncleared
+from rewriter._fold.continuation import join_continued
 from rewriter._fold.directions import orient
 from rewriter._fold.handover import LAST
 from rewriter._fold.layers import Pass
@@ -131,6 +132,7 @@ class Folding:
             if not any(loop.varies(miss.roots[0]) for miss in misses):
                 self.unfolded += left
         program.rewrite(replacements, TimeAxis(users).make)
+        self.unfolded += join_continued(program)
         orient(program, options)
         self.leftovers.settle(program, may_roll)
 

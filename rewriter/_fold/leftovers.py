@@ -37,6 +37,7 @@ class Leftovers:
             first = reasons[run][0] if reasons[run] else Unfolded(run.output.name, None, _NO_PATTERN, MISS_HINT)
             self.rolled.append(replace(first, steps=len(run.steps)))
             self.whole_layers.update(reasons[run] if run in whole else ())
+            self._say_once(reasons[run])
         loops = {_identity(loop): self._about(loop.body()) for loop in _loops(values)}
         lift_inputs(program)
         for loop in _loops(program.values()):
@@ -45,6 +46,11 @@ class Leftovers:
                 first = about[0] if about else Unfolded(loop.value.name, None, _NO_PATTERN, MISS_HINT)
                 self.rolled.append(replace(first, steps=fixed(loop.steps)))
                 self.whole_layers.update(about)
+                self._say_once(about)
+
+    def _say_once(self, reasons: list[Unfolded]) -> None:
+        """A rolled layer is known by the node of its first reason. The others would read as further layers."""
+        self.unfolded[:] = [each for each in self.unfolded if each not in reasons[1:]]
 
     def _about(self, values: Collection[Value]) -> list[Unfolded]:
         names = {value.name for value in values}

@@ -12,6 +12,7 @@ from rewriter._ir import build, ops, walk
 from rewriter._ir.loop import Loop, carried
 from rewriter._ir.program import Program
 from rewriter._ir.value import Value
+from rewriter._lower.lists import written_so_far
 
 
 def tidy_loops(program: Program) -> None:
@@ -24,6 +25,7 @@ def tidy_loops(program: Program) -> None:
             loop, used = Loop.of(whole), {user.attrs["index"]: user for user in users[whole]}
             with whole.beside():
                 tidier = _trimmed(loop, used) or _unpacked(loop, used) or _last_steps(loop, used, users)
+                tidier = tidier or _out_of_its_list(loop, used, users)
                 replacements |= tidier or masked_by_lengths(program, loop, used, users)
         if not replacements:
             return
@@ -87,6 +89,30 @@ def _unpacked(loop: Loop, used: Mapping[int, Value]) -> dict[Value, Value]:
             pieces = list(itertools.islice(new, len(parts) if item is packed else 1))
             results.append(now.graph.op(then.op, *pieces, axis=axis + shift) if item is packed else pieces[0])
     return {used[index]: results[index] for index in used}
+
+
+def _out_of_its_list(loop: Loop, used: Mapping[int, Value], users: walk.Users) -> dict[Value, Value]:
+    """keras.ops.scan keeps each state as the only item of a list."""
+
+    def is_read(value: Value) -> bool:
+        return value.op is ops.ListGather and value.inputs[1].shape == (1,) and value.inputs[1].fill == 0
+
+    for index, (now, then) in enumerate(zip(loop.carried, loop.following)):
+        first = written_so_far(now.inputs[0])
+        is_overwritten = then.op is ops.ListSet and then.inputs[0] is now and then.inputs[1].scalar == 0
+        if not (first and len(first[1]) == 1 and is_overwritten and first[1][0].shape == then.inputs[2].shape):
+            continue
+        inner = [user for user in users[now] if user is not then and user.op is not ops.Loop]
+        outer = users[used[index]] if index in used else []
+        if all(map(is_read, (*inner, *outer))) and all(user.op is ops.Loop for user in users[then]):
+            state = carried(first[1][0], loop.key, now.attrs["slot"])
+            variables = (*loop.carried[:index], state, *loop.carried[index + 1 :])
+            following = (*loop.following[:index], then.inputs[2], *loop.following[index + 1 :])
+            reads = dict.fromkeys(inner, build.expand_dims(state, 0))
+            results = replace(loop, carried=variables, following=following).replaced(reads).results()
+            others = {result: results[k] for k, result in used.items() if k != index}
+            return others | dict.fromkeys(outer, build.expand_dims(results[index], 0))
+    return {}
 
 
 def _last_steps(loop: Loop, used: Mapping[int, Value], users: walk.Users) -> dict[Value, Value]:

@@ -38,6 +38,16 @@ def likely_sizes(results: Sequence[Value]) -> dict[Symbol, int]:
     return found
 
 
+def scaled_widths(results: Sequence[Value]) -> dict[Symbol, int]:
+    """Features that each get a constant of their own, as in a batch normalisation, are likely as many as those."""
+    found: dict[Symbol, int] = {}
+    for value in (value for value in walk.ordered(results) if value.op in (ops.Add, ops.Sub, ops.Mul, ops.Div)):
+        for x, other in (value.inputs, value.inputs[::-1]):
+            if (x.rank or 0) > 1 and other.const is not None and 1 < other.const.size == other.size(-1):
+                found |= _solved(x.dims[-1], other.const.size)
+    return found
+
+
 def _demands(value: Value) -> Iterator[tuple[Size, int]]:
     if any(x.shape is None for x in value.inputs):
         return

@@ -51,6 +51,12 @@ def size_in(number: Value) -> Size | None:
     return (described(number) or [None])[0]
 
 
+def is_everywhere(numbers: Value, size: Size | None) -> bool:
+    """Whether each of them is this size."""
+    is_filled = numbers.op.name == "Fill" and numbers.const is None
+    return size is not None and size == (size_in(numbers.inputs[1]) if is_filled else numbers.fill)
+
+
 def unknown_elements(vector: Value) -> list[Size | None] | None:
     length = 1 if vector.shape == () else fixed(vector.size(0))
     return None if length is None or length > 64 else [None] * length

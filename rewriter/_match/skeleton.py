@@ -15,7 +15,7 @@ _EXPANSIONS = 10
 
 class Skeleton:
     def __init__(self, activations: Activations) -> None:
-        self._expansions: dict[tuple[Value, bool], list[Polynomial[Value]]] = {}
+        self._expansions: dict[tuple[Value, bool, bool], list[Polynomial[Value]]] = {}
         self._gated: dict[Value, bool] = {}
         self._activations = activations
 
@@ -45,17 +45,26 @@ class Skeleton:
     def expansions(self, value: Value, degree: int) -> Iterator[Polynomial[Value]]:
         """`value` over ever older atoms, while the degree stays within `degree`.
 
-        A step's gates are all newer than its state, so one of these stops exactly at the state.
+        A step's gates are all newer than its state, so one of these stops exactly at the state. Gates that do not
+        read the state may be older, and so the arithmetic on those alone is also tried first.
         """
-        passes_a_candidate = False
+        passes_a_candidate, latest = False, {}
         for expansion in self._expanded(value, degree, opens_candidates=True):
+            latest = expansion
             passes_a_candidate |= any(self._is_candidate(atom) for factors in expansion for atom in factors)
             yield expansion
         if passes_a_candidate:
             yield from self._expanded(value, degree, opens_candidates=False)
+        if any(self._is_of_gates_alone(atom) and atom is not value for factors in latest for atom in factors):
+            yield from self._expanded(value, degree, opens_candidates=True, gates_first=True)
 
-    def _expanded(self, value: Value, degree: int, opens_candidates: bool) -> Iterator[Polynomial[Value]]:
-        found = self._expansions.setdefault((value, opens_candidates), [{(value,): 1}])
+    def _is_of_gates_alone(self, value: Value) -> bool:
+        return self.is_blend(value) and not any(map(self.is_blend, value.inputs))
+
+    def _expanded(
+        self, value: Value, degree: int, opens_candidates: bool, gates_first: bool = False
+    ) -> Iterator[Polynomial[Value]]:
+        found = self._expansions.setdefault((value, opens_candidates, gates_first), [{(value,): 1}])
         for count in range(1, _EXPANSIONS + 1):
             if count == len(found):
                 atoms = (atom for factors in found[-1] for atom in factors)
@@ -63,7 +72,7 @@ class Skeleton:
                 open_atoms = [atom for atom in blends if opens_candidates or not self._is_candidate(atom)]
                 if not open_atoms:
                     return
-                newest = max(open_atoms, key=lambda atom: atom.index)
+                newest = max(open_atoms, key=lambda atom: (gates_first and self._is_of_gates_alone(atom), atom.index))
                 operands = [_operand(operand) for operand in newest.inputs]
                 found.append(polynomials.substitute(found[-1], newest, polynomials.evaluate(newest.op.name, operands)))
             if max(map(len, found[count]), default=0) > degree:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from rewriter._base.errors import ConversionError
 from rewriter._base.report import Decision
 from rewriter._ir import ops, walk
-from rewriter._ir.demands import demanded_sizes, likely_sizes
+from rewriter._ir.demands import demanded_sizes, likely_sizes, scaled_widths
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import Symbol, fixed_part
 from rewriter._ir.value import Value
@@ -59,6 +59,8 @@ class InputShapes:
         names = {node.name for node in self._shapeless}
         sizes = likely_sizes(results) if names else {}
         sizes = {symbol: size for symbol, size in sizes.items() if symbol.origin.attrs["name"] in names}
+        if any(None in (node.attrs.get("shape") or ())[1:][-1:] for node in self._graph.with_kind("Input")):
+            sizes = scaled_widths(results) | sizes
         self._guessed |= {symbol.origin.attrs["name"] for symbol in sizes}
         return self._fix(sizes)
 

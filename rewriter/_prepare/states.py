@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ from rewriter._prepare.order import Order
 from rewriter._prepare.variables import Access, SourceVariable
 from rewriter._prepare.versions import Versions
 from rewriter._prepare.writes import Writes
-from rewriter._source import variable_ops
+from rewriter._source import kinds, variable_ops
 from rewriter._source.graph import Node, SourceGraph
 from rewriter._source.model import SourceModel
 from rewriter._source.places import Place, Port
@@ -190,4 +190,24 @@ class _StoredValues:
 
     def _missing(self, variable: SourceVariable) -> LoadError:
         cause, hint = self._model.storage.why_missing()
-        return LoadError(f"The variable '{variable.name}' has no value: {cause}.", hint)
+        cut = _before_what_is_missing(self._model, variable)
+        hint = f"{hint} Or convert the part before it, with --outputs." if cut else hint
+        return LoadError(
+            f"The variable '{variable.name}' has no value: {cause}.", hint, [{"outputs": cut}] if cut else []
+        )
+
+
+def _before_what_is_missing(model: SourceModel, variable: SourceVariable) -> list[str]:
+    """The last tensors that the weights of a partial checkpoint compute, on the way to this variable's use."""
+    graph, stored = model.graph, model.graph.where(lambda node: variable_ops.is_variable(node.op))
+
+    def computed_from(names: Iterable[str]) -> set[str]:
+        return graph.followed(names, lambda node: node.kind not in ("Shape", "Size", "Rank"))
+
+    lacking = graph.downstream((node.name for node in stored if model.storage.lacks(node.name)), controls=False)
+    fed = computed_from(node.name for node in graph.with_kind(*kinds.INPUTS))
+    sound = (fed & computed_from(node.name for node in stored)) - lacking
+    used = graph.downstream([node.name for node in variable.nodes], controls=False) & fed & lacking
+    first = [name for name in graph.order() if name in used][:1]
+    later = reach(first, lambda name: [port.node for port in graph[name].inputs if port.node in lacking])
+    return sorted({str(port) for name in later for port in graph[name].inputs if port.node in sound})

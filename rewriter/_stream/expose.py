@@ -9,7 +9,7 @@ import numpy as np
 from rewriter._base.errors import ConversionError
 from rewriter._fold.layers import layers, numbered
 from rewriter._fold.recurrence import Recurrence, recurrences
-from rewriter._ir import walk
+from rewriter._ir import build, ops, walk
 from rewriter._ir.build import constant_rows
 from rewriter._ir.program import NEXT, Program, State
 from rewriter._ir.sizes import Free, fixed_part
@@ -31,6 +31,8 @@ def expose_state(program: Program) -> None:
             if (rows := constant_rows(state)) is not None:
                 exposed[position] = name = _add_state(program, state, rows, holds[position])
                 initial[position] = program.inputs[name]
+                if layer.sequences[0].op is ops.Input:  # time comes first, so a caller may well take the batch for 1
+                    initial[position] = build.broadcast_to(program.inputs[name], state.dims)
         if exposed:
             replacements[layer.whole], finals = layer.started_from(initial)
             program.outputs |= {NEXT + name: finals[position] for position, name in exposed.items()}

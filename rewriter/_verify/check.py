@@ -104,14 +104,16 @@ def _check_a_longer_signal(subject: Subject, runner: Runner, timing: Timing) -> 
         _require_the_same(*sessions, model.start(5) | feed, model.random, "On a longer signal in other chunks")
 
 
-def _require_the_same(right: Session, other: Session, feed: Feed, random: Collection[str], when: str) -> None:
+def _require_the_same(
+    right: Session, other: Session, feed: Feed, random: Collection[str], when: str, hint: str = REPORT
+) -> None:
     try:
         expected, results = right.call(feed), other.call(feed)
     except WorkerError as error:
-        raise MismatchError(f"{when}, onnxruntime fails: {first_line(error)}.", REPORT) from error
+        raise MismatchError(f"{when}, onnxruntime fails: {first_line(error)}.", hint) from error
     for name, finding in findings(Observation(name, got, expected[name]) for name, got in results.items()).items():
         if finding.fails and name not in random:
-            raise MismatchError(f"{when}, '{name}' {finding.text}.", REPORT)
+            raise MismatchError(f"{when}, '{name}' {finding.text}.", hint)
 
 
 def check_fixed_sizes(subject: Subject, fixed: Candidate) -> None:
@@ -122,4 +124,6 @@ def check_fixed_sizes(subject: Subject, fixed: Candidate) -> None:
     feed = drawer.ordinary(Sizes(5, long_enough(fixed.timing) if fixed.timing else 7, apart=False), 0)
     with running() as runner:
         sessions = Session(runner, subject.small or subject.model), Session(runner, fixed)
-        _require_the_same(*sessions, fixed.start(5) | feed, fixed.random, "At this step count")
+        _require_the_same(
+            *sessions, fixed.start(5) | feed, fixed.random, "At this step count", "Give another number with --steps."
+        )

@@ -29,7 +29,8 @@ from rewriter._verify.verdict import Verdict, verdict
 
 CALLS = 3
 CALLS_WITH_VARIABLES = 9  # so that a counter or a ring buffer comes round
-REPORT = "Nothing was written. Report the model; --samples checks it on your own inputs, and --no-verify not at all."
+REPORT = "Nothing was written. Report the model."
+_OR_SAMPLES = f"{REPORT} If it never gets such inputs, --samples checks it on real ones."
 _SCALES = (30, 1 / 30, 1e3, 1e-3, 3e4)  # for inputs whose range cannot be worked out
 _TOO_SHORT = "On a sequence that is shorter than a window of the model, onnxruntime fails or gives another result."
 
@@ -49,6 +50,7 @@ class Runs(contextlib.ExitStack):
         others = [*power.needs(model), *self._levels.needs, *stored, *(pool.operand for pool in self._pools)]
         self.rig = self.enter_context(Rig(subject.open_reference, runner, model, origin, origin.probes, others))
         self.calls = 0
+        self._hint = REPORT
         self.seconds: float = limits.CALL_SECONDS  # an edge may make a loop endless, so it gets less
         self.agreed: dict[str, Finding] = {}  # on ordinary inputs
         self.unstable: list[str] = []
@@ -157,6 +159,7 @@ class Runs(contextlib.ExitStack):
                     if sizes.length >= first.length or not self._may_be_too_short(error):
                         raise
                     self.caveats.append(_TOO_SHORT)
+        self._hint = _OR_SAMPLES  # it agrees on ordinary inputs
         self.seconds = 5 + 5 * (time.monotonic() - started)
         self._at_the_models_level(first)
         for style in Style:  # past a cast's range, say, the source determines nothing
@@ -255,7 +258,7 @@ class Runs(contextlib.ExitStack):
             label = next((label for label in result.wrong if label not in inner), next(iter(result.wrong)))
             first = self._first_difference(feeds, scale) or next(iter(inner), None)
             where = f" The first node that differs is '{first}'." if first else ""
-            raise MismatchError(f"'{label}' {result.wrong[label].text}, on {what}.{where}", REPORT)
+            raise MismatchError(f"'{label}' {result.wrong[label].text}, on {what}.{where}", self._hint)
         self.random |= {label: feeds[-1] for label in result.random if label in self._subject.model.outputs}
         self._compared += [call.inputs for call in calls if scale == 1]
         return result
@@ -281,7 +284,9 @@ class Runs(contextlib.ExitStack):
             yield
         except WorkerError as error:
             reason = first_line(error).removeprefix("[ONNXRuntimeError] : ")
-            raise MismatchError(f"onnxruntime fails on {what}, which the source accepts: {reason}.", REPORT) from error
+            raise MismatchError(
+                f"onnxruntime fails on {what}, which the source accepts: {reason}.", self._hint
+            ) from error
 
 
 def _infinite(calls: Sequence[Call]) -> set[str]:

@@ -14,6 +14,7 @@ _ATTEMPTS = 200
 _SECONDS = 60
 _LONGEST = 1 << 16
 _MOST_ELEMENTS = 1 << 24
+_WHATEVER_THE_INPUTS = re.compile(r"OpKernel|only supports|[Uu]nimplemented|not (implemented|supported)|uninitialized")
 _ABOUT_VALUES = re.compile(r"NaN|[Aa]ssert|indices|[Ii]ndex|by zero|seq_len|not in |non-negative|range|valid value")
 
 
@@ -37,7 +38,8 @@ def accepted(first: Sizes, drawer: Drawer, step_counts: Sequence[int], attempt: 
             is_small = other.batch * other.length <= 4 * _LONGEST and drawer.element_count(other) <= most
             if is_small and other not in queue:
                 queue.append(other)
-    raise UnavailableError(f"{reasons[0]}; real inputs from --samples may help")
+    may_help = not _WHATEVER_THE_INPUTS.search(reasons[0])
+    raise UnavailableError(f"{reasons[0]}; real inputs from --samples may help" if may_help else reasons[0])
 
 
 def _alternatives(sizes: Sizes, reason: str, drawer: Drawer, step_counts: Sequence[int]) -> Iterator[Sizes]:

@@ -6,6 +6,7 @@ from tflite_support import File, S, assert_interprets
 
 import rewriter
 from rewriter.runtime import Stream
+from support import assert_close, normal
 
 TANH, RELU = S.ActivationFunctionType.TANH, S.ActivationFunctionType.RELU
 BATCH, STEPS, WIDTH, UNITS = 2, 5, 3, 4
@@ -137,7 +138,10 @@ def test_a_clipped_lstm_takes_no_step_before_a_streams_first_real_frame(convert,
         fusedActivationFunction=TANH,
         cellClip=10.0,
     )
-    assert_interprets(convert(file.save(tmp_path / "model.tflite", y), stream=True))
+    source, clip = file.save(tmp_path / "model.tflite", y), normal(1, 20, WIDTH)
+    [expected] = Stream(convert(source).target)(clip).values()
+    [got] = Stream(convert(source, stream=True).target)(clip).values()
+    assert_close(got, expected)
 
 
 @pytest.mark.parametrize("other", ["none", "auxiliary", "backward"])

@@ -114,6 +114,8 @@ class TensorFlowOp:
 
 
 def _objection(node: Node) -> str | None:
+    if node.op == "XlaCallModule":
+        return "holds a program that JAX has compiled, which cannot be read: ask for the .keras file or the weights"
     return safety.objection(node.op, registry.definition_of)
 
 

@@ -15,6 +15,7 @@ from rewriter._ir.sizes import fixed
 from rewriter._ir.value import FLOAT32, INT32, Value
 from rewriter._lower.common import arithmetic, layout, products, signal
 from rewriter._lower.common.arithmetic import clipped
+from rewriter._lower.common.layout import scattered_into_zeros
 from rewriter._source.graph import Node
 
 
@@ -110,6 +111,11 @@ def _transposed(node: Node, shape: Value, kernel: Value, x: Value, bias: Value |
     y = products.transposed_convolution(shape, kernel, x, **window)
     y = y or by_tf2onnx(node, "Conv2DBackpropInput", shape, kernel, x, T=x.dtype, **window)[0]
     return activated(node, biased(y, bias))
+
+
+@operator("SCATTER_ND")
+def _scattered(node: Node, coordinates: Value, values: Value, shape: Value) -> Value:
+    return scattered_into_zeros(coordinates, values, shape)
 
 
 @operator("RESIZE_NEAREST_NEIGHBOR")

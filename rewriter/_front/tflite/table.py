@@ -74,7 +74,6 @@ _BY_TF2ONNX: dict[str, tuple[str, Mapping[str, str]]] = {
         {"depth_radius": "radius", "bias": "bias", "alpha": "alpha", "beta": "beta"},
     ),
     "RESIZE_BILINEAR": ("ResizeBilinear", _RESIZING),
-    "SCATTER_ND": ("ScatterNd", {}),
     "SPACE_TO_BATCH_ND": ("SpaceToBatchND", {}),
     "SPACE_TO_DEPTH": ("SpaceToDepth", {"block_size": "blockSize"}),
 }
@@ -103,7 +102,7 @@ class _TFLiteOps(OpTable):
             return None
         op, options = _BY_TF2ONNX[node.op]
         attrs = {name: node.attrs[option] for name, option in options.items() if option in node.attrs}
-        return by_tf2onnx(node, op, *operands, T=operands[node.op == "SCATTER_ND"].dtype, **attrs)
+        return by_tf2onnx(node, op, *operands, T=operands[0].dtype, **attrs)
 
 
 def by_tf2onnx(node: Node, op: str, *operands: Value, **attrs: Any) -> Sequence[Value]:

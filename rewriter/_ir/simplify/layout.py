@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rewriter._ir import build, ops
-from rewriter._ir.shapes import size_in
+from rewriter._ir.shapes import is_everywhere, size_in
 from rewriter._ir.simplify.registry import rule
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import INT32, Value
@@ -97,6 +97,12 @@ def _reversed_twice(value: Value) -> Value | None:
     if value.op is ops.Reverse and x.op is ops.Stack and x.attrs == value.attrs:
         return build.stack(x.inputs[::-1], x.attrs["axis"])
     return None
+
+
+@rule(ops.ReverseSequence)
+def _every_row_is_full(value: Value) -> Value | None:
+    x, lengths = value.inputs
+    return build.reverse(x, value.attrs["seq_dim"]) if is_everywhere(lengths, x.size(value.attrs["seq_dim"])) else None
 
 
 @rule(ops.Reshape)

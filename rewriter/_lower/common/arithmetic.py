@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -149,6 +150,27 @@ def _cumsum(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = F
     if axis.scalar is None:
         return None
     return build.apply(ops.Cumsum, x, build.reshape(axis, ()), exclusive=exclusive, reverse=reverse)
+
+
+@common("CumulativeLogsumexp")
+def _cumulative_logsumexp(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value | None:
+    """Step by step. The exponentials of a long sequence span more than a float holds, whatever is taken off."""
+    along, apply = axis_of(x, axis), build.apply
+    if along is None or x.rank is None:
+        return None
+    steps = build.move_axis(x, along, 0)
+    steps = build.reverse(steps, 0) if reverse else steps
+
+    def step(time: Value, totals: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        pair = totals[0], build.gather(steps, time)
+        high, low = apply(ops.Maximum, *pair), apply(ops.Minimum, *pair)
+        gap = apply(ops.Where, apply(ops.Less, low, high), apply(ops.Sub, low, high), 0)  # both may be infinite
+        total = apply(ops.Add, high, apply(ops.Log1p, apply(ops.Exp, gap)))
+        return [total], [totals[0] if exclusive else total]
+
+    start = build.full(x.graph, steps.dims[1:], np.finfo(x.dtype).min if exclusive else -np.inf, x.dtype)
+    _, sums = loop.scan(step, build.size_value(x.graph, steps.dims[0]), [start])
+    return build.move_axis(build.reverse(sums, 0) if reverse else sums, 0, along)
 
 
 @common("TopK")

@@ -233,3 +233,22 @@ def _to_dense(coordinates: Value, shape: Value, values: Value, default: Value) -
 
 def spread(values: Value, like: Value) -> Value:
     return build.apply(ops.BroadcastTo, values, build.apply(ops.Shape, like))
+
+
+def scattered_into_zeros(coordinates: Value, values: Value, shape: Value) -> Value:
+    """Values for the same place add up."""
+    zeros = build.apply(ops.Fill, build.cast(shape, INT32), values.graph.const(0, values.dtype))
+    return build.apply(ops.Scatter, zeros, coordinates, values, combine="add")
+
+
+@common("BroadcastArgs")
+def _broadcast_shape(left: Value, right: Value) -> Value | None:
+    counts = [fixed(shape.size(0)) for shape in (left, right)]
+    if counts[0] is None or counts[1] is None:
+        return None
+    if counts[0] < counts[1]:
+        return _broadcast_shape(right, left)
+    if not counts[1]:
+        return left
+    own, shared = build.narrow(left, 0, 0, counts[0] - counts[1]), build.narrow(left, 0, counts[0] - counts[1], None)
+    return build.concat([own, build.apply(ops.Where, build.apply(ops.Equal, shared, 1), right, shared)], 0)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rewriter._base.timing import Formula, length_at, then
+from rewriter._fold.chains import viewed
 from rewriter._ir import build, ops
 from rewriter._ir.build import apply
 from rewriter._ir.ops.indexing import END
@@ -192,7 +193,8 @@ def reshaped(streamed: Streamed, op: ops.Reshape) -> Signal:
         rows = 1
     length = None if signal.length is None else then(signal.length, factor.numerator, 0, factor.denominator)
     # At a fixed length, framing has no cut before its Reshape. The steps that fill no frame are dropped all the same.
-    if factor.denominator > 1 and not fixed(old[signal.axis]) and (whole := signal.length) is not None:
+    drops_the_rest = fixed(old[signal.axis]) and viewed(op.x).op not in ops.PADDINGS
+    if factor.denominator > 1 and not drops_the_rest and (whole := signal.length) is not None:
         streamed.clock.conditions.append(lambda steps: length_at(whole, steps) % factor.denominator == 0)
     history = int(signal.history * factor)
     return replace(

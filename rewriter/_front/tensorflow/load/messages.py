@@ -103,6 +103,10 @@ def _parse_text(kind: str, data: bytes, path: Path) -> Any:
 def _unknown(path: Path, data: bytes) -> LoadError:
     if _is_onnx(data):
         return NoModelError(f"'{path}' is already an ONNX model.", "Give the TensorFlow model that it came from.")
+    if b'"weightsManifest"' in data or b'"modelTopology"' in data:
+        return NoModelError(
+            f"'{path}' is a TensorFlow.js model.", "Ask for the Keras file or the SavedModel that it was made from."
+        )
     if data.startswith((b"\n", b"\x08\x01\x12")):  # the first field of each of the three kinds
         return LoadError(
             f"'{path}' starts like a TensorFlow graph, but is truncated or damaged.",

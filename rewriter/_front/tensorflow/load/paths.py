@@ -20,7 +20,7 @@ def graph_file(source: Path) -> Path:
     """The file with the graph, given it, its folder, or any part of its checkpoint."""
     if source.is_dir():
         found = [source / name for name in SAVED_MODEL_FILES if (source / name).is_file()]
-        found = found[:1] or sorted(source.glob("*.meta"))
+        found = found[:1] or sorted(source.glob("*.meta")) or sorted(source.glob("model.json"))  # which is then named
         if len(found) != 1:
             what = "several checkpoints" if found else "no saved_model.pb and no checkpoint"
             raise LoadError(

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from rewriter._front.tensorflow.ops.table import translates
 from rewriter._ir import build, loop, ops
 from rewriter._ir.build import apply
+from rewriter._ir.shapes import is_everywhere
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import INT32, Value
 from rewriter._lower.fused_cells import columns, gru_step, lstm_step, plain_lstm_step
@@ -75,6 +76,8 @@ def _cudnn(node: Node, x: Value, h: Value, c: Value, packed: Value, lengths: Val
         return build.with_rank(state, 3) if is_time_major else build.reshape(state, (second, first, last))
 
     x, states = time_first(x), [cells_first(state) for state in ([h, c] if mode == b"lstm" else [h])]
+    if lengths and is_everywhere(lengths, x.dims[0]):
+        lengths = None  # Keras passes full lengths where it has no mask
     directions = 2 if attrs.get("direction") == b"bidirectional" else 1
     cells, units, width = fixed(states[0].size(0)), fixed(states[0].size(2)), fixed(x.size(2))
     if cells is None or units is None or width is None:

@@ -14,7 +14,7 @@ _OWN_NAMES = (kinds.ELEMENTWISE - {"Where", "Clip"}) | kinds.REDUCTIONS | kinds.
     "Identity", "L2Loss", "LogSoftmax", "MatMul", "Mfcc", "MirrorPad", "Multinomial", "OneHot", "OnesLike", "Pad",
     "RFFT", "Range", "Rank", "Reshape", "Reverse", "ReverseSequence", "Shape", "Size", "Slice", "Softmax",
     "SparseToDense", "Split", "Squeeze", "StridedSlice", "Tile", "Transpose", "TruncatedNormal", "ZerosLike",
-    "Real", "Imag", "Conj", "ComplexAbs", "Angle",
+    "BroadcastArgs", "CumulativeLogsumexp", "Real", "Imag", "Conj", "ComplexAbs", "Angle",
 }  # fmt: skip
 
 # For each other kind, a pattern for its ops. The first that fits counts.

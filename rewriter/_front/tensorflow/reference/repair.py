@@ -39,7 +39,7 @@ def repair(graph_def: Any) -> dict[str, Any]:
         by_reference = _ON_REFERENCE.match(node.op)
         for position in [0] if by_reference else _resource_inputs(node):
             path = [nodes[node_of(node.input[position])]]
-            while path[-1].op == "Identity":
+            while path[-1].op == "Identity" or (path[-1].op in ("Enter", "Switch") and not by_reference):
                 path.append(nodes[node_of(path[-1].input[0])])
             slot = path[-1]
             if slot.op == "Const":

@@ -38,7 +38,7 @@ def remove_dead_branches(graph: SourceGraph, variables: Collection[str]) -> bool
 def _sides_taken(graph: SourceGraph, variables: Collection[str]) -> dict[str, int]:
     """By the gates whose predicate is a constant."""
     gates = graph.with_kind("Condition")
-    if not gates:
+    if all(graph[graph.origin(Port(gate.name)).node].kind == "Input" for gate in gates):
         return {}
     sources = [node.name for node in graph.with_kind(*kinds.INPUTS, "Carried")]
     varying, translator = graph.downstream([*sources, *variables], controls=False), Translator(graph)

@@ -142,7 +142,9 @@ def _prune(graph: SourceGraph, roots: Sequence[Port]) -> None:
     placeholders = [node.name for node in graph.with_kind("Input")]
     kept = {*(port.node for port in roots), *placeholders}
     if any(not users and name not in kept for name, users in graph.dag.adjacency()):
-        needed = graph.followed(graph.upstream(kept), lambda user: user.kind == "Identity" and not user.controls)
+        needed = graph.upstream(kept)
+        copied = needed.intersection(node.inputs[0].node for node in graph.with_kind("Identity"))
+        needed |= graph.followed(copied, lambda user: user.kind == "Identity" and not user.controls)
         graph.remove(set(graph.nodes) - needed)
 
 

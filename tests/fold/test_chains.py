@@ -116,7 +116,7 @@ def test_two_layers_that_feed_each_other():
             [a] = lower(tf.concat([step, b], 1), [a])
             [b] = upper(a, [b])
         output(b)
-    assert [left.steps for left in assert_does_not_fold(made).unfolded] == [4, 4]
+    assert [left.steps for left in assert_does_not_fold(made).unfolded] == [4]  # they are rolled as one
 
 
 def test_zoneout_is_not_folded_step_by_step():

@@ -257,7 +257,7 @@ def test_the_result_of_a_single_step_is_not_spread_over_a_chunk(convert, flag):
     with graph() as made:
         x, state = placeholder("x", 1, 1, 3), placeholder("state", 1, 3)
         [h] = Gru(3, 3)(x[:, 0], [state])
-        output(h, "next"), output(x * tf.sigmoid(h)[:, None])
+        output(h, "next"), output(x * tf.cumsum(h, 1)[:, None])
     with pytest.raises(ConversionError):
         convert(made, outputs=["y", "next"], **{flag: True})
 

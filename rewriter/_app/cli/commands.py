@@ -36,7 +36,7 @@ def _status(verification: Verification) -> int:
         return 0
     terminal.complain(
         "warning",
-        f"Verification could not run: {verification.reason}.",
+        f"The result is not verified: {verification.reason}.",
         "Check the model by other means before you use it.",
     )
     return _UNVERIFIED

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from rewriter._ir.walk import reach
-
 Config: TypeAlias = dict[str, Any]
 
 MODELS = ("Sequential", "Functional", "Model")
@@ -40,20 +38,3 @@ def kind_of(item: Config) -> str:
         is_called = any(isinstance(call, dict) for call in item.get("inbound_nodes") or ())
         is_operation = is_called and name not in MODELS and "trainable" not in settings(item)
     return f"ops.{name}" if is_operation else name
-
-
-def drop_training_parts(model: Config) -> None:
-    """Remove the optimiser, the losses, the metrics, and the layers that only they need."""
-    for each in objects(model):
-        each.pop("compile_config", None)
-    config = settings(model)
-    if model["class_name"] not in MODELS or "output_layers" not in config:
-        return
-    layers = {layer["name"]: layer for layer in config["layers"]}
-
-    def named_in(item: Any) -> list[str]:
-        return [part for part in parts(item) if isinstance(part, str) and part in layers]
-
-    ends = named_in([config["input_layers"], config["output_layers"]])
-    needed = reach(ends, lambda name: named_in(layers[name]["inbound_nodes"]))
-    config["layers"] = [layer for name, layer in layers.items() if name in needed]

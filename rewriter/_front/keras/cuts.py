@@ -22,6 +22,9 @@ class Cut(NamedTuple):
     outputs: tuple[str, ...] = ()
 
 
+WHOLE = Cut()
+
+
 class Layers:
     """Those of the outermost model. A Sequential's are each other's operands in turn."""
 
@@ -58,6 +61,15 @@ class Layers:
 
     def _is_learned(self, name: str) -> bool:
         return any(map(self._has_weights, reach([name], self._operands)))
+
+    def drop_training_parts(self) -> None:
+        """The optimiser, the losses, the metrics, and the layers that only they need."""
+        for each in objects(self._model):
+            each.pop("compile_config", None)
+        if self._is_a_graph:
+            needed = reach([*self._ends("input"), *self._ends("output")], self._operands)
+            self.by_name = {name: layer for name, layer in self.by_name.items() if name in needed}
+            self._list[:] = self.by_name.values()
 
     def cut(self, wish: Cut, screen: Screen) -> None:
         """Only where that spares code. Otherwise the trace is cut, as any graph is."""

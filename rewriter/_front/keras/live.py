@@ -13,8 +13,7 @@ import numpy as np
 
 from rewriter._base.errors import LoadError
 from rewriter._base.variations import jittered
-from rewriter._front.keras.architecture import drop_training_parts
-from rewriter._front.keras.cuts import Cut, Layers
+from rewriter._front.keras.cuts import WHOLE, Cut, Layers
 from rewriter._front.keras.ends import Ends, Input
 from rewriter._front.keras.keras_import import custom_objects, keras_for
 from rewriter._front.keras.past import coverage
@@ -36,16 +35,16 @@ from rewriter._ir.value import Array
 
 
 class LiveModel:
-    def __init__(self, saved: Saved, own_code: Path | None, path: Path, scratch: Path, cut: Cut) -> None:
+    def __init__(self, saved: Saved, own_code: Path | None, path: Path, scratch: Path, cut: Cut = WHOLE) -> None:
         from rewriter._front.keras.loading import load_model
 
         saved = copy.deepcopy(saved)  # it may be loaded again, with another cut
         self._keras, self._saved = keras_for(saved.writer.generation), saved
         supplied = custom_objects(own_code, self._keras) if own_code else {}
         self._has_own_code = bool(supplied)
-        in_the_file = dict(Layers(saved.config).by_name)
-        drop_training_parts(saved.config)
         screen, layers = Screen(self._keras, saved.writer, supplied), Layers(saved.config)
+        in_the_file = dict(layers.by_name)
+        layers.drop_training_parts()
         layers.cut(cut, screen)
         saved.decisions += layers.decisions
         kept = Layers(saved.config).by_name

@@ -11,15 +11,15 @@ import numpy as np
 from rewriter._app.summary import counted
 from rewriter._base import garbage
 from rewriter._base.errors import ConversionError, RewriterError, UsageError
-from rewriter._base.options import DEFAULT_OPSET, Options
+from rewriter._base.options import Options
 from rewriter._base.report import Decision, Inspection, Layer, StatePair, Streaming, TensorInfo
+from rewriter._base.targets import TARGETS, Target
 from rewriter._emit.emission import NeedsOpsetError
 from rewriter._emit.model import Emitted, emit
 from rewriter._emit.norms_in_loops import respell_norms
 from rewriter._emit.rules import apply_rules
 from rewriter._fold.fold import Folding
 from rewriter._fold.recurrence import Recurrence, recurrences
-from rewriter._fold.unrolling import unroll_loops
 from rewriter._front.source import Source
 from rewriter._ir.build import constant_rows
 from rewriter._ir.program import Program
@@ -29,7 +29,8 @@ from rewriter._language.library import load_library
 from rewriter._prepare.prepare import prepare
 from rewriter._stream import axes
 from rewriter._stream.channels import put_channels_first
-from rewriter._stream.fixed_sizes import follow_fixed_states
+from rewriter._stream.fixed_sizes import fix_batch_size, fix_steps, follow_fixed_states, require_static_shapes
+from rewriter._stream.live.program import fix_chunk
 from rewriter._stream.requests import make_streamable
 from rewriter._verify.domains import domains
 from rewriter._verify.tables import source_tables
@@ -98,8 +99,6 @@ class Analysis:
     def fold(self) -> None:
         if self.options.fold:
             self.folding.fold(self.options)
-        if not self.options.target.has_loops:
-            unroll_loops(self.program, self.options.runtime)
         follow_fixed_states(self.program)
         put_channels_first(self.program, self.options, self.prepared.tensors, self.model.tensor)
 
@@ -107,26 +106,42 @@ class Analysis:
         left = [each for each in self.folding.unfolded if each not in self.folding.leftovers.whole_layers]
         return make_streamable(self.program, self.options, left)
 
-    def emit(self) -> Emitted:
-        emitted = self._at_the_lowest_opset(self.options.opset or DEFAULT_OPSET)
+    def fix_batch_size(self) -> None:
+        if self.options.batch_size and not self.options.stream:  # a stream has done so, before it added its states
+            fix_batch_size(self.program, self.options.batch_size)
+
+    def fix_steps(self) -> None:
+        if self.options.steps and self.options.stream:
+            fix_chunk(self.program)
+        elif self.options.steps:
+            fix_steps(self.program, self.options.steps)
+
+    def emit(self, is_final: bool = True) -> Emitted:
+        """Only the final model is written out, for a target that has no loops."""
+        target = self.options.target
+        if target.is_written_out and not is_final:
+            target = TARGETS["onnxruntime"]
+        if target.is_plain:
+            require_static_shapes(self.program, self.options)
+        emitted = self._at_the_lowest_opset(self.options.opset or target.first_opset, target)
         opset = emitted.model.opset_imports[""]
         if self._needs and self.options.opset:  # only now is it known that this one will do
             raise ConversionError(self._needs.message, f"Give --opset {opset}.", [{"opset": opset}])
         if self._needs:
-            emitted.decisions.insert(0, Decision(f"Raised the opset from {DEFAULT_OPSET}", self._needs.cause))
+            emitted.decisions.insert(0, Decision(f"Raised the opset from {target.first_opset}", self._needs.cause))
         return emitted
 
-    def _at_the_lowest_opset(self, opset: int) -> Emitted:
+    def _at_the_lowest_opset(self, opset: int, target: Target) -> Emitted:
         program = replace(self.program)
         interface = describe_interface(program)
         if self.options.fold:
             self.rules_applied = apply_rules(program, self.library.rules, opset)
             respell_norms(program, self.library.rules, opset)
         try:
-            return emit(program, interface, opset, self.options.target.has_scans, self.options.allow_float32)
+            return emit(program, interface, opset, target, self.options.allow_float32)
         except NeedsOpsetError as error:
             self._needs = error
-            return self._at_the_lowest_opset(error.opset)
+            return self._at_the_lowest_opset(error.opset, target)
 
     def inspection(self) -> Inspection:
         program = self.program

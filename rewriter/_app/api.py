@@ -21,7 +21,14 @@ if TYPE_CHECKING:
 
 
 @garbage.paused()
-def convert(source: PathLike, target: PathLike, *, triton: PathLike | None = None, **keywords: Any) -> Report:
+def convert(
+    source: PathLike,
+    target: PathLike,
+    *,
+    triton: PathLike | None = None,
+    sidecar: PathLike | None = None,
+    **keywords: Any,
+) -> Report:
     """Convert a model, check the result against its own runtime, and write it to `target`.
 
     The keywords are the command's flags; `runtime` is --target. Raises a `RewriterError` and leaves `target`
@@ -32,7 +39,8 @@ def convert(source: PathLike, target: PathLike, *, triton: PathLike | None = Non
         with quiet:
             from rewriter._app.conversion import Conversion
 
-        with closing(Conversion(model, Path(target), options, Path(triton) if triton else None)) as conversion:
+        folder, file = (Path(path) if path else None for path in (triton, sidecar))
+        with closing(Conversion(model, Path(target), options, folder, sidecar=file)) as conversion:
             return conversion.run()
 
 

@@ -10,24 +10,25 @@ from pathlib import Path
 
 from rewriter._app.analysis import analyse
 from rewriter._app.guidance import check_ops, check_shapes, suggestions_tried
+from rewriter._app.sidecar import sidecar
 from rewriter._app.triton import write_model_folder
 from rewriter._base import metadata
 from rewriter._base.delivery import Delivery, check_target, delivery, writing
-from rewriter._base.errors import ConversionError
+from rewriter._base.errors import ConversionError, UsageError
 from rewriter._base.external_data import data_files
 from rewriter._base.options import Options
 from rewriter._base.report import Decision, Report, Verification
 from rewriter._emit.model import REPORT_IT, Emitted
+from rewriter._emit.portability import risks_elsewhere
 from rewriter._emit.small_weights import AS_QUANTISED, store_small
 from rewriter._emit.storage import save
 from rewriter._front.source import Source, files_of
 from rewriter._stream.axes import batch_axes
 from rewriter._stream.chunks import chunking_hazards
-from rewriter._stream.fixed_sizes import fix_batch_size, fix_steps
-from rewriter._stream.live.program import fix_chunk
 from rewriter._stream.timeline import time_axes
 from rewriter._verify.candidate import Candidate
-from rewriter._verify.check import check, check_fixed_sizes
+from rewriter._verify.check import check
+from rewriter._verify.final import check_final
 from rewriter._verify.subject import Subject
 
 
@@ -40,11 +41,15 @@ class Conversion:
         triton: Path | None = None,
         page: Path | None = None,
         progress: Callable[[str], object] = lambda stage: None,
+        sidecar: Path | None = None,
     ) -> None:
         self._started = time.perf_counter()
         self._options, self._progress = options, progress
-        self._target, self._triton, self._page = target, triton, page
-        check_target(target, [*files_of(source.path, options), *options.patterns, *filter(None, [options.samples])])
+        self._target, self._triton, self._page, self._sidecar = target, triton, page, sidecar
+        if sidecar and sidecar.resolve() in {path.resolve() for path in (target, page) if path}:
+            raise UsageError(f"--sidecar would overwrite '{sidecar}'.", "Choose another name.")
+        for path in filter(None, (target, sidecar)):
+            check_target(path, [*files_of(source.path, options), *options.patterns, *filter(None, [options.samples])])
         with suggestions_tried(source, options):
             self.analysis = analyse(source, options)
 
@@ -74,15 +79,15 @@ class Conversion:
         hazards = chunking_hazards(program) if streams else []
         program.decisions += hazards
         origin = self._origin(lengths, streams and not hazards)
-        if options.batch_size and not options.stream:
-            fix_batch_size(program, options.batch_size)
+        analysis.fix_batch_size()
         self._progress("Converting")
         step_counts = sorted(
             {layer.steps for layer in found.layers if layer.steps} | {each.steps for each in found.rolled if each.steps}
         )
         path = drafts.draft(self._target)
         small = self._small_weights()
-        emitted, candidate = self._emit(origin, path, None, is_final=not options.steps and not small)
+        is_remade = bool(options.steps) or options.target.is_written_out
+        emitted, candidate = self._emit(origin, path, None, is_final=not is_remade and not small)
         subject = Subject(
             analysis.prepared.open_reference,
             candidate,
@@ -96,17 +101,19 @@ class Conversion:
         )
         origin = dataclasses.replace(origin, weights=options.weights)
         if small:
-            emitted, candidate = self._emit(origin, path, small, is_final=not options.steps)
+            emitted, candidate = self._emit(origin, path, small, is_final=not is_remade)
             subject.small = candidate
         verification = self._verify(subject)
-        if options.steps:  # the source runs only the old length, so the free model is the link between the two
-            if options.stream:
-                fix_chunk(program)
-            else:
-                fix_steps(program, options.steps)
-            emitted, candidate = self._emit(dataclasses.replace(origin, streams=False), path, small, is_final=True)
-            if verification.calls:
-                check_fixed_sizes(subject, candidate)
+        if is_remade:  # the source runs only the old length, so the model that was verified links the two
+            analysis.fix_steps()
+            streams = origin.streams and not options.steps
+            emitted, candidate = self._emit(dataclasses.replace(origin, streams=streams), path, small, is_final=True)
+        if verification.calls and (is_remade or options.target.packages):
+            verification = check_final(subject, candidate, options.target, verification)
+        if self._sidecar:
+            drafts.write(self._sidecar, sidecar(candidate))
+        if options.runtime == "onnxruntime":
+            program.decisions += risks_elsewhere(program)
         if self._triton:
             write_model_folder(drafts, self._triton, candidate)
         program.decisions += emitted.decisions
@@ -164,7 +171,7 @@ class Conversion:
         program = self.analysis.program
         path = path if is_final else path.with_name(f"{'small' if small else 'float'} {path.name}"[:64])
         try:
-            emitted = self.analysis.emit()
+            emitted = self.analysis.emit(is_final)
         except ConversionError as error:
             check_ops(self.analysis)  # which names every cause
             options = self._options

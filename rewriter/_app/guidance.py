@@ -11,7 +11,8 @@ from rewriter._app.analysis import Analysis, analyse
 from rewriter._app.cut_points import way_round
 from rewriter._base.errors import ConversionError, RewriterError, UsageError
 from rewriter._base.option_values import input_specs
-from rewriter._base.options import DEFAULT_OPSET, Options, parsed_values
+from rewriter._base.options import Options, parsed_values
+from rewriter._base.targets import DEFAULT_OPSET
 from rewriter._emit.blockers import Blocker, find_blockers
 from rewriter._front.source import Source
 from rewriter._ir.ops.definition import NeedsFloat32Error
@@ -79,6 +80,8 @@ def completed(source: Source, options: Options, suggestion: Mapping[str, Any]) -
             check_shapes(analysis)
             analysis.fold()
             analysis.make_streamable()
+            analysis.fix_batch_size()
+            analysis.fix_steps()
             check_ops(analysis)
             analysis.emit()
         except RewriterError as error:

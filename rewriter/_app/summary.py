@@ -40,7 +40,7 @@ def unfolded_text(left: Unfolded) -> str:
     return f"{extent}at '{left.node}': {left.reason}"
 
 
-def _rows(label: str, texts: Sequence[str], verbose: bool) -> Rows:
+def rows_of(label: str, texts: Sequence[str], verbose: bool) -> Rows:
     shown = texts if verbose or len(texts) <= _BRIEF + 1 else [*texts[:_BRIEF], f"and {len(texts) - _BRIEF} more (-v)"]
     return ((label, text) for text in shown)
 
@@ -62,16 +62,16 @@ def findings(found: Inspection, verbose: bool) -> Rows:
         for layer in found.layers
     ]
     layers += [f"{name}, {counted(count, 'time')}" for name, count in found.rules_applied.items()]
-    yield from _rows("Inputs", inputs, verbose)
-    yield from _rows("Outputs", outputs, verbose)
-    yield from _rows("State", pairs, True)
+    yield from rows_of("Inputs", inputs, verbose)
+    yield from rows_of("Outputs", outputs, verbose)
+    yield from rows_of("State", pairs, True)
     if found.stream:
         yield from (("Stream", text) for text in _stream_texts(found.stream, found.inputs))
-    yield from _rows("Folded" if isinstance(found, Report) else "Layers", layers or ["none"], verbose)
+    yield from rows_of("Folded" if isinstance(found, Report) else "Layers", layers or ["none"], verbose)
     rolled = {each.node for each in found.rolled}
     unfolded = [left for left in found.unfolded if left.node not in rolled]
-    yield from _rows("Rolled", [unfolded_text(each) for each in found.rolled], verbose)
-    yield from _rows("Not folded", [unfolded_text(left) for left in unfolded], verbose)
+    yield from rows_of("Rolled", [unfolded_text(each) for each in found.rolled], verbose)
+    yield from rows_of("Not folded", [unfolded_text(left) for left in unfolded], verbose)
     if found.unfolded:
         yield "Not folded" if unfolded else "Rolled", "'rewriter explain' tells more"
     yield from decision_rows(found.decisions, verbose)
@@ -95,21 +95,22 @@ def decision_rows(decisions: Sequence[Decision], verbose: bool) -> Rows:
 
 
 def guidance(found: Inspection, verbose: bool) -> Rows:
-    yield from _rows("Not needed", [tensor_text(info) for info in found.other_inputs], verbose)
+    yield from rows_of("Not needed", [tensor_text(info) for info in found.other_inputs], verbose)
     yield from (("Signature", f"--signature_def {name}") for name in found.other_signatures)
     yield from (("Tensors", tensor_text(info)) for info in found.tensors if verbose)
-    yield from _rows("Blocked", found.blockers, True)
+    yield from rows_of("Blocked", found.blockers, True)
 
 
 def verification_rows(verification: Verification, verbose: bool) -> Rows:
     if verification.status == "passed":
         calls = counted(verification.calls, "call")
         yield "Verified", f"against {verification.reference} in {calls}, largest error {verification.max_error:.1e}"
-        yield from (("Caveat", caveat) for caveat in verification.caveats)
         for each in verification.comparisons if verbose else ():
             yield "Verified", f"{each.output}: error {each.error:.1e}, allowed {each.tolerance:.1e}"
     else:
         yield "Unverified", verification.reason or "--no-verify was given"
+    yield from (("Run in", runtime) for runtime in verification.runtimes)
+    yield from (("Caveat", caveat) for caveat in verification.caveats)
 
 
 def report_rows(report: Report, verbose: bool) -> Rows:

@@ -18,6 +18,7 @@ from rewriter._base.report import TensorInfo
 from rewriter._verify.candidate import Candidate, described
 
 MAX_BATCH_SIZE = 32
+MAX_SEQUENCES = 64  # for each instance. The `direct` strategy would fill idle slots with uninitialised memory
 IDLE_MINUTES = 10  # Triton's own default forgets a sequence after one second
 _TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "object": "STRING"}
 
@@ -113,7 +114,7 @@ class _Served:
             return
         yield "sequence_batching {"
         yield f"  max_sequence_idle_microseconds: {IDLE_MINUTES * 60_000_000}"
-        yield "  direct {}"
+        yield f"  oldest {{ max_candidate_sequences: {MAX_SEQUENCES} }}"
         for number, pair in enumerate(self._pairs):
             kind = _type(self._infos[pair.input])
             # Without an initial_state, a sequence's first request would get uninitialised memory.

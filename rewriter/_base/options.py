@@ -11,10 +11,7 @@ from typing import Any, NamedTuple
 
 from rewriter._base.errors import UsageError
 from rewriter._base.option_values import InputSpec, input_specs, names, paths, pins, state_pairs
-from rewriter._base.targets import TARGETS, Target
-
-OPSETS = range(13, 29)  # onnxruntime loads no later one
-DEFAULT_OPSET = 15
+from rewriter._base.targets import DEFAULT_OPSET, OPSETS, TARGETS, Target
 
 _WRITING = frozenset({"convert", "batch"})
 _CUTTING = _WRITING | {"inspect", "explain", "extract"}
@@ -88,7 +85,7 @@ class Options:
     runtime: str = _option(
         "onnxruntime",
         _CUTTING - {"extract"},
-        "fold only what this runtime computes correctly",
+        "write only what this runtime computes correctly",
         "|".join(TARGETS),
         None,
         "target",
@@ -141,6 +138,8 @@ class Options:
         for flag, size in (("--batch-size", self.batch_size), ("--steps", self.steps)):
             if size is not None and not 1 <= size < 2**31:
                 raise UsageError(f"{flag} is {size}.", "Give a positive size.")
+        if self.runtime in TARGETS and self.opset in OPSETS and self.opset not in self.target.opsets:
+            raise UsageError(f"{self.target.name} ends at opset {self.target.opsets[-1]}.", "Give a lower --opset.")
         if self.weights not in (None, *SMALL_TYPES):
             raise UsageError(f"--weights is '{self.weights}'.", f"Give {' or '.join(SMALL_TYPES)}.")
         if (self.as_length or self.as_number) and not self.frees_time:

@@ -93,6 +93,7 @@ class Verification(_Record):
     inner: tuple[Comparison, ...] = ()  # of the layers' results, by their node in the source
     caveats: tuple[str, ...] = ()  # what a check that passed could not show
     reference: str = ""  # the runtime that gave the right results
+    runtimes: tuple[str, ...] = ()  # those of --target, in which the file gave them too
 
 
 @dataclass(frozen=True)

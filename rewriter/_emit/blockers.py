@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from rewriter._base.options import OPSETS
+from rewriter._base.targets import OPSETS
 from rewriter._emit.writer import GraphWriter, OpsetTooLowError, data_type
 from rewriter._ir import ops
 from rewriter._ir.ops.definition import NoFormError, Tensor

@@ -13,6 +13,7 @@ from onnx_ir.passes import common as passes
 from rewriter._base.errors import ConversionError, UsageError, first_line
 from rewriter._base.metadata import Probe
 from rewriter._base.report import Decision, TensorInfo
+from rewriter._base.targets import Target
 from rewriter._base.version import VERSION
 from rewriter._emit.cell_clips import spell_out_clips
 from rewriter._emit.emission import Walk
@@ -21,9 +22,13 @@ from rewriter._emit.gelu_tails import shorten_gelus
 from rewriter._emit.layouts import lower_layouts
 from rewriter._emit.naming import name_everything
 from rewriter._emit.nans import keep_nans
+from rewriter._emit.native import RECURRENT_OPS
+from rewriter._emit.plain import select_branches, spell_out_layers
+from rewriter._emit.portability import check_against
 from rewriter._emit.probes import choose_probes
 from rewriter._emit.recurrent_nodes import lower
 from rewriter._emit.scans import keep_only_scans
+from rewriter._emit.unrolling import unroll_loops
 from rewriter._emit.windows import gather_windows
 from rewriter._emit.writer import GraphWriter, data_type
 from rewriter._ir import ops, walk
@@ -43,7 +48,7 @@ class Emitted:
 
 
 def emit(
-    program: Program, interface: Mapping[str, TensorInfo], opset: int, may_scan: bool, allows_float32: bool
+    program: Program, interface: Mapping[str, TensorInfo], opset: int, target: Target, allows_float32: bool
 ) -> Emitted:
     if opset > onnx.defs.onnx_opset_version():
         raise UsageError(f"The installed onnx does not know opset {opset}.", "Upgrade it, or choose a lower one.")
@@ -51,9 +56,15 @@ def emit(
     chosen = choose_probes(program)
     keep_nans(program)
     shorten_gelus(program)
+    if target.is_plain:
+        spell_out_layers(program)
     decisions = spell_out_clips(program)
+    if not target.has_loops:
+        unroll_loops(program, target)
+    if target.is_plain:
+        select_branches(program)
     guard_empty_runs(program)
-    keep_only_scans(program, may_scan)
+    keep_only_scans(program, target.has_scans)
     gather_windows(program)
     lower_layouts(program)
     ends = lower(program)
@@ -72,12 +83,14 @@ def emit(
         if value in b.tensors
     }
     passes.RemoveUnusedNodesPass()(model)
-    for node, index, _, _ in finals:  # naming a final state costs nothing, and lets the check see it
-        node.resize_outputs(max(len(node.outputs), index + 1))
-        node.outputs[index].name = node.outputs[index].name or None
+    for node in (node for node in graph.all_nodes() if node.op_type in RECURRENT_OPS):
+        node.resize_outputs(3 if node.op_type == "LSTM" else 2)  # MNN crashes on a node that leaves one out
+        for result in node.outputs:
+            result.name = result.name or None
     name_everything(graph, names)
     decisions += _declare_ranks(model, program)
     _check(model)
+    check_against(target, graph)
 
     order = {node: position for position, node in enumerate(graph)}
     found = [

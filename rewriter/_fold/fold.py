@@ -108,7 +108,7 @@ class Folding:
         misses = near_misses(self.finder, self.library)
         self.unfolded += [miss.as_unfolded() for miss in misses]
         chains = []
-        may_roll = options.roll and options.target.has_loops
+        may_roll = options.roll
         for chain in self._outside_runs() if may_roll else self.chains:
             if reason := objection(chain.steps, len(chain.steps)):
                 self.unfolded.append(Unfolded(chain.steps[0].hidden.name, len(chain.steps), reason, _BY_RUNTIME))

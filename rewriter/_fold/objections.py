@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from rewriter._base.options import Options
+from rewriter._base.targets import Target
 from rewriter._ir import ops
 from rewriter._ir.sizes import Size, fixed
 from rewriter._ir.value import FLOAT32, Value
@@ -25,7 +26,9 @@ def objection(options: Options, steps: list[Step], count: Size | None) -> str | 
     dtypes = {weights.dtype for weights in (cell.input_weights, cell.recurrent_weights)} - {FLOAT32}
     if dtypes:
         return f"it computes in {dtypes.pop()}, and only float32 cells are folded"
-    if reason := _by_the_target(options, step, count):
+    has_fixed_steps = options.steps or (fixed(count) and not (options.dynamic_time or options.stream))
+    is_static = bool(has_fixed_steps and (options.batch_size or fixed(step.hidden.size(0))))
+    if reason := by_the_target(options.target, cell, bool(step.mask), is_static):
         return reason
     if any(activation.name == "Softplus" for activation in cell.activations):
         inputs = [x for each in steps for x in each.inputs]
@@ -34,14 +37,11 @@ def objection(options: Options, steps: list[Step], count: Size | None) -> str | 
     return None
 
 
-def _by_the_target(options: Options, step: Step, count: Size | None) -> str | None:
-    target, cell = options.target, step.cell
-    has_fixed_steps = options.steps or (fixed(count) and not options.dynamic_time)
-    is_static = has_fixed_steps and (options.batch_size or fixed(step.hidden.size(0)))
-    if step.mask and target.lengths and not (is_static and target.takes_lengths_at_fixed_sizes):
+def by_the_target(target: Target, cell: Cell, is_masked: bool, is_static: bool) -> str | None:
+    if is_masked and target.lengths and not (is_static and target.takes_lengths_at_fixed_sizes):
         return target.lengths
-    if cell.bound and not target.has_loops:
-        return f"{target.name} has no loop in which to clip the cell state"
+    if cell.kind == "GRU" and not cell.resets_after and target.early_reset:
+        return target.early_reset
     if cell.peepholes is not None and target.peepholes:
         return target.peepholes
     counts = [len(activation.parameters) for activation in cell.activations]

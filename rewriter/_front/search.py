@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from rewriter._front.archives import names_in
+from rewriter._front.keras.files import is_architecture
 from rewriter._front.marks import ARCHIVES, KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS, Mark, head, mark_of
 from rewriter._front.tensorflow.load.paths import CHECKPOINT_PART, SAVED_MODEL_FILES
 
@@ -50,9 +51,24 @@ def is_model(path: Path) -> bool:
     return found is not Mark.OTHER or _is_named(path.name, _MARKED)
 
 
+def _why_not(path: Path) -> str:
+    found = mark_of(path)
+    if found is Mark.HDF5:
+        return "an HDF5 file without a Keras model"
+    if found in ARCHIVES:
+        return "an archive without a model"
+    if CHECKPOINT_PART.search(path.name):
+        return "part of a checkpoint whose .meta file is missing"
+    if is_architecture(path):
+        return "a Keras architecture, which is read with its weights"
+    if b'"weightsManifest"' in head(path, _HDF5_HEAD) and path.suffix == ".json":
+        return "a TensorFlow.js model: ask for the file that it was made from"
+    return "neither its name nor its first bytes are a model's; --include would try it"
+
+
 class Search:
     def __init__(self, include: Sequence[str] = (), leave_out: Path | None = None) -> None:
-        self.passed_over = 0
+        self.passed_over: dict[Path, str] = {}  # with the reason
         self._include, self._leave_out = [glob for glob in include if glob], leave_out
 
     def is_included(self, path: Path) -> bool:
@@ -73,5 +89,5 @@ class Search:
                 if self.is_included(folder / name) or is_model(folder / name):
                     yield folder / name
                 else:
-                    self.passed_over += 1
+                    self.passed_over[folder / name] = _why_not(folder / name)
         yield from (Path(error.filename) for error in unreadable)  # each then fails with its reason

@@ -33,6 +33,10 @@ def tanh(x: Value) -> Value:
     return apply(ops.Tanh, x)
 
 
+def sigmoid(x: Value) -> Value:
+    return apply(ops.Sigmoid, x)
+
+
 def within(x: Value, bound: float) -> Value:
     """A bound that is not positive means none."""
     return clipped(x, -bound, bound) if bound > 0 else x
@@ -44,13 +48,15 @@ def lstm_step(
     activation: Callable[[Value], Value] = tanh,
     clip: float = 0,
     is_coupled: bool = False,
+    squash: Callable[[Value], Value] = sigmoid,
+    shown_by: Callable[[Value], Value] | None = None,
 ) -> LstmStep:
     """`gate` gives the argument of "i", "f", "g" or "o", from the c that its peephole would see."""
-    f = apply(ops.Sigmoid, gate("f", c))
-    i = apply(ops.Sub, f.graph.const(1, f.dtype), f) if is_coupled else apply(ops.Sigmoid, gate("i", c))
+    f = squash(gate("f", c))
+    i = apply(ops.Sub, f.graph.const(1, f.dtype), f) if is_coupled else squash(gate("i", c))
     g = activation(gate("g", c))
     c = within(apply(ops.Add, apply(ops.Mul, f, c), apply(ops.Mul, i, g)), clip)
-    o, shown = apply(ops.Sigmoid, gate("o", c)), activation(c)
+    o, shown = squash(gate("o", c)), (shown_by or activation)(c)
     return LstmStep(i, c, f, o, g, shown, apply(ops.Mul, o, shown))
 
 
@@ -60,8 +66,15 @@ def plain_lstm_step(arguments: Value, order: str, c: Value) -> LstmStep:
     return lstm_step(lambda name, seen: gates[name], c)
 
 
-def gru_step(reset: Value, update: Value, candidate: Callable[[Value], Value], h: Value) -> list[Value]:
+def gru_step(
+    reset: Value,
+    update: Value,
+    candidate: Callable[[Value], Value],
+    h: Value,
+    squash: Callable[[Value], Value] = sigmoid,
+    activation: Callable[[Value], Value] = tanh,
+) -> list[Value]:
     """From the arguments of its gates, and that of its candidate for a reset gate. Returns those three, and h."""
-    r, z = apply(ops.Sigmoid, reset), apply(ops.Sigmoid, update)
-    n = tanh(candidate(r))
+    r, z = squash(reset), squash(update)
+    n = activation(candidate(r))
     return [r, z, n, apply(ops.Add, n, apply(ops.Mul, z, apply(ops.Sub, h, n)))]

@@ -7,11 +7,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from rewriter._base.errors import UsageError
+from rewriter._base.options import Options
 from rewriter._base.report import Decision
 from rewriter._fold.layers import layers
 from rewriter._fold.recurrence import Recurrence, recurrences
 from rewriter._ir.program import Program
-from rewriter._ir.sizes import Size, fixed
+from rewriter._ir.sizes import Size, fixed, fixed_part
 from rewriter._stream.axes import BATCH, TIME, axis_names, name_of
 
 
@@ -73,3 +74,16 @@ def _fix(program: Program, names: Mapping[Size, str], sizes: Mapping[str, int]) 
             stored = [fixed(size) or 1 for size in program.inputs[state.input].dims]
             state.initial = np.broadcast_to(state.initial, stored)
     program.rewrite(replacements)
+
+
+def require_static_shapes(program: Program, options: Options) -> None:
+    names = set(axis_names(program).values())
+    flags = {"batch_size": 1} if BATCH in names else {}
+    if any(name.startswith(TIME) for name in names):
+        flags["steps"] = program.timing.multiple if program.timing else 1
+    if free := [name for name, x in program.inputs.items() if None in fixed_part(x.dims)]:
+        raise UsageError(
+            f"{options.target.name} needs static shapes, but '{free[0]}' has a free size.",
+            "Fix it with --batch-size, --steps or --inputs.",
+            [flags] if flags else [],
+        )

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from rewriter._base import limits
 from rewriter._base.report import Comparison, Verification
-from rewriter._verify.draws import Feed
 from rewriter._verify.judge import findings
 from rewriter._verify.rig import Rig
 from rewriter._verify.runner import Runner
 from rewriter._verify.subject import Subject
 
 
-def measured(subject: Subject, passed: Verification, runs: Sequence[Sequence[Feed]], runner: Runner) -> Verification:
+def measured(subject: Subject, passed: Verification, runner: Runner) -> Verification:
     """`passed` is the check in float. No tolerance applies to what is quantised, on either side."""
     approximation, model = subject.approximation, subject.small or subject.model
     origin = replace(model.origin or subject.origin, finals={})
@@ -24,7 +22,7 @@ def measured(subject: Subject, passed: Verification, runs: Sequence[Sequence[Fee
     with Rig(
         approximation.open_original if approximation else subject.open_reference, runner, model, origin, ()
     ) as rig:
-        for feeds in runs:
+        for feeds in subject.runs:
             within = [
                 {name: x.clip(*bounds[name]) if name in bounds else x for name, x in feed.items()} for feed in feeds
             ]
@@ -37,7 +35,7 @@ def measured(subject: Subject, passed: Verification, runs: Sequence[Sequence[Fee
         else f"the weights are rounded to {origin.weights}"
     )
     reason = (
-        f"{cause}. In {sum(map(len, runs))} calls '{label}' differed by up to {worst.error:.2g}, "
+        f"{cause}. In {sum(map(len, subject.runs))} calls '{label}' differed by up to {worst.error:.2g}, "
         f"on values up to {worst.magnitude:.2g}"
     )
     if not subject.origin.weights:  # else there is no model in float

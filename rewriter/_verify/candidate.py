@@ -121,6 +121,11 @@ class Candidate:
             info, shape=tuple("time" if axis == time else size for axis, size in enumerate(info.shape or ()))
         )
 
+    def rows(self, feed: Mapping[str, Array]) -> int:
+        """The batch size."""
+        sizes = [(size, n) for name in feed for size, n in zip(self.whole_input(name).shape or (), feed[name].shape)]
+        return next((n for size, n in sizes if size == "batch"), next((n for size, n in sizes if size != n), 1))
+
     def start(self, batch: int) -> dict[str, Array]:
         infos = [self.inputs[pair.input] for pair in self.pairs]
         return {pair.input: pair.start(info.dtype, info.shape or (), batch) for pair, info in zip(self.pairs, infos)}
@@ -150,7 +155,7 @@ class Session:
             runner.load(self._key, model.path, model.weight_files, model.edited, added)
         except WorkerError as error:
             raise ConversionError(
-                f"onnxruntime cannot load the model: {first_line(error)}.",
+                f"{runner.runtime} cannot load the model: {first_line(error)}.",
                 "Another runtime may: --no-verify writes the file unchecked.",
             ) from error
 

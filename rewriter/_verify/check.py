@@ -10,19 +10,18 @@ from pathlib import Path
 import numpy as np
 
 from rewriter._base import limits
-from rewriter._base.errors import MismatchError, first_line
+from rewriter._base.errors import MismatchError
 from rewriter._base.report import Verification
 from rewriter._base.timing import Timing
 from rewriter._base.variations import AS_IT_IS, Variation
-from rewriter._base.workers.worker import WorkerError
 from rewriter._ir.value import DType
 from rewriter._source.reference import Reference, UnavailableError
 from rewriter._verify.approximations import measured
-from rewriter._verify.candidate import Candidate, Session
+from rewriter._verify.candidate import Session
 from rewriter._verify.draws import Drawer, Feed, Sizes
+from rewriter._verify.final import difference
 from rewriter._verify.fixed_draws import with_fixed_draws
 from rewriter._verify.in_pieces import long_enough
-from rewriter._verify.judge import Observation, findings
 from rewriter._verify.runner import Runner, running
 from rewriter._verify.runs import REPORT, Runs
 from rewriter._verify.samples import read_samples
@@ -38,14 +37,14 @@ def check(subject: Subject, samples_file: Path | None) -> Verification:
     with running() as runner:
         try:
             _check_lengths(subject)
-            verification, feeds = _compared(subject, runner, samples)
+            verification, subject.runs = _compared(subject, runner, samples)
             if model.timing and subject.origin.lengths:
                 _check_a_longer_signal(subject, runner, model.timing)
             if subject.doubts:
                 reason = f"the result agrees with {verification.reference}, but {'; and '.join(subject.doubts)}"
                 return replace(verification, status="unavailable", reason=reason)
             if subject.approximation or subject.small or subject.origin.weights:
-                return measured(subject, verification, feeds, runner)
+                return measured(subject, verification, runner)
             return verification
         except UnavailableError as reason:
             Session(runner, model)  # it must load, at the least
@@ -101,29 +100,5 @@ def _check_a_longer_signal(subject: Subject, runner: Runner, timing: Timing) -> 
     )
     sessions = Session(runner, model, is_ragged=False), Session(runner, model)
     with contextlib.suppress(UnavailableError):  # inputs of different rates may not fit at this length
-        _require_the_same(*sessions, model.start(5) | feed, model.random, "On a longer signal in other chunks")
-
-
-def _require_the_same(
-    right: Session, other: Session, feed: Feed, random: Collection[str], when: str, hint: str = REPORT
-) -> None:
-    try:
-        expected, results = right.call(feed), other.call(feed)
-    except WorkerError as error:
-        raise MismatchError(f"{when}, onnxruntime fails: {first_line(error)}.", hint) from error
-    for name, finding in findings(Observation(name, got, expected[name]) for name, got in results.items()).items():
-        if finding.fails and name not in random:
-            raise MismatchError(f"{when}, '{name}' {finding.text}.", hint)
-
-
-def check_fixed_sizes(subject: Subject, fixed: Candidate) -> None:
-    """Check a model of fixed sizes against the verified one, whose sizes are free."""
-    domains = {name: replace(domain, longest=1) for name, domain in subject.domains.items()}
-    inputs = [info for name, info in fixed.inputs.items() if name in subject.origin.tensors]
-    drawer = Drawer(subject.fed if fixed.timing else inputs, domains, fixed.state_names, fixed.defaults, None)
-    feed = drawer.ordinary(Sizes(5, long_enough(fixed.timing) if fixed.timing else 7, apart=False), 0)
-    with running() as runner:
-        sessions = Session(runner, subject.small or subject.model), Session(runner, fixed)
-        _require_the_same(
-            *sessions, fixed.start(5) | feed, fixed.random, "At this step count", "Give another number with --steps."
-        )
+        if fault := difference(*sessions, model, [feed]):
+            raise MismatchError(f"On a longer signal in other chunks, {fault}.", REPORT)

@@ -79,20 +79,13 @@ class Rig(contextlib.ExitStack):
     def inner_results(self, inputs: Feed) -> Feed:
         return self.inside.call(inputs, self._compared_inside)
 
-    def rows(self, feed: Feed) -> int:
-        """The batch size."""
-        sizes = [
-            (size, n) for name in feed for size, n in zip(self.model.whole_input(name).shape or (), feed[name].shape)
-        ]
-        return next((n for size, n in sizes if size == "batch"), next((n for size, n in sizes if size != n), 1))
-
     def observe(
         self, feeds: Sequence[Feed], seconds: float, reference: Reference | None = None, chunks: Sequence[int] = ()
     ) -> list[Call]:
         """Call both from their initial state. `chunks` holds the layers' step counts, if it is also to stream."""
         reference, origin, model = reference or self.reference, self._origin, self.model
         reference.reset()
-        start = model.start(self.rows(feeds[0]))
+        start = model.start(model.rows(feeds[0]))
         state, calls = start, []
         for feed in feeds:
             given = self._for_source(model.defaults | feed) | self._pinned

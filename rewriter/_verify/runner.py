@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -65,8 +65,13 @@ class _Sessions:
 class Runner:
     """Its methods raise `WorkerError`."""
 
-    def __init__(self, worker: Worker) -> None:
-        self._worker, self._sessions = worker, worker.host(_Sessions)
+    def __init__(self, worker: Worker, sessions: Callable[[], Any]) -> None:
+        self._worker, self._sessions = worker, worker.host(sessions)
+        self.runtime = "onnxruntime" if sessions is _Sessions else "it"
+
+    def name(self) -> str:
+        """Of another runtime, with its version."""
+        return self._sessions.name()
 
     def load(self, key: int, model: Path, weights: Sequence[str], edited: bytes, more: bytes) -> None:
         """`weights` names the files of its external data."""
@@ -89,6 +94,8 @@ def start_runtime() -> None:
 
 
 @contextlib.contextmanager
-def running() -> Iterator[Runner]:
-    with worker_for(import_onnxruntime) as worker:
-        yield Runner(worker)
+def running(
+    set_up: Callable[[], object] = import_onnxruntime, sessions: Callable[[], Any] = _Sessions
+) -> Iterator[Runner]:
+    with worker_for(set_up) as worker:
+        yield Runner(worker, sessions)

@@ -66,7 +66,7 @@ class Runs(contextlib.ExitStack):
         if samples:
             given = itertools.islice(itertools.cycle(samples), max(CALLS, len(samples)))
             feeds = [
-                self._drawer.ordinary(Sizes(self.rig.rows(feed), 1, apart=False), k, feed)
+                self._drawer.ordinary(Sizes(self._subject.model.rows(feed), 1, apart=False), k, feed)
                 for k, feed in enumerate(given)
             ]
             with self._runtime_must_succeed("the samples"):
@@ -209,7 +209,7 @@ class Runs(contextlib.ExitStack):
         """Where the source has no frame to pool, onnxruntime may make one."""
         if not self._pools:
             return False
-        start = self._subject.model.start(self.rig.rows(inputs))
+        start = self._subject.model.start(self._subject.model.rows(inputs))
         try:
             operands = self.rig.inside.call(start | inputs, [pool.operand for pool in self._pools])
         except WorkerError:  # which counts only if the source takes this input

@@ -10,6 +10,7 @@ from rewriter._base.report import TensorInfo
 from rewriter._source.reference import Approximation, OpenReference
 from rewriter._verify.candidate import Candidate
 from rewriter._verify.domains import Domain
+from rewriter._verify.draws import Feed
 from rewriter._verify.tables import WeightTable
 
 
@@ -25,6 +26,7 @@ class Subject:
     approximation: Approximation | None = None
     doubts: Sequence[str] = ()  # why the reference itself may be wrong
     small: Candidate | None = None  # the same model with small weights, whose difference is measured
+    runs: Sequence[Sequence[Feed]] = ()  # the check fills this in: the inputs on which the model is alive
 
     @property
     def fed(self) -> list[TensorInfo]:

@@ -142,7 +142,7 @@ def test_what_is_a_model_and_where_it_goes(tmp_path):
     (tmp_path / "cycle").symlink_to(tmp_path)
     found = discover([tmp_path, tmp_path / "a.pb"], ["*.dat"], tmp_path / "out")
     expected = ["B.onnx", "a.pb.onnx", "a.pbtxt.onnx", "m.ckpt.onnx", "odd.onnx", "v1.0.onnx", "v1.0/frozen.onnx"]
-    assert ([str(target) for target in found.targets.values()], found.passed_over) == (expected, 2)
+    assert ([str(target) for target in found.targets.values()], len(found.passed_over)) == (expected, 2)
 
 
 def test_two_folders_with_one_file_name_do_not_collide(tmp_path):

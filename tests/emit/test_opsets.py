@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 import rewriter
-from rewriter._base.options import OPSETS
+from rewriter._base.targets import OPSETS
 from support import assert_agrees, graph, normal, output, placeholder, save, simple_model, tf, weights
 
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from random_judge import SHRINKING, accepted, assert_same
 
 import rewriter
-from rewriter._base.options import OPSETS, parse_options
+from rewriter._base.options import parse_options
+from rewriter._base.targets import OPSETS
 from rewriter._front.source import Source
 from rewriter._ir import walk
 from rewriter._ir.sizes import fixed

@@ -128,7 +128,7 @@ def test_a_batch_finds_the_new_kinds_and_keeps_the_names_that_it_gave_before(tmp
         "served/1": "served/1.onnx",
         "served/2": "served/2.onnx",
     }
-    assert found.passed_over == 2
+    assert len(found.passed_over) == 2
 
 
 def test_jupyters_copy_is_no_second_model(tmp_path):

@@ -11,8 +11,8 @@ from rewriter._app.analysis import Analysis
 from rewriter._app.authoring import partial_forms
 from rewriter._app.authoring.stops import Stop, stop_rows
 from rewriter._base.errors import RewriterError
-from rewriter._base.options import DEFAULT_OPSET
 from rewriter._base.report import TensorInfo
+from rewriter._base.targets import DEFAULT_OPSET
 from rewriter._emit.rules import Application, Refusal, applications, outcomes
 from rewriter._ir import walk
 from rewriter._ir.sizes import fixed_part

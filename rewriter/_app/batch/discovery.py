@@ -18,7 +18,7 @@ from rewriter._front.search import Search, is_named_like_a_graph, own_files
 class Found:
     targets: dict[Path, Path]  # each model, and its result's path within --out-dir
     relative: dict[Path, Path]  # each model's path within the searched folder
-    passed_over: int
+    passed_over: dict[Path, str]  # with the reason
 
 
 def discover(paths: Sequence[Path], include: Sequence[str], out_dir: Path) -> Found:

@@ -8,7 +8,7 @@ import hashlib
 import io
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
@@ -122,14 +122,17 @@ class Journal:
         self._append("\n" + json.dumps([self._key(target), given, _digest_of_result(target), asdict(outcome)]))
 
 
-def write_reports(out_dir: Path, outcomes: Sequence[Outcome], passed_over: int, complete: bool) -> dict[str, object]:
+def write_reports(
+    out_dir: Path, outcomes: Sequence[Outcome], passed_over: Mapping[Path, str], complete: bool
+) -> dict[str, object]:
     counts = Counter(outcome.status for outcome in outcomes)
     report = {
         "version": REPORT_VERSION,
         "converter": VERSION,
         "complete": complete,
         "counts": {status: counts[status] for status in STATUSES},
-        "passed_over": passed_over,
+        "passed_over": len(passed_over),
+        "other_files": [{"source": str(path), "reason": reason} for path, reason in passed_over.items()],
         "files": [asdict(outcome) for outcome in outcomes],
     }
     table = io.StringIO()

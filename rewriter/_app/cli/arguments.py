@@ -6,9 +6,9 @@ import argparse
 import difflib
 import functools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from rewriter._base.errors import UsageError
 from rewriter._base.options import FLAGS, Options, spelled
@@ -23,6 +23,8 @@ COMMANDS = {
     "extract": "cut a few steps out of a model, with random weights",
     "patterns": "list the loaded patterns",
 }
+_GROUPS = _FIRST, _MODEL, _RESULT, _OUTPUT = "most needed", "reading the model", "shaping the result", "reports"
+_MOST_NEEDED = ("stream", "runtime", "batch_size", "steps", "inputs", "outputs", "weights", "samples")
 _TF2ONNX_ONLY = [
     "--tfjs",
     "--use-graph-names",
@@ -70,8 +72,11 @@ def _settle_paths(parsed: argparse.Namespace, parser: Parser) -> None:
 
 
 def _parser(command: str) -> Parser:
-    parser = Parser(prog=f"rewriter {command}", description=COMMANDS[command].capitalize() + ".", allow_abbrev=False)
-    add = parser.add_argument
+    parser = Parser(
+        prog=f"rewriter {command}", description=COMMANDS[command].capitalize() + ".", allow_abbrev=False, add_help=False
+    )
+    groups = {title: parser.add_argument_group(title) for title in _GROUPS}
+    add, add_output = groups[_FIRST].add_argument, groups[_OUTPUT].add_argument
     if command == "convert":
         parser.prog, parser.usage = (
             "rewriter",
@@ -82,7 +87,8 @@ def _parser(command: str) -> Parser:
         parser.formatter_class = argparse.RawDescriptionHelpFormatter
         add("paths", nargs="*", type=Path, help=argparse.SUPPRESS)
         _tf2onnx_flags(parser)
-        add("--triton", type=Path, metavar="DIR", help="also write a Triton model folder")
+        add_output("--sidecar", type=Path, metavar="FILE.json", help="also write the state pairs and a stream's timing")
+        add_output("--triton", type=Path, metavar="DIR", help="also write a Triton model folder")
     elif command == "batch":
         add("paths", nargs="+", type=Path, metavar="PATH", help="models, and folders to search")
         add("--out-dir", required=True, type=Path, metavar="DIR", help="where the models and the reports go")
@@ -103,19 +109,20 @@ def _parser(command: str) -> Parser:
         add("-o", "--output", type=Path, default=Path("extract.pb"), metavar="FILE", help="default: extract.pb")
         add("--steps", dest="count", type=int, default=3, metavar="N", help="how many steps (default: 3)")
     if command in ("convert", "inspect"):
-        add("--html", type=Path, metavar="FILE", help="write a page with pictures of the graph")
-    _add_options(parser, command)
-    add("--json", action="store_true", help="print the result as JSON")
-    add("-v", "--verbose", action="store_true", help="print every detail")
-    add("-q", "--quiet", action="store_true", help="print only errors and warnings")
-    add("--version", action="version", version=f"rewriter {VERSION}")
+        add_output("--html", type=Path, metavar="FILE", help="write a page with pictures of the graph")
+    _add_options(groups, command)
+    add_output("--json", action="store_true", help="print the result as JSON")
+    add_output("-v", "--verbose", action="store_true", help="print every detail")
+    add_output("-q", "--quiet", action="store_true", help="print only errors and warnings")
+    add_output("-h", "--help", action="help", help="print this")
+    add_output("--version", action="version", version=f"rewriter {VERSION}")
     return parser
 
 
 def file_parser() -> Parser:
     """The flags that a manifest may give for one file."""
     parser = Parser(prog="rewriter batch", allow_abbrev=False, add_help=False)
-    _add_options(parser, "batch", left_out=["patterns"])
+    _add_options(dict.fromkeys(_GROUPS, parser), "batch", left_out=["patterns"])
     return parser
 
 
@@ -127,13 +134,14 @@ def _tf2onnx_flags(parser: Parser) -> None:
     add("--fold_const", action="store_true", help="accepted and ignored")
 
 
-def _add_options(parser: Parser, command: str, left_out: Collection[str] = ()) -> None:
+def _add_options(groups: Mapping[str, Any], command: str, left_out: Collection[str] = ()) -> None:
     """An option that is not given is None, so that a manifest's flags can go on top of the command's."""
-    groups = {True: parser.add_argument_group("the model"), False: parser.add_argument_group("the result")}
-    for name, flag in FLAGS.items():
+    for name in dict.fromkeys((*_MOST_NEEDED, *FLAGS)):
+        flag = FLAGS[name]
         if command not in flag.commands or name in left_out:
             continue
-        add = functools.partial(groups[flag.is_about_the_model].add_argument, dest=name, help=flag.help, default=None)
+        title = _FIRST if name in _MOST_NEEDED else _MODEL if flag.is_about_the_model else _RESULT
+        add = functools.partial(groups[title].add_argument, dest=name, help=flag.help, default=None)
         default, spelling = getattr(Options, name), spelled(name)
         if flag.is_negatable:
             add(f"--{spelling}", action=argparse.BooleanOptionalAction)

@@ -18,7 +18,7 @@ from rewriter._app.batch.manifest import portable_path, read_manifest
 from rewriter._app.batch.pool import Job, run_jobs
 from rewriter._app.batch.records import Outcome
 from rewriter._app.cli import arguments, terminal
-from rewriter._app.summary import counted, decision_rows, printable
+from rewriter._app.summary import counted, decision_rows, printable, rows_of
 from rewriter._base.delivery import remove_partial_files
 from rewriter._base.errors import UsageError
 from rewriter._base.option_values import paths
@@ -36,7 +36,7 @@ def batch(args: Namespace) -> int:
     found = discover(args.paths, args.include, args.out_dir)
     if not found.targets:
         raise UsageError(
-            f"No model was found; {counted(found.passed_over, 'other file')}.", "Add names with --include."
+            f"No model was found; {counted(len(found.passed_over), 'other file')}.", "Add names with --include."
         )
     jobs = _jobs(args, found)
     try:
@@ -124,6 +124,7 @@ def _show(outcomes: Sequence[Outcome], found: Found, out_dir: Path, verbose: boo
         rows += [(label, f"{each.source}: {text}") for label, text in own if verbose]
     if not verbose and (count := sum(len(each.decisions) + len(each.caveats) for each in outcomes)):
         rows.append(("Decided", f"{counted(count, 'point')} to read in the reports, or with -v"))
+    rows += rows_of("Passed over", [f"{path}: {reason}" for path, reason in found.passed_over.items()], verbose)
     counts = [f"{n} {status}" for status in records.STATUSES if (n := sum(e.status == status for e in outcomes))]
-    rows.append(("Total", f"{', '.join(counts)}; {counted(found.passed_over, 'other file')} passed over"))
+    rows.append(("Total", f"{', '.join(counts)}; {counted(len(found.passed_over), 'other file')} passed over"))
     terminal.show([*rows, ("Reports", f"{out_dir / 'report.json'}, {out_dir / 'report.csv'}")])

@@ -70,7 +70,7 @@ def convert(args: Namespace) -> int:
     with _working_on(args, "Reading and matching", options.verify) as (source, progress):
         from rewriter._app.conversion import Conversion
 
-        report = Conversion(source, args.output, options, args.triton, args.html, progress).run()
+        report = Conversion(source, args.output, options, args.triton, args.html, progress, args.sidecar).run()
     _print(args, report.to_dict(), summary.report_rows(report, args.verbose))
     return _status(report.verification)
 

@@ -38,7 +38,7 @@ def before(analysis: Analysis, found: Inspection) -> list[Part]:
         operands, landmark = [parts[x] for x in value.inputs if x in parts], landmarks.get(value)
         if landmark or (operands and not value.is_constant and value.sizes is None):
             is_a_copy = not landmark and value.op in (ops.Output, ops.Assume)
-            parts[value] = operands[0] if is_a_copy else Part(value.kind, operands, landmark)
+            parts[value] = operands[0] if is_a_copy else Part(value.kind, operands, landmark, _tail(value.name))
     ends = _outputs({name: parts.get(value) for name, value in program.outputs.items()}, outputs, found)
     return [*dict.fromkeys(parts.values()), *ends]
 
@@ -70,9 +70,19 @@ def after(graph: ir.Graph, found: Inspection) -> list[Part]:
     parts = list(makers.values())
     for node in (node for node in graph if node.op_type != "Constant"):
         read = (x for each in (node, *_inside(node)) for x in each.inputs)
-        parts.append(Part(node.op_type, [makers[x] for x in read if x in makers], _landmark(node)))
+        parts.append(Part(node.op_type, [makers[x] for x in read if x in makers], _landmark(node), _shape(node)))
         makers |= dict.fromkeys(node.outputs, parts[-1])
     return parts + _outputs({x.name or "": makers.get(x) for x in graph.outputs}, found.outputs, found)
+
+
+def _tail(name: str) -> str:
+    """The end of a long name tells the most."""
+    return name if len(name) < 28 else f"…{name[-27:]}"
+
+
+def _shape(node: ir.Node) -> str:
+    shape = node.outputs[0].shape
+    return "" if shape is None else f"[{', '.join(str(size).partition('unk_')[0] or '?' for size in shape)}]"
 
 
 def _inside(node: ir.Node) -> Iterator[ir.Node]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import networkx as nx
 
-from rewriter._app.summary import counted, printable
+from rewriter._app.summary import printable
 
 _MOST_BOXES = 48
 _WIDTH, _HEIGHT, _GAP, _ROW, _COLUMNS = 184, 42, 14, 68, 3
@@ -34,21 +34,20 @@ class Part:
     op: str
     operands: Sequence[Part]
     landmark: Landmark | None
+    result: str = ""  # the name or the shape of what it computes
 
 
 @dataclass(eq=False)
 class _Box:
     landmark: Landmark | None
     ops: Counter[str] = field(default_factory=Counter)
+    result: str = ""  # that of its last part
 
     @property
     def texts(self) -> tuple[str, str]:
         if self.landmark:
             return self.landmark.title, self.landmark.detail
-        common = [op for op, _ in self.ops.most_common()]
-        if len(common) > 1:
-            return counted(self.ops.total(), "op"), ", ".join(common)
-        return common[0], f"{self.ops.total():,} times" if self.ops.total() > 1 else ""
+        return ", ".join(op if count == 1 else f"{count:,} {op}" for op, count in self.ops.most_common()), self.result
 
 
 def _boxes(parts: Sequence[Part], coarse: bool) -> nx.DiGraph[_Box]:
@@ -63,6 +62,7 @@ def _boxes(parts: Sequence[Part], coarse: bool) -> nx.DiGraph[_Box]:
         key = part.landmark.key if part.landmark else follows if coarse else (part.op, frozenset(sources))
         box = home[part] = boxes.setdefault(key, _Box(part.landmark))
         box.ops[part.op] += 1
+        box.result = part.result or box.result
         after[box] = follows
         graph.add_node(box)
         graph.add_edges_from((source, box) for source in sources if source is not box)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rewriter._base.errors import ConversionError
+from rewriter._base.targets import Target
 from rewriter._ir import build, ops
 from rewriter._ir.loop import Loop
 from rewriter._ir.program import Program
@@ -14,20 +15,20 @@ from rewriter._ir.value import Value
 _MOST_VALUES = 1_000_000
 
 
-def unroll_loops(program: Program, runtime: str) -> None:
+def unroll_loops(program: Program, target: Target) -> None:
     while loops := [value for value in program.values() if value.op is ops.Loop and not value.loops]:
-        results = {whole: _unrolled(whole, runtime) for whole in loops}
+        results = {whole: _unrolled(whole, target) for whole in loops}
         program.rewrite({build.output(whole, k): x for whole in loops for k, x in enumerate(results[whole])})
 
 
-def _unrolled(whole: Value, runtime: str) -> Sequence[Value]:
-    loop = Loop.of(whole)
+def _unrolled(whole: Value, target: Target) -> Sequence[Value]:
+    loop = Loop.of(whole).indexed()
     count = fixed(loop.steps)
     if not count or count * len(loop.body()) > _MOST_VALUES:
         cause = "has too many steps to unroll" if count else "has no fixed number of steps"
         raise ConversionError(
-            f"--target {runtime} takes no loop, and the one at '{whole.name}' {cause}.",
-            "Fix the length with a shape in --inputs, or choose another target.",
+            f"{target.name} takes no loop, and the one at '{whole.name}' {cause}.",
+            "Fix the length with --steps or a shape in --inputs, or choose another target.",
         )
     states, steps = [state.inputs[0] for state in loop.carried], []
     for time in range(count):

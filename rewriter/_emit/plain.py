@@ -1,0 +1,67 @@
+"""--target plain: each layer is a loop of ordinary steps, which is then unrolled, and each branch is a selection."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from rewriter._fold.recurrence import Direction, Recurrence, Recurrent, Result
+from rewriter._ir import build, loop, ops, walk
+from rewriter._ir.build import apply
+from rewriter._ir.program import Program
+from rewriter._ir.value import Value
+from rewriter._lower.fused_cells import within
+from rewriter._lower.onnx_cells import OnnxCell
+from rewriter._match.weights import Cell
+
+
+def spell_out_layers(program: Program) -> None:
+    results = functools.cache(
+        lambda whole, side: _as_a_loop(Recurrence.of(whole), Recurrence.of(whole).directions[side])
+    )
+
+    def make(value: Value, inputs: Sequence[Value]) -> Value:
+        if value.op is ops.Output and inputs[0].op is Recurrent:
+            side, which = divmod(value.attrs["index"], len(Result))
+            return results(inputs[0], side)[Result(which)]
+        return walk.rebuilt(value, inputs)
+
+    program.rewrite(make=make)
+
+
+def select_branches(program: Program) -> None:
+    def make(value: Value, inputs: Sequence[Value]) -> Value:
+        new = walk.rebuilt(value, inputs)
+        is_even = new.op is ops.Choose and new.shape is not None and new.inputs[1].shape == new.inputs[2].shape
+        return apply(ops.Where, *new.inputs) if is_even else new
+
+    program.rewrite(make=make)
+
+
+def _as_a_loop(run: Recurrence, direction: Direction) -> dict[Result, Value]:
+    def ordered(sequence: Value) -> Value:
+        return build.reverse(sequence, 0) if direction.backwards else sequence
+
+    steps, live = ordered(run.sequence), run.live and ordered(run.live)
+
+    def step(time: Value, states: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        output, following = _one_step(direction.cell, build.gather(steps, time), states)
+        if live:
+            is_live = build.expand_dims(build.gather(live, time), 1)
+            following = [apply(ops.Where, is_live, new, old) for new, old in zip(following, states)]
+        return following, [output, following[0]]
+
+    *finals, outputs, held = loop.scan(step, build.size_value(steps.graph, steps.dims[0]), direction.initial)
+    return dict(zip(Result, (ordered(outputs), ordered(held), *finals)))
+
+
+def _one_step(cell: Cell, x: Value, states: Sequence[Value]) -> tuple[Value, list[Value]]:
+    """Its h before any projection, and its next states."""
+    arrays = cell.input_weights.array, cell.recurrent_weights.array, cell.bias.array
+    peepholes = cell.peepholes.array if cell.peepholes else None
+    own = OnnxCell(cell.kind, *arrays, peepholes, cell.activations, cell.resets_after)
+    h, *others = own.step(x, states)
+    return h, [
+        apply(ops.MatMul, h, cell.projection) if cell.projection else h,
+        *(within(c, cell.bound or 0) for c in others),
+    ]

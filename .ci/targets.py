@@ -20,7 +20,7 @@ from rewriter._app.cli import arguments
 from rewriter._app.conversion import Conversion
 from rewriter._base.options import parse_options
 from rewriter._base.targets import TARGETS
-from rewriter._base.workers import WorkerError
+from rewriter._base.workers.worker import WorkerError
 from rewriter._front.source import Source
 from rewriter._verify import other_runtimes
 from rewriter._verify.candidate import Candidate, Session

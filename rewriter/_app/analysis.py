@@ -11,9 +11,11 @@ import numpy as np
 from rewriter._app.summary import counted
 from rewriter._base import garbage
 from rewriter._base.errors import ConversionError, RewriterError, UsageError
+from rewriter._base.metadata import read_pairs
 from rewriter._base.options import Options
 from rewriter._base.report import Decision, Inspection, Layer, StatePair, Streaming, TensorInfo
-from rewriter._base.targets import TARGETS, Target
+from rewriter._base.targets import OPSETS, TARGETS, Target
+from rewriter._base.timing import STREAM_KEY
 from rewriter._emit.emission import NeedsOpsetError
 from rewriter._emit.model import Emitted, emit
 from rewriter._emit.norms_in_loops import respell_norms
@@ -22,8 +24,8 @@ from rewriter._fold.fold import Folding
 from rewriter._fold.recurrence import Recurrence, recurrences
 from rewriter._front.source import Source
 from rewriter._ir.build import constant_rows
-from rewriter._ir.program import Program
-from rewriter._ir.sizes import fixed
+from rewriter._ir.program import Program, State
+from rewriter._ir.sizes import fixed, fixed_part
 from rewriter._ir.value import Value
 from rewriter._language.library import load_library
 from rewriter._prepare.prepare import prepare
@@ -45,6 +47,7 @@ class Analysis:
         self.prepared = prepare(self.model, options, self.library)
         self.program = self.prepared.program
         self.program.decisions[:0] = source.decisions
+        self._keep_stored_pairs()
         self._rename()
         self.domains = domains(self.prepared) if options.verify else {}
         self.tables = source_tables(self.program) if options.verify else []
@@ -67,6 +70,24 @@ class Analysis:
         ours, theirs = {tensors.get(state.input) for state in self.program.states}, whole.prepared.tensors
         special = (state for state in whole.program.states if not state.is_final and theirs[state.input] in ours)
         return tuple(s.output for s in special if s.output in theirs and theirs[s.output] not in tensors.values())
+
+    def _keep_stored_pairs(self) -> None:
+        """The source may be a result of ours."""
+        program, options = self.program, self.options
+        if STREAM_KEY in self.model.metadata and (
+            options.frees_time or options.inputs or options.outputs or options.rename_inputs or options.rename_outputs
+        ):
+            raise UsageError(
+                "The model is from --stream already, so its interface must stay.",
+                "Convert its source with these flags.",
+            )
+        for pair in read_pairs(self.model.metadata):
+            is_free = all(pair.input != state.input for state in program.states)
+            if is_free and pair.input in program.inputs and pair.output in program.outputs:
+                x = program.inputs[pair.input]
+                program.states.append(
+                    State(pair.input, pair.output, initial=pair.start(x.dtype, fixed_part(x.dims), 1))
+                )
 
     def _rename(self) -> None:
         """As in tf2onnx, the new names follow the order of --inputs and --outputs."""
@@ -123,12 +144,13 @@ class Analysis:
             target = TARGETS["onnxruntime"]
         if target.is_plain:
             require_static_shapes(self.program, self.options)
-        emitted = self._at_the_lowest_opset(self.options.opset or target.first_opset, target)
+        usual = target.first_opset if target.is_plain else min(self.model.opset or target.first_opset, OPSETS[-1])
+        emitted = self._at_the_lowest_opset(self.options.opset or usual, target)
         opset = emitted.model.opset_imports[""]
         if self._needs and self.options.opset:  # only now is it known that this one will do
             raise ConversionError(self._needs.message, f"Give --opset {opset}.", [{"opset": opset}])
         if self._needs:
-            emitted.decisions.insert(0, Decision(f"Raised the opset from {target.first_opset}", self._needs.cause))
+            emitted.decisions.insert(0, Decision(f"Raised the opset from {usual}", self._needs.cause))
         return emitted
 
     def _at_the_lowest_opset(self, opset: int, target: Target) -> Emitted:

@@ -18,6 +18,7 @@ from rewriter._base.errors import ConversionError, UsageError
 from rewriter._base.external_data import data_files
 from rewriter._base.options import Options
 from rewriter._base.report import Decision, Report, Verification
+from rewriter._base.timing import STREAM_KEY
 from rewriter._emit.model import REPORT_IT, Emitted
 from rewriter._emit.portability import risks_elsewhere
 from rewriter._emit.small_weights import AS_QUANTISED, store_small
@@ -157,6 +158,7 @@ class Conversion:
             streams=streams,
             keeps_dropout=self._options.keep_dropout,
             keeps_cell_clip=self._options.keep_cell_clip,
+            streamed_already=STREAM_KEY in self.analysis.model.metadata,
         )
 
     def _small_weights(self) -> str | None:
@@ -180,6 +182,8 @@ class Conversion:
             raise
         if small:
             store_small(emitted.model.graph, small)
+        emitted.model.metadata_props.update(self.analysis.model.metadata)
+        emitted.model.doc_string = self.analysis.model.description or None
         pairs = [metadata.Pair(s.input, s.output, metadata.raw_bytes(s.initial)) for s in program.states]
         emitted.model.metadata_props.update(metadata.encode(pairs, dataclasses.replace(origin, probes=emitted.probes)))
         emitted.model.metadata_props.update(program.timing.encode() if program.timing else {})

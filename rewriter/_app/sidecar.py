@@ -16,5 +16,5 @@ def sidecar(model: Candidate) -> bytes:
     for state in states:
         info = model.inputs[state["input"]]
         state |= {"dtype": info.dtype, "shape": [size if isinstance(size, int) else None for size in info.shape or ()]}
-    described = {"version": VERSION, "states": states, "stream": model.timing and asdict(model.timing)}
+    described = {"version": VERSION, "states": states, "stream": model.stored_timing and asdict(model.stored_timing)}
     return (json.dumps(described, indent=2) + "\n").encode()

@@ -73,6 +73,7 @@ class Origin:
     streams: bool = False  # chunks of a sequence give the results of the whole
     keeps_dropout: bool | None = None  # as the flag was
     keeps_cell_clip: bool = True
+    streamed_already: bool = False  # the source took the same chunks
     weights: str | None = None  # the type to which --weights rounded them
     probes: list[Probe] = field(default_factory=list)
     channels_first: list[str] = field(default_factory=list)  # inputs and outputs: NCHW here, and NHWC in the source

@@ -21,6 +21,8 @@ class Target:
     wrong_activations: Mapping[str, str] = field(default_factory=dict)
     pads_gru_parameters: bool = False  # it hands out alphas and betas by position, whether or not they are taken
     early_reset: str = ""  # a GRU that resets its state before the product
+    runs_backwards: bool = True  # a node of that one direction
+    needs_initial_states: bool = False  # also where they are zeros
     has_loops: bool = True
     has_scans: bool = True
     is_plain: bool = False  # it takes no recurrent op, branch or shape arithmetic either, and only static shapes
@@ -68,13 +70,21 @@ TARGETS = {
         has_loops=False,
         packages=("cv2",),
     ),
-    "tract": Target("tract", activations=("Sigmoid", "Tanh"), packages=("tract",)),
+    "tract": Target(
+        "tract",
+        lengths="tract takes no sequence lengths",
+        activations=("Sigmoid", "Tanh"),
+        needs_initial_states=True,  # or it aborts on a free batch size
+        lacks=("Loop",),
+        packages=("tract",),
+    ),
     "mnn": Target(
         "MNN",
         peepholes="MNN ignores peepholes",
         lengths="MNN ignores sequence lengths",
         activations=("Sigmoid", "Tanh"),
         early_reset="MNN computes a GRU that resets before its product wrongly",
+        runs_backwards=False,
         has_loops=False,
         packages=("MNN",),
     ),

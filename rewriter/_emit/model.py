@@ -67,7 +67,7 @@ def emit(
     keep_only_scans(program, target.has_scans)
     gather_windows(program)
     lower_layouts(program)
-    ends = lower(program)
+    ends = lower(program, target)
 
     graph = ir.Graph([], [], nodes=[], name="main", opset_imports={"": opset})
     b = GraphWriter(graph, opset, allows_float32)

@@ -39,14 +39,18 @@ def risks_elsewhere(program: Program) -> list[Decision]:
     values, names = program.values(), {}
     runs = [Recurrence.of(whole) for whole in recurrences(values)]
     has_a_scan = any(value.op is ops.Steps for value in values)
+    has_a_reverse = any(run.directions[0].backwards for run in runs)
     for flag, target in TARGETS.items():
         objections = (
             by_the_target(target, run.cell, bool(run.live), None not in fixed_part(run.sequence.dims)) for run in runs
         )
-        if target.packages and (any(objections) or (has_a_scan and not target.has_scans)):
+        is_misread = (has_a_scan and not target.has_scans) or (has_a_reverse and not target.runs_backwards)
+        if target.packages and (any(objections) or is_misread):
             names[flag] = target.name
     if not names:
         return []
     *others, last = names.values()
-    what = f"{', '.join(others)}{' and ' if others else ''}{last} may compute this file wrongly, in silence"
+    what = (
+        f"{', '.join(others)}{' and ' if others else ''}{last} may refuse this file, or compute it wrongly in silence"
+    )
     return [Decision(what, otherwise=f"--target {'|'.join(names)}", kind="note")]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from rewriter._base.targets import Target
 from rewriter._emit import native
 from rewriter._emit.packing import Packing
 from rewriter._fold.recurrence import Direction, End, Recurrence, Recurrent, Result
@@ -20,7 +22,7 @@ from rewriter._match.weights import Cell
 _DEFAULT_ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 
 
-def lower(program: Program) -> list[tuple[Value, int, End]]:
+def lower(program: Program, target: Target) -> list[tuple[Value, int, End]]:
     """Returns each final state that the source has too: the node's result, its direction, and the tensor."""
     nodes: dict[Value, _Node] = {}
     origins: dict[Value, tuple[_Node, int]] = {}
@@ -30,7 +32,7 @@ def lower(program: Program) -> list[tuple[Value, int, End]]:
         if value.op is ops.Output and inputs[0].op is Recurrent:
             if inputs[0] not in nodes:
                 recurrence = Recurrence.of(inputs[0])
-                nodes[inputs[0]] = _Node(recurrence, packing(recurrence.live) if recurrence.live else None)
+                nodes[inputs[0]] = _Node(recurrence, packing(recurrence.live) if recurrence.live else None, target)
             side, which = divmod(value.attrs["index"], len(Result))
             new = nodes[inputs[0]].result(Result(which), side)
             origins.update({new: (nodes[inputs[0]], side)} if which == Result.OUTPUTS else {})
@@ -41,12 +43,31 @@ def lower(program: Program) -> list[tuple[Value, int, End]]:
                 return node.last(1, side)
         return walk.rebuilt(value, inputs)
 
+    if not target.runs_backwards:
+        _turn_forwards(program)
     program.rewrite(make=make)
     return [end for node in nodes.values() for end in node.ends]
 
 
+def _turn_forwards(program: Program) -> None:
+    """A layer that runs backwards alone becomes one that runs forwards over the reversed steps."""
+
+    def make(value: Value, inputs: Sequence[Value]) -> Value:
+        if value.op is not ops.Output or inputs[0].op is not Recurrent or inputs[0].attrs["backwards"] != (True,):
+            return walk.rebuilt(value, inputs)
+        run, which = Recurrence.of(inputs[0]), value.attrs["index"]
+        forwards = (replace(run.directions[0], backwards=False),)
+        result = Recurrence(build.reverse(run.sequence, 0), run.live and build.reverse(run.live, 0), forwards).result(
+            which
+        )
+        return build.reverse(result, 0) if which < Result.FINAL_H else result
+
+    program.rewrite(make=make)
+
+
 class _Node:
-    def __init__(self, recurrence: Recurrence, packing: Packing | None) -> None:
+    def __init__(self, recurrence: Recurrence, packing: Packing | None, target: Target) -> None:
+        self._omits_zeros = not target.needs_initial_states
         self._directions = directions = recurrence.directions
         self._time, self._batch, _ = recurrence.sequence.dims
         self._packing = packing
@@ -84,7 +105,7 @@ class _Node:
             else d.initial[position]
             for d in self._directions
         ]
-        return None if all(state.fill == 0 for state in states) else build.stack(states)
+        return None if self._omits_zeros and all(state.fill == 0 for state in states) else build.stack(states)
 
     def _at_first_step(self, direction: Direction) -> Value:
         state = direction.initial[0]

@@ -12,6 +12,7 @@ from rewriter._base.workers.worker import Worker
 from rewriter._front.keras import files as keras_files
 from rewriter._front.keras.keras_import import import_with_keras
 from rewriter._front.marks import Mark
+from rewriter._front.onnx import files as onnx_files
 from rewriter._front.tensorflow.load import paths as tensorflow_paths
 from rewriter._front.tensorflow.tf_import import import_without_keras
 
@@ -46,4 +47,5 @@ FORMATS = {
     Mark.KERAS: _KERAS,
     Mark.HDF5: _KERAS._replace(choices=("architecture",)),
     Mark.TFLITE: Format("tflite", lambda path: [path], import_without_keras, lambda path: False, ("signature_def",)),
+    Mark.ONNX: Format("onnx", onnx_files.files_of, onnx_files.import_onnxruntime, lambda path: False, ()),
 }

@@ -19,6 +19,7 @@ class Mark(enum.Enum):
     HDF5 = rb"\x89HDF\r\n\x1a\n"
     KERAS = rb"PK\x03\x04.{26}(metadata\.json|config\.json|model\.weights)"  # as Keras writes it, or its folder
     TFLITE = rb".{4}TFL3"
+    ONNX = rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]"  # its IR version, and the tag of a field that may follow
     ZIP = rb"PK(\x03\x04|\x05\x06)"
     COMPRESSED = rb"\x1f\x8b\x08|BZh[1-9]1AY&SY|\xfd7zXZ\x00|\x28\xb5\x2f\xfd|7z\xbc\xaf\x27\x1c|Rar!\x1a\x07"
     TAR = rb".{257}ustar(\x0000|  \x00)"

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from rewriter._front.archives import names_in
 from rewriter._front.keras.files import is_architecture
 from rewriter._front.marks import ARCHIVES, KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS, Mark, head, mark_of
+from rewriter._front.onnx.files import is_a_result
 from rewriter._front.tensorflow.load.paths import CHECKPOINT_PART, SAVED_MODEL_FILES
 
 _GRAPHS = ("*.pb", "*.pbtxt", "*.meta", "*.bytes")
@@ -48,13 +49,15 @@ def is_model(path: Path) -> bool:
         if names is None:
             return _is_named(path.name, (*_PACKED, *_MARKED))
         return any(_is_named(PurePosixPath(name).name, (*_GRAPHS, *_MARKED)) for name in names)
-    return found is not Mark.OTHER or _is_named(path.name, _MARKED)
+    return found not in (Mark.OTHER, Mark.ONNX) or _is_named(path.name, _MARKED)
 
 
 def _why_not(path: Path) -> str:
     found = mark_of(path)
     if found is Mark.HDF5:
         return "an HDF5 file without a Keras model"
+    if found is Mark.ONNX:
+        return "a result of rewriter" if is_a_result(path) else "an ONNX file; --onnx would take it"
     if found in ARCHIVES:
         return "an archive without a model"
     if CHECKPOINT_PART.search(path.name):
@@ -67,12 +70,18 @@ def _why_not(path: Path) -> str:
 
 
 class Search:
-    def __init__(self, include: Sequence[str] = (), leave_out: Path | None = None) -> None:
+    def __init__(self, include: Sequence[str] = (), leave_out: Path | None = None, takes_onnx: bool = False) -> None:
+        self._takes_onnx = takes_onnx
         self.passed_over: dict[Path, str] = {}  # with the reason
         self._include, self._leave_out = [glob for glob in include if glob], leave_out
 
     def is_included(self, path: Path) -> bool:
         return any(path.match(glob) for glob in self._include)
+
+    def _takes(self, path: Path) -> bool:
+        if mark_of(path) is Mark.ONNX:
+            return (self._takes_onnx or self.is_included(path)) and not is_a_result(path)
+        return self.is_included(path) or is_model(path)
 
     def models_in(self, top: Path) -> Iterator[Path]:
         unreadable: list[OSError] = []
@@ -86,7 +95,7 @@ class Search:
             for name in sorted(set(files) - set(own)):
                 if CHECKPOINT_PART.search(name) and f"{CHECKPOINT_PART.sub('', name)}.meta" in files:
                     continue
-                if self.is_included(folder / name) or is_model(folder / name):
+                if self._takes(folder / name):
                     yield folder / name
                 else:
                     self.passed_over[folder / name] = _why_not(folder / name)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rewriter._base.errors import ConversionError
 from rewriter._ir import loop, ops, walk
-from rewriter._ir.value import Value
+from rewriter._ir.value import BOOL, Value
 from rewriter._lower.counting import counted_results
 from rewriter._lower.dense_lists import as_list
 from rewriter._lower.lists import as_tensor, likely_rank, ranks_written
@@ -53,7 +53,7 @@ def lower_loop(
                 return step
 
     step = _with_item_ranks(settled, len(varying), key)
-    condition = step.value_of(gate)
+    condition = _tested_first(step.value_of(gate), step, key)
     if condition.rank:
         raise ValueError("its loop's condition is no scalar")
     lasts: dict[str, list[str]] = defaultdict(list)
@@ -62,6 +62,27 @@ def lower_loop(
     stacked = [now for now, node in zip(step.current, varying) if _is_only_stacked(lasts[node.name], source)]
     finals = initial | dict(zip((node.name for node in varying), _finals(key, condition, step, stacked)))
     return {last: [finals[variable]] for variable, names in lasts.items() for last in names}
+
+
+def _tested_first(condition: Value, step: _Step, key: object) -> Value:
+    """A step may work out whether there is to be another, as in ONNX. That is a test of the variables it leaves."""
+    parts = walk.ordered([condition], lambda x: x.inputs if x.op is ops.LogicalAnd else ())
+    for flag, test in zip(step.current, step.following):
+        if flag.dtype == BOOL and flag in parts and (moved := _before_the_step(flag, test, step, key)):
+            [condition] = walk.substitute([condition], {flag: moved})
+    return condition
+
+
+def _before_the_step(flag: Value, test: Value, step: _Step, key: object) -> Value | None:
+    if test is flag:
+        return flag.inputs[0]
+    earlier = {then: now for now, then in zip(step.current, step.following) if now is not flag}
+    read = walk.ordered([test], lambda x: () if x in earlier or key not in x.loops else x.inputs)
+    if any(x.op in (ops.Carried, ops.Iteration) and key in x.loops and x not in earlier for x in read):
+        return None
+    [moved] = walk.substitute([test], earlier)
+    [at_first] = walk.substitute([moved], {now: now.inputs[0] for now in step.current})
+    return moved if at_first.equals(flag.inputs[0]) else None
 
 
 def _finals(key: object, condition: Value, step: _Step, stacked: Sequence[Value]) -> list[Value]:

@@ -27,6 +27,9 @@ class _Refused:
     def computation(self) -> Hashable:
         return self
 
+    def mixed_axes(self, inputs: Sequence[Value]) -> None:
+        return None
+
     def types(self, inputs: Sequence[Value]) -> Sequence[ResultType]:
         return self.results
 

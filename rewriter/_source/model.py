@@ -71,6 +71,10 @@ class SourceModel:
     decisions: list[Decision] = field(default_factory=list)
     doubts: Sequence[str] = ()  # why even the reference may not be what the file meant to its writer
     approximation: Approximation | None = None
+    # What the result keeps, where the source is ONNX already:
+    opset: int | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    description: str = ""
 
     def find(self, name: str, signature: Mapping[str, Port]) -> Port | None:
         """A tensor, by its name in the signature or in the graph, or by an alias."""

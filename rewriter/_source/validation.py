@@ -41,7 +41,8 @@ def _is_typed(node: Node) -> bool:
 
 
 def _problem(node: Node) -> str | None:
-    if _operand_count(node) not in (None, len(node.inputs)):
+    has_its_own_rule = node.op in node.table.rules and node.kind in ("BatchMatMul", "Transpose")
+    if _operand_count(node) not in (None, len(node.inputs)) and not has_its_own_rule:
         return f"has {len(node.inputs)} inputs"
     if node.kind == "Constant":
         return "has no value" if node.attrs.get("value") is None else None

@@ -64,7 +64,8 @@ class Candidate:
             raise LoadError(f"'{path}' is not an ONNX model.", "Give the source model first, then the ONNX file.")
         stored = {entry.key: entry.value for entry in model.metadata_props}
         self.pairs, self.origin = metadata.read_pairs(stored), metadata.read_origin(stored)
-        self.timing = read_timing(stored)
+        self.stored_timing = read_timing(stored)
+        self.timing = None if self.origin and self.origin.streamed_already else self.stored_timing  # for the check
         self.state_names = {name for pair in self.pairs for name in (pair.input, pair.output)}
         weights, ours = (
             {tensor.name: tensor for tensor in graph.initializer},

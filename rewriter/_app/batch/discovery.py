@@ -21,8 +21,8 @@ class Found:
     passed_over: dict[Path, str]  # with the reason
 
 
-def discover(paths: Sequence[Path], include: Sequence[str], out_dir: Path) -> Found:
-    search = Search(include, out_dir)
+def discover(paths: Sequence[Path], include: Sequence[str], out_dir: Path, takes_onnx: bool = False) -> Found:
+    search = Search(include, out_dir, takes_onnx)
     models: dict[Path, Path] = {}
     bases = []
     for path in paths:

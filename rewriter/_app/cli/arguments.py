@@ -82,7 +82,9 @@ def _parser(command: str) -> Parser:
             "rewriter",
             "rewriter MODEL OUT.onnx [flags]\n       rewriter COMMAND ... [--help]",
         )
-        parser.description = "Convert a recurrent TensorFlow, Keras or TFLite model to ONNX, and check the result."
+        parser.description = (
+            "Convert a recurrent TensorFlow, Keras, TFLite or ONNX model to clean ONNX, and check the result."
+        )
         parser.epilog = "commands:\n" + "".join(f"  {name:10}{text}\n" for name, text in COMMANDS.items())
         parser.formatter_class = argparse.RawDescriptionHelpFormatter
         add("paths", nargs="*", type=Path, help=argparse.SUPPRESS)
@@ -93,6 +95,7 @@ def _parser(command: str) -> Parser:
         add("paths", nargs="+", type=Path, metavar="PATH", help="models, and folders to search")
         add("--out-dir", required=True, type=Path, metavar="DIR", help="where the models and the reports go")
         add("--include", action="append", default=[], metavar="GLOB", help="more file names that are models")
+        add("--onnx", action="store_true", help="take the ONNX files in the folders too")
         add("--manifest", type=Path, metavar="FILE", help="flags for single files, as JSON")
         add("-j", "--jobs", type=int, metavar="N", help="workers (default: the cores, at most 4)")
         add("--timeout", type=float, default=1800, metavar="SECONDS", help="for each file (default: 1800)")

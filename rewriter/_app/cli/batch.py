@@ -33,7 +33,7 @@ def batch(args: Namespace) -> int:
         if vars(args)[flag] is not None and not vars(args)[flag] > 0:
             raise UsageError(f"--{flag} is {vars(args)[flag]}.", "Give a positive number.")
     load_library(paths(args.patterns or ()))  # a broken pattern file is one error, not one for each model
-    found = discover(args.paths, args.include, args.out_dir)
+    found = discover(args.paths, args.include, args.out_dir, args.onnx)
     if not found.targets:
         raise UsageError(
             f"No model was found; {counted(len(found.passed_over), 'other file')}.", "Add names with --include."

@@ -21,7 +21,7 @@ from rewriter._front.tensorflow.ops import families
 from rewriter._front.tensorflow.tiny_graphs import PlainNode
 from rewriter._ir import build, loop, ops
 from rewriter._ir.ops.definition import NoFormError, Tensor, Writer
-from rewriter._ir.ops.opaque import ResultType
+from rewriter._ir.ops.opaque import ForeignOp, ResultType
 from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import FLOAT32, Array, Graph, Value
 from rewriter._source.graph import Node
@@ -38,7 +38,7 @@ class _Step(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class TensorFlowOp:
+class TensorFlowOp(ForeignOp):
     """One node, with the foreign nodes before it whose results ONNX has no type for, such as complex ones."""
 
     steps: tuple[_Step, ...]

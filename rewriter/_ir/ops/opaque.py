@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, Protocol
 
-from rewriter._ir.ops.definition import Op, Tensor, Writer
+from rewriter._ir.ops.definition import Axis, Fate, Op, Tensor, Writer
 from rewriter._ir.shapes import Sketch
 from rewriter._ir.value import Array, DType, Value
 
@@ -28,6 +28,10 @@ class ForeignOp(Protocol):
     @property
     def computation(self) -> Hashable:
         """Equal for two nodes that compute the same function."""
+
+    def mixed_axes(self, inputs: Sequence[Value]) -> Collection[int] | None:
+        """If it keeps the shape of its first operand: the axes that it does not treat place by place."""
+        return None
 
     def types(self, inputs: Sequence[Value]) -> Sequence[ResultType]: ...
 
@@ -52,7 +56,17 @@ class Foreign(Op):
         return self.node.types(self.inputs[: self.arity])[self.result][0]
 
     def infer_shape(self) -> Sketch:
-        return self.node.types(self.inputs[: self.arity])[self.result][1]
+        return self.x.shape if self.is_understood else self.node.types(self.inputs[: self.arity])[self.result][1]
+
+    @property
+    def is_understood(self) -> bool:
+        return self.node.mixed_axes(self.inputs[: self.arity]) is not None
+
+    def fates(self, position: int) -> list[Axis]:
+        mixed = self.node.mixed_axes(self.inputs[: self.arity])
+        if mixed is None or position:
+            return super().fates(position)
+        return [Axis(Fate.MIXED if axis in mixed else Fate.KEPT, axis) for axis in range(len(self.x.dims))]
 
     def evaluate(self, *arrays: Array) -> Array | None:
         results = self.node.evaluate(self.inputs) if self.node.is_pure else None

@@ -70,7 +70,8 @@ class Any(_Reduction):
     function = np.any
 
     def onnx(self, b: Writer, x: Tensor) -> Tensor:
-        return b.cast(self.written(b, "ReduceSum", b.cast(x, INT32)), BOOL)  # a maximum of nothing is not 0
+        count = self.written(b, "ReduceSum", b.cast(x, INT32))  # a maximum of nothing is not 0
+        return b.op("Greater", count, 0)  # a cast to bool keeps the count in MNN
 
 
 class All(_Reduction):

@@ -54,7 +54,7 @@ def _unstack(x: Value, *, count: int, axis: int = 0) -> list[Value] | None:
 
 
 @common("Split")
-def _split(along: Value, x: Value, *, count: int) -> list[Value] | None:
+def split(along: Value, x: Value, *, count: int) -> list[Value] | None:
     axis = axis_of(x, along)
     if axis is None:
         return None
@@ -71,7 +71,7 @@ def _split(along: Value, x: Value, *, count: int) -> list[Value] | None:
 
 
 @common("SplitBySizes")
-def _split_by_sizes(x: Value, sizes: Value, along: Value, *, count: int) -> list[Value] | None:
+def split_by_sizes(x: Value, sizes: Value, along: Value, *, count: int) -> list[Value] | None:
     axis, lengths = axis_of(x, along), integers(sizes)
     if axis is None:
         return None
@@ -213,7 +213,7 @@ def _expand_dims(x: Value, along: Value) -> Value | None:
 
 
 @common("Squeeze")
-def _squeeze(x: Value, *, axes: Sequence[int] = ()) -> Value:
+def squeezed(x: Value, *, axes: Sequence[int] = ()) -> Value:
     if not axes:
         return build.apply(ops.SqueezeAll, x)
     for axis in sorted({build.from_front(axis, x.rank) for axis in axes}, key=abs, reverse=True):

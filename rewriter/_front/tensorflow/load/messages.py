@@ -101,8 +101,6 @@ def _parse_text(kind: str, data: bytes, path: Path) -> Any:
 
 
 def _unknown(path: Path, data: bytes) -> LoadError:
-    if _is_onnx(data):
-        return NoModelError(f"'{path}' is already an ONNX model.", "Give the TensorFlow model that it came from.")
     if b'"weightsManifest"' in data or b'"modelTopology"' in data:
         return NoModelError(
             f"'{path}' is a TensorFlow.js model.", "Ask for the Keras file or the SavedModel that it was made from."
@@ -114,18 +112,8 @@ def _unknown(path: Path, data: bytes) -> LoadError:
         )
     return NoModelError(
         f"'{path}' is not a TensorFlow model.",
-        "Give a GraphDef, a checkpoint, a SavedModel, a Keras or TFLite file, or an archive of one.",
+        "Give a GraphDef, a checkpoint, a SavedModel, a Keras, TFLite or ONNX file, or an archive of one.",
     )
-
-
-def _is_onnx(data: bytes) -> bool:
-    import onnx
-
-    try:
-        model = onnx.load_from_string(data)
-    except (DecodeError, UnicodeDecodeError):
-        return False
-    return model.ir_version > 0 and model.HasField("graph")
 
 
 def _check_node_count(kind: str, data: bytes) -> None:

@@ -1,0 +1,1 @@
+"""ONNX files, whichever converter wrote them."""

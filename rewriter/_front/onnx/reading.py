@@ -1,0 +1,93 @@
+"""An ONNX file, checked, with its weights, and in an opset that the rules know."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+
+import onnx
+import onnx.inliner
+
+from rewriter._base import limits
+from rewriter._base.errors import ConversionError, first_line
+from rewriter._base.targets import OPSETS
+from rewriter._front.onnx.files import damaged, data_files, graphs_in, parsed, tensors_in
+
+_FAILURES = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError, ValueError)
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), OPSETS[0])
+
+
+def with_its_weights(path: Path) -> onnx.ModelProto:
+    model = parsed(path)
+    files, total = data_files(path, model), 0
+    limits.check_nodes(sum(len(graph.node) for graph in graphs_in(model.graph)))
+    for tensor in tensors_in(model):
+        if tensor.data_type not in onnx.helper.get_all_tensor_dtypes() or min(tensor.dims, default=0) < 0:
+            raise damaged(path, f"'{tensor.name}' has no valid type or shape")
+        width = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        limits.check_constant(tensor.dims, width, tensor.name)
+        if entries := {entry.key: entry.value for entry in tensor.external_data}:
+            size = math.prod(tensor.dims) * width
+            total += size
+            if total > limits.FILE_BYTES or "location" not in entries or not entries.get("offset", "0").isdigit():
+                raise damaged(path, f"the data of '{tensor.name}' has no place, or passes the limit of 2 GiB in all")
+            with files[entries["location"]].open("rb") as file:
+                file.seek(min(int(entries.get("offset", 0)), limits.COMPUTED_BYTES))
+                tensor.raw_data = file.read(size)
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+    return model
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    """Each tensor has its type and its shape, as far as ONNX can infer them."""
+    model = with_its_weights(path)
+    try:
+        _check(model)
+        if model.functions:
+            limits.check_nodes(_size_when_inlined(model))
+            model = onnx.inliner.inline_local_functions(model)
+    except _FAILURES as error:
+        raise damaged(path, first_line(error)) from error
+    try:
+        if opset_of(model) < OPSETS[0]:
+            model = onnx.version_converter.convert_version(model, OPSETS[0])
+        return onnx.shape_inference.infer_shapes(model)
+    except (*_FAILURES, onnx.version_converter.ConvertError) as error:
+        raise ConversionError(
+            f"ONNX cannot raise '{path}' to opset {OPSETS[0]}, or infer its shapes: {first_line(error)}.",
+            f"Export it again, at opset {OPSETS[0]} or later.",
+        ) from error
+
+
+def _check(model: onnx.ModelProto) -> None:
+    """Runtimes take a graph whose ends declare no shape, and one that has no name."""
+    ends = [info for info in (*model.graph.input, *model.graph.output) if info.type.HasField("tensor_type")]
+    shapeless = [info.type.tensor_type for info in ends if not info.type.tensor_type.HasField("shape")]
+    model.graph.name = model.graph.name or "main"
+    for kind in shapeless:
+        kind.shape.SetInParent()
+    onnx.checker.check_model(model)
+    for kind in shapeless:
+        kind.ClearField("shape")
+
+
+def _size_when_inlined(model: onnx.ModelProto) -> int:
+    """A few nested functions can stand for billions of nodes."""
+    functions = {(function.domain, function.name): function for function in model.functions}
+    sizes: dict[tuple[str, str], int] = {}
+
+    def size(body: onnx.GraphProto | onnx.FunctionProto, depth: int) -> int:
+        if depth > limits.NESTING:
+            raise ValueError(
+                f"its functions are recursive or nested more than {limits.NESTING} deep, which is the limit"
+            )
+        called = [(node.domain, node.op_type) for graph in graphs_in(body) for node in graph.node]
+        for key in (key for key in called if key in functions and key not in sizes):
+            sizes[key] = size(functions[key], depth + 1)
+        return sum(sizes.get(key, 1) for key in called)
+
+    return size(model.graph, 0)

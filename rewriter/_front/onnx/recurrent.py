@@ -1,0 +1,115 @@
+"""ONNX's LSTM, GRU and RNN, spelled out as ordinary steps so that the same patterns fold them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rewriter._front.onnx.arithmetic import PARAMETERS
+from rewriter._front.onnx.layout import Attrs
+from rewriter._front.onnx.table import operator
+from rewriter._ir import build, loop, ops
+from rewriter._ir.build import apply
+from rewriter._ir.shapes import is_everywhere
+from rewriter._ir.value import FLOAT32, Array, Value
+from rewriter._lower.onnx_cells import OnnxCell
+
+_USUAL = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
+_NAMES = {name.lower(): name for name in (*PARAMETERS, "Relu", "Sigmoid", "Softplus", "Softsign", "Tanh")}
+
+
+@operator("LSTM", "GRU", "RNN")
+def _layer(attrs: Attrs, x: Value, *operands: Value | None) -> list[Value] | None:
+    """A node whose weights are computed stays as it is."""
+    weights, recurrent, bias, lengths, h, c, peepholes = (*operands, *[None] * 7)[:7]
+    if x.dtype != FLOAT32 or any(each and each.const is None for each in (weights, recurrent, bias, peepholes)):
+        return None
+    assert weights and recurrent
+    cells = _cells(attrs, weights.array, recurrent.array, *(each.array if each else None for each in (bias, peepholes)))
+    if cells is None:
+        return None
+    is_by_row, units = attrs.get("layout"), recurrent.array.shape[2]
+
+    def turned(value: Value) -> Value:
+        return build.transpose(value, (1, 0, 2)) if is_by_row else value
+
+    x = turned(build.assume(x, (None, None, weights.array.shape[2])))
+    lengths = None if lengths is None or is_everywhere(lengths, x.dims[0]) else build.with_rank(lengths, 1)
+    zeros, runs = build.full(x.graph, (x.dims[1], units), 0, FLOAT32), []
+    for side, cell in enumerate(cells):
+        given = (h, c)[: 2 if attrs["op"] == "LSTM" else 1]
+        initial = [build.take(turned(build.assume(s, (None, None, units))), 0, side) if s else zeros for s in given]
+        runs.append(_run(cell, x, initial, lengths, backwards=side == 1 or attrs.get("direction") == b"reverse"))
+    outputs, *finals = zip(*runs)
+    sequence = build.stack(outputs, 1)
+    return [
+        build.transpose(sequence, (2, 0, 1, 3)) if is_by_row else sequence,
+        *(turned(build.stack(each)) for each in finals),
+    ]
+
+
+def _cells(
+    attrs: Attrs, weights: Array, recurrent: Array, bias: Array | None, peepholes: Array | None
+) -> list[OnnxCell] | None:
+    kind, count = attrs["op"], len(_USUAL[attrs["op"]])
+    names = [_NAMES[name.decode().lower()] for name in attrs.get("activations", ())] or _USUAL[kind] * len(weights)
+    given = [iter(attrs.get(key, ())) for key in ("activation_alpha", "activation_beta")]
+    activations = [
+        (name, [next(each, usual) for each, usual in zip(given, PARAMETERS.get(name, ()))]) for name in names
+    ]
+    bias = np.zeros((len(weights), 2 * weights.shape[1]), FLOAT32) if bias is None else bias
+    if attrs.get("input_forget"):  # f is 1 - i, which for a sigmoid is i of the opposite argument
+        if any(name != "Sigmoid" for name in names[::count]):
+            return None
+        weights, recurrent, bias = (_with_f_from_i(each, recurrent.shape[2]) for each in (weights, recurrent, bias))
+        peepholes = None if peepholes is None else _with_f_from_i(peepholes, recurrent.shape[2])
+    return [
+        OnnxCell(
+            kind,
+            weights[side],
+            recurrent[side],
+            bias[side],
+            None if peepholes is None or not peepholes.any() else peepholes[side],
+            activations[side * count : (side + 1) * count],
+            bool(attrs.get("linear_before_reset")),
+            attrs.get("clip", 0),
+        )
+        for side in range(len(weights))
+    ]
+
+
+def _with_f_from_i(rows: Array, units: int) -> Array:
+    rows = rows.copy()
+    for first in range(0, rows.shape[1], 4 * units):  # a bias has two sets of gates
+        rows[:, first + 2 * units : first + 3 * units] = -rows[:, first : first + units]
+    return rows
+
+
+def _run(cell: OnnxCell, x: Value, initial: Sequence[Value], lengths: Value | None, backwards: bool) -> list[Value]:
+    """The sequence of results, and the final states. Past a row's length, onnxruntime gives zeros."""
+    if x.dims[0] == 1 and lengths is None:  # it may be one of a chain
+        states = cell.step(build.take(x, 0, 0), initial)
+        return [build.expand_dims(states[0], 0), *states]
+
+    def ordered(steps: Value) -> Value:
+        if backwards and lengths:
+            return apply(ops.ReverseSequence, steps, lengths, seq_dim=0, batch_dim=1)
+        return build.reverse(steps, 0) if backwards else steps
+
+    steps = ordered(x)
+
+    def step(time: Value, states: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        following = cell.step(build.gather(steps, time), states)
+        if lengths is None:
+            return following, following[:1]
+        live = build.expand_dims(apply(ops.Less, time, lengths), 1)
+        return [apply(ops.Where, live, *pair) for pair in zip(following, states)], [
+            apply(ops.Where, live, following[0], 0)
+        ]
+
+    *finals, outputs = loop.scan(step, build.size_value(x.graph, x.dims[0]), initial)
+    if lengths and any(state.fill != 0 for state in initial):
+        has_steps = build.expand_dims(apply(ops.Less, x.graph.const(0, lengths.dtype), lengths), 1)
+        finals = [apply(ops.Where, has_steps, final, 0) for final in finals]
+    return [ordered(outputs), *finals]

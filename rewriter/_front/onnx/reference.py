@@ -1,0 +1,98 @@
+"""The file, run by onnxruntime with its optimiser off. It belongs in a worker, since a damaged file can abort it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from rewriter._base.variations import Variation, jittered
+from rewriter._front.onnx.files import graphs_in, import_onnxruntime, tensors_in
+from rewriter._front.onnx.reading import with_its_weights
+from rewriter._ir.value import Array, DType
+from rewriter._source.reference import UnavailableError
+
+_NARROW = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+
+
+class OnnxReference:
+    name = "onnxruntime on the source"
+
+    def __init__(
+        self,
+        path: Path,
+        names: Mapping[str, str],
+        fed: Mapping[str, DType],
+        fetched: Collection[str],
+        variation: Variation,
+    ) -> None:
+        """`names` holds the file's name for each of our tensors."""
+        if variation.rounding or variation.fixes_draws:
+            raise UnavailableError("the ops of an ONNX file are not run in another way")
+        model = with_its_weights(path)
+        own = {name for node in model.graph.node for name in node.output} | {info.name for info in model.graph.input}
+        self._names = {tensor: name for tensor, name in names.items() if name in own or tensor in fed}
+        self._fetchable = [tensor for tensor in fetched if tensor in self._names]
+        self._is_narrow = any(tensor.data_type in _NARROW for tensor in tensors_in(model))
+        for tensor in tensors_in(model) if variation.jitters_weights else ():
+            if tensor.data_type == onnx.TensorProto.FLOAT and tensor.dims:
+                moved = jittered(onnx.numpy_helper.to_array(tensor), np.random.default_rng(0))
+                tensor.CopyFrom(onnx.numpy_helper.from_array(moved, tensor.name))
+        _cut(model.graph, {names[tensor]: dtype for tensor, dtype in fed.items()}, [names[t] for t in self._fetchable])
+        self._runtime = import_onnxruntime()
+        options = self._runtime.SessionOptions()
+        options.graph_optimization_level = self._runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level, options.intra_op_num_threads = 4, 1
+        self._session = self._runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+    def fetchable(self) -> Collection[str]:
+        return self._fetchable
+
+    def reset(self) -> None:
+        """It has no variables."""
+
+    def call(
+        self, tensors: Sequence[str], inputs: Mapping[str, Array], seconds: float, update: bool = True
+    ) -> dict[str, Array]:
+        options = self._runtime.RunOptions()
+        timer = threading.Timer(seconds, setattr, (options, "terminate", True))
+        timer.start()
+        try:
+            feed = {self._names[tensor]: np.asarray(x) for tensor, x in inputs.items()}
+            return dict(zip(tensors, self._session.run([self._names[tensor] for tensor in tensors], feed, options)))
+        finally:
+            timer.cancel()
+
+    def variable(self, name: str) -> None:
+        return None
+
+    def is_narrow(self, tensor: str) -> bool:
+        return self._is_narrow
+
+    def close(self) -> None:
+        del self._session
+
+
+def _cut(graph: Any, fed: Mapping[str, DType], fetched: Sequence[str]) -> None:
+    """Its inputs take any shape, since the flags may have changed those."""
+    needed, kept = set(fetched) - set(fed), []
+    for node in reversed(graph.node):
+        if not needed.isdisjoint(node.output):
+            bodies = [inner for each in node.attribute if each.HasField("g") for inner in graphs_in(each.g)]
+            needed.update(name for each in (node, *(n for body in bodies for n in body.node)) for name in each.input)
+            needed.update(info.name for body in bodies for info in body.output)
+            needed -= {*fed, ""}
+            node.output[:] = [f"{name} as computed" if name in fed else name for name in node.output]
+            kept.append(node)
+    stored = [tensor for tensor in graph.initializer if tensor.name in needed]
+    others = [info for info in graph.input if info.name in needed]
+    given = [
+        onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), None)
+        for name, dtype in fed.items()
+    ]
+    results = [onnx.helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(fetched)]
+    graph.CopyFrom(onnx.helper.make_graph(kept[::-1], "cut", [*given, *others], results, stored))

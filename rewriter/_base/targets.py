@@ -74,6 +74,7 @@ TARGETS = {
         "tract",
         lengths="tract takes no sequence lengths",
         activations=("Sigmoid", "Tanh"),
+        runs_backwards=False,
         needs_initial_states=True,  # or it aborts on a free batch size
         lacks=("Loop",),
         packages=("tract",),

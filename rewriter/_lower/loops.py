@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from rewriter._base.errors import ConversionError
-from rewriter._ir import loop, ops, walk
-from rewriter._ir.value import BOOL, Value
+from rewriter._ir import build, loop, ops, walk
+from rewriter._ir.value import Value
 from rewriter._lower.counting import counted_results
 from rewriter._lower.dense_lists import as_list
 from rewriter._lower.lists import as_tensor, likely_rank, ranks_written
@@ -66,23 +67,33 @@ def lower_loop(
 
 def _tested_first(condition: Value, step: _Step, key: object) -> Value:
     """A step may work out whether there is to be another, as in ONNX. That is a test of the variables it leaves."""
-    parts = walk.ordered([condition], lambda x: x.inputs if x.op is ops.LogicalAnd else ())
+    parts = _conjuncts(condition)
     for flag, test in zip(step.current, step.following):
-        if flag.dtype == BOOL and flag in parts and (moved := _before_the_step(flag, test, step, key)):
+        if flag in parts and (moved := _before_the_step(flag, test, [x for x in parts if x is not flag], step, key)):
             [condition] = walk.substitute([condition], {flag: moved})
     return condition
 
 
-def _before_the_step(flag: Value, test: Value, step: _Step, key: object) -> Value | None:
+def _before_the_step(flag: Value, test: Value, others: Sequence[Value], step: _Step, key: object) -> Value | None:
+    """`others` are the remaining parts of the condition, which hold during a step."""
     if test is flag:
         return flag.inputs[0]
+    tests = [x for x in _conjuncts(test) if x not in others]
     earlier = {then: now for now, then in zip(step.current, step.following) if now is not flag}
-    read = walk.ordered([test], lambda x: () if x in earlier or key not in x.loops else x.inputs)
+    read = walk.ordered(tests, lambda x: () if x in earlier or key not in x.loops else x.inputs)
     if any(x.op in (ops.Carried, ops.Iteration) and key in x.loops and x not in earlier for x in read):
         return None
-    [moved] = walk.substitute([test], earlier)
-    [at_first] = walk.substitute([moved], {now: now.inputs[0] for now in step.current})
-    return moved if at_first.equals(flag.inputs[0]) else None
+    moved = walk.substitute(tests, earlier)
+    at_first = walk.substitute([*others, *moved], {now: now.inputs[0] for now in step.current})
+    ours = {part for x in at_first for part in _conjuncts(x)}
+    theirs = {part for x in (*at_first[: len(others)], flag.inputs[0]) for part in _conjuncts(x)}
+    both = functools.partial(build.apply, ops.LogicalAnd)
+    return functools.reduce(both, moved, flag.graph.const(True)) if ours == theirs else None
+
+
+def _conjuncts(test: Value) -> list[Value]:
+    found = walk.ordered([test], lambda x: x.inputs if x.op is ops.LogicalAnd else ())
+    return [x for x in found if x.op is not ops.LogicalAnd and not x.fill]
 
 
 def _finals(key: object, condition: Value, step: _Step, stacked: Sequence[Value]) -> list[Value]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from rewriter._front.onnx.table import operator
 from rewriter._front.onnx.types import numpy_type
 from rewriter._ir import build, ops
 from rewriter._ir.build import apply
-from rewriter._ir.value import FLOAT32, INT32, INT64, Value
+from rewriter._ir.value import BOOL, FLOAT32, INT32, INT64, Value
 from rewriter._lower.common.products import matmul
 from rewriter._lower.common.registry import integers
 from rewriter._lower.onnx_cells import activated
@@ -26,6 +28,7 @@ PARAMETERS = {
     "ScaledTanh": (1.0, 1.0),
     "ThresholdedRelu": (1.0,),
 }
+_EXACT = 1 << 24  # float32 holds every integer up to here. No loop is taken to have more steps
 _OF_SEVERAL = {"Max": ops.Maximum, "Min": ops.Minimum, "Sum": ops.Add}
 _REDUCTIONS = {f"Reduce{op.name}": op for op in (ops.Sum, ops.Mean, ops.Max, ops.Min, ops.Prod)}
 
@@ -38,7 +41,51 @@ def _activation(attrs: Attrs, x: Value) -> Value:
 
 @operator(*_OF_SEVERAL)
 def _of_several(attrs: Attrs, *operands: Value) -> Value:
-    return functools.reduce(functools.partial(apply, _OF_SEVERAL[attrs["op"]]), operands)
+    combined = functools.partial(functools.reduce, functools.partial(apply, _OF_SEVERAL[attrs["op"]]))
+    whole = _as_integers(operands) if attrs["op"] != "Sum" else None
+    return build.cast(combined(whole), FLOAT32) if whole else combined(operands)
+
+
+@operator("Less", "Greater")
+def _compared(attrs: Attrs, *operands: Value) -> Value:
+    """Rounding to float32 cannot change a comparison with a small constant, or with a size."""
+    whole = _as_integers(operands)
+    if whole and any(x.const is not None or _is_a_size(x) for x in whole):
+        operands = whole
+    left, right = operands if attrs["op"] == "Less" else reversed(operands)
+    return apply(ops.Less, left, right)
+
+
+def _as_integers(operands: Sequence[Value]) -> tuple[Value, ...] | None:
+    """tf2onnx casts integers to float32 to compare them, which hides that a loop counts its steps."""
+    found = []
+    for x in operands:
+        if x.dtype == FLOAT32 and x.op is ops.Cast and x.inputs[0].dtype == INT32:
+            found.append(x.inputs[0])
+        elif x.dtype == FLOAT32 and x.scalar is not None and abs(x.scalar) < _EXACT and x.scalar % 1 == 0:
+            found.append(build.cast(x, INT32))
+    return tuple(found) if len(found) == len(operands) else None
+
+
+def _is_a_size(x: Value) -> bool:
+    if x.op in (ops.Maximum, ops.Minimum):
+        return all(each.const is not None or _is_a_size(each) for each in x.inputs)
+    return x.sizes is not None
+
+
+@operator("Add")
+def _sum(attrs: Attrs, left: Value, right: Value) -> Value:
+    """tf2onnx writes where(c, a, b) as c * a + (not c) * b."""
+    for (test, chosen), (opposite, other) in itertools.product(_gated(left), _gated(right)):
+        if apply(ops.LogicalNot, test) is opposite or apply(ops.LogicalNot, opposite) is test:
+            return apply(ops.Where, test, chosen, other)
+    return apply(ops.Add, left, right)
+
+
+def _gated(product: Value) -> list[tuple[Value, Value]]:
+    """Each way to read it as a truth value times something."""
+    pairs = itertools.permutations(product.inputs) if product.op is ops.Mul else ()
+    return [(gate.inputs[0], x) for gate, x in pairs if gate.op is ops.Cast and gate.inputs[0].dtype == BOOL]
 
 
 @operator("Clip")
@@ -55,6 +102,8 @@ def _power(attrs: Attrs, x: Value, exponent: Value) -> Value | None:
 @operator("Cast", "CastLike")
 def _cast(attrs: Attrs, x: Value, like: Value | None = None) -> Value | None:
     dtype = like.dtype if like else numpy_type(attrs["to"])
+    if x.op is ops.Cast and x.dtype == FLOAT32 and _is_a_size(x.inputs[0]):
+        x = x.inputs[0]
     return build.cast(x, dtype) if all(np.dtype(each).kind in "biuf" for each in (x.dtype, dtype)) else None
 
 
@@ -124,6 +173,8 @@ def _product(attrs: Attrs, left: Value, right: Value) -> Value | None:
 def _dense(attrs: Attrs, left: Value, right: Value, bias: Value | None = None) -> Value:
     product = matmul(left, right, transpose_a=bool(attrs.get("transA")), transpose_b=bool(attrs.get("transB")))
     product = apply(ops.Mul, product, attrs.get("alpha", 1))
+    if bias and bias.op is ops.Squeeze and bias.attrs["axis"] == 0 and bias.rank == 1:  # tf2onnx, for one row
+        bias = bias.inputs[0]
     return apply(ops.Add, product, apply(ops.Mul, bias, attrs.get("beta", 1))) if bias else product
 
 

@@ -15,6 +15,7 @@ from rewriter._front.onnx.types import Declared, declared
 from rewriter._source.graph import Node
 from rewriter._source.places import Body, Place, Port
 
+_WHOLE = {"start": 0, "end": 1 << 62}
 _CONSTANTS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
 
 
@@ -53,7 +54,7 @@ class Graphs:
     def name(self, scope: _Scope, wish: str) -> str:
         name = scope.prefix + wish.removesuffix(":0")
         while name in self._taken:
-            name += "_"
+            name += f"_{len(self._taken)}"
         self._taken.add(name)
         return name
 
@@ -92,6 +93,11 @@ class Graphs:
         elif op == "Constant" and (key := next(iter(attrs))) in ("value", *_CONSTANTS):
             value = _array(attrs[key]) if key == "value" else np.array(attrs[key], _CONSTANTS[key])
             scope.ports[first] = self.constant(scope, first, value)
+            return
+        elif op == "Shape" and attrs:  # the other stages take a Shape to be a whole one
+            whole = self.op(scope, f"{first}/whole", op, scope.ports[node.input[0]])
+            ends = [self.constant(scope, f"{first}/{key}", [attrs.get(key, usual)]) for key, usual in _WHOLE.items()]
+            scope.ports[first] = self.op(scope, first, "Slice", whole, *ends)
             return
         else:
             if op == "SequenceInsert" and len(inputs) == 2 and node.input[0] in self._appending:

@@ -44,7 +44,7 @@ def _indices(x: Value) -> Value:
 
 @operator("Shape")
 def _shape(attrs: Attrs, x: Value) -> Value:
-    return build.cast(build.narrow(apply(ops.Shape, x), 0, attrs.get("start", 0), attrs.get("end")), INT64)
+    return build.cast(apply(ops.Shape, x), INT64)
 
 
 @operator("Reshape")

@@ -13,6 +13,8 @@ from rewriter._base.errors import ConversionError, first_line
 from rewriter._base.targets import OPSETS
 from rewriter._front.onnx.files import damaged, data_files, graphs_in, parsed, tensors_in
 
+_OLDEST = 7
+_EXPORT_AGAIN = f"Export it again, at opset {OPSETS[0]} or later."
 _FAILURES = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError, ValueError)
 
 
@@ -52,6 +54,10 @@ def read_model(path: Path) -> onnx.ModelProto:
             model = onnx.inliner.inline_local_functions(model)
     except _FAILURES as error:
         raise damaged(path, first_line(error)) from error
+    if opset_of(model) < _OLDEST:
+        raise ConversionError(
+            f"'{path}' has opset {opset_of(model)}, and onnxruntime's ops begin at {_OLDEST}.", _EXPORT_AGAIN
+        )
     try:
         if opset_of(model) < OPSETS[0]:
             model = onnx.version_converter.convert_version(model, OPSETS[0])
@@ -59,7 +65,7 @@ def read_model(path: Path) -> onnx.ModelProto:
     except (*_FAILURES, onnx.version_converter.ConvertError) as error:
         raise ConversionError(
             f"ONNX cannot raise '{path}' to opset {OPSETS[0]}, or infer its shapes: {first_line(error)}.",
-            f"Export it again, at opset {OPSETS[0]} or later.",
+            _EXPORT_AGAIN,
         ) from error
 
 

@@ -29,6 +29,9 @@ def _layer(attrs: Attrs, x: Value, *operands: Value | None) -> list[Value] | Non
     cells = _cells(attrs, weights.array, recurrent.array, *(each.array if each else None for each in (bias, peepholes)))
     if cells is None:
         return None
+    is_one_step = x.size(1 if attrs.get("layout") else 0) == 1
+    if is_one_step and attrs.get("direction", b"forward") != b"forward":
+        return None  # spelled out, it would look like a forward one, and run as such at another length
     is_by_row, units = attrs.get("layout"), recurrent.array.shape[2]
 
     def turned(value: Value) -> Value:

@@ -189,7 +189,10 @@ class _Build:
     def _shortest(self) -> int:
         """Below this length, some sequence of the source has no frame."""
         signals = (self._streamed.signal_or_none(value) for value in self._program.values())
-        return max(steps_for_a_frame(each.length) for each in signals if each and each.length is not None)
+        lengths = [each.length for each in signals if each and each.length is not None]
+        if not lengths:
+            raise ConversionError("The model cannot stream: it reads no input as a sequence.", "Leave --stream out.")
+        return max(map(steps_for_a_frame, lengths))
 
     def _tail(self, remainders: Sequence[int]) -> int:
         """How many steps past its end a signal must go on, until the last real frame has reached every sink."""

@@ -28,6 +28,9 @@ class Leftovers:
 
     def settle(self, program: Program, may_roll: bool) -> None:
         values = program.values()
+        for value in (value for value in values if value.op is ops.Foreign and value.attrs["node"].is_a_layer):
+            reason = f"its {value.kind} node is not of a kind that can be taken apart"
+            self.unfolded.append(Unfolded(value.name, 0, reason, "It stays as it is."))
         runs, users = worth_rolling(find_runs(values)), walk.users_of(values)
         reasons = {run: self._reasons(run) for run in runs}
         if not may_roll:

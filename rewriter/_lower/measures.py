@@ -41,7 +41,7 @@ class Measures:
             and plain[0].const is None
             and inputs[2].const is not None
         ):
-            return [self._graph.op(ops.Cap, inputs[0], stops=tuple(inputs[2].const.tolist()))]
+            return [self._graph.op(ops.Cap, inputs[0], stops=node.table.slice_stops(inputs))]
         if node.kind in _SLICES and _starts_at_the_last_step(plain[0], inputs[0], inputs[1]):
             return [self._graph.op(ops.From, inputs[0], axis=plain[0].attrs["axis"], start=plain[0].attrs["start"])]
         measured = self._measured(node, inputs, plain[0])

@@ -21,7 +21,7 @@ class _Refused:
     attrs: Mapping[str, Any]
     error: NoFormError
     results: Sequence[ResultType]
-    is_pure = False
+    is_pure = is_a_layer = False
 
     @property
     def computation(self) -> Hashable:

@@ -58,6 +58,10 @@ class OpTable:
         """An initialiser and a reset look alike, but the format may tell them apart."""
         return False
 
+    def slice_stops(self, operands: Sequence[Value]) -> tuple[int, ...]:
+        """For each axis from the first on, where a slice of these operands ends."""
+        return tuple(operands[2].array.tolist())
+
     def foreign(self, graph: Graph, node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
         """The results of a node that no rule takes."""
         return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,7 +20,19 @@ from rewriter._lower.common.registry import integers
 
 Attrs: TypeAlias = Mapping[str, Any]
 
-_ARITHMETIC = (ops.Add, ops.Sub, ops.Mul, ops.TruncateDiv, ops.Concat, ops.Stack, ops.ExpandDims, ops.Squeeze, ops.Take)
+_ARITHMETIC = (
+    ops.Add,
+    ops.Sub,
+    ops.Mul,
+    ops.TruncateDiv,
+    ops.Concat,
+    ops.Stack,
+    ops.ExpandDims,
+    ops.Squeeze,
+    ops.Take,
+    ops.Narrow,
+    ops.Reshape,
+)
 
 
 def small(x: Value) -> Value:
@@ -38,6 +50,10 @@ def _is_of_sizes(x: Value, depth: int) -> bool:
     return depth > 0 and x.op in _ARITHMETIC and all(_is_of_sizes(each, depth - 1) for each in x.inputs)
 
 
+def _are_sizes(values: Sequence[Value]) -> bool:
+    return all(_is_of_sizes(x, 8) and (x.const is None or abs(x.const).max(initial=0) < UNBOUNDED) for x in values)
+
+
 def _indices(x: Value) -> Value:
     return small(x) if _is_of_sizes(x, 8) else x
 
@@ -52,7 +68,7 @@ def _reshape(attrs: Attrs, x: Value, shape: Value) -> Value | None:
     """A size of 0 stands for the operand's own."""
     shape = small(shape)
     sizes = described(shape)
-    if sizes is None or (None in sizes and shape.op is not ops.Concat and not attrs.get("allowzero")):
+    if sizes is None or (None in sizes and shape.op not in (ops.Concat, ops.Stack) and not attrs.get("allowzero")):
         return None
     if 0 in sizes and not attrs.get("allowzero"):
         own = apply(ops.Shape, x)
@@ -76,6 +92,8 @@ def _transpose(attrs: Attrs, x: Value) -> Value | None:
 
 @operator("Concat")
 def _concat(attrs: Attrs, *parts: Value) -> Value | None:
+    if parts[0].dtype == INT64 and parts[0].rank == 1 and _are_sizes(parts):
+        return build.cast(build.concat([*map(small, parts)], 0), INT64)
     return layout.concat(*parts, axis=attrs["axis"])
 
 
@@ -158,9 +176,7 @@ def _tile(attrs: Attrs, x: Value, times: Value) -> Value:
 def _range(attrs: Attrs, *bounds: Value) -> Value | None:
     if any(bound.shape != () for bound in bounds):
         return None
-    is_of_sizes = bounds[0].dtype == INT64 and all(
-        _is_of_sizes(bound, 8) and abs(bound.scalar or 0) < UNBOUNDED for bound in bounds
-    )
+    is_of_sizes = bounds[0].dtype == INT64 and _are_sizes(bounds)
     return build.cast(apply(ops.Range, *(map(small, bounds) if is_of_sizes else bounds)), bounds[0].dtype)
 
 

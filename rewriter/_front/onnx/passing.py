@@ -12,7 +12,7 @@ import onnx
 from rewriter._front.onnx.types import declared
 from rewriter._ir import loop, ops
 from rewriter._ir.ops.definition import Tensor, Writer
-from rewriter._ir.ops.opaque import ResultType
+from rewriter._ir.ops.opaque import ForeignOp, ResultType
 from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import Graph, Value
 from rewriter._source.graph import Node
@@ -34,7 +34,7 @@ _MIXED: dict[str, Callable[[Mapping[str, Any], int, Sequence[Sequence[int]]], Co
 
 
 @dataclass(frozen=True, eq=False)
-class OnnxOp:
+class OnnxOp(ForeignOp):
     node: Node
     _inferred: dict[tuple[Value, ...], Sequence[ResultType]] = field(default_factory=dict)
 
@@ -49,6 +49,10 @@ class OnnxOp:
     @property
     def is_pure(self) -> bool:
         return not self.name.startswith(_DRAWING)
+
+    @property
+    def is_a_layer(self) -> bool:
+        return self.name.endswith(("LSTM", "GRU", "RNN"))  # also as in com.microsoft.DynamicQuantizeLSTM
 
     @property
     def computation(self) -> Hashable:

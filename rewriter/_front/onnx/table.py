@@ -47,6 +47,12 @@ class _OnnxOps(OpTable):
     def result_shapes(self, node: Node) -> Sequence[DeclaredShape]:
         return [shape for _, shape in node.attrs.get("results", ())]
 
+    def slice_stops(self, operands: Sequence[Value]) -> tuple[int, ...]:
+        x, _, stops, *others = operands
+        axes = others[0].array % len(x.dims) if others and others[0].const is not None else range(len(x.dims))
+        given = dict(zip(axes, stops.array.tolist()))
+        return tuple(given.get(axis, 0) for axis in range(len(x.dims)))
+
     def foreign(self, graph: Graph, node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
         return passed_through(graph, node, operands)
 

@@ -29,6 +29,11 @@ class ForeignOp(Protocol):
     def computation(self) -> Hashable:
         """Equal for two nodes that compute the same function."""
 
+    @property
+    def is_a_layer(self) -> bool:
+        """It carries a state from step to step, inside."""
+        return False
+
     def mixed_axes(self, inputs: Sequence[Value]) -> Collection[int] | None:
         """If it keeps the shape of its first operand: the axes that it does not treat place by place."""
         return None

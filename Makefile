@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example plain test lint bench mutations zoo
+.PHONY: example plain elsewhere test lint bench mutations zoo
 
 .venv/installed: setup.cfg setup.py
 	$(PYTHON) -m venv .venv
@@ -20,6 +20,15 @@ build/plain/installed: setup.cfg setup.py $(shell find rewriter patterns -name '
 
 plain: build/plain/installed
 	cd build && plain/bin/rewriter ../fixtures/classifier.pb plain.onnx
+
+# Runtimes that only this check needs. pnnx would bring PyTorch along, and its program does without.
+build/elsewhere/installed: | .venv/installed
+	$(BIN)/pip install --quiet --no-deps --upgrade --target build/elsewhere ncnn pnnx
+	npm install --silent --prefix build/elsewhere onnxruntime-web
+	touch $@
+
+elsewhere: .venv/installed build/elsewhere/installed
+	$(BIN)/python .ci/one_step.py build/elsewhere
 
 test: .venv/installed
 	$(BIN)/pytest --quiet --numprocesses 2

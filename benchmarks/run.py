@@ -176,7 +176,7 @@ def upsampling() -> None:
     target("Time for ten times the steps of an UpSampling1D", f"{large:.1f} s / {small:.1f} s", large / small, most=10)
 
 
-def best_latencies(paths: list[Path], batch: int, seconds: float) -> list[float]:
+def best_latencies(paths: list[Path], batch: int, seconds: float, tolerance: float = 1e-4) -> list[float]:
     """The best of many interleaved runs on one thread, in milliseconds."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -184,7 +184,8 @@ def best_latencies(paths: list[Path], batch: int, seconds: float) -> list[float]
     shapes = {info.name: [batch, *info.shape[1:]] for info in sessions[0].get_inputs()}
     feed = {name: np.random.default_rng(0).normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
     for session in sessions[1:]:
-        np.testing.assert_allclose(session.run(["scores:0"], feed), sessions[0].run(["scores:0"], feed), atol=1e-4)
+        first = [sessions[0].get_outputs()[0].name]
+        np.testing.assert_allclose(session.run(first, feed), sessions[0].run(first, feed), atol=tolerance)
     best, end = [float("inf")] * len(paths), time.perf_counter() + seconds
     while time.perf_counter() < end:
         for position, session in enumerate(sessions):
@@ -215,6 +216,38 @@ def results() -> None:
     )
     size, weights = converted.stat().st_size, sum(array.nbytes for array in workload.parameters(128, 1))
     target("Size against the weights", f"{size:,} / {weights:,} bytes", size / weights, most=1.02)
+
+
+def small_weights() -> None:
+    source, paths = frozen("steps128", 128), [scratch / f"{name}.onnx" for name in ("exact", "float16", "int8")]
+    for path, flags in zip(paths, ([], ["--weights", "float16"], ["--weights", "int8"])):
+        python("-m", "rewriter", source, path, "--no-verify", *flags)
+    exact, *others = best_latencies(paths, 1, 5, tolerance=0.1)
+    for path, own, share in zip(paths[1:], others, (0.52, 0.27)):
+        target(f"Latency with {path.stem} weights", f"{own:.2f} / {exact:.2f} ms", own / exact, most=1.1)
+        size, whole = path.stat().st_size, paths[0].stat().st_size
+        target(f"Size with {path.stem} weights", f"{size:,} / {whole:,} bytes", size / whole, most=share)
+
+
+def onnx_sources() -> None:
+    """The result against the ONNX file that it came from."""
+    source, exported = frozen("steps28", 28), scratch / "unrolled.onnx"
+    python("-m", "rewriter", source, exported, "--no-fold")
+    rounds = [
+        (python("-m", "rewriter", exported, scratch / "new.onnx").seconds, ours(source).seconds) for _ in range(5)
+    ]
+    own, peer = map(statistics.median, zip(*rounds))
+    target("Time for an ONNX file against its `.pb`, 28 steps", f"{own:.2f} / {peer:.2f} s", own / peer, most=0.5)
+    workload.write_hand_built(scratch / "hand.onnx", 128)
+    cases = [("an LSTM node", scratch / "hand.onnx", 0.95), ("an unrolled LSTM", exported, 1)]
+    cases += [("a Keras 3 GRU Loop", written("gru", "write_keras_onnx", "GRU", False), 5)]
+    cases += [("an unrolled plain RNN", written("rnn", "write_keras_onnx", "SimpleRNN", True), 1)]
+    for what, old, least in cases:
+        python("-m", "rewriter", old, scratch / "new.onnx")
+        own, peer = best_latencies([scratch / "new.onnx", old], 1, 3)
+        target(f"Speed-up over {what}, batch 1", f"{peer:.3f} / {own:.3f} ms", peer / own, least)
+        own, peer = best_latencies([scratch / "new.onnx", old], 32, 3)
+        print(f"Speed-up over {what}, batch 32: {peer:.2f} / {own:.2f} ms, ratio {peer / own:.2f}")
 
 
 def stream() -> None:
@@ -331,6 +364,8 @@ SECTIONS = [
     upsampling,
     batch,
     results,
+    small_weights,
+    onnx_sources,
     stream,
     live,
     fourier,

@@ -165,6 +165,17 @@ def write_keras(path: Path, generation: int, unroll: bool) -> None:
     saved.rename(path)
 
 
+def write_keras_onnx(path: Path, layer: str, unroll: bool) -> None:
+    """64 units over 100 steps under a dense head, as Keras 3 exports them."""
+    keras = importlib.import_module("keras")
+    cell = getattr(keras.layers, layer)(64, unroll=unroll)
+    model = keras.Sequential([keras.Input((100, FEATURES)), cell, keras.layers.Dense(CLASSES)])
+    model(np.zeros((1, 100, FEATURES), np.float32))
+    model.export(
+        str(path), format="onnx", input_signature=[keras.InputSpec(shape=(None, 100, FEATURES), dtype="float32")]
+    )
+
+
 def write_counter(path: Path, writes: int, form: str) -> None:
     """So many writes to state, each followed by a read. The forms differ in what orders them."""
     import tensorflow as tf

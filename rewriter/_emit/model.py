@@ -33,8 +33,8 @@ from rewriter._emit.windows import gather_windows
 from rewriter._emit.writer import GraphWriter, data_type
 from rewriter._ir import ops, walk
 from rewriter._ir.program import Program
-from rewriter._ir.sizes import fixed
-from rewriter._ir.value import Value
+from rewriter._ir.sizes import fixed, fixed_part
+from rewriter._ir.value import INT64, Value
 
 REPORT_IT = "Report the model."
 
@@ -73,7 +73,7 @@ def emit(
     b = GraphWriter(graph, opset, allows_float32)
     names = _add_inputs(b, program, interface)
     Walk(b, list(program.outputs.values())).write()
-    _add_outputs(b, program, interface, names)
+    _add_outputs(b, program, interface, names, target)
     ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
     model = ir.Model(graph, ir_version=ir_version, producer_name="rewriter", producer_version=VERSION)
     passes.LiftSubgraphInitializersToMainGraphPass()(model)
@@ -120,7 +120,7 @@ def _add_inputs(b: GraphWriter, program: Program, interface: Mapping[str, Tensor
 
 
 def _add_outputs(
-    b: GraphWriter, program: Program, interface: Mapping[str, TensorInfo], names: dict[ir.Value, str]
+    b: GraphWriter, program: Program, interface: Mapping[str, TensorInfo], names: dict[ir.Value, str], target: Target
 ) -> None:
     for name, value in program.outputs.items():
         if value.dtype is None or (value.const is None and value not in b.tensors):
@@ -129,7 +129,8 @@ def _add_outputs(
             )
         tensor = b.of(value)
         if names.get(tensor) != name and (tensor in names or tensor.producer() is None):
-            tensor = b.op("Identity", tensor)
+            is_static = target.is_plain and None not in (sizes := fixed_part(value.dims))  # pnnx aborts on an Identity
+            tensor = b.op("Reshape", tensor, b.const(sizes, INT64)) if is_static else b.op("Identity", tensor)
         shape = interface[name].shape
         tensor.dtype, tensor.shape = data_type(value.dtype), None if shape is None else ir.Shape(shape)
         b.graph.outputs.append(tensor)

@@ -35,12 +35,7 @@ class Measures:
 
     def lower(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
         plain = lower_node(self._graph, node, [*map(self.settled, inputs)])
-        if (
-            node.kind in _SLICES
-            and plain[0] is self.settled(inputs[0])
-            and plain[0].const is None
-            and inputs[2].const is not None
-        ):
+        if node.kind in _SLICES and plain[0] is inputs[0] and plain[0].const is None and inputs[2].const is not None:
             return [self._graph.op(ops.Cap, inputs[0], stops=node.table.slice_stops(inputs))]
         if node.kind in _SLICES and _starts_at_the_last_step(plain[0], inputs[0], inputs[1]):
             return [self._graph.op(ops.From, inputs[0], axis=plain[0].attrs["axis"], start=plain[0].attrs["start"])]

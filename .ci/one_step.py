@@ -66,10 +66,12 @@ def in_ncnn(folder, report, chunks):
     stream, results = Stream(report.target), []
     stream(chunks[0])  # for the shapes of the state, which starts from zero in these models
     state = {name: np.zeros_like(x) for name, x in stream.save().items()}
+    script = (folder / "model_ncnn.py").read_text()  # it shows where pnnx has dropped the batch axis
     for chunk in chunks:
         feed, extractor = state | {report.inputs[0].name: chunk}, net.create_extractor()
         for place, info in enumerate(session.get_inputs()):
-            extractor.input(f"in{place}", ncnn.Mat(np.ascontiguousarray(feed[info.name])).clone())
+            x = feed[info.name][0] if f"in{place}.numpy(), batch_index=0" in script else feed[info.name]
+            extractor.input(f"in{place}", ncnn.Mat(np.ascontiguousarray(x)).clone())
         got = {
             info.name: np.array(extractor.extract(f"out{place}")[1]).reshape(info.shape)
             for place, info in enumerate(session.get_outputs())

@@ -34,7 +34,7 @@ from rewriter._emit.writer import GraphWriter, data_type
 from rewriter._ir import ops, walk
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed, fixed_part
-from rewriter._ir.value import INT64, Value
+from rewriter._ir.value import Value
 
 REPORT_IT = "Report the model."
 
@@ -129,8 +129,12 @@ def _add_outputs(
             )
         tensor = b.of(value)
         if names.get(tensor) != name and (tensor in names or tensor.producer() is None):
-            is_static = target.is_plain and None not in (sizes := fixed_part(value.dims))  # pnnx aborts on an Identity
-            tensor = b.op("Reshape", tensor, b.const(sizes, INT64)) if is_static else b.op("Identity", tensor)
+            is_static = target.is_plain and None not in fixed_part(value.dims)  # pnnx aborts on an Identity
+            tensor = (
+                b.op("Reshape", tensor, b.ints(*(fixed(size) or 0 for size in value.dims)))
+                if is_static
+                else b.op("Identity", tensor)
+            )
         shape = interface[name].shape
         tensor.dtype, tensor.shape = data_type(value.dtype), None if shape is None else ir.Shape(shape)
         b.graph.outputs.append(tensor)

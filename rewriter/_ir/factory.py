@@ -20,6 +20,7 @@ class Factory:
         self.counter: Iterator[int] = itertools.count()
         self.scope: Scope | None = None
         self.constant_bytes = 0
+        self.counted_back: set[str] = set()
         self.last_walk: tuple[Sequence[Value], Sequence[Value]] = (), ()
         self._known: dict[Hashable, Value] = {}
 

@@ -34,6 +34,7 @@ class Graph(Protocol):
     counter: Iterator[int]
     scope: Scope | None  # see `Within`
     constant_bytes: int
+    counted_back: set[str]  # the source's slices that may end at a distance from the end
     last_walk: tuple[Sequence[Value], Sequence[Value]]  # some roots, and all that they need
 
     def op(self, op: type[Op], /, *inputs: Value, **attrs: Any) -> Value: ...

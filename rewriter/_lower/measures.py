@@ -39,6 +39,8 @@ class Measures:
             return [self._graph.op(ops.Cap, inputs[0], stops=node.table.slice_stops(inputs))]
         if node.kind in _SLICES and _starts_at_the_last_step(plain[0], inputs[0], inputs[1]):
             return [self._graph.op(ops.From, inputs[0], axis=plain[0].attrs["axis"], start=plain[0].attrs["start"])]
+        if node.kind in _SLICES and plain[0].op is ops.Narrow and self._counts_back(node, inputs):
+            self._graph.counted_back.add(node.name)
         measured = self._measured(node, inputs, plain[0])
         if measured is None:
             return plain
@@ -54,6 +56,9 @@ class Measures:
                 self._settled[value] = settled
             results.append(value)
         return results
+
+    def _counts_back(self, node: Node, inputs: Sequence[Value]) -> bool:
+        return any(x.const is None for x in inputs[1:]) or min(node.table.slice_stops(inputs), default=0) < 0
 
     def _measured(self, node: Node, inputs: Sequence[Value], plain: Value) -> Sequence[Value] | None:
         if node.kind in ("Shape", "Size") and all(x.rank for x in inputs):

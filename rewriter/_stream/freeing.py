@@ -148,9 +148,9 @@ class Freeing:
             self.timed[old] = result
         if old.op is ops.Assume and first:
             return build.assume(inputs[0], [None if k == first.axis else n for k, n in enumerate(old.attrs["shape"])])
-        if old.op is ops.Cap:
-            capped = first and old.attrs["stops"][first.axis :][:1] == (first.steps,) and first.steps != 1
-            return build.narrow(inputs[0], first.axis, 0, fixed(first.steps)) if first and capped else inputs[0]
+        if isinstance(op, ops.Cap):
+            stop = op.ends(first.axis) if first and first.steps != 1 else None
+            return build.narrow(inputs[0], first.axis, 0, stop) if first and stop else inputs[0]
         return resolved(old, inputs) if old.op is ops.From else op.remade(*inputs)
 
     def _layer(self, op: Recurrent, inputs: list[Value]) -> Value:

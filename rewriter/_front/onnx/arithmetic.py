@@ -15,7 +15,7 @@ from rewriter._front.onnx.types import numpy_type
 from rewriter._ir import build, ops
 from rewriter._ir.build import apply
 from rewriter._ir.value import BOOL, FLOAT32, INT32, INT64, Value
-from rewriter._lower.common.products import matmul
+from rewriter._lower.common.products import einsum, matmul
 from rewriter._lower.common.registry import integers
 from rewriter._lower.onnx_cells import activated
 
@@ -169,6 +169,11 @@ def _product(attrs: Attrs, left: Value, right: Value) -> Value | None:
     return build.squeeze(result, -1) if right.rank == 1 else result
 
 
+@operator("Einsum")
+def _einsum(attrs: Attrs, *operands: Value) -> Value | None:
+    return einsum(*operands, equation=attrs["equation"]) if b"->" in attrs["equation"] else None
+
+
 @operator("Gemm")
 def _dense(attrs: Attrs, left: Value, right: Value, bias: Value | None = None) -> Value:
     product = matmul(left, right, transpose_a=bool(attrs.get("transA")), transpose_b=bool(attrs.get("transB")))
@@ -202,6 +207,8 @@ def _convolution(attrs: Attrs, x: Value, kernel: Value, bias: Value | None = Non
     window = _window(attrs, kernel.rank) if kernel.const is not None and kernel.rank and x.dtype == FLOAT32 else None
     if window is None:
         return None
+    if window["padding"] == b"SAME" and any(np.greater(window["strides"][2:], kernel.array.shape[2:])):
+        return None  # onnxruntime then pads by less than nothing
     rank = kernel.array.ndim
     x = build.assume(x, [None, kernel.array.shape[1] * attrs.get("group", 1), *[None] * (rank - 2)])
     kernel = build.transpose(kernel, [*range(2, rank), 1, 0])

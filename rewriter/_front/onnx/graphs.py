@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from rewriter._base.errors import ConversionError
+from rewriter._front.onnx.chains import chained_layers
 from rewriter._front.onnx.table import ONNX
 from rewriter._front.onnx.types import Declared, declared
 from rewriter._source.graph import Node
@@ -36,6 +37,7 @@ class Graphs:
         self._opsets = {entry.domain: entry.version for entry in model.opset_import}
         self._types: dict[str, Declared] = {}
         self._appending: dict[str, Port] = {}  # by a list that a loop only appends to: that loop's step
+        self._chained: set[str] = set()
         main, graph = _Scope(ChainMap()), model.graph
         stored = {tensor.name: tensor for tensor in graph.initializer}
         self.inputs = [info.name for info in graph.input if info.name not in stored or info.name in optional]
@@ -75,6 +77,7 @@ class Graphs:
             raise ConversionError("The model has sparse weights.", "Export it with dense ones.")
         for tensor in (tensor for tensor in graph.initializer if tensor.name not in scope.ports.maps[0]):
             scope.ports[tensor.name] = self.constant(scope, tensor.name, _array(tensor))
+        self._chained |= chained_layers(graph)
         for node in graph.node:
             self._add(node, scope)
         return [scope.ports[info.name] for info in graph.output]
@@ -106,6 +109,7 @@ class Graphs:
                 inputs.append(self.constant(scope, f"{first}/size", np.int32(0)))
             attrs = {key: _array(x) if isinstance(x, onnx.TensorProto) else x for key, x in attrs.items()}
             attrs |= {"node": node, "opsets": self._opsets, "absent": [k for k, x in enumerate(inputs) if x is None]}
+            attrs["is_chained"] = first in self._chained
             attrs["results"] = [self._types.get(name, (None, None)) for name in node.output]
             port = self.op(
                 scope, first if len(node.output) == 1 else f"{first}/{node.op_type}", op, *filter(None, inputs), **attrs
@@ -136,7 +140,7 @@ class Graphs:
             else self.constant(scope, f"{name}/going", True)
         )
         loop = _Loop(self, scope, name, [going, *initial], body.output[1 + len(initial) :])
-        loop.test(count, loop.variables[0] if condition else None)
+        loop.test(count, loop.variables[0])  # onnxruntime obeys the body even where the node has no condition
         step = loop.step
         step.ports[body.input[0].name] = self.new(step, body.input[0].name, "Cast", loop.time, dtype=np.dtype("int64"))
         step.ports.update(zip((info.name for info in body.input[1:]), loop.variables))
@@ -192,8 +196,6 @@ class _Loop:
     def test(self, count: Port | None, going: Port | None) -> None:
         new = self._graphs.new
         tests = [*([new(self._test, "Less", "Less", self.time, count)] if count else ()), *([going] if going else ())]
-        if not tests:
-            raise ConversionError(f"The loop at '{self._gate}' never ends.", "Export the model again.")
         test = new(self._test, "And", "LogicalAnd", *tests) if len(tests) > 1 else tests[0]
         self._graphs.nodes.append(Node(self._gate, "LoopCondition", [test], place=self._test.place))
 

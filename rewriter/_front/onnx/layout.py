@@ -20,6 +20,7 @@ from rewriter._lower.common.registry import integers
 
 Attrs: TypeAlias = Mapping[str, Any]
 
+_LARGEST_FACTOR = 1 << 24
 _ARITHMETIC = (
     ops.Add,
     ops.Sub,
@@ -45,17 +46,24 @@ def small(x: Value) -> Value:
 
 
 def _is_of_sizes(x: Value, depth: int) -> bool:
-    if x.const is not None or x.sizes is not None or (x.op is ops.Cast and x.inputs[0].dtype == INT32):
+    """So int32 holds it. Data that was cast from int32 may well outgrow that."""
+    if x.const is not None:
+        return bool(abs(x.const.astype(float)).max(initial=0) < _LARGEST_FACTOR)
+    if x.sizes is not None or (
+        x.dtype == INT32 and x.op in (ops.Measure, ops.Shape, ops.Dim, ops.Carried, ops.Iteration)
+    ):
         return True
-    return depth > 0 and x.op in _ARITHMETIC and all(_is_of_sizes(each, depth - 1) for each in x.inputs)
+    is_whole = x.op in (*_ARITHMETIC, ops.Cast, ops.Maximum, ops.Minimum) and np.dtype(x.dtype).kind == "i"
+    return depth > 0 and is_whole and all(_is_of_sizes(each, depth - 1) for each in x.inputs)
 
 
 def _are_sizes(values: Sequence[Value]) -> bool:
-    return all(_is_of_sizes(x, 8) and (x.const is None or abs(x.const).max(initial=0) < UNBOUNDED) for x in values)
+    return all(_is_of_sizes(x, 8) for x in values)
 
 
 def _indices(x: Value) -> Value:
-    return small(x) if _is_of_sizes(x, 8) else x
+    is_small = x.const is not None or (x.op is ops.Cast and x.inputs[0].dtype == INT32)
+    return small(x) if is_small or _is_of_sizes(x, 8) else x
 
 
 @operator("Shape")
@@ -66,9 +74,9 @@ def _shape(attrs: Attrs, x: Value) -> Value:
 @operator("Reshape")
 def _reshape(attrs: Attrs, x: Value, shape: Value) -> Value | None:
     """A size of 0 stands for the operand's own."""
-    shape = small(shape)
+    may_hold_a_zero, shape = not attrs.get("allowzero") and not _is_of_sizes(shape, 8), small(shape)
     sizes = described(shape)
-    if sizes is None or (None in sizes and shape.op not in (ops.Concat, ops.Stack) and not attrs.get("allowzero")):
+    if sizes is None or (None in sizes and may_hold_a_zero):
         return None
     if 0 in sizes and not attrs.get("allowzero"):
         own = apply(ops.Shape, x)
@@ -80,7 +88,7 @@ def _reshape(attrs: Attrs, x: Value, shape: Value) -> Value | None:
 def _flatten(attrs: Attrs, x: Value) -> Value | None:
     if x.rank is None:
         return None
-    axis = build.from_front(attrs.get("axis", 1), x.rank)
+    axis = attrs.get("axis", 1)
     return build.reshape(x, (product(x.dims[:axis]), product(x.dims[axis:])))
 
 
@@ -94,6 +102,10 @@ def _transpose(attrs: Attrs, x: Value) -> Value | None:
 def _concat(attrs: Attrs, *parts: Value) -> Value | None:
     if parts[0].dtype == INT64 and parts[0].rank == 1 and _are_sizes(parts):
         return build.cast(build.concat([*map(small, parts)], 0), INT64)
+    if any(x.dtype == INT64 and x.rank == 1 and x.const is not None and not _is_of_sizes(x, 0) for x in parts):
+        return (
+            None if any(x.sizes for x in parts) else layout.concat(*parts, axis=attrs["axis"])
+        )  # sizes are int32 here
     return layout.concat(*parts, axis=attrs["axis"])
 
 
@@ -134,11 +146,11 @@ def _slice(
         return None
     for k, (axis, step) in enumerate(zip(along, strides)):
         start, stop = (build.take(_indices(vector), 0, k) for vector in (starts, stops))
-        if step < 0 and start.scalar != -1:  # ONNX clamps other starts otherwise than Python does
+        if step < 0 and (start.scalar != -1 or stop.scalar is None or stop.scalar >= UNBOUNDED):  # unlike in Python
             return None
         if abs(stop.scalar or 0) >= UNBOUNDED:
             stop = x.graph.const(END if stop.scalar > 0 else -END, INT64)
-        x = apply(ops.Span, x, start, stop, x.graph.const(step, INT32), axis=build.from_front(axis, x.rank))
+        x = apply(ops.Span, x, start, stop, small(x.graph.const(step, INT64)), axis=build.from_front(axis, x.rank))
     return x
 
 

@@ -21,7 +21,7 @@ def _scalar(attrs: Attrs, x: Value) -> Value:
 def _count(attrs: Attrs, x: Value) -> Value:
     x = _scalar(attrs, x)
     is_small = x.const is not None or x.sizes is not None or (x.op is ops.Cast and x.inputs[0].dtype == INT32)
-    return small(x if is_small else apply(ops.Minimum, x, UNBOUNDED))
+    return small(x if is_small else apply(ops.Minimum, apply(ops.Maximum, x, 0), UNBOUNDED))
 
 
 @operator("length")

@@ -74,7 +74,8 @@ class OnnxOp(ForeignOp):
             for info, (told_type, told_shape) in zip(results, self.node.attrs["results"]):
                 dtype, shape = declared(info.type)
                 shape = (None,) * len(told_shape) if shape is None and told_shape is not None else shape
-                found.append((dtype or told_type or (inputs[0].dtype if inputs else None), shape))
+                floats = (x.dtype for x in inputs if np.dtype(x.dtype).kind == "f")  # as a last resort
+                found.append((dtype or told_type or next(floats, inputs[0].dtype if inputs else None), shape))
             self._inferred[tuple(inputs)] = found
         return self._inferred[tuple(inputs)]
 

@@ -60,13 +60,31 @@ def read_model(path: Path) -> onnx.ModelProto:
         )
     try:
         if opset_of(model) < OPSETS[0]:
-            model = onnx.version_converter.convert_version(model, OPSETS[0])
+            model = _raised(model)
         return onnx.shape_inference.infer_shapes(model)
     except (*_FAILURES, onnx.version_converter.ConvertError) as error:
         raise ConversionError(
             f"ONNX cannot raise '{path}' to opset {OPSETS[0]}, or infer its shapes: {first_line(error)}.",
             _EXPORT_AGAIN,
         ) from error
+
+
+def _raised(old: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX's converter gives an old Resize the defaults of the new one, which picks other elements."""
+    model = onnx.version_converter.convert_version(old, OPSETS[0])
+    for graph in graphs_in(model.graph) if opset_of(old) < 11 else ():
+        constants = {tensor.name: tensor for tensor in graph.initializer}
+        constants |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+        for node in (node for node in graph.node if node.op_type == "Resize"):
+            scales = constants.get(node.input[2])
+            shrinks = scales is not None and onnx.numpy_helper.to_array(scales).min() < 1
+            if scales is not None and shrinks and onnx.numpy_helper.to_array(scales).max() > 1:
+                raise ValueError("no later Resize rounds up along one axis and down along another")
+            meant = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "ceil" if shrinks else "floor"}
+            kept = [each for each in node.attribute if each.name not in meant]
+            node.ClearField("attribute")
+            node.attribute.extend([*kept, *(onnx.helper.make_attribute(*each) for each in meant.items())])
+    return model
 
 
 def _check(model: onnx.ModelProto) -> None:

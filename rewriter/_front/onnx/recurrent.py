@@ -16,6 +16,8 @@ from rewriter._ir.value import FLOAT32, Array, Value
 from rewriter._lower.onnx_cells import OnnxCell
 
 _USUAL = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
+_DIRECTIONS = {b"forward": 1, b"reverse": 1, b"bidirectional": 2}
+_WITHOUT_DEFAULTS = {"Affine", "ScaledTanh", "ThresholdedRelu"}  # runtimes differ on their parameters
 _NAMES = {name.lower(): name for name in (*PARAMETERS, "Relu", "Sigmoid", "Softplus", "Softsign", "Tanh")}
 
 
@@ -43,7 +45,11 @@ def _layer(attrs: Attrs, x: Value, *operands: Value | None) -> list[Value] | Non
     for side, cell in enumerate(cells):
         given = (h, c)[: 2 if attrs["op"] == "LSTM" else 1]
         initial = [build.take(turned(build.assume(s, (None, None, units))), 0, side) if s else zeros for s in given]
-        runs.append(_run(cell, x, initial, lengths, backwards=side == 1 or attrs.get("direction") == b"reverse"))
+        if is_one_step and attrs["is_chained"] and lengths is None:  # the chain is the layer
+            states = cell.step(build.take(x, 0, 0), initial)
+            runs.append([build.expand_dims(states[0], 0), *states])
+        else:
+            runs.append(_run(cell, x, initial, lengths, backwards=side == 1 or attrs.get("direction") == b"reverse"))
     outputs, *finals = zip(*runs)
     sequence = build.stack(outputs, 1)
     return [
@@ -57,6 +63,10 @@ def _cells(
 ) -> list[OnnxCell] | None:
     kind, count = attrs["op"], len(_USUAL[attrs["op"]])
     names = [_NAMES[name.decode().lower()] for name in attrs.get("activations", ())] or _USUAL[kind] * len(weights)
+    if len(weights) != _DIRECTIONS.get(attrs.get("direction", b"forward")) or len(names) < count * len(weights):
+        raise ValueError("its direction, its activations and its weights do not fit each other")
+    if "activation_alpha" not in attrs and not _WITHOUT_DEFAULTS.isdisjoint(names):
+        return None
     given = [iter(attrs.get(key, ())) for key in ("activation_alpha", "activation_beta")]
     activations = [
         (name, [next(each, usual) for each, usual in zip(given, PARAMETERS.get(name, ()))]) for name in names
@@ -91,9 +101,6 @@ def _with_f_from_i(rows: Array, units: int) -> Array:
 
 def _run(cell: OnnxCell, x: Value, initial: Sequence[Value], lengths: Value | None, backwards: bool) -> list[Value]:
     """The sequence of results, and the final states. Past a row's length, onnxruntime gives zeros."""
-    if x.dims[0] == 1 and lengths is None:  # it may be one of a chain
-        states = cell.step(build.take(x, 0, 0), initial)
-        return [build.expand_dims(states[0], 0), *states]
 
     def ordered(steps: Value) -> Value:
         if backwards and lengths:

@@ -10,12 +10,16 @@ from typing import Any
 import numpy as np
 import onnx
 
-from rewriter._base.variations import Variation, jittered
+from rewriter._base.variations import UNIT, Variation, jittered
 from rewriter._front.onnx.files import graphs_in, import_onnxruntime, tensors_in
 from rewriter._front.onnx.reading import with_its_weights
 from rewriter._ir.value import Array, DType
 from rewriter._source.reference import UnavailableError
 
+_INEXACT = {  # and the op that adds a rounding error. That of a tanh is absolute.
+    **dict.fromkeys(("Exp", "Log", "Sigmoid", "Softmax"), "Mul"),
+    **dict.fromkeys(("Tanh", "LSTM", "GRU", "RNN"), "Add"),
+}
 _NARROW = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 
 
@@ -31,8 +35,8 @@ class OnnxReference:
         variation: Variation,
     ) -> None:
         """`names` holds the file's name for each of our tensors."""
-        if variation.rounding or variation.fixes_draws:
-            raise UnavailableError("the ops of an ONNX file are not run in another way")
+        if variation.fixes_draws:
+            raise UnavailableError("the draws of an ONNX file cannot be fixed")
         model = with_its_weights(path)
         own = {name for node in model.graph.node for name in node.output} | {info.name for info in model.graph.input}
         self._names = {tensor: name for tensor, name in names.items() if name in own or tensor in fed}
@@ -42,6 +46,8 @@ class OnnxReference:
             if tensor.data_type == onnx.TensorProto.FLOAT and tensor.dims:
                 moved = jittered(onnx.numpy_helper.to_array(tensor), np.random.default_rng(0))
                 tensor.CopyFrom(onnx.numpy_helper.from_array(moved, tensor.name))
+        for graph in reversed(list(graphs_in(model.graph))) if variation.rounding else ():
+            _round_otherwise(graph, variation.rounding)
         _cut(model.graph, {names[tensor]: dtype for tensor, dtype in fed.items()}, [names[t] for t in self._fetchable])
         self._runtime = import_onnxruntime()
         options = self._runtime.SessionOptions()
@@ -75,6 +81,22 @@ class OnnxReference:
 
     def close(self) -> None:
         del self._session
+
+
+def _round_otherwise(graph: Any, units: float) -> None:
+    nodes = []
+    for node in graph.node:
+        nodes.append(node)
+        for place, name in enumerate(node.output if node.op_type in _INEXACT else ()):
+            if name:
+                op, exact, error = _INEXACT[node.op_type], f"{name} as it was", f"{name} error"
+                number = onnx.numpy_helper.from_array(np.array((op == "Mul") + units * UNIT, np.float32))
+                node.output[place] = exact
+                nodes.append(onnx.helper.make_node("Constant", [], [error], value=number))
+                nodes.append(onnx.helper.make_node(op, [exact, error], [name]))
+    copies = onnx.GraphProto(node=nodes)
+    graph.ClearField("node")
+    graph.node.extend(copies.node)
 
 
 def _cut(graph: Any, fed: Mapping[str, DType], fetched: Sequence[str]) -> None:

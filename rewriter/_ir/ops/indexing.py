@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -134,8 +133,11 @@ class Slice(Op):
         return b.op("Slice", x, starts, b.op("Where", b.op("Less", lengths, 0), END, b.op("Add", starts, lengths)))
 
 
+_OPEN = 1 << 30  # from here on, a stop means the end
+
+
 class Cap(Op):
-    """A slice up to `stops` that cuts nothing off at the present length, and would at a greater one."""
+    """It changes nothing at the present length, but a slice up to `stops` would cut more off at a greater one."""
 
     stops: tuple[int, ...]
 
@@ -143,11 +145,17 @@ class Cap(Op):
         return self.x.shape
 
     def fates(self, position: int) -> list[Axis]:
-        sizes = itertools.zip_longest(self.x.dims, self.stops[: len(self.x.dims)])
-        return [Axis(Fate.PICKED if size == stop else Fate.KEPT, k) for k, (size, stop) in enumerate(sizes)]
+        return [Axis(Fate.PICKED if self.ends(k) else Fate.KEPT, k) for k in range(len(self.x.dims))]
+
+    def ends(self, axis: int) -> int | None:
+        stop = self.stops[axis] if axis < len(self.stops) and fixed(self.x.dims[axis]) else 0
+        return stop if 0 < stop < _OPEN else None
 
     def needs_length(self, position: int, axis: int) -> str | None:
-        return f"sets a cap of {self.stops[axis]}, which is the length" if self.stops[axis] > 1 else None
+        stop, length = self.stops[axis], fixed(self.x.dims[axis]) or 0
+        if not 1 < stop <= length:
+            return None
+        return f"sets a cap of {stop}, which is {'' if stop == length else f'{length - stop} less than '}the length"
 
     def lowered(self) -> Value | None:
         return self.x

@@ -36,7 +36,7 @@ def _product(operands: Sequence[Value], transposed: Sequence[Any]) -> Value:
 
 
 @common("Einsum")
-def _einsum(*operands: Value, equation: bytes) -> Value | None:
+def einsum(*operands: Value, equation: bytes) -> Value | None:
     given, _, wanted = equation.decode().replace(" ", "").partition("->")
     terms = given.split(",")
     if any(x.rank is None and "..." in term for x, term in zip(operands, terms)):

@@ -40,9 +40,10 @@ _HOLDS = {
 def make_live(program: Program, options: Options) -> dict[str, list[int]]:
     """Returns the time axis of each input whose length was fixed, and that length."""
     axes = time_axes_of_inputs(program)
-    starts = [(program.inputs[name], axis) for name, axis in axes.items()]
     lengths = {name: [axis, steps] for name, axis in axes.items() if (steps := fixed(program.inputs[name].dims[axis]))}
     has_an_old_length = any(steps > 1 for _, steps in lengths.values())
+    program.rewrite(make=_with_its_cap)
+    starts = [(program.inputs[name], axis) for name, axis in axes.items()]
     settle_old_length(program, timeline(program.values(), starts) if has_an_old_length else {}, options)
     program.rewrite(make=_with_the_channels_first)
     build = _Build(program, axes, options, has_an_end=True)
@@ -53,6 +54,18 @@ def make_live(program: Program, options: Options) -> dict[str, list[int]]:
         live = _Build(program, axes, options, has_an_end=False).result()
     vars(program).update(vars(live))
     return lengths
+
+
+def _with_its_cap(value: Value, inputs: Sequence[Value]) -> Value:
+    """The first 47 of 48 steps may mean all but the last one, or just those. x[:, :-1] leaves no doubt."""
+    cut = walk.rebuilt(value, inputs)
+    if cut.op is not ops.Narrow or cut.loops or value.name in cut.graph.counted_back or (cut.rank or 0) < 3:
+        return cut
+    x, axis, stop = cut.inputs[0], cut.attrs["axis"], cut.attrs["stop"] or 0
+    whole, kept = fixed(x.dims[axis]) or 0, fixed(cut.dims[axis]) or 0
+    if not 1 < stop < whole <= 2 * kept:
+        return cut
+    return cut.definition.remade(x.graph.op(ops.Cap, x, stops=(*[0] * axis, stop)))
 
 
 def _with_the_channels_first(value: Value, inputs: Sequence[Value]) -> Value:

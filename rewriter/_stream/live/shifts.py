@@ -38,7 +38,7 @@ def taken(streamed: Streamed, op: ops.Op) -> Value:
 
 
 def narrowed(streamed: Streamed, op: ops.Narrow) -> Signal | Value:
-    """At a fixed length, x[:-1] has become x[:47]. A cut that keeps most steps is taken to count from the end."""
+    """At a fixed length, x[:-1] has become x[:47]. A cut that counted from the start stands behind a Cap."""
     signal, whole = streamed.signal(op.x), fixed(op.x.dims[op.axis])
     start, trimmed = op.start, -(op.stop or 0)
     if whole and op.stop is not None:

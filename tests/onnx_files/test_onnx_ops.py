@@ -1,0 +1,105 @@
+"""Where an op of ONNX's is easy to misread. The check is off, so that the rule stands alone."""
+
+import numpy as np
+import pytest
+from onnx_support import assert_same, cell_weights, run_source, write
+
+import rewriter
+from rewriter.runtime import Stream
+from support import assert_close, normal, weights
+
+LAST = 2**63 - 1
+BODY = """<body = step (int64 i, bool on, float[1] v) => (bool more, float[1] w)
+    { w = Add(v, v) m = ReduceMax <keepdims = 0> (w) more = Less(m, limit) }>"""
+CASES = {
+    "data outgrows int32": (
+        "(int32 n) => (int64[?] y) { a = Cast <to = 7> (n) b = Mul(a, k) c = Add(b, one) y = Range(b, c, one) }",
+        {"k": 1000, "one": 1},
+        {"n": np.array(1_700_000_000, np.int32)},
+    ),
+    "a count far below zero": (
+        f"(int64 n, float[1] x) => (float[1] y) {{ y = Loop {BODY} (n, yes, x) }}",
+        {"yes": True, "limit": 99.0},
+        {"n": np.array(2 - 2**32), "x": np.float32([1])},
+    ),
+    "a condition in the body alone": (
+        f'(float[1] x) => (float[1] y) {{ y = Loop {BODY} (n, "", x) }}',
+        {"n": 9, "limit": 5.0},
+        {"x": np.float32([1])},
+    ),
+    "a stride past the kernel": (
+        '(float[1, 3, 8] x) => (float[1, 4, 2] y) { y = Conv <auto_pad = "SAME_UPPER", strides = [4]> (x, k) }',
+        {"k": weights(4, 3, 1)},
+        {"x": normal(1, 3, 8)},
+    ),
+    "backwards to the largest end": (
+        "(float[5] x) => (float[?] y) { y = Slice(x, back, end, zero, back) }",
+        {"back": [-1], "end": [LAST], "zero": [0]},
+        {"x": normal(5)},
+    ),
+    "ends of a size and the largest number": (
+        """(float[n, 4] x) => (float[?, ?] y) { s = Shape <end = 1> (x) e = Concat <axis = 0> (s, end)
+            y = Slice(x, starts, e) }""",
+        {"starts": [1, 1], "end": [LAST]},
+        {"x": normal(3, 4)},
+    ),
+    "a fed zero in a shape": (
+        """(float[2, 6] x, int32[1] n) => (float[?, ?] y) { a = Cast <to = 7> (n) s = Concat <axis = 0> (a, rest)
+            y = Reshape(x, s) }""",
+        {"rest": [-1]},
+        {"x": normal(2, 6), "n": np.int32([0])},
+    ),
+    "flattened at the end": (
+        "(float[2, 3] x) => (float[6, 1] y) { y = Flatten <axis = 2> (x) }",
+        {},
+        {"x": normal(2, 3)},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_op_means_what_it_does_in_onnxruntime(convert, tmp_path, name):
+    text, constants, feed = CASES[name]
+    source = write(tmp_path / "old.onnx", text, **constants)
+    np.testing.assert_allclose(
+        run_source(convert(source, "skipped", verify=False).target, feed)["y"],
+        run_source(source, feed)["y"],
+        1e-6,
+        1e-6,
+    )
+
+
+@pytest.mark.parametrize("scale", [0.7, 1.7])
+def test_an_old_resize_picks_the_same_elements(convert, tmp_path, scale):
+    text = '(float[1, 1, 1, 3] x) => (float[1, 1, 1, ?] y) { y = Resize <mode = "nearest"> (x, scales) }'
+    source = write(tmp_path / "old.onnx", text, opset=10, scales=[1, 1, 1, scale])
+    assert_same(convert(source), source, x=normal(1, 1, 1, 3))
+
+
+def test_the_final_state_of_one_step_does_not_become_a_sequence(convert, tmp_path):
+    text = "(float[{}, n, 3] x) => (float[1, n, 4] h) {{ y, h = GRU <hidden_size = 4> (x, W, R, B) }}"
+    constants, x = cell_weights("GRU"), normal(6, 2, 3)
+    report = convert(write(tmp_path / "old.onnx", text.format(1), **constants), dynamic_time=True)
+    assert_same(report, write(tmp_path / "long.onnx", text.format(6), **constants), x=x)
+
+
+def sliced(path, steps, stop, constants):
+    text = f"""(float[{steps}, n, 3] x) => (float[?, 1, n, 4] y)
+        {{ all = GRU <hidden_size = 4> (x, W, R, B) y = Slice(all, zero, stop, zero) }}"""
+    return write(path, text, zero=[0], stop=[stop], **constants)
+
+
+def test_a_slice_past_the_old_length_still_cuts(convert, tmp_path):
+    constants = cell_weights("GRU")
+    report = convert(sliced(tmp_path / "old.onnx", 6, 10, constants), dynamic_time=True)
+    assert_same(report, sliced(tmp_path / "long.onnx", 16, 10, constants), x=normal(16, 2, 3))
+
+
+def test_only_a_slice_that_counts_from_the_end_streams_without_doubt(convert, tmp_path):
+    constants, x = cell_weights("GRU"), normal(16, 2, 3)
+    with pytest.raises(rewriter.UsageError, match="2 less than the length"):
+        convert(sliced(tmp_path / "old.onnx", 6, 4, constants), stream=True)
+    expected = run_source(sliced(tmp_path / "long.onnx", 16, -2, constants), {"x": x})["y"]
+    for stop, flags in ((-2, {}), (4, {"as_length": "y"})):
+        stream = Stream(convert(sliced(tmp_path / "old.onnx", 6, stop, constants), stream=True, **flags).target)
+        assert_close(np.concatenate([stream(x)["y"], stream.finish()["y"]]), expected)

@@ -119,3 +119,10 @@ def test_a_cap_on_a_later_axis_is_in_doubt(convert, tmp_path):
     source = write(tmp_path / "old.onnx", text, zero=[0], five=[5], one=[1], **cell_weights("RNN"))
     with pytest.raises(rewriter.UsageError, match="cap of 5"):
         convert(source, dynamic_time=True)
+
+
+def test_a_loop_over_the_first_steps_does_not_stream_over_all(convert, tmp_path):
+    text = f"(float[7, 2, 3] x) => (float[2, 4] last) {{ {LOOPS['a count']} }}"
+    constants = {"W": weights(3, 4), "R": weights(4, 4), "five": 5, "yes": True, "start": np.zeros((2, 4))}
+    with pytest.raises(rewriter.UsageError, match="2 less than the length"):
+        convert(write(tmp_path / "old.onnx", text, **constants), stream=True)

@@ -59,13 +59,20 @@ def make_live(program: Program, options: Options) -> dict[str, list[int]]:
 def _with_its_cap(value: Value, inputs: Sequence[Value]) -> Value:
     """The first 47 of 48 steps may mean all but the last one, or just those. x[:, :-1] leaves no doubt."""
     cut = walk.rebuilt(value, inputs)
-    if cut.op is not ops.Narrow or cut.loops or value.name in cut.graph.counted_back or (cut.rank or 0) < 3:
+    if cut.op is ops.Narrow and value.name not in cut.graph.counted_back:
+        stop = cut.attrs["stop"] or 0
+    elif cut.op is ops.Gather and cut.inputs[1].const is not None and cut.inputs[1].rank == 1:
+        stop = int(cut.inputs[1].const.max(initial=0)) + 1
+    else:
         return cut
-    x, axis, stop = cut.inputs[0], cut.attrs["axis"], cut.attrs["stop"] or 0
-    whole, kept = fixed(x.dims[axis]) or 0, fixed(cut.dims[axis]) or 0
-    if not 1 < stop < whole <= 2 * kept:
+    (x, *others), axis = cut.inputs, cut.attrs["axis"]
+    if cut.loops or (x.rank or 0) < 3:
         return cut
-    return cut.definition.remade(x.graph.op(ops.Cap, x, stops=(*[0] * axis, stop)))
+    whole = fixed(x.dims[axis]) or 0
+    is_most_of_it = cut.op is ops.Gather or whole <= 2 * (fixed(cut.dims[axis]) or 0)  # a shorter slice is refused
+    if not (1 < stop < whole and is_most_of_it):
+        return cut
+    return cut.definition.remade(x.graph.op(ops.Cap, x, stops=(*[0] * axis, stop)), *others)
 
 
 def _with_the_channels_first(value: Value, inputs: Sequence[Value]) -> Value:

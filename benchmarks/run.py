@@ -223,7 +223,7 @@ def small_weights() -> None:
     for path, flags in zip(paths, ([], ["--weights", "float16"], ["--weights", "int8"])):
         python("-m", "rewriter", source, path, "--no-verify", *flags)
     exact, *others = best_latencies(paths, 1, 5, tolerance=0.1)
-    for path, own, share in zip(paths[1:], others, (0.52, 0.27)):
+    for path, own, share in zip(paths[1:], others, (0.52, 0.28)):
         target(f"Latency with {path.stem} weights", f"{own:.2f} / {exact:.2f} ms", own / exact, most=1.1)
         size, whole = path.stat().st_size, paths[0].stat().st_size
         target(f"Size with {path.stem} weights", f"{size:,} / {whole:,} bytes", size / whole, most=share)

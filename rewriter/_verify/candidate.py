@@ -127,6 +127,12 @@ class Candidate:
         sizes = [(size, n) for name in feed for size, n in zip(self.whole_input(name).shape or (), feed[name].shape)]
         return next((n for size, n in sizes if size == "batch"), next((n for size, n in sizes if size != n), 1))
 
+    @functools.cached_property
+    def has_nan_weights(self) -> bool:
+        """As after a training that diverged."""
+        stored = (onnx.numpy_helper.to_array(each) for each in onnx.load(self.path).graph.initializer)
+        return any(x.dtype.kind == "f" and x.ndim > 1 and np.isnan(x).any() for x in stored)
+
     def start(self, batch: int) -> dict[str, Array]:
         infos = [self.inputs[pair.input] for pair in self.pairs]
         return {pair.input: pair.start(info.dtype, info.shape or (), batch) for pair, info in zip(self.pairs, infos)}

@@ -56,7 +56,7 @@ class _OpenVino(_Sessions):
 
     def _load(self, path: str) -> None:
         sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # it then sends nothing
-        settings = {"INFERENCE_PRECISION_HINT": "f32", "SNIPPETS_MODE": "DISABLE"}  # docs/deployment.md says why
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "SNIPPETS_MODE": "DISABLE"}  # docs/targets.md says why
         self._model = importlib.import_module("openvino").Core().compile_model(path, "CPU", settings)
 
     def _run(self, feed: Feed) -> Feed:

@@ -92,7 +92,8 @@ class Rig(contextlib.ExitStack):
             expected = reference.call(self._fetches, given, seconds)
             for array in (expected[tensor] for tensor in self._outputs.values()):
                 if array.dtype.kind == "f" and np.isnan(array).any():
-                    raise UnavailableError("the source's results hold NaN")
+                    culprit = "weights" if model.has_nan_weights else "results"
+                    raise UnavailableError(f"the source's {culprit} hold NaN")
             inputs = state | {name: start[name] for name in origin.exposed} | feed
             results = self.session.call(inputs)
             state = model.next_state(results)

@@ -14,7 +14,9 @@ _ATTEMPTS = 200
 _SECONDS = 60
 _LONGEST = 1 << 16
 _MOST_ELEMENTS = 1 << 24
-_WHATEVER_THE_INPUTS = re.compile(r"OpKernel|only supports|[Uu]nimplemented|not (implemented|supported)|uninitialized")
+_WHATEVER_THE_INPUTS = re.compile(
+    r"OpKernel|only supports|[Uu]nimplemented|not (implemented|supported)|uninitialized|weights hold NaN"
+)
 _ABOUT_VALUES = re.compile(r"NaN|[Aa]ssert|indices|[Ii]ndex|by zero|seq_len|not in |non-negative|range|valid value")
 
 

@@ -86,6 +86,20 @@ def test_the_outputs_are_the_predictions(convert, tmp_path, kind):
     assert_agrees(report, made, {"x:0": X})
 
 
+def test_a_summary_that_nothing_merges_is_no_output(convert, tmp_path):
+    with graph(control_flow_v2=False) as made:
+        logits = dense(last_step(trainable(Gru()), placeholder("x", None, 4, 3)))
+        v1.summary.histogram("seen", logits, collections=[])
+        trained(tf.square(logits - placeholder("labels", None, 5)))
+    assert names(convert(checkpoint(made, tmp_path)).outputs) == ["logits:0"]
+
+
+def test_weights_of_a_training_that_diverged_are_named(convert):
+    with graph() as made:
+        tf.matmul(placeholder("x", None, 3), tf.fill([3, 2], float("nan")) * [[1.0, 2.0]], name="y")
+    assert convert(made, "unavailable").verification.reason == "the source's weights hold NaN"
+
+
 def trained(loss):
     v1.train.GradientDescentOptimizer(0.1).minimize(tf.reduce_mean(loss))
 

@@ -2,12 +2,14 @@
 
 import re
 
+import flatbuffers
 import numpy as np
 import onnx
 import pytest
-from tflite_support import File, assert_interprets, converted
+from tflite_support import File, S, assert_interprets, converted
 
 import rewriter
+from rewriter._front.tflite.schema import op_name
 from rewriter.runtime import Stream
 from support import assert_close, run_onnx, tf
 
@@ -186,3 +188,17 @@ def test_the_audio_ops_that_the_interpreter_has_built_in(convert, tmp_path):
     )
     [got] = Stream(report.target)(x).values()
     np.testing.assert_allclose(got, features(tf.constant(x, tf.float32)), atol=1e-4)
+
+
+def test_a_file_whose_variables_nothing_fills_lacks_its_weights(convert, tmp_path):
+    module = tf.Module()
+    module.total = tf.Variable([1.0])
+    path = converted(tmp_path / "model.tflite", lambda x: module.total.assign_add(x), tf.TensorSpec([1]), module=module)
+    model = S.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
+    for graph in model.subgraphs:
+        graph.operators = [op for op in graph.operators if op_name(model, op) != "ASSIGN_VARIABLE"]
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    path.write_bytes(builder.Output())
+    with pytest.raises(rewriter.LoadError, match="lacks its weights"):
+        convert(path)

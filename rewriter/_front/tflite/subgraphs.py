@@ -10,6 +10,7 @@ import numpy as np
 from flatbuffers import flexbuffers
 from google.protobuf.message import DecodeError
 
+from rewriter._base.errors import LoadError
 from rewriter._front.tensorflow.load import schema as protobuf
 from rewriter._front.tensorflow.load.graph_def import read_node
 from rewriter._front.tensorflow.ops.table import TENSORFLOW
@@ -43,6 +44,12 @@ def graphs_behind(model: Any, entry: int) -> list[int]:
 
 class Subgraphs:
     def __init__(self, model: Any, entry: int) -> None:
+        ops = {op_name(model, operator) for graph in model.subgraphs for operator in graph.operators}
+        if "READ_VARIABLE" in ops and "ASSIGN_VARIABLE" not in ops:
+            raise LoadError(
+                "The file lacks its weights: it reads variables that nothing in it fills.",
+                "TFLite's converter left them out. Ask for the Keras file or the SavedModel.",
+            )
         self.model, self.resources = model, resources(model)
         self.variables: dict[tuple[int, int] | str, Node] = {}  # by subgraph and tensor, or by a resource's key
         self.zeros: dict[str, Array] = {}  # what each variable tensor starts from

@@ -32,7 +32,7 @@ class Scored:
     def may_predict(self, port: Port) -> bool:
         vertex, training = self._flow.vertex(port), self._training
         is_computed = vertex in training.fed and vertex in training.learned and vertex not in training.scoring
-        return is_computed and not self._flow.node(port).place
+        return is_computed and not self._flow.node(port).place and self._flow.kind(port) not in kinds.CHORES
 
     def by_the_loss(self) -> list[Port]:
         flow, training = self._flow, self._training

@@ -43,7 +43,10 @@ def convert(source, path, flags, target, inputs):
     shape = max((x.shape for x in inputs.values()), key=len)
     attempts = [{}]
     if TARGETS[target].is_written_out and len(shape) > 1:
-        attempts = [{"batch_size": shape[0]}, {"batch_size": shape[0], "steps": shape[1]}, {}]
+        both = [
+            {"batch_size": rows, "steps": steps, "dynamic_time": False} for rows, steps in (shape[:2], shape[1::-1])
+        ]
+        attempts = [{"batch_size": shape[0]}, *both, {}]
     for sizes in attempts:
         try:
             Conversion(source, path, parse_options(given | sizes)).run()

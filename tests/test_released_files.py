@@ -84,3 +84,13 @@ def test_the_rules_of_a_pattern_file(convert, build, onnx_op):
     report, feed = convert(made, patterns=RELEASED / "patterns.py"), {"x:0": normal(2, 3)}
     assert report.onnx_ops == {onnx_op: 1}
     assert_close(run_onnx(report.target, feed)["y:0"], run_tensorflow(made, "y:0", feed))
+
+
+def test_a_model_from_stream_with_a_delay():
+    source, x = FIXTURES / "clip_denoiser.pb", normal(2, 640)
+    stream = Stream(RELEASED / "live.onnx")
+    pieces = [*(stream(chunk)["clean:0"] for chunk in np.split(x, [5, 300], 1)), stream.finish()["clean:0"]]
+    np.testing.assert_allclose(
+        np.concatenate(pieces, 1), run_tensorflow(imported(source), "clean:0", {"noisy:0": x}), atol=1e-4
+    )
+    assert rewriter.verify(source, RELEASED / "live.onnx").status == "passed"

@@ -24,7 +24,7 @@ from rewriter._emit.naming import name_everything
 from rewriter._emit.nans import keep_nans
 from rewriter._emit.native import RECURRENT_OPS
 from rewriter._emit.plain import select_branches, spell_out_layers
-from rewriter._emit.portability import check_against
+from rewriter._emit.portability import check_against, is_lost_in_fusion
 from rewriter._emit.probes import choose_probes
 from rewriter._emit.recurrent_nodes import lower
 from rewriter._emit.scans import keep_only_scans
@@ -128,8 +128,10 @@ def _add_outputs(
                 f"The output '{name}' ({value.kind}) has no ONNX form.", "Name others with --outputs."
             )
         tensor = b.of(value)
-        if names.get(tensor) != name and (tensor in names or tensor.producer() is None):
-            is_static = target.is_plain and None not in fixed_part(value.dims)  # pnnx aborts on an Identity
+        is_fused_away = target.is_written_out and is_lost_in_fusion(tensor)
+        if names.get(tensor) != name and (tensor in names or tensor.producer() is None or is_fused_away):
+            # pnnx aborts on an Identity.
+            is_static = target.is_written_out and value.shape is not None and None not in fixed_part(value.dims)
             tensor = (
                 b.op("Reshape", tensor, b.ints(*(fixed(size) or 0 for size in value.dims)))
                 if is_static

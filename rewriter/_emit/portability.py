@@ -28,6 +28,13 @@ def check_against(target: Target, graph: ir.Graph) -> None:
         raise ConversionError(f"{target.name} ends at opset {target.opsets[-1]}, and the model needs more.", hint)
 
 
+def is_lost_in_fusion(result: ir.Value) -> bool:
+    """MNN drops an output that it fuses with the Relu behind it, and gives a product's the shape of a convolution's."""
+    producer = result.producer()
+    is_a_product = producer is not None and producer.op_type == "MatMul"
+    return is_a_product or any(use.node.op_type == "Relu" for use in result.uses())
+
+
 def _is_counted(loop: ir.Node) -> bool:
     count, condition = (x.const_value if x else None for x in loop.inputs[:2])
     collects = len(loop.outputs) > len(loop.inputs) - 2

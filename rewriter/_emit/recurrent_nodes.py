@@ -39,7 +39,7 @@ def lower(program: Program, target: Target) -> list[tuple[Value, int, End]]:
             return new
         if value.op in (ops.Take, ops.Squeeze) and value.attrs["axis"] == 0 and inputs[0] in origins:
             node, side = origins[inputs[0]]
-            if node.ends_at(value.attrs.get("index", 0), side):  # so that Y need not be computed at all
+            if node.ends_at(value.attrs.get("index", 0), side):  # so that Y need not be read at all
                 return node.last(1, side)
         return walk.rebuilt(value, inputs)
 

@@ -15,6 +15,8 @@ import onnx
 from rewriter._verify.candidate import described
 from rewriter._verify.draws import Feed
 
+_ENDLESS = 1 << 30  # for the length of a stream that has not ended, with room to add to it in int32
+
 
 def is_installed(package: str) -> bool:
     return importlib.util.find_spec(package) is not None
@@ -110,10 +112,12 @@ class _Mnn(_Sessions):
         for x in feed.values():  # it has only these two types
             dtype, kind = (np.float32, expr.float) if x.dtype.kind == "f" else (np.int32, expr.int)
             narrow = (
-                x.astype(dtype) if x.dtype.kind == "f" else x.astype(np.int64).clip(-(2**31), 2**31 - 1).astype(dtype)
+                x.astype(dtype) if x.dtype.kind == "f" else x.astype(np.int64).clip(-_ENDLESS, _ENDLESS).astype(dtype)
             )
             given.append(expr.const(np.require(narrow, requirements="C").reshape(-1), list(x.shape), expr.NCHW, kind))
         results = [expr.convert(each, expr.NCHW) for each in self._module.forward(given)]
+        if len(results) < len(self._outputs):
+            raise ValueError("it gives no results")
         return {
             name: np.array(each.read()).reshape(each.shape) for name, each in zip(self._outputs, results, strict=True)
         }

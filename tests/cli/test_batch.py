@@ -63,7 +63,7 @@ def test_a_folder_from_start_to_end_and_again(cli, tmp_path):
 
 
 def test_a_cell_that_starts_like_a_formula_stays_text(tmp_path):
-    write_reports(tmp_path, [Outcome("=1+1.pb", "failed", "@x\r=2")], 0, True)
+    write_reports(tmp_path, [Outcome("=1+1.pb", "failed", "@x\r=2")], {}, True)
     assert (tmp_path / "report.csv").read_text("utf-8-sig").splitlines()[1].startswith("'=1+1.pb,failed,'@x\\r=2,")
 
 

@@ -73,10 +73,11 @@ def test_weights_are_initializers_stored_once(convert):
     assert floats == {"LSTM_1.W": [1, 16, 3], "LSTM_1.R": [1, 16, 4], "LSTM_1.B": [1, 32]}
 
 
-def test_the_whole_sequence_is_not_computed_for_the_last_step_alone(convert):
+def test_the_last_step_is_read_from_the_final_state(convert):
     nodes = onnx.load(convert(FIXTURES / "classifier.pb").target).graph.node
     assert [node.op_type for node in nodes].count("Transpose") == 1
-    assert [bool(node.output[0]) for node in nodes if node.op_type == "LSTM"] == [True, False]
+    read = {name for node in nodes for name in node.input}
+    assert [node.output[0] in read for node in nodes if node.op_type == "LSTM"] == [True, False]
 
 
 def test_the_same_input_gives_the_same_bytes_in_any_process(tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ import pytest
 from op_cases import CASES, Fixed
 
 from rewriter._base.report import TensorInfo
+from rewriter._base.targets import TARGETS
 from rewriter._emit.emission import NeedsOpsetError
 from rewriter._emit.model import emit
 from rewriter._fold.over_time import over_time
@@ -71,7 +72,7 @@ def run_as_onnx(results, arrays, opset=15):
     program = Program(results[0].graph, inputs, {f"y{k}": value for k, value in enumerate(results)})
     infos = {name: TensorInfo(name, None, fixed_part(x.dims)) for name, x in (inputs | program.outputs).items()}
     try:
-        model = onnx_ir.to_proto(emit(program, infos, opset, True, False).model)
+        model = onnx_ir.to_proto(emit(program, infos, opset, TARGETS["onnxruntime"], False).model)
     except NeedsOpsetError as error:
         return run_as_onnx(results, arrays, error.opset)
     feed = {name: arrays[int(name)] for name in inputs}

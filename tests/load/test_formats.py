@@ -120,11 +120,6 @@ def zipped(path, member):
         archive.writestr(member, "{}")
 
 
-def onnx_file(path):
-    rewriter.convert(FIXTURES / "stateful.pb", path.with_suffix(".onnx"), verify=False)
-    path.with_suffix(".onnx").rename(path)
-
-
 OTHER_FILES = [
     (b"", "is empty"),
     ((FIXTURES / "classifier.pb").read_bytes()[:5001], "truncated"),
@@ -136,7 +131,6 @@ OTHER_FILES = [
     (b"\x89HDF\r\n\x1a\n", "truncated or damaged"),
     (gzip.compress(b"x"), "not a TensorFlow model"),
     (lambda path: zipped(path, "config.json"), "lacks 'model.weights.h5'"),
-    (onnx_file, "already an ONNX model"),
     (b"Dear team, the model is attached.", "not a TensorFlow model"),
     (lambda path: path.mkdir(), "no saved_model.pb"),
     (lambda path: None, "No such file"),

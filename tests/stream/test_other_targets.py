@@ -121,3 +121,12 @@ def test_the_sidecar_holds_the_pairs_and_the_timing(convert, tmp_path):
         (pair.input, pair.output, [None, 16]) for pair in report.states
     ]
     assert written["stream"]["inputs"]["x:0"]["multiple"] == 1
+
+
+def test_mnn_keeps_an_output_that_a_relu_reads(convert):
+    with graph() as made:
+        x = placeholder("x", 2, 3)
+        output(tf.nn.relu(tf.add(x, x * x, name="total")))
+    report = convert(made, runtime="mnn", outputs="total,y")
+    assert len(report.verification.runtimes) == 1
+    assert_agrees(report, made, {"x:0": normal(2, 3)})

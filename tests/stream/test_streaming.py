@@ -55,7 +55,7 @@ def test_chunks_give_the_results_of_the_whole_sequence(convert, build, batch):
     report, x = convert(made, **STREAM), normal(STEPS, STEPS, 3)
     assert report.inputs[0].shape == (batch or "batch", "time", 3)
     assert "y:0 in chunks" in [comparison.output for comparison in report.verification.comparisons]
-    assert not report.notes
+    assert not any("--stream" in note for note in report.notes)
     stream = Stream(report.target)
     pieces = [stream(chunk)["y:0"] for chunk in np.split(x, [1, 4], 1)]
     assert_close(

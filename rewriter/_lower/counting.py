@@ -86,12 +86,13 @@ def _bounds(condition: Value, step: Value) -> tuple[list[Value], list[Value]]:
     """The limits that a condition sets on the iteration, and the tests that remain."""
     bounds: list[Value] = []
     tests: list[Value] = []
-    for test in _joined_by(ops.LogicalAnd, condition):
+    for test in joined_by(ops.LogicalAnd, condition):
         bound = _bound(test, step)
         if bound is None or bound.loops >= step.loops or bound.shape != ():
-            tests += [test] * (not test.fill)
+            if not test.fill:
+                tests.append(test)
         else:
-            parts = map(_settled, _joined_by(ops.Minimum, bound))
+            parts = map(_settled, joined_by(ops.Minimum, bound))
             bounds += [part for part in parts if part.scalar != UNBOUNDED]
     looser = {bound for bound in bounds if bound.op is ops.Maximum and not set(bounds).isdisjoint(bound.inputs)}
     return [bound for bound in dict.fromkeys(bounds) if bound not in looser], tests
@@ -122,13 +123,13 @@ def _bound(test: Value, step: Value) -> Value | None:
     return None
 
 
-def _joined_by(op: type[ops.Op], value: Value) -> list[Value]:
+def joined_by(op: type[ops.Op], value: Value) -> list[Value]:
     return [part for part in walk.ordered([value], lambda v: v.inputs if v.op == op else ()) if part.op != op]
 
 
 def _idle_past(bound: Value, step: Value, states: dict[Value, Value], collected: Sequence[Value]) -> bool:
     """Whether `bound` only stops the loop early at the longest row, past which it would change nothing."""
-    longest = [part for part in _joined_by(ops.Maximum, bound) if part.op is ops.Max and part.inputs[0].rank == 1]
+    longest = [part for part in joined_by(ops.Maximum, bound) if part.op is ops.Max and part.inputs[0].rank == 1]
     if not longest:
         return False
     live = build.apply(ops.Less, step, longest[0].inputs[0])

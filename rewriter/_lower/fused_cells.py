@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from rewriter._ir import build, ops
+from rewriter._ir import build, loop, ops
 from rewriter._ir.build import apply
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
@@ -78,3 +78,32 @@ def gru_step(
     r, z = squash(reset), squash(update)
     n = activation(candidate(r))
     return [r, z, n, apply(ops.Add, n, apply(ops.Mul, z, apply(ops.Sub, h, n)))]
+
+
+def run_over(
+    step: Callable[[Value, Sequence[Value]], list[Value]],
+    x: Value,
+    initial: Sequence[Value],
+    lengths: Value | None,
+    backwards: bool,
+) -> list[Value]:
+    """The sequence of h, and the final states. `step` takes one of the steps of x and the states, h first.
+
+    Past its length, a row keeps its states and gives zeros.
+    """
+
+    def ordered(steps: Value) -> Value:
+        if backwards and lengths:
+            return apply(ops.ReverseSequence, steps, lengths, seq_dim=0, batch_dim=1)
+        return build.reverse(steps, 0) if backwards else steps
+
+    def masked(time: Value, states: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        following = step(build.gather(ordered(x), time), states)
+        if lengths is None:
+            return following, following[:1]
+        live = build.expand_dims(apply(ops.Less, time, lengths), 1)
+        kept = [apply(ops.Where, live, new, old) for new, old in zip(following, states)]
+        return kept, [apply(ops.Where, live, following[0], 0)]
+
+    *finals, outputs = loop.scan(masked, build.size_value(x.graph, x.dims[0]), initial)
+    return [ordered(outputs), *finals]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rewriter._base.errors import ConversionError
 from rewriter._ir import build, loop, ops, walk
 from rewriter._ir.value import Value
-from rewriter._lower.counting import counted_results
+from rewriter._lower.counting import counted_results, joined_by
 from rewriter._lower.dense_lists import as_list
 from rewriter._lower.lists import as_tensor, likely_rank, ranks_written
 from rewriter._source.graph import Node, SourceGraph, SourceLoop
@@ -92,8 +92,7 @@ def _before_the_step(flag: Value, test: Value, others: Sequence[Value], step: _S
 
 
 def _conjuncts(test: Value) -> list[Value]:
-    found = walk.ordered([test], lambda x: x.inputs if x.op is ops.LogicalAnd else ())
-    return [x for x in found if x.op is not ops.LogicalAnd and not x.fill]
+    return [x for x in joined_by(ops.LogicalAnd, test) if not x.fill]
 
 
 def _finals(key: object, condition: Value, step: _Step, stacked: Sequence[Value]) -> list[Value]:

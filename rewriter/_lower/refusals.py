@@ -2,39 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from rewriter._ir import ops
 from rewriter._ir.ops.definition import NoFormError, Tensor, Writer
-from rewriter._ir.ops.opaque import ResultType
+from rewriter._ir.ops.opaque import ForeignOp, ResultType
 from rewriter._ir.value import Graph, Value
 from rewriter._source.graph import Node
 
 
 @dataclass(frozen=True, eq=False)
-class _Refused:
-    name: str
-    attrs: Mapping[str, Any]
+class _Refused(ForeignOp):
+    label: str
     error: NoFormError
     results: Sequence[ResultType]
-    is_pure = is_a_layer = False
 
     @property
-    def computation(self) -> Hashable:
-        return self
-
-    def mixed_axes(self, inputs: Sequence[Value]) -> None:
-        return None
+    def name(self) -> str:
+        return self.label
 
     def types(self, inputs: Sequence[Value]) -> Sequence[ResultType]:
         return self.results
-
-    def evaluate(self, inputs: Sequence[Value]) -> None:
-        return None
 
     def onnx(self, b: Writer, inputs: Sequence[Value]) -> list[Tensor]:
         raise self.error
@@ -45,5 +36,5 @@ def refused_results(graph: Graph, node: Node, inputs: Sequence[Value], error: No
     dtypes = [dtype if isinstance(dtype, np.dtype) else None for dtype in types]
     shapes = node.table.result_shapes(node)
     results = list(zip(dtypes, shapes if len(shapes) == len(dtypes) else [None] * len(dtypes)))
-    whole = graph.op(ops.Foreign, *inputs, node=_Refused(node.label, node.attrs, error, results), arity=len(inputs))
+    whole = graph.op(ops.Foreign, *inputs, node=_Refused(node.label, error, results), arity=len(inputs))
     return [graph.output(whole, index) for index in range(len(results))]

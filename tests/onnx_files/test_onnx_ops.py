@@ -49,6 +49,35 @@ CASES = {
         {"rest": [-1]},
         {"x": normal(2, 6), "n": np.int32([0])},
     ),
+    "a sequence of unequal parts": (
+        """(float[2, 6] x) => (float[2, 4] y) { s = SplitToSequence <axis = 1> (x, sizes) n = SequenceLength(s)
+            k = Sub(n, one) y = SequenceAt(s, k) }""",
+        {"sizes": [2, 4], "one": 1},
+        {"x": normal(2, 6)},
+    ),
+    "a sequence that is edited inside": (
+        """(float[3, 2] x) => (float[?, 2] y) { s = SplitToSequence(x) t = SequenceErase(s, one) a = Neg(x)
+            u = SequenceInsert(t, a, one) y = ConcatFromSequence <axis = 0> (u) }""",
+        {"one": 1},
+        {"x": normal(3, 2)},
+    ),
+    "a sequence that is built from nothing": (
+        """(float[3, 2] x) => (float[?, 2] y) { s = SequenceEmpty() a = Slice(x, one, three) t = SequenceInsert(s, a)
+            u = SequenceInsert(t, x) y = ConcatFromSequence <axis = 0> (u) }""",
+        {"one": [1], "three": [3]},
+        {"x": normal(3, 2)},
+    ),
+    "steps that are joined along another axis": (
+        """(float[n, 3, 2] x) => (float[3, ?] y) { s = SplitToSequence <keepdims = 0> (x)
+            y = ConcatFromSequence <axis = 1> (s) }""",
+        {},
+        {"x": normal(4, 3, 2)},
+    ),
+    "an optional": (
+        "(float[2] x) => (float[2] y) { a = Optional(x) b = OptionalGetElement(a) y = Neg(b) }",
+        {},
+        {"x": normal(2)},
+    ),
     "flattened at the end": (
         "(float[2, 3] x) => (float[6, 1] y) { y = Flatten <axis = 2> (x) }",
         {},
@@ -103,3 +132,45 @@ def test_only_a_slice_that_counts_from_the_end_streams_without_doubt(convert, tm
     for stop, flags in ((-2, {}), (4, {"as_length": "y"})):
         stream = Stream(convert(sliced(tmp_path / "old.onnx", 6, stop, constants), stream=True, **flags).target)
         assert_close(np.concatenate([stream(x)["y"], stream.finish()["y"]]), expected)
+
+
+BEHIND_A_LAYER = """(float[steps, rows, 3] x) => (float[?, ?, ?] y)
+    {{ a = GRU <hidden_size = 4> (x, W, R, B) s = Squeeze(a, one) {} }}"""
+CONSTANTS = {"one": [1], "two": [2], "features": [0, 0, 1, 0, 0, 2], "steps": [1, 0, 0, 0, 0, 0], **cell_weights("GRU")}
+
+
+@pytest.mark.parametrize(
+    ("op", "text"),
+    [
+        ("ReduceL2", "n = ReduceL2 <axes = [-1]> (s) y = Div(s, n)"),
+        ("ReduceLogSumExp", "n = ReduceLogSumExp <axes = [1], keepdims = 0> (a) y = Add(s, n)"),
+        ("TopK", "y, places = TopK(s, two)"),
+        ("Pad", 'y = Pad <mode = "reflect"> (s, features)'),
+        ("LpNormalization", "y = LpNormalization(s)"),
+    ],
+)
+def test_an_op_that_passes_through_streams_if_it_keeps_the_steps(convert, tmp_path, op, text):
+    source, x = write(tmp_path / "old.onnx", BEHIND_A_LAYER.format(text), **CONSTANTS), normal(7, 2, 3)
+    report = convert(source, stream=True)
+    stream = Stream(report.target)
+    assert op in report.onnx_ops
+    assert_close(
+        np.concatenate([stream({"x": x[:3]})["y"], stream({"x": x[3:]})["y"]]), run_source(source, {"x": x})["y"]
+    )
+
+
+@pytest.mark.parametrize(
+    "text", ["n = ReduceL2(s) y = Div(s, n)", 'y = Pad <mode = "edge"> (s, steps)', "y, k = TopK <axis = 0> (s, one)"]
+)
+def test_and_is_refused_if_it_mixes_them(convert, tmp_path, text):
+    with pytest.raises(rewriter.ConversionError, match="over all steps"):
+        convert(write(tmp_path / "old.onnx", BEHIND_A_LAYER.format(text), **CONSTANTS), stream=True)
+
+
+@pytest.mark.parametrize(
+    "attribute", ['direction = "sideways"', 'direction = "bidirectional"', 'activations = ["Foo", "Tanh"]']
+)
+def test_a_layer_with_an_invalid_attribute_is_damage(cli, tmp_path, attribute):
+    text = f"(float[5, 2, 3] x) => (float[?, ?, ?, ?] y) {{ y = GRU <hidden_size = 4, {attribute}> (x, W, R, B) }}"
+    result = cli(write(tmp_path / "old.onnx", text, **cell_weights("GRU")), tmp_path / "new.onnx")
+    assert (result.status, "malformed" in result.err) == (2, True)

@@ -11,7 +11,7 @@ from rewriter._base.options import Options
 from rewriter._base.variations import AS_IT_IS, Variation
 from rewriter._base.workers.worker import Worker
 from rewriter._front.hosted import HostedReference
-from rewriter._front.onnx import arithmetic, layout, loops, recurrent  # noqa: F401  # they fill the table
+from rewriter._front.onnx import arithmetic, layout, loops, recurrent, sequences  # noqa: F401  # they fill the table
 from rewriter._front.onnx.files import damaged, data_files, graphs_in, parsed
 from rewriter._front.onnx.graphs import Graphs
 from rewriter._front.onnx.reading import opset_of, read_model
@@ -36,6 +36,8 @@ class Reader:
         except (LookupError, TypeError, ValueError) as error:
             raise damaged(self._path, f"a node lacks or misuses {error}") from error
         validate(graph := SourceGraph(graphs.nodes))
+        for node in graph.with_kind("Cell"):
+            recurrent.check_layer(node)
         graph.saved = {port.node for port in graphs.ports.values()} | {node.name for node in graph if node.op}
         names = {str(port): name for name, port in graphs.ports.items()}
         count = sum(len(each.node) for each in graphs_in(file.graph))

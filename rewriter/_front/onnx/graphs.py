@@ -11,6 +11,7 @@ import onnx
 
 from rewriter._base.errors import ConversionError
 from rewriter._front.onnx.chains import chained_layers
+from rewriter._front.onnx.sequences import are_sequences_lists
 from rewriter._front.onnx.table import ONNX
 from rewriter._front.onnx.types import Declared, declared
 from rewriter._source.graph import Node
@@ -38,6 +39,7 @@ class Graphs:
         self._types: dict[str, Declared] = {}
         self._appending: dict[str, Port] = {}  # by a list that a loop only appends to: that loop's step
         self._chained: set[str] = set()
+        self._has_lists = are_sequences_lists(model.graph)
         main, graph = _Scope(ChainMap()), model.graph
         stored = {tensor.name: tensor for tensor in graph.initializer}
         self.inputs = [info.name for info in graph.input if info.name not in stored or info.name in optional]
@@ -105,11 +107,11 @@ class Graphs:
         else:
             if op == "SequenceInsert" and len(inputs) == 2 and node.input[0] in self._appending:
                 inputs.append(self._appending[node.input[0]])
-            if op == "SequenceEmpty":
+            if op == "SequenceEmpty" and self._has_lists:
                 inputs.append(self.constant(scope, f"{first}/size", np.int32(0)))
             attrs = {key: _array(x) if isinstance(x, onnx.TensorProto) else x for key, x in attrs.items()}
             attrs |= {"node": node, "opsets": self._opsets, "absent": [k for k, x in enumerate(inputs) if x is None]}
-            attrs["is_chained"] = first in self._chained
+            attrs |= {"is_chained": first in self._chained, "has_lists": self._has_lists}
             attrs["results"] = [self._types.get(name, (None, None)) for name in node.output]
             port = self.op(
                 scope, first if len(node.output) == 1 else f"{first}/{node.op_type}", op, *filter(None, inputs), **attrs

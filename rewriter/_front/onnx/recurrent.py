@@ -9,16 +9,29 @@ import numpy as np
 from rewriter._front.onnx.arithmetic import PARAMETERS
 from rewriter._front.onnx.layout import Attrs
 from rewriter._front.onnx.table import operator
-from rewriter._ir import build, loop, ops
+from rewriter._ir import build, ops
 from rewriter._ir.build import apply
 from rewriter._ir.shapes import is_everywhere
 from rewriter._ir.value import FLOAT32, Array, Value
+from rewriter._lower.fused_cells import run_over
 from rewriter._lower.onnx_cells import OnnxCell
+from rewriter._source.graph import Node, malformed
 
 _USUAL = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 _DIRECTIONS = {b"forward": 1, b"reverse": 1, b"bidirectional": 2}
 _WITHOUT_DEFAULTS = {"Affine", "ScaledTanh", "ThresholdedRelu"}  # runtimes differ on their parameters
 _NAMES = {name.lower(): name for name in (*PARAMETERS, "Relu", "Sigmoid", "Softplus", "Softsign", "Tanh")}
+
+
+def check_layer(node: Node) -> None:
+    """ONNX's checker does not look at what these attributes hold."""
+    directions, names = _DIRECTIONS.get(node.attrs.get("direction", b"forward")), node.attrs.get("activations", ())
+    if directions is None:
+        raise malformed(f"the node '{node.name}' ({node.op}) has an unknown direction")
+    if any(name.decode(errors="replace").lower() not in _NAMES for name in names):
+        raise malformed(f"the node '{node.name}' ({node.op}) has an unknown activation")
+    if 0 < len(names) < directions * len(_USUAL[node.op]):
+        raise malformed(f"the node '{node.name}' ({node.op}) has too few activations")
 
 
 @operator("LSTM", "GRU", "RNN")
@@ -28,6 +41,8 @@ def _layer(attrs: Attrs, x: Value, *operands: Value | None) -> list[Value] | Non
     if x.dtype != FLOAT32 or any(each and each.const is None for each in (weights, recurrent, bias, peepholes)):
         return None
     assert weights and recurrent
+    if len(weights.array) != _DIRECTIONS[attrs.get("direction", b"forward")]:
+        raise malformed(f"the weights of '{attrs['node'].output[0]}' ({attrs['op']}) do not fit its direction")
     cells = _cells(attrs, weights.array, recurrent.array, *(each.array if each else None for each in (bias, peepholes)))
     if cells is None:
         return None
@@ -63,8 +78,6 @@ def _cells(
 ) -> list[OnnxCell] | None:
     kind, count = attrs["op"], len(_USUAL[attrs["op"]])
     names = [_NAMES[name.decode().lower()] for name in attrs.get("activations", ())] or _USUAL[kind] * len(weights)
-    if len(weights) != _DIRECTIONS.get(attrs.get("direction", b"forward")) or len(names) < count * len(weights):
-        raise ValueError("its direction, its activations and its weights do not fit each other")
     if "activation_alpha" not in attrs and not _WITHOUT_DEFAULTS.isdisjoint(names):
         return None
     given = [iter(attrs.get(key, ())) for key in ("activation_alpha", "activation_beta")]
@@ -100,26 +113,9 @@ def _with_f_from_i(rows: Array, units: int) -> Array:
 
 
 def _run(cell: OnnxCell, x: Value, initial: Sequence[Value], lengths: Value | None, backwards: bool) -> list[Value]:
-    """The sequence of results, and the final states. Past a row's length, onnxruntime gives zeros."""
-
-    def ordered(steps: Value) -> Value:
-        if backwards and lengths:
-            return apply(ops.ReverseSequence, steps, lengths, seq_dim=0, batch_dim=1)
-        return build.reverse(steps, 0) if backwards else steps
-
-    steps = ordered(x)
-
-    def step(time: Value, states: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-        following = cell.step(build.gather(steps, time), states)
-        if lengths is None:
-            return following, following[:1]
-        live = build.expand_dims(apply(ops.Less, time, lengths), 1)
-        return [apply(ops.Where, live, *pair) for pair in zip(following, states)], [
-            apply(ops.Where, live, following[0], 0)
-        ]
-
-    *finals, outputs = loop.scan(step, build.size_value(x.graph, x.dims[0]), initial)
+    """onnxruntime gives zeros as the final state of a row without steps."""
+    outputs, *finals = run_over(cell.step, x, initial, lengths, backwards)
     if lengths and any(state.fill != 0 for state in initial):
         has_steps = build.expand_dims(apply(ops.Less, x.graph.const(0, lengths.dtype), lengths), 1)
         finals = [apply(ops.Where, has_steps, final, 0) for final in finals]
-    return [ordered(outputs), *finals]
+    return [outputs, *finals]

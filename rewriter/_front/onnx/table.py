@@ -33,7 +33,7 @@ _PURPOSES = {
 
 
 class _OnnxOps(OpTable):
-    """A node's attributes are its op's, and `node`, `opsets`, `absent` and `results`."""
+    """A node's attributes are its op's, and those that `graphs.py` adds, such as `node`, `absent` and `results`."""
 
     def kind(self, op: str) -> str:
         return _KINDS.get(op) or _PURPOSES.get(op, "Other")

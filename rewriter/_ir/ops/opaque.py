@@ -3,46 +3,49 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Hashable, Sequence
+from typing import Any
 
-from rewriter._ir.ops.definition import Axis, Fate, Op, Tensor, Writer
+from rewriter._ir.ops.definition import Axis, Op, Tensor, Writer
 from rewriter._ir.shapes import Sketch
 from rewriter._ir.value import Array, DType, Value
 
 ResultType = tuple[DType | None, Sketch]
 
 
-class ForeignOp(Protocol):
-    """A front end's account of an op that it does not translate."""
+class ForeignOp:
+    """A front end's account of an op that it does not translate. Every default claims as little as it can."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        raise NotImplementedError
 
     @property
-    def attrs(self) -> Mapping[str, Any]: ...
-
-    @property
-    def is_pure(self) -> bool: ...
+    def is_pure(self) -> bool:
+        return False
 
     @property
     def computation(self) -> Hashable:
         """Equal for two nodes that compute the same function."""
+        return self
 
     @property
     def is_a_layer(self) -> bool:
         """It carries a state from step to step, inside."""
         return False
 
-    def mixed_axes(self, inputs: Sequence[Value]) -> Collection[int] | None:
-        """If it keeps the shape of its first operand: the axes that it does not treat place by place."""
+    def fates(self, inputs: Sequence[Value]) -> list[Axis] | None:
+        """Of its first operand's axes, if they are known. One that has a place in the results keeps its size."""
         return None
 
-    def types(self, inputs: Sequence[Value]) -> Sequence[ResultType]: ...
+    def types(self, inputs: Sequence[Value]) -> Sequence[ResultType]:
+        raise NotImplementedError
 
-    def evaluate(self, inputs: Sequence[Value]) -> Sequence[Array] | None: ...
+    def evaluate(self, inputs: Sequence[Value]) -> Sequence[Array] | None:
+        return None
 
-    def onnx(self, b: Writer, inputs: Sequence[Value]) -> list[Tensor]: ...
+    def onnx(self, b: Writer, inputs: Sequence[Value]) -> list[Tensor]:
+        raise NotImplementedError
 
 
 class Foreign(Op):
@@ -61,17 +64,20 @@ class Foreign(Op):
         return self.node.types(self.inputs[: self.arity])[self.result][0]
 
     def infer_shape(self) -> Sketch:
-        return self.x.shape if self.is_understood else self.node.types(self.inputs[: self.arity])[self.result][1]
+        shape = self.node.types(self.inputs[: self.arity])[self.result][1]
+        if self.known_fates is None:
+            return shape
+        same = {fate.to: size for fate, size in zip(self.known_fates, self.x.dims)}
+        if None not in same:
+            return self.x.shape
+        return None if shape is None else [same.get(axis, size) for axis, size in enumerate(shape)]
 
     @property
-    def is_understood(self) -> bool:
-        return self.node.mixed_axes(self.inputs[: self.arity]) is not None
+    def known_fates(self) -> list[Axis] | None:
+        return self.node.fates(self.inputs[: self.arity])
 
     def fates(self, position: int) -> list[Axis]:
-        mixed = self.node.mixed_axes(self.inputs[: self.arity])
-        if mixed is None or position:
-            return super().fates(position)
-        return [Axis(Fate.MIXED if axis in mixed else Fate.KEPT, axis) for axis in range(len(self.x.dims))]
+        return self.known_fates if self.known_fates and not position else super().fates(position)
 
     def evaluate(self, *arrays: Array) -> Array | None:
         results = self.node.evaluate(self.inputs) if self.node.is_pure else None

@@ -8,30 +8,20 @@ import numpy as np
 
 from rewriter._ir.ops.definition import Axis, Fate, Op, Tensor, Writer, kept
 from rewriter._ir.ops.layout import ExpandDims, expand_dims, squeeze, transpose
+from rewriter._ir.ops.windows import Spatial
 from rewriter._ir.shapes import Sketch
 from rewriter._ir.sizes import fixed_part, least, strided
 from rewriter._ir.value import FLOAT32, Array, Value
 
 
-class ConvTranspose(Op):
+class ConvTranspose(Spatial):
     """Each position adds its kernel to the result, a stride further on. The kernel is [*window, results, channels].
 
     On the way to ONNX a bias may be a third operand.
     """
 
     operand_counts = (2, 3)
-    strides: tuple[int, ...]  # these two have an entry for every axis
-    dilations: tuple[int, ...]
     crops: tuple[tuple[int, int], ...]  # for each spatial axis: what is cut off its ends. Less than 0 adds zeros.
-    data_format: bytes = b"NHWC"
-
-    @property
-    def channels(self) -> int:
-        return 1 if self.data_format.startswith(b"NC") else len(self.strides) - 1
-
-    @property
-    def spatial(self) -> list[int]:
-        return [axis for axis in range(1, len(self.strides)) if axis != self.channels]
 
     @property
     def reaches(self) -> list[int]:

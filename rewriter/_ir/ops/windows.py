@@ -31,12 +31,10 @@ class _Slide(NamedTuple):
         return (self.window - 1) * self.dilation + 1
 
 
-class Windowed(Op, is_a_family=True):
+class Spatial(Op, is_a_family=True):
     strides: tuple[int, ...]
-    padding: bytes
-    data_format: bytes = b"NHWC"
     dilations: tuple[int, ...] = ()
-    explicit_paddings: tuple[int, ...] = ()
+    data_format: bytes = b"NHWC"
 
     @property
     def channels(self) -> int:
@@ -45,6 +43,11 @@ class Windowed(Op, is_a_family=True):
     @property
     def spatial(self) -> list[int]:
         return [axis for axis in range(1, len(self.strides)) if axis != self.channels]
+
+
+class Windowed(Spatial, is_a_family=True):
+    padding: bytes
+    explicit_paddings: tuple[int, ...] = ()
 
     @property
     def windows(self) -> list[int]:

@@ -17,8 +17,8 @@ from rewriter._ir.sizes import Size, fixed, fixed_part, strided
 from rewriter._ir.value import INT64, Array, DType, Value
 from rewriter._stream.live.signal import NotStreamableError, Signal
 
-_ENDLESS = 1 << 44  # steps, with room for any rate
-_LATE = 1 << 20  # multiples, after which every delay has passed
+_UNKNOWN = -1  # the length of a signal that goes on. A large number would not fit a runtime without int64.
+_LATE = 1 << 20  # steps or multiples, after which every delay has passed
 
 
 @dataclass
@@ -45,8 +45,9 @@ class Clock:
         self.position = self.state("position", (self._batch,), INT64, 0, 0)
         self._later = apply(ops.Add, self.position, build.cast(build.size_value(self._graph, first.steps), INT64))
         self.hand_on(self.position, self._later)
-        self.length = self.state("length", (self._batch,), INT64, _ENDLESS, 0)
+        self.length = self.state("length", (self._batch,), INT64, _UNKNOWN, 0)
         self.hand_on(self.length, self.length)
+        self._last = apply(ops.Where, apply(ops.Less, self.length, 0), apply(ops.Add, self._later, _LATE), self.length)
 
     @property
     def late(self) -> int:
@@ -144,7 +145,7 @@ class Clock:
 
     def end(self, signal: Signal) -> Value:
         """[rows]: the number in the stream of the first frame after the real ones."""
-        return _by(then(signal.known_length, plus=signal.delay), self.length)
+        return _by(then(signal.known_length, plus=signal.delay), self._last)
 
     def count_so_far(self, signal: Signal) -> Value:
         """[rows]: how many real frames there have been, with this chunk."""

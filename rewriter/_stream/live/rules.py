@@ -134,7 +134,7 @@ def _with_time(streamed: Streamed, op: ops.Op) -> Signal | Value:
         if signals[0].axis == value.attrs["axis"]:
             return _length_so_far(streamed.clock, signals[0])
         return build.size_value(value.graph, signals[0].chunk.dims[value.attrs["axis"]])
-    if value.shape is None or (isinstance(op, ops.Foreign) and not op.is_understood):
+    if value.shape is None or (isinstance(op, ops.Foreign) and op.known_fates is None):
         for x in op.inputs:
             streamed[x]  # an earlier cause comes first
         raise NotStreamableError(f"applies {op.kind}, of which it is not known what it does with the steps")

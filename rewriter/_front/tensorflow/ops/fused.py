@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 
 from rewriter._front.tensorflow.ops.table import translates
 from rewriter._ir import build, loop, ops
@@ -10,7 +11,7 @@ from rewriter._ir.build import apply
 from rewriter._ir.shapes import is_everywhere
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import INT32, Value
-from rewriter._lower.fused_cells import columns, gru_step, lstm_step, plain_lstm_step
+from rewriter._lower.fused_cells import columns, gru_step, lstm_step, plain_lstm_step, run_over
 from rewriter._source.graph import Node
 
 
@@ -102,45 +103,19 @@ def _cudnn(node: Node, x: Value, h: Value, c: Value, packed: Value, lengths: Val
         for k in range(first, first + directions):
             weights = pieces[2 * k : 2 * k + 2] + pieces[2 * (cells + k) : 2 * (cells + k) + 2]
             initial = [build.take(state, 0, k) for state in states]
-            *final, y = _cudnn_layer(mode, _ordering(k > first, lengths), x, initial, weights, lengths)
+            step = functools.partial(_cudnn_step, mode, weights)
+            y, *final = run_over(step, x, initial, lengths and build.with_rank(lengths, 1), backwards=k > first)
             outputs.append(y)
             finals.append(final)
         x = build.concat(outputs, 2)
     stacked = [cells_first(build.stack(parts)) for parts in zip(*finals)]
-    return [time_first(x), *stacked] + [x.graph.const(0, x.dtype)] * (mode != b"lstm")
+    if mode != b"lstm":
+        stacked.append(x.graph.const(0, x.dtype))  # in the place of c
+    return [time_first(x), *stacked]
 
 
-def _ordering(backwards: bool, lengths: Value | None) -> Callable[[Value], Value]:
-    if not backwards:
-        return lambda x: x
-    if lengths is None:
-        return lambda x: build.reverse(x, 0)
-    return lambda x: apply(ops.ReverseSequence, x, lengths, seq_dim=0, batch_dim=1)
-
-
-def _cudnn_layer(
-    mode: bytes,
-    ordered: Callable[[Value], Value],
-    x: Value,
-    initial: Sequence[Value],
-    weights: Sequence[Value],
-    lengths: Value | None,
-) -> list[Value]:
-    def step(time: Value, states: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-        from_input = _dense([build.gather(ordered(x), time)], weights[0], weights[2])
-        following = _cudnn_step(mode, from_input, _dense(states[:1], weights[1], weights[3]), states)
-        if lengths is None:
-            return following, following[:1]
-        live = build.expand_dims(apply(ops.Less, time, build.with_rank(lengths, 1)), 1)
-        return [apply(ops.Where, live, *pair) for pair in zip(following, states)], [
-            apply(ops.Where, live, following[0], 0)
-        ]
-
-    *final, y = loop.scan(step, build.size_value(x.graph, x.dims[0]), initial)
-    return [*final, ordered(y)]
-
-
-def _cudnn_step(mode: bytes, from_input: Value, from_state: Value, states: Sequence[Value]) -> list[Value]:
+def _cudnn_step(mode: bytes, weights: Sequence[Value], x: Value, states: Sequence[Value]) -> list[Value]:
+    from_input, from_state = _dense([x], weights[0], weights[2]), _dense(states[:1], weights[1], weights[3])
     both = apply(ops.Add, from_input, from_state)
     if mode == b"lstm":
         step = plain_lstm_step(both, "ifgo", states[1])

@@ -117,6 +117,15 @@ class Analysis:
         for state in program.states:
             state.input, state.output = (renamed.get(name, name) for name in (state.input, state.output))
 
+    def values_at(self, name: str) -> list[Value]:
+        """From the node that the user names to its values."""
+        node, known = self.prepared.node_at(name)
+        live = self.folding.finder.values
+        found = [value for value in live if value in known] or [value for value in live if value.name == node]
+        if not found:
+            raise UsageError(f"--at names '{name}', which the outputs do not need.", "Name a node inside a step.")
+        return found
+
     def fold(self) -> None:
         if self.options.fold:
             self.folding.fold(self.options)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -10,7 +11,6 @@ from pathlib import Path
 
 from rewriter._app.analysis import analyse
 from rewriter._app.guidance import check_ops, check_shapes, suggestions_tried
-from rewriter._app.sidecar import sidecar
 from rewriter._app.triton import write_model_folder
 from rewriter._base import metadata
 from rewriter._base.delivery import Delivery, check_target, delivery, writing
@@ -31,6 +31,8 @@ from rewriter._verify.candidate import Candidate
 from rewriter._verify.check import check
 from rewriter._verify.final import check_final
 from rewriter._verify.subject import Subject
+
+_SIDECAR_VERSION = 1
 
 
 class Conversion:
@@ -112,7 +114,7 @@ class Conversion:
         if verification.calls and (is_remade or options.target.packages):
             verification = check_final(subject, candidate, options.target, verification)
         if self._sidecar:
-            drafts.write(self._sidecar, sidecar(candidate))
+            drafts.write(self._sidecar, _sidecar_of(candidate))
         if options.runtime == "onnxruntime":
             program.decisions += risks_elsewhere(program)
         if self._triton:
@@ -196,3 +198,14 @@ class Conversion:
             return Verification("skipped")
         self._progress("Verifying")
         return check(subject, self._options.samples)
+
+
+def _sidecar_of(model: Candidate) -> bytes:
+    """The state pairs and a stream's timing as JSON, for runtimes that cannot read a model's metadata."""
+    states = json.loads(metadata.encode_pairs(model.pairs))
+    for state in states:
+        info = model.inputs[state["input"]]
+        state |= {"dtype": info.dtype, "shape": [size if isinstance(size, int) else None for size in info.shape or ()]}
+    timing = model.stored_timing and dataclasses.asdict(model.stored_timing)
+    described = {"version": _SIDECAR_VERSION, "states": states, "stream": timing}
+    return (json.dumps(described, indent=2) + "\n").encode()

@@ -179,9 +179,8 @@ class Stream:
             array = np.asarray(value)
         except ValueError as error:
             raise UsageError(f"'{name}' has rows of different lengths.", "Pad them to one length.") from error
-        if any(
-            not size and axis != time for axis, size in enumerate(array.shape)
-        ):  # onnxruntime would abort the whole process
+        is_empty = any(not size and axis != time for axis, size in enumerate(array.shape))
+        if is_empty:  # onnxruntime would abort the whole process
             raise UsageError(f"'{name}' has the shape {list(array.shape)}.", "Give at least one row and one step.")
         fits = array.ndim == len(shape) and all(n == m or not isinstance(n, int) for n, m in zip(shape, array.shape))
         if not fits or not np.can_cast(array.dtype, self._dtype(name), "same_kind"):

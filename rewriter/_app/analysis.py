@@ -110,9 +110,8 @@ class Analysis:
         names = {*program.inputs, *program.outputs}
         if len({renamed.get(name, name) for name in names}) < len(names):
             raise UsageError("Renaming would give two tensors one name.", "Choose distinct names.")
-        program.inputs, program.outputs = (
-            {renamed.get(k, k): v for k, v in s.items()} for s in (program.inputs, program.outputs)
-        )
+        program.inputs = {renamed.get(name, name): value for name, value in program.inputs.items()}
+        program.outputs = {renamed.get(name, name): value for name, value in program.outputs.items()}
         self.prepared.tensors = {renamed.get(name, name): tensor for name, tensor in self.prepared.tensors.items()}
         for state in program.states:
             state.input, state.output = (renamed.get(name, name) for name in (state.input, state.output))
@@ -198,11 +197,6 @@ class Analysis:
             rolled=tuple(self.folding.leftovers.rolled),
             stream=_streaming(program),
             why_left_out=self.prepared.writes_left_out,
-            blockers=(),
-            suggestions=(),
-            other_inputs=(),
-            other_signatures=(),
-            tensors=(),
         )
 
 

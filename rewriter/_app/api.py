@@ -5,19 +5,15 @@ Those imports are `quiet`, because some of them would add warning filters for go
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rewriter._base import garbage
 from rewriter._base.noise import quiet
 from rewriter._base.option_values import PathLike
-from rewriter._base.options import Options, from_keywords
+from rewriter._base.options import from_keywords
 from rewriter._base.report import Inspection, Report, Verification
-
-if TYPE_CHECKING:
-    from rewriter._front.source import Source
 
 
 @garbage.paused()
@@ -34,8 +30,10 @@ def convert(
     The keywords are the command's flags; `runtime` is --target. Raises a `RewriterError` and leaves `target`
     untouched on any failure. If the check could not run, the file is written and `report.verification` says why.
     """
+    from rewriter._app.opening import opened
+
     options = from_keywords("convert", keywords)
-    with _opened(source, options, options.verify) as model:
+    with opened(Path(source), options, options.verify) as model:
         with quiet:
             from rewriter._app.conversion import Conversion
 
@@ -48,25 +46,20 @@ def inspect(source: PathLike, **keywords: Any) -> Inspection:
     """What `convert` would find and fold, without converting. What would stop it is among the findings."""
     with quiet:
         from rewriter._app.inspection import inspect_model
+        from rewriter._app.opening import opened
 
     options = from_keywords("inspect", keywords)
-    with _opened(source, options, will_verify=False) as model:
+    with opened(Path(source), options, will_verify=False) as model:
         return inspect_model(model, options)[0]
 
 
 def verify(source: PathLike, converted: PathLike, **keywords: Any) -> Verification:
     """Check an existing ONNX file against its source. Raises `MismatchError` if they disagree."""
+    from rewriter._app.opening import opened
+
     options = from_keywords("verify", keywords)
-    with _opened(source, options, will_verify=True) as model:
+    with opened(Path(source), options, will_verify=True) as model:
         with quiet:
             from rewriter._app.reverification import verify_file
 
         return verify_file(model, Path(converted), options)
-
-
-@contextmanager
-def _opened(source: PathLike, options: Options, will_verify: bool) -> Iterator[Source]:
-    from rewriter._app.opening import opened
-
-    with opened(Path(source), options, will_verify) as model:
-        yield model

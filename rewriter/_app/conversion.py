@@ -123,15 +123,12 @@ class Conversion:
         for file in data_files(path):
             what = f"The weights are in '{file.name}', which must stay beside the model"
             program.decisions.append(Decision(what, kind="note"))
-        summary = analysis.inspection()
+        inputs = tuple(info for name, info in candidate.inputs.items() if name not in candidate.defaults)
+        summary = dataclasses.replace(analysis.inspection(), inputs=inputs, outputs=tuple(candidate.outputs.values()))
         findings = {each.name: getattr(summary, each.name) for each in dataclasses.fields(summary) if each.init}
         ops = Counter(op for op in candidate.ops if op != "Constant")
         report = Report(
-            **{
-                **findings,
-                "inputs": tuple(info for name, info in candidate.inputs.items() if name not in candidate.defaults),
-                "outputs": tuple(candidate.outputs.values()),
-            },
+            **findings,
             target=str(self._target),
             opset=emitted.model.opset_imports[""],
             onnx_ops=dict(sorted(ops.items())),

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import fields, replace
-from typing import Any
+from dataclasses import replace
 
 from rewriter._app.analysis import Analysis, analyse, describe_tensors
 from rewriter._app.guidance import blockers_of, changed, check_ops, check_shapes, suggestions_tried
@@ -44,10 +43,8 @@ def _findings(source: Source, options: Options, analysis: Analysis | None) -> In
     model = source.open(options)
     inputs, others = possible_inputs(model), model.other_signature_names
     if analysis is None:
-        nothing: dict[str, Any] = {each.name: () for each in fields(Inspection) if each.init}
-        nothing |= {"pinned": {}, "rules_applied": {}, "why_left_out": {}, "stream": None}
-        nothing |= {"source": str(source.path), "kind": model.kind, "source_nodes": model.node_count}
-        return replace(Inspection(**nothing), inputs=inputs, outputs=likely_outputs(model), other_signatures=others)
+        outputs = likely_outputs(model)
+        return Inspection(str(source.path), model.kind, model.node_count, inputs, outputs, other_signatures=others)
     prepared = analysis.prepared
     used = {*prepared.tensors, *prepared.tensors.values(), *prepared.pinned}
     unused = (info for info in inputs if info.name not in used and model.tensor(info.name, True) not in used)

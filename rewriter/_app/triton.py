@@ -16,6 +16,7 @@ from rewriter._base.delivery import Delivery
 from rewriter._base.external_data import data_files
 from rewriter._base.report import TensorInfo
 from rewriter._verify.candidate import Candidate, described
+from rewriter._verify.structure import all_nodes
 
 MAX_BATCH_SIZE = 32
 MAX_SEQUENCES = 64  # for each instance. The `direct` strategy would fill idle slots with uninitialised memory
@@ -134,11 +135,9 @@ def _sort_alike(pairs: list[metadata.Pair]) -> bool:
 
 
 def _rename(graph: onnx.GraphProto, old: str, new: str) -> None:
-    for node in graph.node:
+    for node in all_nodes(graph.node):
         for names in (node.input, node.output):
             names[:] = [new if name == old else name for name in names]
-        for attribute in node.attribute:
-            _rename(attribute.g, old, new)
 
 
 def _type(info: TensorInfo) -> str:

@@ -138,7 +138,7 @@ class Options:
         for flag, size in (("--batch-size", self.batch_size), ("--steps", self.steps)):
             if size is not None and not 1 <= size < 2**31:
                 raise UsageError(f"{flag} is {size}.", "Give a positive size.")
-        if self.runtime in TARGETS and self.opset in OPSETS and self.opset not in self.target.opsets:
+        if self.opset is not None and self.opset not in self.target.opsets:
             raise UsageError(f"{self.target.name} ends at opset {self.target.opsets[-1]}.", "Give a lower --opset.")
         if self.weights not in (None, *SMALL_TYPES):
             raise UsageError(f"--weights is '{self.weights}'.", f"Give {' or '.join(SMALL_TYPES)}.")

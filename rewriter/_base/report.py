@@ -103,31 +103,31 @@ class Inspection(_Record):
     source_nodes: int
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
-    pinned: dict[str, Any]
-    states: tuple[StatePair, ...]
-    layers: tuple[Layer, ...]
-    unfolded: tuple[Unfolded, ...]
-    writes_left_out: tuple[str, ...]
-    rules_applied: dict[str, int]
-    decisions: tuple[Decision, ...]
+    pinned: dict[str, Any] = field(default_factory=dict)
+    states: tuple[StatePair, ...] = ()
+    layers: tuple[Layer, ...] = ()
+    unfolded: tuple[Unfolded, ...] = ()
+    writes_left_out: tuple[str, ...] = ()
+    rules_applied: dict[str, int] = field(default_factory=dict)
+    decisions: tuple[Decision, ...] = ()
     notes: tuple[str, ...] = field(init=False)  # the decisions that no other field holds, as sentences
-    optional: tuple[str, ...]  # those of `pinned` that may still be fed
-    why_left_out: dict[str, str]
-    rolled: tuple[Unfolded, ...]  # each Scan or Loop, with why it is no ONNX cell
-    stream: Streaming | None
+    optional: tuple[str, ...] = ()  # those of `pinned` that may still be fed
+    why_left_out: dict[str, str] = field(default_factory=dict)
+    rolled: tuple[Unfolded, ...] = ()  # each Scan or Loop, with why it is no ONNX cell
+    stream: Streaming | None = None
     # Only `inspect` fills in the rest.
-    blockers: tuple[str, ...]
-    suggestions: tuple[dict[str, Any], ...]  # keywords with which it converts
-    other_inputs: tuple[TensorInfo, ...]
-    other_signatures: tuple[str, ...]
-    tensors: tuple[TensorInfo, ...]  # where the graph can be cut
+    blockers: tuple[str, ...] = ()
+    suggestions: tuple[dict[str, Any], ...] = ()  # keywords with which it converts
+    other_inputs: tuple[TensorInfo, ...] = ()
+    other_signatures: tuple[str, ...] = ()
+    tensors: tuple[TensorInfo, ...] = ()  # where the graph can be cut
 
     def __post_init__(self) -> None:
         sentences = tuple(str(each) for each in self.decisions if each.kind in ("decided", "note"))
         object.__setattr__(self, "notes", sentences)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Report(Inspection):
     target: str
     opset: int

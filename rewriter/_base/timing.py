@@ -33,12 +33,10 @@ def steps_for_a_frame(formula: Formula) -> int:
 def then(formula: Formula, times: int = 1, plus: int = 0, over: int = 1) -> Formula:
     if formula and (formula[-1][2] == 1 or times == 1):
         old_times, old_plus, old_over = formula[-1]
-        formula, times, plus, over = (
-            formula[:-1],
-            old_times * times,
-            old_plus * times + plus * old_over,
-            old_over * over,
-        )
+        formula = formula[:-1]
+        plus = old_plus * times + plus * old_over
+        times *= old_times
+        over *= old_over
     return tuple(formula) if (times, plus) == (over, 0) else (*formula, (times, plus, over))
 
 

@@ -68,9 +68,9 @@ def explanation(analysis: Analysis, pattern: str | None, at: str | None) -> Expl
     variants = [variant for cell in chosen for variant in cell.layouts]
     notes = []
     if at is None:
-        roots = candidates(finder) + (
-            [step.hidden for chain in folding.chains for step in chain.steps] if pattern else []
-        )
+        roots = candidates(finder)
+        if pattern:
+            roots += [step.hidden for chain in folding.chains for step in chain.steps]
     else:
         roots = _ending_after(named, finder)
         if not pattern and not finder.explained.isdisjoint(named):

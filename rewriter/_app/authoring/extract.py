@@ -89,7 +89,7 @@ def _up_to_products(starts: Sequence[Value], past: Collection[Value] = ()) -> se
 def _anonymous(outputs: Sequence[Value], inside: Collection[Value]) -> list[Value]:
     random, graph = np.random.default_rng(0), outputs[0].graph
     new: dict[Value, Value] = {}
-    inputs: list[Value] = []
+    numbers = itertools.count()
     for value in walk.ordered(outputs, lambda v: v.inputs if v in inside else ()):
         if value in inside:
             new[value] = walk.rebuilt(value, [new[x] for x in value.inputs])
@@ -100,6 +100,5 @@ def _anonymous(outputs: Sequence[Value], inside: Collection[Value]) -> list[Valu
         elif value.shape is None or value.dtype is None:
             raise ConversionError(f"The shape of '{value.name}' is unknown.", "Give the inputs' shapes with --inputs.")
         else:
-            new[value] = graph.input(f"input{len(inputs)}", value.dtype, fixed_part(value.shape))
-            inputs.append(new[value])
+            new[value] = graph.input(f"input{next(numbers)}", value.dtype, fixed_part(value.shape))
     return [new[output] for output in outputs]

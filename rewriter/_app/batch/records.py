@@ -80,15 +80,13 @@ def exclusive(out_dir: Path) -> Iterator[None]:
     lock = filelock.FileLock(out_dir / ".lock", blocking=False)
     with writing(out_dir):
         try:
-            lock.acquire()
+            held = lock.acquire()
         except filelock.Timeout as error:
             raise UsageError(
                 f"Another batch is writing to '{out_dir}'.", "Wait for it to end, or choose another --out-dir."
             ) from error
-    try:
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 class Journal:

@@ -79,10 +79,8 @@ def _parser(command: str) -> Parser:
     groups = {title: parser.add_argument_group(title) for title in _GROUPS}
     add, add_output = groups[_FIRST].add_argument, groups[_OUTPUT].add_argument
     if command == "convert":
-        parser.prog, parser.usage = (
-            "rewriter",
-            "rewriter MODEL OUT.onnx [flags]\n       rewriter COMMAND ... [--help]",
-        )
+        parser.prog = "rewriter"
+        parser.usage = "rewriter MODEL OUT.onnx [flags]\n       rewriter COMMAND ... [--help]"
         parser.description = (
             "Convert a recurrent TensorFlow, Keras, TFLite or ONNX model to clean ONNX, and check the result."
         )

@@ -14,8 +14,7 @@ from rewriter._base.report import Inspection, TensorInfo
 from rewriter._ir import ops, walk
 from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import Value
-
-_CELLS = ("LSTM", "GRU", "RNN")
+from rewriter._verify.structure import RECURRENT
 
 
 def _end(side: str, name: str, infos: Sequence[TensorInfo], found: Inspection) -> Landmark:
@@ -92,12 +91,11 @@ def _inside(node: ir.Node) -> Iterator[ir.Node]:
 
 
 def _landmark(node: ir.Node) -> Landmark | None:
-    if node.op_type in _CELLS:
+    if node.op_type in RECURRENT:
         direction, units = node.attributes.get_string("direction", "forward"), node.attributes.get_int("hidden_size")
         return Landmark(node, "layer", node.op_type, f"{direction}, hidden {units}")
     if body := Counter(inner.op_type for inner in _inside(node)):
         title = f"{node.op_type} of {summary.counted(body.total(), 'op')}"
-        return Landmark(
-            node, "op" if node.op_type == "If" else "rolled", title, ", ".join(op for op, _ in body.most_common())
-        )
+        detail = ", ".join(op for op, _ in body.most_common())
+        return Landmark(node, "op" if node.op_type == "If" else "rolled", title, detail)
     return None

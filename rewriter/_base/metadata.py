@@ -83,7 +83,11 @@ class Origin:
         if info.name not in self.lengths:
             return info
         axis, length = self.lengths[info.name]
-        return replace(info, shape=tuple(length if k == axis else size for k, size in enumerate(info.shape or ())))
+        return with_size(info, axis, length)
+
+
+def with_size(info: TensorInfo, axis: int, size: int | str) -> TensorInfo:
+    return replace(info, shape=tuple(size if k == axis else old for k, old in enumerate(info.shape or ())))
 
 
 def pins(values: Mapping[str, NDArray[Any]]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import os
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,7 @@ from rewriter._base.external_data import weight_files
 from rewriter._base.report import TensorInfo
 from rewriter._base.timing import read_timing
 from rewriter._base.workers.worker import WorkerError
+from rewriter._ir import walk
 from rewriter._ir.value import Array
 from rewriter._verify.in_pieces import in_pieces
 from rewriter._verify.runner import Runner
@@ -67,19 +69,16 @@ class Candidate:
         self.stored_timing = read_timing(stored)
         self.timing = None if self.origin and self.origin.streamed_already else self.stored_timing  # for the check
         self.state_names = {name for pair in self.pairs for name in (pair.input, pair.output)}
-        weights, ours = (
-            {tensor.name: tensor for tensor in graph.initializer},
-            self.origin.tensors if self.origin else (),
-        )
+        weights = {tensor.name: tensor for tensor in graph.initializer}
+        ours = self.origin.tensors if self.origin else ()
         self.inputs = {
             info.name: described(info) for info in graph.input if info.name not in weights or info.name in ours
         }
         self.defaults = {name: onnx.numpy_helper.to_array(weights[name]) for name in self.inputs if name in weights}
         self.outputs = {info.name: described(info) for info in graph.output}
         if self.origin and self.origin.streams and not self.origin.time_axes:
-            self.origin = replace(
-                self.origin, time_axes=_axes_named_time([*self.inputs.values(), *self.outputs.values()])
-            )
+            time_axes = _axes_named_time([*self.inputs.values(), *self.outputs.values()])
+            self.origin = replace(self.origin, time_axes=time_axes)
         if not all(pair.input in self.inputs and pair.output in self.outputs for pair in self.pairs):
             raise LoadError(f"The state pairs of '{path}' do not fit its inputs and outputs.", "Convert it again.")
         self.stored = {name: _stored(tensor) for name, tensor in weights.items() if name not in self.inputs}
@@ -87,7 +86,12 @@ class Candidate:
         self.layers = layers(self.nodes, self.stored) if model.ir_version >= _WITH_OPTIONAL_INPUTS else []
         self.edited = b""  # what runs in the place of the file
         self.ops = [node.op_type for node in all_nodes(graph.node)]
-        self._edges = [(reads(node), [*node.output]) for node in graph.node]
+        self._followers: dict[str, list[str]] = defaultdict(list)
+        for node in graph.node:
+            for name in reads(node):
+                self._followers[name] += node.output
+        for pair in self.pairs:
+            self._followers[pair.output].append(pair.input)
         self.tensors = {name for node in graph.node for name in node.output}
         draws = ("Random", "Multinomial", "Bernoulli")
         drawing = (node for node in graph.node if any(n.op_type.startswith(draws) for n in all_nodes([node])))
@@ -97,14 +101,7 @@ class Candidate:
 
     def _downstream(self, names: set[str]) -> set[str]:
         """The tensors that depend on these, in this call or through a state."""
-        count = 0
-        while count < len(names):
-            count = len(names)
-            for operands, results in self._edges:
-                if not names.isdisjoint(operands):
-                    names.update(results)
-            names.update([pair.input for pair in self.pairs if pair.output in names])
-        return names
+        return walk.reach(names, self._followers.__getitem__)
 
     def _ranking(self, node: onnx.NodeProto) -> Ranking:
         attrs = {attribute.name: attribute.i for attribute in node.attribute}
@@ -117,10 +114,7 @@ class Candidate:
         info = self.inputs[name]
         if not self.timing or not self.timing.is_static or name not in self.timing.inputs:
             return info
-        time = self.timing.inputs[name].axis
-        return replace(
-            info, shape=tuple("time" if axis == time else size for axis, size in enumerate(info.shape or ()))
-        )
+        return metadata.with_size(info, self.timing.inputs[name].axis, "time")
 
     def rows(self, feed: Mapping[str, Array]) -> int:
         """The batch size."""

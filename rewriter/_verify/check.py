@@ -11,6 +11,7 @@ import numpy as np
 
 from rewriter._base import limits
 from rewriter._base.errors import MismatchError
+from rewriter._base.metadata import with_size
 from rewriter._base.report import Comparison, Verification
 from rewriter._base.timing import Timing
 from rewriter._base.variations import AS_IT_IS, Variation
@@ -93,12 +94,10 @@ def _check_a_longer_signal(subject: Subject, runner: Runner, timing: Timing) -> 
     steps = long_enough(timing, 2 * subject.origin.lengths.get(next(iter(timing.inputs)), [0, 0])[1])
     for info in subject.fed:
         if (each := timing.inputs.get(info.name)) and info.shape:
-            length = -(-steps * each.multiple // timing.multiple)
-            info = replace(info, shape=(*info.shape[: each.axis], length, *info.shape[each.axis + 1 :]))
+            info = with_size(info, each.axis, -(-steps * each.multiple // timing.multiple))
         fed.append(info)
-    feed = Drawer(fed, subject.domains, model.state_names, model.defaults, steps).ordinary(
-        Sizes(5, steps, apart=False), 0
-    )
+    drawer = Drawer(fed, subject.domains, model.state_names, model.defaults, steps)
+    feed = drawer.ordinary(Sizes(5, steps, apart=False), 0)
     sessions = Session(runner, model, is_ragged=False), Session(runner, model)
     with contextlib.suppress(UnavailableError):  # inputs of different rates may not fit at this length
         if fault := difference(*sessions, model, [feed]):

@@ -28,9 +28,8 @@ def check_final(subject: Subject, final: Candidate, target: Target, verification
     with running() as runner:
         right = Session(runner, verified)
         if final is not verified and (fault := difference(right, Session(runner, final), final, feeds)):
-            has_other_steps = [each.shape for each in final.inputs.values()] != [
-                x.shape for x in verified.inputs.values()
-            ]
+            shapes = [info.shape for info in verified.inputs.values()]
+            has_other_steps = shapes != [info.shape for info in final.inputs.values()]
             raise MismatchError(f"As it is written, {fault}.", "Give other --steps." if has_other_steps else REPORT)
         for package in filter(other_runtimes.is_installed, target.packages):
             with running(other_runtimes.import_nothing, other_runtimes.SESSIONS[package]) as own:
@@ -39,12 +38,13 @@ def check_final(subject: Subject, final: Candidate, target: Target, verification
                     fault = difference(right, Session(own, final), final, feeds, _IN_ANOTHER_RUNTIME)
                 except ConversionError as error:
                     fault = error.message.rstrip(".")
-            if fault and not target.is_plain:
-                raise MismatchError(
-                    f"In {name}, {fault}.", "Nothing was written. Fix every size, or give --target plain."
-                )
-            caveats += [f"In {name}, {fault}."] if fault else []  # it need not be the runtime that is meant
-            runtimes += [] if fault else [name]
+            if not fault:
+                runtimes.append(name)
+            elif target.is_plain:  # it need not be the runtime that is meant
+                caveats.append(f"In {name}, {fault}.")
+            else:
+                hint = "Nothing was written. Fix every size, or give --target plain."
+                raise MismatchError(f"In {name}, {fault}.", hint)
     if target.packages and not target.is_plain and not runtimes:
         caveats.append(f"{target.name} is not installed, so the file was run in onnxruntime alone.")
     return replace(verification, caveats=tuple(caveats), runtimes=tuple(runtimes))
@@ -60,10 +60,8 @@ def _feeds(subject: Subject, final: Candidate) -> Sequence[Feed]:
     domains = {name: replace(domain, longest=1) for name, domain in subject.domains.items()}
     inputs = subject.fed if final.timing else [x for name, x in final.inputs.items() if name in subject.origin.tensors]
     drawer = Drawer(inputs, domains, final.state_names, final.defaults, None)
-    return [
-        drawer.ordinary(Sizes(5, long_enough(final.timing) if final.timing else 7, apart=False), k)
-        for k in range(CALLS)
-    ]
+    length = long_enough(final.timing) if final.timing else 7
+    return [drawer.ordinary(Sizes(5, length, apart=False), k) for k in range(CALLS)]
 
 
 def difference(right: Session, other: Session, model: Candidate, feeds: Sequence[Feed], scale: float = 1) -> str | None:

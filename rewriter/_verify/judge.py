@@ -118,7 +118,7 @@ def near_ties(scores: Array, axis: int, largest: bool, count: int, is_narrow: bo
 
 def _distance(got: Array, expected: Array) -> float:
     if expected.dtype.kind not in "biufc":
-        return float(any(_text(a) != _text(b) for a, b in zip(got.flat, expected.flat)))
+        return float(any(as_bytes(a) != as_bytes(b) for a, b in zip(got.flat, expected.flat)))
     with np.errstate(all="ignore"):
         a, b = (x.astype(np.complex128 if x.dtype.kind == "c" else np.float64) for x in (got, expected))
         same = (got == expected) | (np.isnan(a) & np.isnan(b))
@@ -127,7 +127,7 @@ def _distance(got: Array, expected: Array) -> float:
         return float(np.where(same, 0, np.maximum(gaps, least)).max(initial=0))
 
 
-def _text(item: str | bytes) -> bytes:
+def as_bytes(item: str | bytes) -> bytes:
     return item.encode() if isinstance(item, str) else item
 
 

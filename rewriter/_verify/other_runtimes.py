@@ -40,8 +40,8 @@ class _Sessions:
 
     def load(self, key: int, path: str, edited: bytes, more: bytes) -> None:
         graph = onnx.load(path, load_external_data=False).graph
-        self._optional = {tensor.name for tensor in graph.initializer}
-        self._inputs = [info.name for info in graph.input if info.name not in self._optional]
+        optional = {tensor.name for tensor in graph.initializer}
+        self._inputs = [info.name for info in graph.input if info.name not in optional]
         self._outputs = {info.name: described(info) for info in graph.output}
         self._load(path)
 
@@ -110,10 +110,10 @@ class _Mnn(_Sessions):
         expr = self._mnn.expr
         given = []
         for x in feed.values():  # it has only these two types
-            dtype, kind = (np.float32, expr.float) if x.dtype.kind == "f" else (np.int32, expr.int)
-            narrow = (
-                x.astype(dtype) if x.dtype.kind == "f" else x.astype(np.int64).clip(-_ENDLESS, _ENDLESS).astype(dtype)
-            )
+            if x.dtype.kind == "f":
+                narrow, kind = x.astype(np.float32), expr.float
+            else:
+                narrow, kind = x.astype(np.int64).clip(-_ENDLESS, _ENDLESS).astype(np.int32), expr.int
             given.append(expr.const(np.require(narrow, requirements="C").reshape(-1), list(x.shape), expr.NCHW, kind))
         results = [expr.convert(each, expr.NCHW) for each in self._module.forward(given)]
         if len(results) < len(self._outputs):

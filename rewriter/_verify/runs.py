@@ -194,9 +194,8 @@ class Runs(contextlib.ExitStack):
             yield replace(first, batch=1), CALLS if self._subject.model.pairs else 1
             yield from ((replace(first, batch=rows), 1) for rows in (2, 11))
         if drawer.has_free_length:
-            shortest = (
-                () if "DFT" in self._subject.model.ops else (2, 1)
-            )  # TensorFlow aborts on a transform of length 0
+            # TensorFlow aborts on a transform of length 0.
+            shortest = () if "DFT" in self._subject.model.ops else (2, 1)
             for length in dict.fromkeys((first.length + 1, first.length + 3, 2 * first.length, 4, *shortest)):
                 yield replace(first, length=length), 1
 
@@ -250,9 +249,9 @@ class Runs(contextlib.ExitStack):
         result = verdict(self.rig, feeds, calls, rerun, scale)
         self.calls += len(calls)
         if self._subject.origin.weights:  # they are rounded, so only a shape can be wrong
-            result.agreed |= {
-                label: result.wrong.pop(label) for label, each in list(result.wrong.items()) if not each.misfit
-            }
+            for label, finding in list(result.wrong.items()):
+                if not finding.misfit:
+                    result.agreed[label] = result.wrong.pop(label)
         if result.wrong:
             inner = [probe.label for probe in self.rig.probes if probe.label in result.wrong]
             label = next((label for label in result.wrong if label not in inner), next(iter(result.wrong)))

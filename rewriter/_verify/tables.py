@@ -11,7 +11,7 @@ from rewriter._ir import ops, walk
 from rewriter._ir.program import Program
 from rewriter._ir.value import Array
 from rewriter._verify.candidate import Candidate
-from rewriter._verify.judge import ABSOLUTE, RELATIVE
+from rewriter._verify.judge import ABSOLUTE, RELATIVE, as_bytes
 from rewriter._verify.structure import all_nodes, attributes
 
 _LEAST_ROWS = 16  # the draws reach all rows of a smaller one
@@ -60,7 +60,7 @@ def _unequal_rows(right: Array, got: Array) -> list[int]:
     if right.dtype.kind == "f" and got.dtype.kind == "f" and not np.array_equal(right, got):
         is_same = np.isclose(got, right, rtol=RELATIVE, atol=ABSOLUTE, equal_nan=True)
     elif right.dtype == object:
-        is_same = np.reshape([_text(a) == _text(b) for a, b in zip(right.flat, got.flat)], right.shape)
+        is_same = np.reshape([as_bytes(a) == as_bytes(b) for a, b in zip(right.flat, got.flat)], right.shape)
     else:
         is_same = right == got
     return np.flatnonzero(~is_same.reshape(len(right), -1).all(1)).tolist()
@@ -75,7 +75,3 @@ def _wrong_keys(keys: Array, attrs: Mapping[str, Any]) -> list[int]:
 
 def _is_utf8(key: object) -> bool:
     return not isinstance(key, bytes) or key.decode(errors="replace").encode() == key
-
-
-def _text(item: object) -> object:
-    return item.encode() if isinstance(item, str) else item

@@ -118,12 +118,8 @@ def _without_ties(rig: Rig, calls: Sequence[Call], tensors: dict[str, str], scal
                 scores, picked = inner[ranking.scores], inner[ranking.result]
                 count = picked.shape[ranking.axis] if picked.ndim == scores.ndim else 1
                 ties = near_ties(scores, ranking.axis, ranking.largest, count, is_narrow, scale)
-                if (
-                    ties.any()
-                    and got.shape == each.expected.shape
-                    and got.size == picked.size
-                    and got.dtype.kind == "i"
-                ):
+                is_the_pick = got.shape == each.expected.shape and got.size == picked.size and got.dtype.kind == "i"
+                if ties.any() and is_the_pick:
                     rows = np.expand_dims(ties, ranking.axis) if picked.ndim == scores.ndim else ties
                     got = np.where(np.broadcast_to(rows, picked.shape).reshape(got.shape), each.expected, got)
                 elif ties.any():

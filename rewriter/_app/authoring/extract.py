@@ -8,7 +8,6 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from rewriter._app.analysis import Analysis
-from rewriter._app.authoring.lookup import values_at
 from rewriter._base.errors import ConversionError, UsageError
 from rewriter._front.tensorflow.export import graph_def_of
 from rewriter._ir import ops, walk
@@ -24,7 +23,7 @@ _NEARBY = 200  # values searched around the named node
 
 def extract_steps(analysis: Analysis, at: str, count: int) -> tuple[bytes, int]:
     """A GraphDef, and how many steps it holds."""
-    start, values = values_at(analysis, at)[-1], analysis.folding.finder.values
+    start, values = analysis.values_at(at)[-1], analysis.folding.finder.values
     for loop in (Loop.of(value) for value in values if value.op is ops.Loop):
         if loop.varies(start):
             start, values = _unrolled(loop, start, max(count + 2, FEWEST_STEPS + 1))
@@ -90,7 +89,7 @@ def _up_to_products(starts: Sequence[Value], past: Collection[Value] = ()) -> se
 def _anonymous(outputs: Sequence[Value], inside: Collection[Value]) -> list[Value]:
     random, graph = np.random.default_rng(0), outputs[0].graph
     new: dict[Value, Value] = {}
-    inputs: list[Value] = []
+    numbers = itertools.count()
     for value in walk.ordered(outputs, lambda v: v.inputs if v in inside else ()):
         if value in inside:
             new[value] = walk.rebuilt(value, [new[x] for x in value.inputs])
@@ -101,6 +100,5 @@ def _anonymous(outputs: Sequence[Value], inside: Collection[Value]) -> list[Valu
         elif value.shape is None or value.dtype is None:
             raise ConversionError(f"The shape of '{value.name}' is unknown.", "Give the inputs' shapes with --inputs.")
         else:
-            new[value] = graph.input(f"input{len(inputs)}", value.dtype, fixed_part(value.shape))
-            inputs.append(new[value])
+            new[value] = graph.input(f"input{next(numbers)}", value.dtype, fixed_part(value.shape))
     return [new[output] for output in outputs]

@@ -37,7 +37,7 @@ class Assembly:
         """A state that turns out to be unread moves to the writes that `state` leaves out."""
         self._model = model
         self.shapes = InputShapes(model.graph, [*fed.results, *state.finals], scalars)
-        self.translator = self.shapes.translated(lambda: Translator(model.graph, True, options.frees_time))
+        self.translator = self.shapes.translated(options.frees_time)
         value = self.translator.value
         inputs = {spec.name: value(Port(fed.cuts[port])) for port, spec in fed.specs.items()}
         self.program = Program(self.translator.graph, inputs, {name: value(port) for name, port in fed.outputs.items()})
@@ -51,7 +51,7 @@ class Assembly:
         self._add_declared(declared)
         self._add_optional(fed.optional, is_by_hand=bool(options.inputs))
 
-        handles = {each.placeholder for each in state.lifted.states}  # in the file, these hold no values
+        handles = {each.placeholder for each in state.states}  # in the file, these hold no values
         self.program.traced = self.translator.tensor_names(set(model.graph.saved) - handles)
         if not (options.outputs or model.outputs or ends.pinned) and _is_constant(self.program):
             raise without_input(model.graph)
@@ -60,11 +60,11 @@ class Assembly:
     def _add_lifted(self, state: StateParts, pairs: Sequence[Value]) -> None:
         """The names given here are provisional: the good ones need to know the layers."""
         program, value = self.program, self.translator.value
-        for unread in _unread(state.lifted.states, [*program.outputs.values(), *pairs], self.translator):
-            state.lifted.states.remove(unread)
+        for unread in _unread(state.states, [*program.outputs.values(), *pairs], self.translator):
+            state.states.remove(unread)
             state.left_out |= dict.fromkeys(unread.writes, Reason.UNREAD)
-        program.decisions += state.lifted.decisions
-        for each in state.lifted.states:
+        program.decisions += state.starts
+        for each in state.states:
             name = program.fresh_name(f"variable {each.placeholder}")
             before, after = value(Port(each.placeholder)), value(each.final)
             if None not in (before.shape, after.shape) and not may_equal(before.dims, after.dims):

@@ -43,22 +43,23 @@ def remove_dropout(
     """It follows pinning and lifting, which make a switch's rate and a stored one constants."""
     needed = graph.upstream((port.node for port in roots), controls=False) if dropouts else set()
     trial = Trial(graph, {})
-    present = (
-        replace(each, scales=tuple(s for s in each.scales if s.node in needed))
-        for each in dropouts
-        if each.threshold.node in needed
-    )
-    active = [replace(each, scales=scales) for each in present if (scales := each.scales_that_fit(graph, trial))]
-    rates = {each: f"{1 - (each.kept(graph, trial) or 0):.3g}" for each in active}
+    rates: dict[Dropout, str] = {}
+    for each in dropouts:
+        present = replace(each, scales=tuple(scale for scale in each.scales if scale.node in needed))
+        if each.threshold.node in needed and (scales := present.scales_that_fit(graph, trial)):
+            rates[replace(each, scales=scales)] = f"{1 - (each.kept(graph, trial) or 0):.3g}"
     if keep and not rates:
         raise UsageError(
             "--keep-dropout is set, but the outputs pass through no dropout at a constant or stored rate.",
             "Leave it out. To keep dropout that a switch controls, name the switch in --inputs.",
         )
-    removed = {each for each in rates if (each.threshold.node in trained if keep is None else not keep)}
+    operands: dict[Operand, int] = {}
     groups: dict[tuple[str, bool], list[str]] = defaultdict(list)
     for each, rate in rates.items():
-        groups[rate, each in removed].append(each.threshold.node)
+        is_removed = each.threshold.node in trained if keep is None else not keep
+        groups[rate, is_removed].append(each.threshold.node)
+        if is_removed:
+            operands |= each.off()
     decisions = []
     for (rate, is_removed), nodes in groups.items():
         verb, evidence, otherwise = _WORDS[is_removed]
@@ -67,7 +68,6 @@ def remove_dropout(
         decisions.append(
             Decision(what, evidence, otherwise) if keep is None else Decision(what, "a flag asks for that")
         )
-    operands = {key: number for each in rates if each in removed for key, number in each.off().items()}
     for operand, number in operands.items():
         graph.rewire(
             *operand, graph.add(graph[operand.node], "OnesLike" if number else "ZerosLike", operand.port(graph))

@@ -9,7 +9,7 @@ from rewriter._base.option_values import InputSpec
 from rewriter._base.report import Decision
 from rewriter._ir.value import Array
 from rewriter._prepare.regularisers import Dropout
-from rewriter._prepare.states import Lifted
+from rewriter._prepare.states import LiftedState
 from rewriter._prepare.writes import Reason, decisions_on
 from rewriter._source.places import Port
 
@@ -52,14 +52,15 @@ class Fed:
 
 @dataclass
 class StateParts:
-    lifted: Lifted
+    states: list[LiftedState]
+    starts: list[Decision]  # on the variables' initial values
     left_out: dict[str, Reason]  # by write
     latches: set[str]
     fillings: dict[str, Path | None]
 
     @property
     def finals(self) -> list[Port]:
-        return [state.final for state in self.lifted.states]
+        return [state.final for state in self.states]
 
     def decisions(self) -> list[Decision]:
         found = []

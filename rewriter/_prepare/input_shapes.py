@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from rewriter._base.errors import ConversionError
 from rewriter._base.report import Decision
@@ -32,10 +32,10 @@ class InputShapes:
             for node in (node for node in self._shapeless if node.attrs.get("shape") is None):
                 self._find_rank(node, may_guess)
 
-    def translated(self, new_translator: Callable[[], Translator]) -> Translator:
+    def translated(self, frees_time: bool) -> Translator:
         """A translator that holds the roots, with every size fixed that has only one possible value."""
         while True:
-            translator = new_translator()
+            translator = Translator(self._graph, True, frees_time)
             results = [*map(translator.value, self._roots)]
             if not self._fix(demanded_sizes(results)) and not self._guess_sizes(results):
                 return translator

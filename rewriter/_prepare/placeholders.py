@@ -37,7 +37,7 @@ def pin(model: SourceModel, options: Options, inference: dict[str, Array], named
     for name, value in pins.fixed.items():
         graph.put(Node(name, "Constant", attrs={"value": value}))
         pins.decisions[name] = pinned(Port(name), value, "that turns training off", f"--inputs {Port(name)}")
-    for node in [node for node in graph.with_kind("InputWithDefault") if node.inputs]:
+    for node in graph.with_kind("InputWithDefault"):
         name, port = node.name, Port(node.name)
         default, behind = Translator(graph).constant(node.inputs[0]), _placeholders_behind(graph, node)
         is_scalar = default is not None and default.ndim == 0 and name not in chosen

@@ -123,8 +123,8 @@ def _lift_variables(model: SourceModel, library: Library, fed: Fed, training: Tr
     writes = Writes(model, variables, fed.results, fed.cuts.values(), training.averages)
     left_out = {name: Reason.TRAINS for name in every_write if name not in graph} | writes.left_out
     fillings = fill_tables(model, [*fed.results, *map(Port, writes.state)])
-    lifted = lift_state(model, variables, fed.results, writes, library)
-    return StateParts(lifted, left_out, writes.latches & writes.state, fillings)
+    states, starts = lift_state(model, variables, fed.results, writes, library)
+    return StateParts(states, starts, left_out, writes.latches & writes.state, fillings)
 
 
 def _strip(graph: SourceGraph, options: Options, fed: Fed, state: StateParts, training: TrainingParts) -> Removal:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,6 @@ from rewriter._language.declarations import VariableOp
 from rewriter._language.expressions import Expr, Number, Op
 from rewriter._language.library import Library
 from rewriter._lower.translator import Translator
-from rewriter._prepare import roles
 from rewriter._prepare.order import Order
 from rewriter._prepare.variables import Access, SourceVariable
 from rewriter._prepare.versions import Versions
@@ -36,22 +35,17 @@ class LiftedState:
     writes: list[str]
 
 
-@dataclass
-class Lifted:
-    states: list[LiftedState] = field(default_factory=list)
-    decisions: list[Decision] = field(default_factory=list)
-
-
 def lift_state(
     model: SourceModel, variables: Sequence[SourceVariable], outputs: Collection[Port], writes: Writes, library: Library
-) -> Lifted:
-    lifted, graph = Lifted(), model.graph
+) -> tuple[list[LiftedState], list[Decision]]:
+    """The states, and the decisions on what the variables start with."""
+    graph = model.graph
     if not variables:
-        return lifted
+        return [], []
     tests = [gate for write in writes.state for gate in graph[write].gates]
     needed = reach([*outputs, *map(Port, writes.state), *tests], graph.operands)
     live = {port.node for port in needed}
-    stored = _StoredValues(model, writes.left_out, lifted.decisions)
+    stored = _StoredValues(model, writes.left_out)
     order = Order(graph, variables, writes.state, writes.apart)
     plans = []  # nothing changes until every question about the old graph is answered
     for variable in (v for v in variables if any(node.name in live for node in v.nodes)):
@@ -64,12 +58,13 @@ def lift_state(
         ]
         seen = {each: (order.seen_by(each, variable, outputs), each.place(graph)) for each in accesses if own}
         plans.append(_Plan(variable, stored.of(variable, is_state=bool(own)), [write.name for write in own], seen))
+    states: list[LiftedState] = []
     for plan in plans:
-        _apply(plan, graph, lifted)
+        _apply(plan, graph, states)
     meanings = library.variable_ops("read") | library.variable_ops("write")
     for node in [node for node in graph.where(lambda node: node.op in meanings) if node.name in live]:
         _spell_out(graph, node, meanings[node.op])
-    return lifted
+    return states, stored.decisions
 
 
 class _Plan(NamedTuple):
@@ -79,13 +74,13 @@ class _Plan(NamedTuple):
     seen: dict[Access, tuple[int, Place]]  # how many writes precede each access, and where it lies
 
 
-def _apply(plan: _Plan, graph: SourceGraph, lifted: Lifted) -> None:
+def _apply(plan: _Plan, graph: SourceGraph, states: list[LiftedState]) -> None:
     slot = graph.put(_slot(plan.variable, plan.value, is_state=bool(plan.writes)))
     for node in plan.variable.nodes[1:]:
         graph.put(Node(node.name, "Identity", [slot]))
     if plan.writes:
         versions = Versions(graph, slot.node, plan.writes)
-        lifted.states.append(LiftedState(slot.node, versions.final(), plan.value, plan.writes))
+        states.append(LiftedState(slot.node, versions.final(), plan.value, plan.writes))
         for access, (count, place) in plan.seen.items():
             graph.rewire(access.node, access.position, versions.after(count, place))
 
@@ -102,12 +97,8 @@ def _slot(variable: SourceVariable, value: Array | None, is_state: bool) -> Node
     dtype, shape = declared.get("dtype"), declared.get("shape") if value is None else value.shape
     if dtype == np.dtype(object):
         raise variable.refusal("it holds text, and a state must hold numbers")
-    if (
-        value is not None
-        and declared.get("shape")
-        and len(declared["shape"]) == value.ndim
-        and None in declared["shape"]
-    ):
+    sizes = declared.get("shape") or ()
+    if value is not None and len(sizes) == value.ndim and None in sizes:
         raise variable.refusal("its shape may change from call to call")
     return Node(variable.name, "Input", attrs={"dtype": dtype, "shape": shape})
 
@@ -142,10 +133,12 @@ def _spell_out(graph: SourceGraph, node: Node, meaning: VariableOp) -> None:
 class _StoredValues:
     """The value that a variable had when the model was saved."""
 
-    def __init__(self, model: SourceModel, left_out: Collection[str], decisions: list[Decision]) -> None:
-        self._model, self._left_out, self._decisions = model, left_out, decisions
+    def __init__(self, model: SourceModel, left_out: Collection[str]) -> None:
+        self._model, self._left_out = model, left_out
+        self.decisions: list[Decision] = []
         self._translator = Translator(model.graph)
-        self._learned = model.graph.downstream(node.name for node in model.graph.where(roles.is_training_or_saving))
+        learning = model.graph.with_kind(*kinds.TRAINING, *kinds.SAVING)
+        self._learned = model.graph.downstream(node.name for node in learning)
 
     def of(self, variable: SourceVariable, is_state: bool) -> Array | None:
         """None only for a state whose start the file does not tell."""
@@ -165,7 +158,7 @@ class _StoredValues:
         if not values and not is_state:
             raise self._missing(variable)
         if not values:
-            self._decisions.append(
+            self.decisions.append(
                 Decision(f"The state '{variable.name}' starts at zero", "the file holds no value for it")
             )
             return None
@@ -177,12 +170,8 @@ class _StoredValues:
                 f"The variable '{variable.name}' has several initial values: {', '.join(sorted(values))}.",
                 "Convert the checkpoint or the SavedModel instead.",
             )
-        self._decisions.append(
-            Decision(
-                f"'{chosen}' initialises '{variable.name}'",
-                "of its constant writes, that one has an initialiser's name",
-            )
-        )
+        evidence = "of its constant writes, that one has an initialiser's name"
+        self.decisions.append(Decision(f"'{chosen}' initialises '{variable.name}'", evidence))
         return values[chosen]
 
     def _constant(self, assign: Node) -> Array | None:

@@ -9,7 +9,6 @@ import numpy as np
 from rewriter._base.errors import RewriterError
 from rewriter._base.report import TensorInfo
 from rewriter._lower.translator import Translator
-from rewriter._prepare import roles
 from rewriter._prepare.cuts import type_and_shape
 from rewriter._prepare.fetchers import find_fetchers
 from rewriter._prepare.find.outputs import find_outputs
@@ -21,7 +20,7 @@ from rewriter._source.places import Port
 def possible_inputs(model: SourceModel) -> tuple[TensorInfo, ...]:
     """A Saver's file name is none."""
     graph, fetchers = model.graph, find_fetchers(model.graph)
-    saving = graph.upstream(node.name for node in graph.where(roles.saves_or_restores))
+    saving = graph.upstream(node.name for node in graph.with_kind(*kinds.SAVING))
     ports = {Port(node.name) for node in graph.with_kind(*kinds.INPUTS) if node.name not in saving}
     ports |= {port for name in fetchers for user in graph.users(name) for port in user.inputs if port.node == name}
     names = {port: name for name, port in model.inputs.items()}

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from rewriter._base.errors import ConversionError
 from rewriter._ir.walk import reach
 from rewriter._language.library import Library
-from rewriter._prepare import roles
 from rewriter._source import kinds, variable_ops
 from rewriter._source.graph import Node, SourceGraph
 from rewriter._source.places import Body, Place, Port
@@ -53,10 +52,19 @@ class SourceVariable:
         )
 
 
+def may_mutate(node: Node) -> bool:
+    """No pattern describes what an optimiser or a counter writes."""
+    return variable_ops.is_write(node.op) or node.kind in ("Optimiser", "CountUp")
+
+
+def is_stored(node: Node) -> bool:
+    return node.kind == "Constant" or variable_ops.is_variable(node.op) or variable_ops.reads_whole(node.op)
+
+
 def find_variables(graph: SourceGraph, library: Library) -> list[SourceVariable]:
     declaring, reads = library.variable_ops("variable"), library.variable_ops("read")
     writes = library.variable_ops("write")
-    touching = [node for node in graph.where(lambda node: roles.may_mutate(node) or node.op in writes) if node.inputs]
+    touching = [node for node in graph.where(lambda node: may_mutate(node) or node.op in writes) if node.inputs]
     mutators = {node.name for node in touching}
     touching += [node for node in graph.where(lambda node: node.op in reads) if node.inputs]
 

@@ -9,11 +9,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from rewriter._base.report import Decision
 from rewriter._ir.walk import reach
-from rewriter._prepare import roles
 from rewriter._prepare.latches import latching_writes
 from rewriter._prepare.regularisers import batch_statistics
 from rewriter._prepare.scalars import Trial
-from rewriter._prepare.variables import SourceVariable
+from rewriter._prepare.variables import SourceVariable, is_stored
 from rewriter._source import kinds, variable_ops
 from rewriter._source.graph import Node
 from rewriter._source.model import SourceModel
@@ -64,11 +63,11 @@ class Writes:
         self.left_out: dict[str, Reason] = {}
         self._outputs, self._averages = outputs, averages
         if self._target:
-            self._sort(outputs)
+            self._sort()
 
-    def _sort(self, outputs: Collection[Port]) -> None:
+    def _sort(self) -> None:
         graph = self._graph
-        awaited = graph.upstream(port.node for port in outputs)
+        awaited = graph.upstream(port.node for port in self._outputs)
         self._inputs = {name for name in awaited if graph[name].kind in kinds.INPUTS} | set(self._named)
         for name, statistics in (self._averages or {}).items():
             if name in self._target and not any(node in graph for node in statistics):
@@ -79,7 +78,7 @@ class Writes:
             apart = self._without_closing_writes(apart)
             for evidence in (self._of_other_calls, self._restoring_copies, self._constants):
                 self.left_out |= evidence([write for write in apart if write.name not in self.left_out])
-        self.state = self._read_by(outputs)
+        self.state = self._read_by(self._outputs)
         self.apart = self.state - awaited
         self.left_out |= dict.fromkeys(self._target.keys() - self.state - self.left_out.keys(), Reason.UNREAD)
         states = {self._target[name].name for name in self.state}
@@ -156,13 +155,14 @@ class Writes:
         graph = self._graph
         labels = [n.name for n in graph.with_kind("Input") if n.name not in self._inputs]
         with_labels = graph.downstream(labels, controls=False)
+        gradients = [n.name for n in graph.with_kind(*kinds.TRAINING)]
         # A weight's gradient is a product with a transposed activation, and needs labels.
-        gradients = [n.name for n in graph if roles.trains(n) or (n.name in with_labels and n.attrs.get("transpose_a"))]
+        gradients += [name for name in with_labels if graph[name].attrs.get("transpose_a")]
         learned = graph.downstream(gradients, controls=False)
         weights = {self._target[name].name for name in learned & self._target.keys()}
         averages = {write.name for write in writes}.intersection(self._training_averages())
         training = graph.downstream([*gradients, *averages])
-        restoring = graph.downstream(node.name for node in graph.where(roles.saves_or_restores))
+        restoring = graph.downstream(node.name for node in graph.with_kind(*kinds.SAVING))
         following = self._following(weights)
         found = {}
         for write in writes:
@@ -184,7 +184,7 @@ class Writes:
 
         def computes(name: str) -> bool:
             node = self._graph[name]
-            return node.kind not in kinds.VIEWS and node.kind not in kinds.ELEMENTWISE and not roles.is_stored(node)
+            return node.kind not in kinds.VIEWS and node.kind not in kinds.ELEMENTWISE and not is_stored(node)
 
         return self._decided_by(weights.__contains__) - self._decided_by(computes) if weights else set()
 

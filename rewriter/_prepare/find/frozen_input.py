@@ -32,7 +32,7 @@ def _likely_input(graph: SourceGraph) -> Port | None:
             return flow.sources(port)[position:][:1]
         return flow.sources(port)
 
-    layers = [port for port in flow.order if flow.kind(port) in kinds.WITH_WEIGHTS]
+    layers = flow.with_kind(kinds.WITH_WEIGHTS)
     constants = [port for port in reach(layers, data) if flow.kind(port) == "Constant"]
     arrays = {port: graph[port.node].array for port in sorted(constants)}
     fitting = [port for port, array in arrays.items() if array.ndim > 1]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from rewriter._base.report import Decision
-from rewriter._prepare import roles
 from rewriter._prepare.fetchers import find_fetchers
 from rewriter._prepare.find.frozen_input import without_input
 from rewriter._prepare.find.predictions import Predictions
@@ -13,6 +12,8 @@ from rewriter._prepare.find.scored import JOINS, MOVES
 from rewriter._prepare.find.sinks import find_sinks, leftover_stacks
 from rewriter._prepare.find.towers import of_one_tower
 from rewriter._prepare.find.training import Training
+from rewriter._prepare.variables import is_stored
+from rewriter._source import kinds
 from rewriter._source.graph import SourceGraph
 from rewriter._source.model import SourceModel
 from rewriter._source.places import Port
@@ -24,7 +25,7 @@ def find_outputs(model: SourceModel, named: Collection[Port], decisions: list[De
     graph, fetchers = model.graph, find_fetchers(model.graph)
     saved = set(graph.saved).difference(model.inlined)
     sinks = find_sinks(graph, saved, {*fetchers, *(port.node for port in named)})
-    if graph.where(roles.is_training_or_saving):  # pruning would have taken these out
+    if graph.with_kind(*kinds.TRAINING, *kinds.SAVING):  # pruning would have taken these out
         training = Training(graph, fetchers, named)
         unsaved = [port for port in training.weights if model.storage.lacks(port.node)]
         predictions = Predictions(training, unsaved)
@@ -60,7 +61,7 @@ def _inner_heads(graph: SourceGraph, outputs: Collection[Port]) -> list[Decision
         copies = graph.followed([softmax.name], lambda user: user.kind in MOVES | JOINS)
         products = [user for name in copies for user in graph.users(name) if user.kind == "MatMul"]
         operands = [graph[graph.origin(product.inputs[1]).node] for product in products]
-        is_weighed = any(map(roles.is_stored, operands))
+        is_weighed = any(map(is_stored, operands))
         if is_weighed and copies.isdisjoint(port.node for port in outputs):
             heads.append(Port(softmax.name))
     if not heads:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 
-from rewriter._prepare import roles
+from rewriter._prepare.variables import is_stored, may_mutate
 from rewriter._source import kinds, variable_ops
 from rewriter._source.graph import ForeignType, Node, SourceGraph
 from rewriter._source.places import Port
@@ -16,10 +16,10 @@ def find_sinks(graph: SourceGraph, saved: Collection[str], cuts: Collection[str]
 
     `saved` holds the nodes of the file itself: what an inlined function leaves unused is no output.
     """
-    writes = [node.name for node in graph.where(roles.may_mutate) if node.inputs]
+    writes = [node.name for node in graph.where(may_mutate) if node.inputs]
     written = [graph.origin(graph[name].inputs[0]).node for name in writes]
     sources = [*(node.name for node in graph.with_kind(*kinds.INPUTS)), *cuts]
-    training = graph.downstream(node.name for node in graph.where(roles.is_training_or_saving))
+    training = graph.downstream(node.name for node in graph.with_kind(*kinds.TRAINING, *kinds.SAVING))
     dependent = graph.downstream([*sources, *written], controls=False) - training - {*sources, *writes}
     dependent -= {node.name for node in graph.where(_is_chore)}
     candidates = {name for name in dependent.intersection(saved) if not graph[name].place}
@@ -70,7 +70,7 @@ def _is_plumbing(node: Node, graph: SourceGraph) -> bool:
     origin = graph[graph.origin(Port(node.name)).node]
     if variable_ops.reads_whole(node.op) or origin.kind in ("NewList", "ListLength", "ListWrite"):
         return True
-    if graph.dag.succ[node.name] and (roles.is_stored(origin) or origin.kind in ("Choose", "Last")):
+    if graph.dag.succ[node.name] and (is_stored(origin) or origin.kind in ("Choose", "Last")):
         return True  # it only orders other nodes
     if node.kind == "Identity":
         is_snapshot = not node.controls and variable_ops.is_variable(graph[node.inputs[0].node].op)

@@ -8,10 +8,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from rewriter._prepare import roles
 from rewriter._prepare.flow import Flow
 from rewriter._prepare.regularisers import batch_statistics, find_regularisers, sums_the_batch
 from rewriter._prepare.scalars import leaves
+from rewriter._prepare.variables import may_mutate
 from rewriter._source import kinds, variable_ops
 from rewriter._source.graph import Node, SourceGraph
 from rewriter._source.places import Port
@@ -27,12 +27,12 @@ _QUOTIENTS = ("Div", "DivNoNan")
 
 def backward_pass(graph: SourceGraph) -> set[str]:
     """The gradients, the optimiser, and all that waits for them."""
-    known = [node.name for node in graph.where(roles.trains)]
+    known = [node.name for node in graph.with_kind(*kinds.TRAINING)]
     if not known:
         return set()
     # Differentiation starts from a tensor of ones, and all that follows is linear in it.
     forward = graph.upstream((node.name for node in graph.with_kind(*_NOT_LINEAR)), controls=False)
-    used = graph.upstream([*known, *(node.name for node in graph if roles.mutates(node))], controls=False)
+    used = graph.upstream([*known, *(node.name for node in graph.where(may_mutate) if node.inputs)], controls=False)
     seeds = [name for name in used - forward if _is_one(graph, graph[name]) and _scales(graph, name)]
     return graph.downstream([*known, *seeds])
 
@@ -47,7 +47,7 @@ def _is_one(graph: SourceGraph, node: Node) -> bool:
 def _scales(graph: SourceGraph, name: str) -> bool:
     """A gradient is the first operand of what passes it on, or an operand of a gradient op."""
     return all(
-        roles.trains(user) or (user.kind in _TAKE_A_GRADIENT and user.inputs[0].node == name)
+        user.kind in kinds.TRAINING or (user.kind in _TAKE_A_GRADIENT and user.inputs[0].node == name)
         for user in graph.users(name)
     )
 
@@ -59,7 +59,7 @@ class Training:
         self.graph, self._named = graph, named
         self.backward = backward_pass(graph)
         self.differentiated = graph.upstream(self.backward, controls=False)
-        saving = graph.downstream(node.name for node in graph.where(roles.saves_or_restores))
+        saving = graph.downstream(node.name for node in graph.with_kind(*kinds.SAVING))
         starts = {*fetchers, *(port.node for port in named)}
         self.flow = flow = Flow(graph, starts, self.backward | saving)
         read = [port for port in flow.readers if port.node in starts or flow.kind(port) in kinds.INPUTS]
@@ -104,9 +104,7 @@ class Training:
     def labels(self) -> list[Port]:
         """The inputs that pass through no layer, and that training reads or a prediction is compared with."""
         flow = self.flow
-        compared = flow.before(
-            flow.with_kind({"Loss", "Equal", "NotEqual", "SquaredDifference", "Sub", "EditDistance"})
-        )
+        compared = flow.before(flow.with_kind({"Loss", "Sub", "EditDistance", *_DIFFERENCES}))
         scored = [port for port in self.inputs if port.node in self.differentiated or port in compared]
         unread = [port for port in flow.with_kind({"Softmax", "Sigmoid"}) if not self.graph.users(port.node)]
         predicting = flow.before([*unread, *flow.with_kind({"GreedyDecoder"})])
@@ -131,7 +129,7 @@ class Training:
             return any(flow.kind(reader) in _DISTANCES for reader in flow.readers[port])
         if flow.kind(port) == "Mul":
             return any(flow.kind(source) in ("Log", "LogSoftmax") for source in flow.sources(port))
-        return flow.kind(port) in ("SquaredDifference", "Equal", "NotEqual")
+        return flow.kind(port) in _DIFFERENCES
 
     @functools.cached_property
     def scoring(self) -> set[Port]:

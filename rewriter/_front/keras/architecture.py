@@ -29,6 +29,11 @@ def settings(item: Config) -> Config:
     return config if isinstance(config, dict) else {}
 
 
+def layers_of(model: Config) -> list[Config]:
+    layers = settings(model).get("layers", model["config"])
+    return layers if isinstance(layers, list) else []
+
+
 def kind_of(item: Config) -> str:
     """Its class. An operation of Keras 3 starts with "ops.", since Add and Softmax are layers too."""
     name = str(item["class_name"])

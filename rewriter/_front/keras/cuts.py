@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from rewriter._base.report import Decision
-from rewriter._front.keras.architecture import MODELS, Config, objects, parts, settings
+from rewriter._front.keras.architecture import MODELS, Config, layers_of, objects, parts, settings
 from rewriter._front.keras.lambdas.stored import names_in
 from rewriter._front.keras.screening import Screen
 from rewriter._ir.walk import reach
@@ -31,8 +31,7 @@ class Layers:
     def __init__(self, model: Config) -> None:
         self._model = model
         self._config, self._is_a_graph = settings(model), "output_layers" in settings(model)
-        listed = self._config.get("layers", model["config"]) if model["class_name"] in MODELS else []
-        self._list: list[Config] = listed if isinstance(listed, list) else []
+        self._list = layers_of(model) if model["class_name"] in MODELS else []
         self.by_name = {str(each.get("name") or settings(each).get("name")): each for each in self._list}
         self.decisions: list[Decision] = []
 

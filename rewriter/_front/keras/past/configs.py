@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rewriter._base.errors import LoadError
-from rewriter._front.keras.architecture import MODELS, Config, objects, parts, settings
+from rewriter._front.keras.architecture import MODELS, Config, layers_of, objects, parts, settings
 
 # cuDNN's gates are fixed. Keras converts its weights to those of the plain layer as it loads them.
 _CUDNN: dict[str, tuple[str, Config]] = {
@@ -81,14 +81,9 @@ def with_arguments_as_settings(*names: str) -> Callable[[Config], None]:
     return rewrite
 
 
-def _layers_of(sequential: Config) -> list[Config]:
-    layers = settings(sequential).get("layers", sequential["config"])
-    return layers if isinstance(layers, list) else []
-
-
 def with_an_input_layer(sequential: Config) -> None:
     """Where the first layer's type is no float, it is that of the input alone."""
-    layers = _layers_of(sequential)
+    layers = layers_of(sequential)
     if layers and str(settings(layers[0]).get("dtype")).startswith("int") and _declares_the_input(layers[0]):
         layers.insert(0, _input_of(layers[0]))
 
@@ -106,7 +101,7 @@ def _input_of(first: Config) -> Config:
 
 def with_branches_as_a_graph(sequential: Config) -> None:
     """A Sequential could start with a Merge that held the models of its operands."""
-    layers = _layers_of(sequential)
+    layers = layers_of(sequential)
     if not layers or "layers" not in settings(layers[0]) or layers[0]["class_name"] != "Merge":
         return
     flat: list[Config] = []
@@ -123,7 +118,7 @@ def _add_branch(sequential: Config, flat: list[Config]) -> str:
             "A Merge layer at the start of a Sequential joins models that are no Sequentials, which is not read.",
             "Build the model with the functional API in the Keras that wrote it, and save that.",
         )
-    layers, sources = _layers_of(sequential), []
+    layers, sources = layers_of(sequential), []
     if layers[0]["class_name"] == "Merge":
         sources = [_add_branch(branch, flat) for branch in layers[0]["config"].pop("layers")]
     elif layers[0]["class_name"] != "InputLayer":

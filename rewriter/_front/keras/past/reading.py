@@ -36,12 +36,8 @@ class Reading:
         found, releases = [], self._writer.releases
         for meaning in MEANINGS:
             some = _among(meaning, releases)
-            if (
-                some
-                and not some.holds(releases)
-                and not meaning.is_a_spelling
-                and (layers := self._layers_for(meaning))
-            ):
+            is_in_doubt = some and not some.holds(releases) and not meaning.is_a_spelling
+            if is_in_doubt and (layers := self._layers_for(meaning)):
                 found.append(f"the file may be from {self._writer}, and in {some} {_named(layers[0])} {meaning.meant}")
         return found
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -24,7 +25,8 @@ def pad_convolutions_from_the_left(patches: Patches) -> None:
             return original(layer, inputs)
         keeps_all = type(layer).__name__.startswith("Separable")  # so an even window makes it a step longer
         margins = _margins(layer.kernel_size, layer.dilation_rate, keeps_all)
-        return _unpadded(original, layer)(_padded(inputs, margins, layer))
+        with mock.patch.object(layer, "padding", "valid"):
+            return original(layer, _padded(inputs, margins, layer))
 
     def input_conv(original: Any, cell: Any, x: Any, w: Any, b: Any = None, padding: str = "valid") -> Any:
         if padding == "same":
@@ -50,11 +52,13 @@ def pad_pools_from_the_left(patches: Patches, averages_the_padding: bool) -> Non
             return original(layer, inputs)
         before = [size - 2 if size > 2 and size % 2 else size - 1 for size in layer.pool_size]
         margins = [(left, size - 1 - left) for left, size in zip(before, layer.pool_size)]
-        pool = _unpadded(original, layer)
-        if type(layer).__name__.startswith("Max"):
-            return pool(_padded(inputs, margins, layer, inputs.dtype.min))
-        mean = pool(_padded(inputs, margins, layer))
-        return mean if averages_the_padding else mean / pool(_padded(tf.ones_like(inputs), margins, layer))
+        with mock.patch.object(layer, "padding", "valid"):
+            if type(layer).__name__.startswith("Max"):
+                return original(layer, _padded(inputs, margins, layer, inputs.dtype.min))
+            mean = original(layer, _padded(inputs, margins, layer))
+            if averages_the_padding:
+                return mean
+            return mean / original(layer, _padded(tf.ones_like(inputs), margins, layer))
 
     for kind in ("MaxPooling", "AveragePooling"):
         for rank in (1, 2, 3):
@@ -70,14 +74,3 @@ def _padded(x: Any, margins: list[tuple[int, int]], layer: Any, value: float = 0
     none = (0, 0)
     by_axis = [none, none, *margins] if layer.data_format == "channels_first" else [none, *margins, none]
     return tensorflow().pad(x, by_axis, constant_values=value)
-
-
-def _unpadded(call: Any, layer: Any) -> Callable[[Any], Any]:
-    def run(x: Any) -> Any:
-        layer.padding = "valid"
-        try:
-            return call(layer, x)
-        finally:
-            layer.padding = "same"
-
-    return run

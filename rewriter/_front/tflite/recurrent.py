@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from rewriter._front.tflite.operators import activated, activation_of, biased, operator, product
@@ -33,23 +32,18 @@ _NORM_EPSILON = 1e-8
 _TANH_IS_ONE = 10  # from here on, in float32
 
 
-@dataclass
 class _Lstm:
     """By gate: input, forget, cell, output. Without an input gate, it is one less the forget gate."""
 
-    node: Node
-    kernels: Sequence[Any]
-    recurrent: Sequence[Any]
-    peepholes: Sequence[Any]
-    biases: Sequence[Any]
-    projection: Sequence[Any]  # its weights and its bias
-    norms: Sequence[Any]
-
-    @classmethod
-    def of(cls, node: Node, w: Sequence[Any], auxiliary: Sequence[Any] = (), norms: Sequence[Any] = ()) -> _Lstm:
+    def __init__(self, node: Node, w: Sequence[Any], auxiliary: Sequence[Any] = (), norms: Sequence[Any] = ()) -> None:
         """`w` holds the 17 operands that follow the input."""
-        kernels = [*map(_joined, w[:4], auxiliary or [None] * 4)]
-        return cls(node, kernels, w[4:8], (w[8], w[9], None, w[10]), w[11:15], w[15:17], norms or [None] * 4)
+        self.node = node
+        self.kernels = [*map(_joined, w[:4], auxiliary or [None] * 4)]
+        self.recurrent = w[4:8]
+        self.peepholes: Sequence[Any] = (w[8], w[9], None, w[10])
+        self.biases = w[11:15]
+        self.projection = w[15:17]  # its weights and its bias
+        self.norms = norms or [None] * 4
 
     def step(self, x: Value, states: Sequence[Value]) -> list[Value]:
         (h, c), attrs = states, self.node.attrs
@@ -152,7 +146,7 @@ def _both_ways(
 def _lstm_step(node: Node, x: Value, *w: Any) -> list[Value]:
     if node.attrs.get("kernelType"):
         return _basic_lstm(x, *w)
-    cell = _Lstm.of(node, w[:17], norms=w[19:23])
+    cell = _Lstm(node, w[:17], norms=w[19:23])
     return _run(cell.step, node, x, w[17:19]) if x.rank == 3 else _once(cell.step, x, w[17:19])
 
 
@@ -166,12 +160,12 @@ def _basic_lstm(x: Value, h: Value, weights: Value, bias: Value, c: Value) -> li
 
 @operator("UNIDIRECTIONAL_SEQUENCE_LSTM")
 def _lstm_sequence(node: Node, x: Value, *w: Any) -> list[Value]:
-    return _run(_Lstm.of(node, w[:17], norms=w[19:23]).step, node, x, w[17:19])
+    return _run(_Lstm(node, w[:17], norms=w[19:23]).step, node, x, w[17:19])
 
 
 @operator("BIDIRECTIONAL_SEQUENCE_LSTM")
 def _lstm_both_ways(node: Node, x: Value, *w: Any) -> list[Value]:
-    steps = [_Lstm.of(node, w[:17], w[39:43]).step, _Lstm.of(node, w[17:34], w[43:47]).step]
+    steps = [_Lstm(node, w[:17], w[39:43]).step, _Lstm(node, w[17:34], w[43:47]).step]
     if node.attrs.get("mergeOutputs") and x.dims[1 if node.attrs.get("timeMajor", True) else 0] != 1:
         raise NoFormError("merges the outputs of several rows, for which TFLite's kernel reads outside its state")
     return _both_ways(node, steps, x, w[38], w[40] is not None, [w[34:36], w[36:38]])

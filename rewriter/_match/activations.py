@@ -10,8 +10,7 @@ import numpy as np
 from rewriter._ir import ops
 from rewriter._ir.value import Value
 from rewriter._language.declarations import Spelling
-from rewriter._language.expressions import Op
-from rewriter._match.trees import match_tree, may_match, op_name, resolved
+from rewriter._match.trees import match_tree, resolved
 
 
 class Activation(NamedTuple):
@@ -39,7 +38,6 @@ SIGMOID = Activation("Sigmoid")
 class Activations:
     def __init__(self, spellings: Sequence[Spelling]) -> None:
         self._forms = [(spelling, form) for spelling in spellings for form in spelling.forms]
-        self._possible: dict[tuple[str, ...], list[tuple[Spelling, Op]]] = {}
         self._read: dict[Value, list[tuple[Activation, Value]]] = {}
 
     def of(self, value: Value) -> list[tuple[Activation, Value]]:
@@ -48,17 +46,11 @@ class Activations:
             self._read[value] = list(dict.fromkeys(self._readings(value)))
         return self._read[value]
 
-    def _possible_forms(self, value: Value) -> list[tuple[Spelling, Op]]:
-        names = tuple(map(op_name, (value, *value.inputs)))
-        if names not in self._possible:
-            self._possible[names] = [pair for pair in self._forms if may_match(pair[1], names[0], names[1:])]
-        return self._possible[names]
-
     def _readings(self, value: Value) -> Iterator[tuple[Activation, Value]]:
         if value.op is ops.Narrow:  # one activation may cover several gates
             for activation, argument in self.of(value.inputs[0]):
                 yield activation, value.graph.op(ops.Narrow, argument, **value.attrs)
-        for spelling, form in self._possible_forms(value):
+        for spelling, form in self._forms:
             for bound in match_tree(form, value, {}):
                 numbers = [resolved(parameter, bound) for parameter in spelling.parameters]
                 argument = bound[spelling.argument]

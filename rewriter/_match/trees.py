@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,16 +30,6 @@ def as_written(value: Value) -> tuple[Sequence[Value], Mapping[str, Any]]:
         return value.inputs, value.attrs
     whole = value.inputs[0]
     return whole.inputs, whole.attrs["node"].attrs if whole.op is ops.Foreign else whole.attrs
-
-
-def _root_ops(form: Op) -> set[str]:
-    return {"Div", "Mul"} if _divides_by_number(form) else {form.op}
-
-
-def may_match(form: Op, op: str, operand_ops: Collection[str]) -> bool:
-    """Whether the ops of a value and of its operands leave a match possible."""
-    wanted = (_root_ops(operand) for operand in form.inputs if isinstance(operand, Op))
-    return op in _root_ops(form) and not any(ops.isdisjoint(operand_ops) for ops in wanted)
 
 
 def match_tree(expr: Expr, value: Value, bound: Bindings) -> Iterator[Bindings]:

@@ -102,6 +102,14 @@ def test_a_new_spelling_serves_every_cell(pattern, kind):
     assert_folds(made, kind.__name__.upper(), patterns=mine.parent)
 
 
+def test_a_spelling_may_end_in_a_foreign_op(pattern):
+    mine = pattern('@spelling("Tanh")\ndef there_and_back(x):\n    return op.Erfinv(op.Erf(op.Tanh(x)))\n')
+    with graph() as made:
+        cell = Gru(activation=lambda x: tf.math.erfinv(tf.math.erf(tf.tanh(x))))
+        output(unroll(cell, placeholder("x", 2, 5, 3), [tf.zeros([2, 4])])[1][0])
+    assert_folds(made, "GRU", patterns=mine)
+
+
 def test_a_rule_with_several_onnx_ops(pattern):
     mine = pattern("@rule()\ndef soft(x):\n    return op.Log(op.Exp(x) + 1) * 2, onnx_op.Mul(onnx_op.Softplus(x), 2)\n")
     with graph() as made:

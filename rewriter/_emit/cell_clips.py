@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from rewriter._base.report import Decision
-from rewriter._fold.recurrence import Direction, Recurrence, Recurrent, Result, recurrences
-from rewriter._ir import build, loop, ops, walk
+from rewriter._fold.recurrence import Direction, Recurrence, Result, recurrences, replace_results
+from rewriter._ir import build, loop, ops
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
@@ -20,21 +19,15 @@ def spell_out_clips(program: Program) -> list[Decision]:
     decisions = []
 
     @functools.cache
-    def results(whole: Value) -> dict[Result, Value]:
-        run = Recurrence.of(whole)
+    def results(run: Recurrence) -> dict[Result, Value]:
         if _clips_only_at_the_end(run):
             return _in_one_node(run)
-        what = f"The LSTM at '{whole.name}' runs one step at a time"
+        what = f"The LSTM at '{run.value.name}' runs one step at a time"
         decisions.append(Decision(what, f"its cell state is clipped at {run.cell.bound:g}", "--no-keep-cell-clip"))
         return _step_by_step(run)
 
-    def make(value: Value, inputs: Sequence[Value]) -> Value:
-        if value.op is ops.Output and inputs[0].op is Recurrent and Recurrence.of(inputs[0]).cell.bound:
-            return results(inputs[0])[Result(value.attrs["index"])]
-        return walk.rebuilt(value, inputs)
-
     if any(Recurrence.of(whole).cell.bound for whole in recurrences(program.values())):
-        program.rewrite(make=make)
+        replace_results(program, lambda run, side, which: results(run)[which] if run.cell.bound else None)
     return decisions
 
 
@@ -58,11 +51,7 @@ def _in_one_node(run: Recurrence) -> dict[Result, Value]:
 
 def _step_by_step(run: Recurrence) -> dict[Result, Value]:
     [direction], graph, key = run.directions, run.sequence.graph, object()
-
-    def ordered(sequence: Value) -> Value:
-        return build.reverse(sequence, 0) if direction.backwards else sequence
-
-    steps = graph.op(ops.Steps, *(ordered(x) for x in (run.sequence, run.live) if x))
+    steps = graph.op(ops.Steps, *(direction.in_order(x) for x in (run.sequence, run.live) if x))
     states = tuple(loop.carried(start, key, slot) for slot, start in enumerate(direction.initial))
     x, *live = loop.items(steps, key)
     step = _in_one_node(Recurrence(build.expand_dims(x, 0), None, (Direction(run.cell, states),)))
@@ -73,4 +62,4 @@ def _step_by_step(run: Recurrence) -> dict[Result, Value]:
             build.apply(ops.Where, build.expand_dims(live[0], 1), *pair) for pair in zip(following, states)
         )
     h, c, outputs = loop.Loop(key, steps, graph.const(True), states, following, (output,)).results()
-    return {Result.OUTPUTS: ordered(outputs), Result.FINAL_H: h, Result.FINAL_C: c}
+    return {Result.OUTPUTS: direction.in_order(outputs), Result.FINAL_H: h, Result.FINAL_C: c}

@@ -79,10 +79,8 @@ class Walk:
 
     def _scan(self, whole: Value, region: Region) -> list[Tensor]:
         b, loop, parts = self._b, Loop.of(whole), self._plan.loops[whole]
-        inputs, parameters = (
-            list(map(b.of, parts.inputs)),
-            {each: ir.val(None) for each in (*loop.carried, *loop.items)},
-        )
+        inputs = list(map(b.of, parts.inputs))
+        parameters = {each: ir.val(None) for each in (*loop.carried, *loop.items)}
         for value, tensor in parameters.items():
             _describe(tensor, value)
         body = ir.Graph(list(parameters.values()), [], nodes=[], name="step")

@@ -126,9 +126,8 @@ def _with_its_padding(window: Value) -> Value:
 
 def _with_bias(total: Value) -> Value | None:
     """A sum or a product with one constant for each channel, as part of the op before it."""
-    product, constant = (
-        total.inputs[::-1] if total.inputs[0].const is not None and total.op is not ops.Sub else total.inputs
-    )
+    is_swapped = total.inputs[0].const is not None and total.op is not ops.Sub
+    product, constant = total.inputs[::-1] if is_swapped else total.inputs
     if total.dtype != FLOAT32 or total.shape != product.shape or constant.const is None:
         return None
     if not constant.const.size == product.size(1) == constant.size(1 - len(total.dims)):

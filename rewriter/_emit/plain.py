@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from rewriter._fold.recurrence import Direction, Recurrence, Recurrent, Result
+from rewriter._fold.recurrence import Recurrence, Result, replace_results
 from rewriter._ir import build, loop, ops, walk
 from rewriter._ir.build import apply
 from rewriter._ir.program import Program
@@ -16,17 +16,8 @@ from rewriter._match.weights import Cell
 
 
 def spell_out_layers(program: Program) -> None:
-    results = functools.cache(
-        lambda whole, side: _as_a_loop(Recurrence.of(whole), Recurrence.of(whole).directions[side])
-    )
-
-    def make(value: Value, inputs: Sequence[Value]) -> Value:
-        if value.op is ops.Output and inputs[0].op is Recurrent:
-            side, which = divmod(value.attrs["index"], len(Result))
-            return results(inputs[0], side)[Result(which)]
-        return walk.rebuilt(value, inputs)
-
-    program.rewrite(make=make)
+    results = functools.cache(_as_a_loop)
+    replace_results(program, lambda run, side, which: results(run, side)[which])
 
 
 def select_branches(program: Program) -> None:
@@ -38,11 +29,9 @@ def select_branches(program: Program) -> None:
     program.rewrite(make=make)
 
 
-def _as_a_loop(run: Recurrence, direction: Direction) -> dict[Result, Value]:
-    def ordered(sequence: Value) -> Value:
-        return build.reverse(sequence, 0) if direction.backwards else sequence
-
-    steps, live = ordered(run.sequence), run.live and ordered(run.live)
+def _as_a_loop(run: Recurrence, side: int) -> dict[Result, Value]:
+    direction = run.directions[side]
+    steps, live = direction.in_order(run.sequence), run.live and direction.in_order(run.live)
 
     def step(time: Value, states: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         output, following = _one_step(direction.cell, build.gather(steps, time), states)
@@ -52,7 +41,7 @@ def _as_a_loop(run: Recurrence, direction: Direction) -> dict[Result, Value]:
         return following, [output, following[0]]
 
     *finals, outputs, held = loop.scan(step, build.size_value(steps.graph, steps.dims[0]), direction.initial)
-    return dict(zip(Result, (ordered(outputs), ordered(held), *finals)))
+    return dict(zip(Result, (direction.in_order(outputs), direction.in_order(held), *finals)))
 
 
 def _one_step(cell: Cell, x: Value, states: Sequence[Value]) -> tuple[Value, list[Value]]:

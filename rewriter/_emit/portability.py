@@ -57,7 +57,6 @@ def risks_elsewhere(program: Program) -> list[Decision]:
     if not names:
         return []
     *others, last = names.values()
-    what = (
-        f"{', '.join(others)}{' and ' if others else ''}{last} may refuse this file, or compute it wrongly in silence"
-    )
+    listed = f"{', '.join(others)} and {last}" if others else last
+    what = f"{listed} may refuse this file, or compute it wrongly in silence"
     return [Decision(what, otherwise=f"--target {'|'.join(names)}", kind="note")]

@@ -12,7 +12,7 @@ import numpy as np
 from rewriter._base.targets import Target
 from rewriter._emit import native
 from rewriter._emit.packing import Packing
-from rewriter._fold.recurrence import Direction, End, Recurrence, Recurrent, Result
+from rewriter._fold.recurrence import Direction, End, Recurrence, Recurrent, Result, replace_results
 from rewriter._ir import build, ops, walk
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed
@@ -44,25 +44,18 @@ def lower(program: Program, target: Target) -> list[tuple[Value, int, End]]:
         return walk.rebuilt(value, inputs)
 
     if not target.runs_backwards:
-        _turn_forwards(program)
+        replace_results(program, _turned_forwards)
     program.rewrite(make=make)
     return [end for node in nodes.values() for end in node.ends]
 
 
-def _turn_forwards(program: Program) -> None:
+def _turned_forwards(run: Recurrence, side: int, which: Result) -> Value | None:
     """A layer that runs backwards alone becomes one that runs forwards over the reversed steps."""
-
-    def make(value: Value, inputs: Sequence[Value]) -> Value:
-        if value.op is not ops.Output or inputs[0].op is not Recurrent or inputs[0].attrs["backwards"] != (True,):
-            return walk.rebuilt(value, inputs)
-        run, which = Recurrence.of(inputs[0]), value.attrs["index"]
-        forwards = (replace(run.directions[0], backwards=False),)
-        result = Recurrence(build.reverse(run.sequence, 0), run.live and build.reverse(run.live, 0), forwards).result(
-            which
-        )
-        return build.reverse(result, 0) if which < Result.FINAL_H else result
-
-    program.rewrite(make=make)
+    if len(run.directions) > 1 or not run.directions[0].backwards:
+        return None
+    forwards = (replace(run.directions[0], backwards=False),)
+    turned = Recurrence(build.reverse(run.sequence, 0), run.live and build.reverse(run.live, 0), forwards)
+    return build.reverse(turned.result(which), 0) if which < Result.FINAL_H else turned.result(which)
 
 
 class _Node:

@@ -18,8 +18,7 @@ def keep_only_scans(program: Program, may_scan: bool) -> None:
         new = walk.rebuilt(value, inputs)
         if new.op is not ops.Loop or (may_scan and _can_scan(Loop.of(new))):
             return new
-        loop = Loop.of(new).indexed()
-        return loop.value
+        return Loop.of(new).indexed().value
 
     if any(value.op is ops.Steps for value in program.values()):
         program.rewrite(make=make)

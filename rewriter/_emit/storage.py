@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +23,11 @@ def save(model: ir.Model, path: Path, external: bool = False) -> onnx.ModelProto
     if (external and has_weights) or sum(map(_bytes, large)) > limits.FILE_BYTES - (1 << 26):
         _move_out(model, path)
         large = []
-    with _without(model.graph, large):
-        proto = ir.to_proto(model)
+    for tensor in large:
+        del model.graph.initializers[tensor.name or ""]
+    proto = ir.to_proto(model)
+    for tensor in large:
+        model.graph.register_initializer(tensor)
     _write(proto, large, path)
     return proto
 
@@ -45,15 +46,6 @@ def _move_out(model: ir.Model, path: Path) -> None:
             digest.update(np.ascontiguousarray(tensor.const_value.numpy()).reshape(-1).data)
     name = data_name(path, digest.hexdigest())
     ir.external_data.unload_from_model(model, path.parent, name, size_threshold_bytes=_INLINE)
-
-
-@contextlib.contextmanager
-def _without(graph: ir.Graph, weights: list[ir.Value]) -> Iterator[None]:
-    for tensor in weights:
-        del graph.initializers[tensor.name or ""]
-    yield
-    for tensor in weights:
-        graph.register_initializer(tensor)
 
 
 def _write(proto: onnx.ModelProto, weights: list[ir.Value], path: Path) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -51,10 +50,8 @@ def _continued_by(second: Value) -> Value | None:
 
 def _as_one(first: Value, second: Value, users: walk.Users) -> dict[Value, Value]:
     earlier, later = Recurrence.of(first), Recurrence.of(second)
-    count, finals = (
-        fixed(earlier.sequence.dims[0]),
-        [pick for pick in users[first] if pick.attrs["index"] >= Result.FINAL_H],
-    )
+    count = fixed(earlier.sequence.dims[0])
+    finals = [pick for pick in users[first] if pick.attrs["index"] >= Result.FINAL_H]
     if count is None or any(user is not second for final in finals for user in users[final]):
         return {}
     direction = replace(earlier.directions[0], ends=later.directions[0].ends)
@@ -72,16 +69,16 @@ def _joined(head: Value, rest: Value) -> Value:
     if rest.op in (ops.Gather, ops.Narrow) and rest.attrs["axis"] == 0:
         whole = rest.inputs[0]
         first_steps = (build.expand_dims(build.take(whole, 0, 0), 0), build.narrow(whole, 0, 0, 1))
-        if head in first_steps and _are_all_but_the_first(rest, rest.inputs):
+        if head in first_steps and _are_all_but_the_first(rest):
             return whole
     return build.concat([head, rest], 0)
 
 
-def _are_all_but_the_first(rest: Value, operands: Sequence[Value]) -> bool:
-    steps = operands[0].dims[0]
+def _are_all_but_the_first(rest: Value) -> bool:
+    steps = rest.inputs[0].dims[0]
     if rest.op is ops.Narrow:
         return rest.attrs["start"] == 1 and rest.attrs["stop"] in (None, steps)
-    indices = operands[1]
+    indices = rest.inputs[1]
     if indices.const is not None:
         return np.array_equal(indices.const, np.arange(1, fixed(steps) or 0))
     if indices.op is ops.Range:

@@ -24,9 +24,8 @@ def lengths_of(live: Value) -> Value | None:
     times, lengths = live.inputs
     if lengths.dtype is None or lengths.dtype.kind != "i" or lengths.size(0) != live.size(1):
         return None
-    return (
-        build.cast(lengths, INT32) if times.rank == 2 and counts_up(times) and times.size(0) == live.size(0) else None
-    )
+    is_time = times.rank == 2 and counts_up(times) and times.size(0) == live.size(0)
+    return build.cast(lengths, INT32) if is_time else None
 
 
 def counts_up(numbers: Value) -> bool:
@@ -65,9 +64,7 @@ def _masked_before_reversal(value: Value) -> Value:
         return value
     if lengths_of(build.squeeze(mask, 2)) is not flipped.inputs[1]:
         return value
-    return build.apply(
-        flipped.op, build.apply(ops.Where, mask, flipped.inputs[0], padding), flipped.inputs[1], **flipped.attrs
-    )
+    return flipped.definition.remade(build.apply(ops.Where, mask, flipped.inputs[0], padding), flipped.inputs[1])
 
 
 def _turned(run: Recurrence) -> Recurrence:

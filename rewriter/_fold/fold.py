@@ -43,7 +43,7 @@ class Folding:
     """What was found in a program, before anything in it is replaced."""
 
     def __init__(self, program: Program, library: Library) -> None:
-        self.program, self.library = program, library
+        self.program = program
         tidy_loops(program)
         self.finder = StepFinder(program.outputs.values(), library)
         readings = self.finder.find()
@@ -105,7 +105,7 @@ class Folding:
     def fold(self, options: Options) -> None:
         program, users = self.program, self.finder.users
         objection = functools.partial(objections.objection, options)
-        misses = near_misses(self.finder, self.library)
+        misses = near_misses(self.finder)
         self.unfolded += [miss.as_unfolded() for miss in misses]
         chains = []
         may_roll = options.roll

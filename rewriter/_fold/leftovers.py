@@ -37,22 +37,20 @@ class Leftovers:
             return
         whole = {run for run in runs if run.has_input and not goes_on(run, users) and not _started_before(run)}
         for run in roll(program, runs):
-            first = reasons[run][0] if reasons[run] else Unfolded(run.output.name, None, _NO_PATTERN, MISS_HINT)
-            self.rolled.append(replace(first, steps=len(run.steps)))
+            self._note_rolled(run.output.name, len(run.steps), reasons[run])
             self.whole_layers.update(reasons[run] if run in whole else ())
-            self._say_once(reasons[run])
         loops = {_identity(loop): self._about(loop.body()) for loop in _loops(values)}
         lift_inputs(program)
         for loop in _loops(program.values()):
             if loop.sequences and _identity(loop) in loops:
                 about = loops[_identity(loop)]
-                first = about[0] if about else Unfolded(loop.value.name, None, _NO_PATTERN, MISS_HINT)
-                self.rolled.append(replace(first, steps=fixed(loop.steps)))
+                self._note_rolled(loop.value.name, fixed(loop.steps), about)
                 self.whole_layers.update(about)
-                self._say_once(about)
 
-    def _say_once(self, reasons: list[Unfolded]) -> None:
+    def _note_rolled(self, name: str, steps: int | None, reasons: list[Unfolded]) -> None:
         """A rolled layer is known by the node of its first reason. The others would read as further layers."""
+        first = reasons[0] if reasons else Unfolded(name, None, _NO_PATTERN, MISS_HINT)
+        self.rolled.append(replace(first, steps=steps))
         self.unfolded[:] = [each for each in self.unfolded if each not in reasons[1:]]
 
     def _about(self, values: Collection[Value]) -> list[Unfolded]:

@@ -53,9 +53,8 @@ def masked_by_lengths(program: Program, loop: Loop, used: Mapping[int, Value], u
 
 
 def _has_separate_rows(loop: Loop) -> bool:
-    body = walk.ordered([*loop.following, *loop.collected], lambda value: value.inputs if loop.varies(value) else ())
     states = set(loop.carried)
-    for value in body:
+    for value in loop.body():
         if any(x in states and not keeps_rows_apart(value, x) for x in value.inputs):
             return False
         if not states.isdisjoint(value.inputs):

@@ -67,9 +67,8 @@ def fold_loop(
         if reason := objection([step], loop.steps):
             raise NotFoldableError(step.hidden, reason)
     sequences = _Sequences(loop, steps, may_split and bool(steps) and is_counted(loop))
-    return sequences.results(), [
-        Unfolded(part.carried[0].name, None, _UNKNOWN_STATE, AS_A_LOOP) for part in sequences.parts
-    ]
+    left = [Unfolded(part.carried[0].name, None, _UNKNOWN_STATE, AS_A_LOOP) for part in sequences.parts]
+    return sequences.results(), left
 
 
 class _Sequences:
@@ -135,9 +134,9 @@ class _Sequences:
             if node in self._states:
                 raise NotFoldableError(node, "a cell's state is used outside the cell, or by its own input")
             raise NotFoldableError(node, _UNKNOWN_STATE)
-        return (
-            [self._owners[node]] if node in self._owners else node.definition.inputs if self._loop.varies(node) else ()
-        )
+        if node in self._owners:
+            return [self._owners[node]]
+        return node.definition.inputs if self._loop.varies(node) else ()
 
     def _sequence(self, value: Value) -> Value:
         if self._loop.varies(value):

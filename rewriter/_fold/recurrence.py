@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rewriter._ir import build, ops
+from rewriter._ir import build, ops, walk
 from rewriter._ir.ops.definition import Axis, Fate
+from rewriter._ir.program import Program
 from rewriter._ir.shapes import Sketch
 from rewriter._ir.sizes import Size
 from rewriter._ir.value import FLOAT32, INT32, DType, Value
@@ -38,6 +39,10 @@ class Direction:
     initial: tuple[Value, ...]  # [batch, width] each
     backwards: bool = False
     ends: tuple[End, ...] = ()
+
+    def in_order(self, sequence: Value) -> Value:
+        """From the order of time to the order in which it takes the steps, or back."""
+        return build.reverse(sequence, 0) if self.backwards else sequence
 
 
 @dataclass(frozen=True)
@@ -140,3 +145,16 @@ def initial_states(cell: Cell, before: Sequence[Value | None], batch: Size) -> t
 
 def recurrences(values: Sequence[Value]) -> list[Value]:
     return [value for value in values if value.op is Recurrent]
+
+
+def replace_results(program: Program, replacement: Callable[[Recurrence, int, Result], Value | None]) -> None:
+    """`replacement` gets a layer, a direction's number and one of its results. Where it returns None, that stays."""
+
+    def make(value: Value, inputs: Sequence[Value]) -> Value:
+        if value.op is ops.Output and inputs[0].op is Recurrent:
+            side, which = divmod(value.attrs["index"], len(Result))
+            if new := replacement(Recurrence.of(inputs[0]), side, Result(which)):
+                return new
+        return walk.rebuilt(value, inputs)
+
+    program.rewrite(make=make)

@@ -6,10 +6,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
-import networkx as nx
-
-from rewriter._fold.contraction import contracted
 from rewriter._fold.objections import are_safe_in_a_loop
+from rewriter._fold.scheduling import contracted
 from rewriter._fold.time_axis import TimeAxis
 from rewriter._ir import build, ops, walk
 from rewriter._ir.loop import Loop, carried, items
@@ -67,11 +65,10 @@ def _schedule(runs: Sequence[Run], roots: Sequence[Value]) -> tuple[list[Run], s
     runs = list(runs)
     while True:
         owners = {value: run for run in runs for value in run.values if value.const is None}
-        graph = contracted(roots, owners, attrgetter("inputs"))
-        cyclic = {node for part in nx.strongly_connected_components(graph) if len(part) > 1 for node in part}
+        needed, cyclic = contracted(roots, owners, attrgetter("inputs"))
         stuck = [run for run in runs if run in cyclic]
         if not stuck:
-            return [run for run in runs if run in graph], set(graph)
+            return [run for run in runs if run in needed], needed
         runs.remove(min(stuck, key=lambda run: len(run.values)))
 
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import networkx as nx
 
 from rewriter._base.report import Unfolded
 from rewriter._fold.chains import Chain
-from rewriter._fold.contraction import contracted
 from rewriter._ir import walk
 from rewriter._ir.value import Value
+
+Group = TypeVar("Group")
 
 _FEEDS_ITSELF = (
     "a step's input is computed from an earlier step's result",
@@ -48,18 +49,17 @@ def schedule(
     """The chains that can be folded, what had to be left, and the values that are still needed afterwards."""
     left: list[Unfolded] = []
     while True:
-        graph = _contracted(chains, roots, users)
-        cycles = [part for part in nx.strongly_connected_components(graph) if len(part) > 1]
-        cyclic = [chain for chain in chains if any(chain in part for part in cycles)]
+        needed, in_cycles = _contracted(chains, roots, users)
+        cyclic = [chain for chain in chains if chain in in_cycles]
         if cyclic:
             cuts, (reason, hint) = {chain: _feedback_cuts(chain) for chain in cyclic}, _FEEDS_ITSELF
             if not any(cuts.values()):  # chains that feed each other
                 cuts = {cyclic[0]: list(range(1, len(cyclic[0].steps) + 1))}
         else:
-            cuts = {chain: _escape_cuts(chain, graph) for chain in chains}
+            cuts = {chain: _escape_cuts(chain, needed) for chain in chains}
             reason, hint = _ESCAPES
         if not any(cuts.values()):
-            return list(chains), left, set(graph)
+            return list(chains), left, needed
         pieces = {chain: _cut(chain, cuts.get(chain, [])) for chain in chains}
         for chain in (chain for chain in cuts if cuts[chain]):
             lost = len(chain.steps) - sum(len(piece.steps) for piece in pieces[chain])
@@ -68,7 +68,28 @@ def schedule(
         chains = [piece for chain in chains for piece in pieces[chain]]
 
 
-def _contracted(chains: Iterable[Chain], roots: Sequence[Value], users: walk.Users) -> nx.DiGraph[Any]:
+def contracted(
+    roots: Sequence[Value], owners: Mapping[Value, Group], inputs_of: Callable[[Group], Sequence[Value]]
+) -> tuple[set[Any], set[Any]]:
+    """What the roots would need if some groups of values were one node each, and which of that lies on a cycle.
+
+    A value of a group is there only if something outside the group reads it.
+    """
+
+    def needs(node: Any) -> Sequence[Any]:
+        if not isinstance(node, Value):
+            return inputs_of(node)
+        return [owners[node]] if node in owners else node.inputs
+
+    nodes = walk.ordered(roots, needs)
+    graph: nx.DiGraph[Any] = nx.DiGraph()
+    for node in nodes:
+        graph.add_edges_from((operand, node) for operand in needs(node))
+    cyclic = {node for part in nx.strongly_connected_components(graph) if len(part) > 1 for node in part}
+    return set(nodes), cyclic
+
+
+def _contracted(chains: Iterable[Chain], roots: Sequence[Value], users: walk.Users) -> tuple[set[Any], set[Any]]:
     """What the roots need, with each chain as one node."""
     owners: dict[Any, Chain] = {}
     for chain in chains:

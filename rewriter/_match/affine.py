@@ -59,7 +59,7 @@ class AffineForms:
         try:
             joined = self.padding.joined(blocks, width)
         except TooLargeError:
-            return Form((Product(value, self._ones(value, width)),), None)
+            return _left_whole(value, width)
         return Form((*(product for product in form.products if product not in blocks), *joined), form.bias)
 
     def scaled_in(self, value: Value, states: frozenset[Value]) -> list[Value]:
@@ -86,7 +86,7 @@ class AffineForms:
             form = None if value in states or not depth else self._expand(value, width, states, depth - 1)
             if form is None or not _tells_something(form, states, value):
                 row = None if value in states else self._row(value, width)
-                form = Form((), row) if row else Form((Product(value, self._ones(value, width)),), None)
+                form = Form((), row) if row else _left_whole(value, width)
             self._forms[value, states] = form
         return self._forms[value, states]
 
@@ -121,9 +121,6 @@ class AffineForms:
         unhoisted = per_step(value)
         return None if unhoisted is None else self._form(unhoisted, states, depth)
 
-    def _ones(self, value: Value, width: int) -> Value:
-        return value.graph.const(np.broadcast_to(np.float32(1), (width,)))
-
     def _row(self, value: Value, width: int) -> Value | None:
         """The vector that each row of a constant equals."""
         if value.const is None and (value.fill is None or value.rank != 2):
@@ -134,6 +131,10 @@ class AffineForms:
             row = value.graph.const(np.broadcast_to(array[0], (width,)), FLOAT32) if fits else None
             self._rows[value, width] = row
         return self._rows[value, width]
+
+
+def _left_whole(value: Value, width: int) -> Form:
+    return Form((Product(value, value.graph.const(np.broadcast_to(np.float32(1), (width,)))),), None)
 
 
 def _orders(product: Value) -> Sequence[Sequence[Value]]:

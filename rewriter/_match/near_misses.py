@@ -11,7 +11,6 @@ from rewriter._ir.loop import Loop
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 from rewriter._language.cells import Variant
-from rewriter._language.library import Library
 from rewriter._match.obstacles import Attempt, ObstacleSearch
 from rewriter._match.steps import StepFinder
 from rewriter._repeat.likeness import operands
@@ -59,9 +58,8 @@ class NearMiss:
         return Unfolded(obstacle.value.name, None if self.is_in_a_loop else len(self.roots), reason, MISS_HINT)
 
 
-def near_misses(finder: StepFinder, library: Library) -> list[NearMiss]:
-    variants = [variant for pattern in library.cells for variant in pattern.layouts]
-    return [miss for miss in closest(finder, variants, candidates(finder)) if miss.is_cell_like]
+def near_misses(finder: StepFinder) -> list[NearMiss]:
+    return [miss for miss in closest(finder, finder.variants, candidates(finder)) if miss.is_cell_like]
 
 
 def may_end_a_step(value: Value, finder: StepFinder) -> bool:

@@ -93,12 +93,12 @@ class StepFinder:
         self.values = walk.needed(roots)
         self.users = walk.users_of(self.values)
         self.matcher = Matcher(library.spellings)
+        self.variants = [variant for pattern in library.cells for variant in pattern.layouts]
         self.explained: set[Value] = set()  # the insides of the gated steps that were found
         self._roots = set(roots)
         self._cells = Cells(self.matcher.forms.padding)
         self._too_large: dict[Hashable, list[_Oversized]] = {}  # by their weights
         self._proofs: deque[Proof] = deque(maxlen=_PROOFS)
-        self._variants = [variant for pattern in library.cells for variant in pattern.layouts]
 
     @functools.cached_property
     def likeness(self) -> Likeness:
@@ -147,13 +147,13 @@ class StepFinder:
         self.matcher.forget()
         matches = [
             (variant, match)
-            for variant in self._variants
+            for variant in self.variants
             if self._may_end(variant, root)
             for match in itertools.islice(self.matcher.matches(variant, root, widths), _READINGS)
         ]
         readings = self._readings(matches, root, projections)
         inside = {value for step in readings for value in step.insides}
-        if readings and all(_is_closed(step, step.insides) for step in readings):
+        if readings and all(map(_is_closed, readings)):
             proved = [(variant, match) for variant, match in matches if any(step.match is match for step in readings)]
             self._proofs.appendleft(Proof(root, inside, widths, proved))
         return readings
@@ -232,10 +232,10 @@ def _have_widths(states: Sequence[Value | None], widths: Sequence[int]) -> bool:
     return all(state is None or fixed(state.size(-1)) in (None, width) for state, width in zip(states, widths))
 
 
-def _is_closed(step: Step, inside: Collection[Value]) -> bool:
-    """Whether the step's proof looked at nothing but these values and constants."""
-    edge = {*step.inputs, *step.before}
-    return all(x in inside or x in edge or x.const is not None for value in inside for x in value.inputs)
+def _is_closed(step: Step) -> bool:
+    """Whether the step's proof looked at nothing but its own values and constants."""
+    own = {*step.insides, *step.inputs, *step.before}
+    return all(x in own or x.const is not None for value in step.insides for x in value.inputs)
 
 
 def _same(first: Value | None, second: Value | None) -> bool:

@@ -8,8 +8,7 @@ from typing import Any
 
 from rewriter._ir import build, ops
 from rewriter._ir.value import Value
-from rewriter._repeat.beyond import continued, input_sizes
-from rewriter._repeat.columns import Columns
+from rewriter._repeat.columns import Columns, continued, input_sizes
 from rewriter._repeat.likeness import FEWEST_STEPS, may_fail, same_type
 from rewriter._repeat.period import Link
 from rewriter._repeat.run import Run

@@ -28,7 +28,7 @@ def is_among(size: Size | None, symbols: Collection[Symbol]) -> bool:
     return any(symbol in symbols for symbol in symbols_of(size))
 
 
-def _around_scans(values: Iterable[Value]) -> Iterator[tuple[Size, Size]]:
+def _around_scans(values: Iterable[Value]) -> Iterator[tuple[Free, Free]]:
     """A rolled layer's rows are the same before it, in its body, and after it."""
     for loop in (Loop.of(value) for value in values if value.op is ops.Loop):
         if not loop.sequences or any(x.op is ops.Concat and x.attrs["axis"] == 0 for x in loop.body()):
@@ -47,15 +47,15 @@ def _ties(values: Sequence[Value]) -> UnionFind[Size]:
         definition = value.definition
         if len({size for x in definition.inputs for size in x.shape or () if isinstance(size, Free)}) < 2:
             continue
-        meeting: dict[Axis, list[Size]] = defaultdict(list)
+        meeting: dict[Axis, list[Free]] = defaultdict(list)
         for position, axis, fate in definition.flows():
             size = definition.inputs[position].dims[axis]
             if isinstance(size, Free) and fate.fate in (Fate.KEPT, Fate.CONTRACTED):
-                meeting[fate].append(size)
+                meeting[fate] += size.covers
         for sizes in meeting.values():
-            ties.union(*(part for size in sizes if isinstance(size, Free) for part in size.covers))
-    for pair in _around_scans(values):
-        ties.union(*(part for size in pair if isinstance(size, Free) for part in size.covers))
+            ties.union(*sizes)
+    for first, second in _around_scans(values):
+        ties.union(*first.covers, *second.covers)
     return ties
 
 

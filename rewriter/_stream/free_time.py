@@ -108,11 +108,9 @@ def _doubts(program: Program, freed: Freeing) -> list[Doubt]:
 def settle_old_length(program: Program, timed: Timeline, options: Options) -> None:
     """For --stream, which remakes the ops itself."""
     values, doubts = program.values(), []
-    for value in (
-        value
-        for value in values
-        if value.inputs and value.inputs[0] in timed and all(x.rank is not None for x in (value, *value.inputs))
-    ):
+    for value in values:
+        if not value.inputs or value.inputs[0] not in timed or any(x.rank is None for x in (value, *value.inputs)):
+            continue
         op, axis = value.definition, timed[value.inputs[0]].axis
         if op.fates(0)[axis].fate in (Fate.MIXED, Fate.PICKED) and (reason := op.needs_length(0, axis)):
             doubts.append(doubtful_window(value, axis, reason))

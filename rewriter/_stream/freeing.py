@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from rewriter._base.report import Decision
+from rewriter._fold.directions import counts_up
 from rewriter._fold.layers import Layer
 from rewriter._fold.recurrence import Recurrent
 from rewriter._ir import build, ops, walk
@@ -203,7 +202,7 @@ class Freeing:
         if old.const is not None and (old.const == old.const.take([0], axis)).all():
             return build.broadcast_to(build.narrow(old, axis, 0, 1), shape)
         counts = old.const is not None and old.const.dtype.kind == "i" and old.const.size == old.size(axis)
-        if counts and np.array_equal(old.array.ravel(), np.arange(old.array.size)):
+        if counts and counts_up(old):
             if all(x.is_constant for x in user.inputs):
                 raise BakedError(user, "has constant sequence lengths")
             return build.reshape(build.cast(build.arange(old.graph, size), old.dtype), shape)

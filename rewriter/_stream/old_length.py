@@ -122,13 +122,9 @@ def _lengths(timed: Mapping[Value, Timed]) -> dict[int, Value]:
     """Each step count, as a value that follows it. There are several where the model pools."""
     found: dict[int, Value] = {}
     for value, (axis, steps, _) in timed.items():
-        if (
-            isinstance(steps, int)
-            and steps > 1
-            and steps not in found
-            and value.size(axis) == steps
-            and not value.loops
-        ):
+        if not isinstance(steps, int) or steps <= 1 or steps in found:
+            continue
+        if value.size(axis) == steps and not value.loops:
             found[steps] = value.graph.op(ops.Measure, value, axis=axis, dtype=INT32)
     return found
 

@@ -40,7 +40,7 @@ class Stream:
         self._outputs = [info.name for info in self._session.get_outputs()]
         self._hidden = {pair.output for pair in self._pairs} - set(origin.tensors)
         self._data = [info.name for info in required if all(info.name != pair.input for pair in self._pairs)]
-        self._row_axes = origin.rows
+        self._row_axes, self._axis_words = origin.rows, origin.axes
         self._state: dict[str, NDArray[Any]] = {}
         self._accepted: list[tuple[str, tuple[int, ...], np.dtype[Any]]] | None = None  # the last call's inputs
         self._carried = [(pair.input, self._outputs.index(pair.output)) for pair in self._pairs]
@@ -192,12 +192,13 @@ class Stream:
     def _rows(self, arrays: Mapping[str, NDArray[Any]]) -> dict[str, int]:
         """The size of each batch axis, by its name."""
         sizes = (pair for name, array in arrays.items() for pair in zip(self._inputs[name].shape, array.shape))
-        return {label: size for label, size in sizes if str(label).startswith("batch")}
+        return {label: size for label, size in sizes if str(self._axis_words.get(label, label)).startswith("batch")}
 
     def _start(self, rows: Mapping[str, int]) -> dict[str, NDArray[Any]]:
         start = {}
+        first = next((size for label, size in rows.items() if self._axis_words.get(label, label) == "batch"), 1)
         for pair in self._pairs:
             shape = self._inputs[pair.input].shape
-            batch = next((rows[label] for label in shape if label in rows), rows.get("batch", 1))
+            batch = next((rows[label] for label in shape if label in rows), first)
             start[pair.input] = pair.start(self._dtype(pair.input), shape, batch)
         return start

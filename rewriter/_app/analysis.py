@@ -116,15 +116,6 @@ class Analysis:
         for state in program.states:
             state.input, state.output = (renamed.get(name, name) for name in (state.input, state.output))
 
-    def values_at(self, name: str) -> list[Value]:
-        """From the node that the user names to its values."""
-        node, known = self.prepared.node_at(name)
-        live = self.folding.finder.values
-        found = [value for value in live if value in known] or [value for value in live if value.name == node]
-        if not found:
-            raise UsageError(f"--at names '{name}', which the outputs do not need.", "Name a node inside a step.")
-        return found
-
     def fold(self) -> None:
         if self.options.fold:
             self.folding.fold(self.options)
@@ -153,6 +144,7 @@ class Analysis:
         if target.is_plain:
             require_static_shapes(self.program, self.options)
         usual = target.first_opset if target.is_plain else min(self.model.opset or target.first_opset, OPSETS[-1])
+        self._needs = None
         emitted = self._at_the_lowest_opset(self.options.opset or usual, target)
         opset = emitted.model.opset_imports[""]
         if self._needs and self.options.opset:  # only now is it known that this one will do

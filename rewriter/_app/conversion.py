@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rewriter._app.analysis import analyse
 from rewriter._app.guidance import check_ops, check_shapes, suggestions_tried
+from rewriter._app.sidecar import sidecar
 from rewriter._app.triton import write_model_folder
 from rewriter._base import metadata
 from rewriter._base.delivery import Delivery, check_target, delivery, writing
@@ -20,6 +20,7 @@ from rewriter._base.options import Options
 from rewriter._base.report import Decision, Report, Verification
 from rewriter._base.timing import STREAM_KEY
 from rewriter._emit.model import REPORT_IT, Emitted
+from rewriter._emit.naming import keep_axis_names
 from rewriter._emit.portability import risks_elsewhere
 from rewriter._emit.small_weights import AS_QUANTISED, store_small
 from rewriter._emit.storage import save
@@ -31,8 +32,6 @@ from rewriter._verify.candidate import Candidate
 from rewriter._verify.check import check
 from rewriter._verify.final import check_final
 from rewriter._verify.subject import Subject
-
-_SIDECAR_VERSION = 1
 
 
 class Conversion:
@@ -114,7 +113,7 @@ class Conversion:
         if verification.calls and (is_remade or options.target.packages):
             verification = check_final(subject, candidate, options.target, verification)
         if self._sidecar:
-            drafts.write(self._sidecar, _sidecar_of(candidate))
+            drafts.write(self._sidecar, sidecar(candidate))
         if options.runtime == "onnxruntime":
             program.decisions += risks_elsewhere(program)
         if self._triton:
@@ -123,8 +122,9 @@ class Conversion:
         for file in data_files(path):
             what = f"The weights are in '{file.name}', which must stay beside the model"
             program.decisions.append(Decision(what, kind="note"))
-        inputs = tuple(info for name, info in candidate.inputs.items() if name not in candidate.defaults)
-        summary = dataclasses.replace(analysis.inspection(), inputs=inputs, outputs=tuple(candidate.outputs.values()))
+        inputs = tuple(candidate.declared[name] for name in candidate.inputs if name not in candidate.defaults)
+        outputs = tuple(candidate.declared[name] for name in candidate.outputs)
+        summary = dataclasses.replace(analysis.inspection(), inputs=inputs, outputs=outputs)
         findings = {each.name: getattr(summary, each.name) for each in dataclasses.fields(summary) if each.init}
         ops = Counter(op for op in candidate.ops if op != "Constant")
         report = Report(
@@ -184,25 +184,22 @@ class Conversion:
         emitted.model.metadata_props.update(self.analysis.model.metadata)
         emitted.model.doc_string = self.analysis.model.description or None
         pairs = [metadata.Pair(s.input, s.output, metadata.raw_bytes(s.initial)) for s in program.states]
-        emitted.model.metadata_props.update(metadata.encode(pairs, dataclasses.replace(origin, probes=emitted.probes)))
+        axes = keep_axis_names(emitted.model.graph, self._axis_names())
+        origin = dataclasses.replace(origin, probes=emitted.probes, axes=axes)
+        emitted.model.metadata_props.update(metadata.encode(pairs, origin))
         emitted.model.metadata_props.update(program.timing.encode() if program.timing else {})
         with writing(self._target):
             saved = save(emitted.model, path, self._options.large_model)
         return emitted, Candidate(path, saved)
+
+    def _axis_names(self) -> dict[str, Sequence[str]]:
+        """Those of the source, by our name for each input."""
+        names, turned = self.analysis.model.axis_names, self.analysis.program.channels_first
+        tensors = self.analysis.prepared.tensors.items()
+        return {name: names[tensor] for name, tensor in tensors if tensor in names and name not in turned}
 
     def _verify(self, subject: Subject) -> Verification:
         if not self._options.verify:
             return Verification("skipped")
         self._progress("Verifying")
         return check(subject, self._options.samples)
-
-
-def _sidecar_of(model: Candidate) -> bytes:
-    """The state pairs and a stream's timing as JSON, for runtimes that cannot read a model's metadata."""
-    states = json.loads(metadata.encode_pairs(model.pairs))
-    for state in states:
-        info = model.inputs[state["input"]]
-        state |= {"dtype": info.dtype, "shape": [size if isinstance(size, int) else None for size in info.shape or ()]}
-    timing = model.stored_timing and dataclasses.asdict(model.stored_timing)
-    described = {"version": _SIDECAR_VERSION, "states": states, "stream": timing}
-    return (json.dumps(described, indent=2) + "\n").encode()

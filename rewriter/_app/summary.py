@@ -83,7 +83,8 @@ def _stream_texts(stream: Streaming, inputs: Sequence[TensorInfo]) -> Iterator[s
     for name, delay in stream.delays.items():
         late = "the result of all steps so far" if delay is None else f"late by {counted(delay, 'frame')}"
         yield f"{name} is {late if delay != 0 else 'not delayed'}"
-    has_rows = any("batch" in (info.shape or ()) for info in inputs)
+    states = [info for info in inputs if info.name not in stream.multiples]
+    has_rows = any(isinstance(size, str) for info in states for size in info.shape or ())
     yield f"the state takes {counted(stream.state_bytes, 'byte')}{' a row' if has_rows else ''}"
 
 

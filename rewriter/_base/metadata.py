@@ -77,6 +77,7 @@ class Origin:
     weights: str | None = None  # the type to which --weights rounded them
     probes: list[Probe] = field(default_factory=list)
     channels_first: list[str] = field(default_factory=list)  # inputs and outputs: NCHW here, and NHWC in the source
+    axes: dict[str, str] = field(default_factory=dict)  # an ONNX source's own name for a free axis -> ours
 
     def in_source(self, info: TensorInfo) -> TensorInfo:
         """An input, at the length that it has in the source."""
@@ -88,6 +89,12 @@ class Origin:
 
 def with_size(info: TensorInfo, axis: int, size: int | str) -> TensorInfo:
     return replace(info, shape=tuple(size if k == axis else old for k, old in enumerate(info.shape or ())))
+
+
+def with_names(info: TensorInfo, names: Mapping[str, str]) -> TensorInfo:
+    """With other names for some of its free axes."""
+    shape = info.shape and tuple(names.get(size, size) if isinstance(size, str) else size for size in info.shape)
+    return replace(info, shape=shape)
 
 
 def pins(values: Mapping[str, NDArray[Any]]) -> dict[str, Any]:

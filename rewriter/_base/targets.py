@@ -21,6 +21,7 @@ class Target:
     wrong_activations: Mapping[str, str] = field(default_factory=dict)
     pads_gru_parameters: bool = False  # it hands out alphas and betas by position, whether or not they are taken
     early_reset: str = ""  # a GRU that resets its state before the product
+    clips_gates: bool = False  # as onnxruntime does. ONNX's text leaves open whether c is clipped too
     runs_backwards: bool = True  # a node of that one direction
     needs_initial_states: bool = False  # also where they are zeros
     has_loops: bool = True
@@ -40,7 +41,7 @@ class Target:
 
 _UNPROMISED = "TensorRT's documents do not promise this activation in recurrent ops"
 TARGETS = {
-    "onnxruntime": Target("onnxruntime"),
+    "onnxruntime": Target("onnxruntime", clips_gates=True),
     "openvino": Target(
         "OpenVINO",
         peepholes="OpenVINO ignores peepholes",
@@ -89,5 +90,12 @@ TARGETS = {
         has_loops=False,
         packages=("MNN",),
     ),
-    "plain": Target("--target plain", has_loops=False, is_plain=True, first_opset=OPSETS[0], packages=("tract", "MNN")),
+    "plain": Target(
+        "--target plain",
+        clips_gates=True,
+        has_loops=False,
+        is_plain=True,
+        first_opset=OPSETS[0],
+        packages=("tract", "MNN"),
+    ),
 }

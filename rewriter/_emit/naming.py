@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -40,3 +40,24 @@ def name_everything(graph: ir.Graph, given: Mapping[ir.Value, str]) -> None:
         tensor.name = name
     for tensor in weights:
         graph.register_initializer(tensor)
+
+
+def keep_axis_names(graph: ir.Graph, wanted: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """The inputs' free axes get the source's names, where no two then share one. Returns ours, by each new name."""
+    shapes = [x.shape for x in (*graph.inputs, *graph.outputs) if x.shape]
+    taken = {str(size) for shape in shapes for size in shape}
+    renamed: dict[str, str] = {}
+    for x in graph.inputs:
+        for size, name in zip(x.shape or (), wanted.get(x.name or "", ())):
+            if (
+                isinstance(size, ir.SymbolicDim)
+                and size.value
+                and size.value not in renamed
+                and name not in (*taken, "")
+            ):
+                renamed[size.value] = name
+                taken.add(name)
+    for x in (*graph.inputs, *graph.outputs):
+        if x.shape and renamed:
+            x.shape = ir.Shape([renamed.get(str(size), size) for size in x.shape])
+    return {name: ours for ours, name in renamed.items()}

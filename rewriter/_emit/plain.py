@@ -48,7 +48,8 @@ def _one_step(cell: Cell, x: Value, states: Sequence[Value]) -> tuple[Value, lis
     """Its h before any projection, and its next states."""
     arrays = cell.input_weights.array, cell.recurrent_weights.array, cell.bias.array
     peepholes = cell.peepholes.array if cell.peepholes else None
-    own = OnnxCell(cell.kind, *arrays, peepholes, cell.activations, cell.resets_after)
+    activations = [(each.name, each.parameters) for each in cell.activations]
+    own = OnnxCell(cell.kind, *arrays, peepholes, activations, cell.resets_after, cell.clip)
     h, *others = own.step(x, states)
     return h, [
         apply(ops.MatMul, h, cell.projection) if cell.projection else h,

@@ -148,6 +148,8 @@ def _attributes(directions: Sequence[Direction]) -> dict[str, Any]:
     attrs: dict[str, Any] = {"hidden_size": cell.units}
     if directions[-1].backwards:
         attrs["direction"] = "bidirectional" if len(directions) == 2 else "reverse"
+    if cell.clip:
+        attrs["clip"] = cell.clip
     if cell.resets_after:
         attrs["linear_before_reset"] = 1
     if [activation.name for activation in cell.activations] != _DEFAULT_ACTIVATIONS[cell.kind]:

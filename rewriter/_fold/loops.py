@@ -16,6 +16,7 @@ from rewriter._ir import build, ops, walk
 from rewriter._ir.loop import Loop, items
 from rewriter._ir.sizes import Size, may_be_zero
 from rewriter._ir.value import Scope, Value, Within
+from rewriter._match.activations import clip_of
 from rewriter._match.steps import Step
 
 AS_A_LOOP = "It stays a loop. If that value is not needed, leave it out with --outputs."
@@ -46,13 +47,10 @@ def loop_steps(loop: Loop, readings: Mapping[Value, Sequence[Step]]) -> list[Ste
 def _with_its_clip(step: Step, following: Mapping[Value, Value]) -> Step:
     """The step, with the clip that its c passes on the way to the next one, if that is all that it passes."""
     clipped = following.get(step.before[-1]) if step.before[-1] else None
-    if step.cell.kind != "LSTM" or step.mask or clipped is None or clipped.op is not ops.Maximum:
+    if step.cell.kind != "LSTM" or step.mask or clipped is None:
         return step
-    capped, low = clipped.inputs
-    if capped.op is not ops.Minimum or capped.inputs[0] is not step.after[1]:
-        return step
-    bound = capped.inputs[1].scalar
-    if bound is None or bound <= 0 or low.scalar != -bound:
+    bound = clip_of(clipped)
+    if bound is None or clipped.inputs[0].inputs[0] is not step.after[1]:
         return step
     return replace(step, cell=replace(step.cell, bound=bound), after=(step.after[0], clipped))
 

@@ -44,6 +44,8 @@ def by_the_target(target: Target, cell: Cell, is_masked: bool, is_static: bool) 
         return target.early_reset
     if cell.peepholes is not None and target.peepholes:
         return target.peepholes
+    if cell.clip and not target.clips_gates:
+        return f"it is not known how {target.name} clips what enters a gate"
     counts = [len(activation.parameters) for activation in cell.activations]
     if target.pads_gru_parameters and cell.kind == "GRU" and counts[0] < counts[1]:
         return f"{target.name} would give the candidate's alpha and beta to the gates"

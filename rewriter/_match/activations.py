@@ -16,6 +16,7 @@ from rewriter._match.trees import match_tree, resolved
 class Activation(NamedTuple):
     name: str
     parameters: tuple[float, ...] = ()
+    clip: float = 0  # its argument is first held within this distance of zero
 
     @property
     def is_symmetric(self) -> bool:
@@ -25,6 +26,8 @@ class Activation(NamedTuple):
     @property
     def saturates(self) -> bool:
         """Whether it is exactly 0 and 1 at -128 and 128."""
+        if self.clip:
+            return False
         if self.name == "HardSigmoid":
             alpha, beta = self.parameters
             return beta - 128 * alpha <= 0 and beta + 128 * alpha >= 1
@@ -55,4 +58,16 @@ class Activations:
                 numbers = [resolved(parameter, bound) for parameter in spelling.parameters]
                 argument = bound[spelling.argument]
                 if None not in numbers and argument.shape == value.shape:
-                    yield Activation(spelling.activation, tuple(float(np.float32(n)) for n in numbers)), argument
+                    activation = Activation(spelling.activation, tuple(float(np.float32(n)) for n in numbers))
+                    yield activation, argument
+                    if clip := clip_of(argument):
+                        yield activation._replace(clip=clip), argument.inputs[0].inputs[0]
+
+
+def clip_of(value: Value) -> float | None:
+    """The b of max(min(x, b), -b)."""
+    if value.op is not ops.Maximum or value.inputs[0].op is not ops.Minimum:
+        return None
+    (x, high), low = value.inputs[0].inputs, value.inputs[1]
+    is_even = high.scalar is not None and high.scalar > 0 and low.scalar == -high.scalar
+    return float(high.scalar) if is_even and x.shape == value.shape else None

@@ -101,7 +101,7 @@ class Matcher:
         role = None if term.is_gate else term
         readings = self.activations.of(value) or [(IDENTITY, value)] * (not term.is_gate)
         for activation, argument in readings:
-            if match.activations.get(role, activation) == activation:
+            if match.activations.get(role, activation) == activation and _may_clip(match, term, activation.clip):
                 yield match.bind("activations", role, activation), [(term.argument, argument)]
 
     def _linear(self, match: Match, term: Linear, value: Value) -> Progress:
@@ -143,6 +143,14 @@ class Matcher:
             for position, product in enumerate(products):
                 if not product.is_dense and (state := _as_state(product.source, scaled, known)):
                     yield product._replace(source=state), _without(products, position), bias
+
+
+def _may_clip(match: Match, term: Nonlinear, clip: float) -> bool:
+    """ONNX has one clip for all that enters the gates and the candidate, and none for c."""
+    if not isinstance(term.argument, Linear):
+        return not clip
+    clips = (each.clip for role, each in match.activations.items() if role is None or isinstance(role.argument, Linear))
+    return all(other == clip for other in clips)
 
 
 def _as_state(source: Value, scaled: Value, known: Value | None) -> Value | None:

@@ -36,6 +36,11 @@ class Cell:
     bound: float | None = None  # c is clipped to this after each step, once h has been computed from it
 
     @property
+    def clip(self) -> float:
+        """Of what enters the gates and the candidate, or 0."""
+        return self.activations[0].clip
+
+    @property
     def input_size(self) -> int:
         return self.input_weights.array.shape[1]
 
@@ -105,7 +110,8 @@ def _sparse_matrices(variant: Variant, match: Match, columns: Sequence[dict[Line
 
 def _arrange(variant: Variant, match: Match, columns: Sequence[dict[Linear, Value]]) -> Cell | None:
     layout, units = variant.pattern.layouts[variant], match.units
-    gate = match.activations.get(None, SIGMOID)
+    clip = max((each.clip for each in match.activations.values()), default=0)
+    gate = match.activations.get(None, SIGMOID._replace(clip=clip))
     for block in layout.blocks:
         if not (gate.saturates if block.linear is None else block.sign == 1 or gate.is_symmetric):
             return None

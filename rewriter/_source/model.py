@@ -75,6 +75,7 @@ class SourceModel:
     opset: int | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
     description: str = ""
+    axis_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by input tensor. Some are empty.
 
     def find(self, name: str, signature: Mapping[str, Port]) -> Port | None:
         """A tensor, by its name in the signature or in the graph, or by an alias."""

@@ -76,6 +76,10 @@ class Candidate:
         }
         self.defaults = {name: onnx.numpy_helper.to_array(weights[name]) for name in self.inputs if name in weights}
         self.outputs = {info.name: described(info) for info in graph.output}
+        self.declared = self.inputs | self.outputs  # those two have our names for the axes
+        if self.origin:
+            for infos in (self.inputs, self.outputs):
+                infos.update({name: metadata.with_names(info, self.origin.axes) for name, info in infos.items()})
         if self.origin and self.origin.streams and not self.origin.time_axes:
             time_axes = _axes_named_time([*self.inputs.values(), *self.outputs.values()])
             self.origin = replace(self.origin, time_axes=time_axes)

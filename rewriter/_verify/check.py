@@ -12,18 +12,17 @@ import numpy as np
 from rewriter._base import limits
 from rewriter._base.errors import MismatchError
 from rewriter._base.metadata import with_size
-from rewriter._base.report import Comparison, Verification
+from rewriter._base.report import Verification
 from rewriter._base.timing import Timing
 from rewriter._base.variations import AS_IT_IS, Variation
 from rewriter._ir.value import DType
 from rewriter._source.reference import Reference, UnavailableError
+from rewriter._verify.approximations import measured
 from rewriter._verify.candidate import Session
 from rewriter._verify.draws import Drawer, Feed, Sizes
 from rewriter._verify.final import difference
 from rewriter._verify.fixed_draws import with_fixed_draws
 from rewriter._verify.in_pieces import long_enough
-from rewriter._verify.judge import findings
-from rewriter._verify.rig import Rig
 from rewriter._verify.runner import Runner, running
 from rewriter._verify.runs import REPORT, Runs
 from rewriter._verify.samples import read_samples
@@ -46,7 +45,7 @@ def check(subject: Subject, samples_file: Path | None) -> Verification:
                 reason = f"the result agrees with {verification.reference}, but {'; and '.join(subject.doubts)}"
                 return replace(verification, status="unavailable", reason=reason)
             if subject.approximation or subject.small or subject.origin.weights:
-                return _measured(subject, verification, runner)
+                return measured(subject, verification, runner)
             return verification
         except UnavailableError as reason:
             Session(runner, model)  # it must load, at the least
@@ -102,37 +101,3 @@ def _check_a_longer_signal(subject: Subject, runner: Runner, timing: Timing) -> 
     with contextlib.suppress(UnavailableError):  # inputs of different rates may not fit at this length
         if fault := difference(*sessions, model, [feed]):
             raise MismatchError(f"On a longer signal in other chunks, {fault}.", REPORT)
-
-
-def _measured(subject: Subject, passed: Verification, runner: Runner) -> Verification:
-    """How far a model is from a file that it can only approximate.
-
-    `passed` is the check in float. No tolerance applies to what is quantised, on either side.
-    """
-    approximation, model = subject.approximation, subject.small or subject.model
-    origin = replace(model.origin or subject.origin, finals={})
-    ranges = approximation.ranges if approximation else {}
-    bounds = {name: ranges[tensor] for name, tensor in origin.tensors.items() if tensor in ranges}
-    seen = []
-    open_original = approximation.open_original if approximation else subject.open_reference
-    with Rig(open_original, runner, model, origin, ()) as rig:
-        for feeds in subject.runs:
-            within = [
-                {name: x.clip(*bounds[name]) if name in bounds else x for name, x in feed.items()} for feed in feeds
-            ]
-            seen += [each for call in rig.observe(within, limits.CALL_SECONDS) for each in call.seen]
-    found = findings(each for each in seen if each.label in origin.tensors)
-    label, worst = max(found.items(), key=lambda item: item[1].error)
-    cause = (
-        f"this float model cannot equal {approximation.original}"
-        if approximation
-        else f"the weights are rounded to {origin.weights}"
-    )
-    reason = (
-        f"{cause}. In {sum(map(len, subject.runs))} calls '{label}' differed by up to {worst.error:.2g}, "
-        f"on values up to {worst.magnitude:.2g}"
-    )
-    if not subject.origin.weights:  # else there is no model in float
-        reason += f". Run in float, the file agrees within {passed.max_error:.1e}"
-    compared = tuple(Comparison(name, each.error, each.tolerance) for name, each in found.items())
-    return replace(passed, status="unavailable", reason=reason, max_error=worst.error, comparisons=compared, inner=())

@@ -33,6 +33,16 @@ def test_other_ops_names_metadata_and_the_opset_stay(convert, source):
     assert [layer.kind for layer in rewriter.inspect(source).layers] == ["GRU"]
 
 
+@pytest.mark.parametrize("flags", [{}, {"expose_state": True}, {"stream": True}])
+def test_the_names_of_free_axes_stay(convert, source, flags):
+    report = convert(source, **flags)
+    graph = onnx.load(report.target).graph
+    assert {info.type.tensor_type.shape.dim[-2].dim_param for info in (*graph.input, *graph.output)} == {"n"}
+    assert report.inputs[0].shape[1] == "n"
+    assert_same(report, source, x=normal(5, 2, 3))
+    assert rewriter.verify(source, report.target).status == "passed"
+
+
 @pytest.mark.parametrize(
     ("name", "flags"), [("classifier.pb", {}), ("stateful.pb", {}), ("classifier.pb", {"stream": True})]
 )

@@ -38,9 +38,13 @@ def test_a_node_is_a_layer_with_each_attribute(convert, tmp_path, kind, attribut
     assert_same(report, source, x=normal(5, 2, 3))
 
 
-def test_a_clip_is_kept(convert, tmp_path):
-    source = layer(tmp_path / "old.onnx", "LSTM", "clip = 0.5")
-    assert_same(convert(source), source, x=normal(5, 2, 3) * 9)
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
+@pytest.mark.parametrize(("runtime", "count"), [("onnxruntime", 1), ("plain", 0), ("openvino", 0)])
+def test_a_clip_stays_in_the_node_for_onnxruntime_alone(convert, tmp_path, kind, runtime, count):
+    source = layer(tmp_path / "old.onnx", kind, "clip = 0.5")
+    report = convert(source, runtime=runtime, batch_size=2)
+    assert report.onnx_ops.get(kind, 0) == count
+    assert_same(report, source, x=normal(5, 2, 3) * 9)
 
 
 def test_lengths_peepholes_and_given_states(convert, tmp_path):

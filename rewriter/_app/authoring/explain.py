@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from rewriter._app import summary
 from rewriter._app.analysis import Analysis
+from rewriter._app.authoring.lookup import values_at
 from rewriter._app.authoring.rule_findings import RuleFinding, rule_findings
 from rewriter._app.authoring.stops import Stop, stop_rows
 from rewriter._base.errors import UsageError
@@ -59,7 +60,7 @@ def explanation(analysis: Analysis, pattern: str | None, at: str | None) -> Expl
     names = [each.name for each in analysis.library.cells] + [each.name for each in analysis.library.rules]
     if pattern is not None and pattern not in names:
         raise UsageError(f"No cell or rule is named '{pattern}'.", f"The loaded ones are: {', '.join(names)}.")
-    named = [] if at is None else analysis.values_at(at)
+    named = [] if at is None else values_at(analysis, at)
     near = None if at is None else {value.name for value in named}
     if not chosen:
         analysis.fold()

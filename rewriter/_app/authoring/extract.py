@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from rewriter._app.analysis import Analysis
+from rewriter._app.authoring.lookup import values_at
 from rewriter._base.errors import ConversionError, UsageError
 from rewriter._front.tensorflow.export import graph_def_of
 from rewriter._ir import ops, walk
@@ -23,7 +24,7 @@ _NEARBY = 200  # values searched around the named node
 
 def extract_steps(analysis: Analysis, at: str, count: int) -> tuple[bytes, int]:
     """A GraphDef, and how many steps it holds."""
-    start, values = analysis.values_at(at)[-1], analysis.folding.finder.values
+    start, values = values_at(analysis, at)[-1], analysis.folding.finder.values
     for loop in (Loop.of(value) for value in values if value.op is ops.Loop):
         if loop.varies(start):
             start, values = _unrolled(loop, start, max(count + 2, FEWEST_STEPS + 1))

@@ -6,13 +6,12 @@ import argparse
 import difflib
 import functools
 import re
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from rewriter._base.errors import UsageError
-from rewriter._base.options import FLAGS, Options, as_flags, spelled
+from rewriter._base.options import FLAGS, Options, spelled
 from rewriter._base.version import VERSION
 
 COMMANDS = {
@@ -153,13 +152,3 @@ def _add_options(groups: Mapping[str, Any], command: str, left_out: Collection[s
             add(f"--{spelling}", action="append", metavar=flag.metavar)
         else:
             add(f"--{spelling}", metavar=flag.metavar, type=int if flag.metavar == "N" else str)
-
-
-def conversion_command(args: argparse.Namespace, changes: Mapping[str, Any]) -> str:
-    """The conversion that the user asked for or is inspecting, with some keywords changed."""
-    given = {key: vars(args).get(key) for key in (*FLAGS, "triton")}
-    target = args.output if args.command == "convert" else f"{args.model.resolve().stem.lstrip('-')}.onnx"
-    paths = [
-        f"./{path}" if path.startswith("-") or path in COMMANDS else path for path in map(str, (args.model, target))
-    ]
-    return f"{shlex.join(['rewriter', *paths])} {as_flags(given | dict(changes))}".strip()

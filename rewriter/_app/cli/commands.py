@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rewriter._app import summary
 from rewriter._app.cli import terminal
-from rewriter._app.cli.arguments import conversion_command
+from rewriter._app.cli.suggestions import conversion_command
 from rewriter._base.delivery import check_target, write_atomically
 from rewriter._base.errors import UsageError
 from rewriter._base.option_values import paths

@@ -9,35 +9,20 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
-from types import ModuleType
-from typing import Any
 
 from rewriter._app.cli import arguments
+from rewriter._app.cli.deferred import defer_imports
+from rewriter._app.cli.suggestions import conversion_command
 from rewriter._base.errors import RewriterError, StoppedError, UsageError, first_line
 from rewriter._base.options import as_flags
 from rewriter._base.signals import ending_as_on_ctrl_c
 
 _INTERRUPTED = 130
-# onnx-ir imports these for arithmetic on sizes, which we never ask of it. They are a third of a quick run.
-_RARELY_USED = ("sympy", "onnx_ir._symbolic_shapes")
-
-
-class _StandIn(ModuleType):
-    """An import that waits for its first use. Only the command's own process does this, never the library.
-
-    importlib's LazyLoader will not do: before Python 3.12, an `import` statement counts as a use.
-    """
-
-    def __getattr__(self, attribute: str) -> Any:
-        if sys.modules.get(self.__name__) is self:
-            del sys.modules[self.__name__]
-        return getattr(importlib.import_module(self.__name__), attribute)
 
 
 def main() -> int:
     gc.disable()  # one short run frees too little to pay for walking TensorFlow's objects, here or at exit
-    for name in _RARELY_USED:
-        sys.modules.setdefault(name, _StandIn(name))
+    defer_imports()
     status = run(sys.argv[1:])
     gc.freeze()
     return status
@@ -77,7 +62,7 @@ def _fail(error: RewriterError, as_json: bool, parsed: Namespace | None = None) 
     from rewriter._app.cli import terminal
 
     if parsed and parsed.command == "convert":
-        steps = [arguments.conversion_command(parsed, changes) for changes in error.suggestions]
+        steps = [conversion_command(parsed, changes) for changes in error.suggestions]
     else:
         steps = [*map(as_flags, error.suggestions)]
     terminal.complain("error", error.message, error.hint, *(f"  {step}" for step in steps))

@@ -30,7 +30,9 @@ build/elsewhere/installed: | .venv/installed
 elsewhere: .venv/installed build/elsewhere/installed
 	$(BIN)/python .ci/one_step.py build/elsewhere
 
+# The tests start many processes. Each would compile the source again where Python may not store bytecode itself.
 test: .venv/installed
+	$(BIN)/python -m compileall -q rewriter patterns
 	$(BIN)/pytest --quiet --numprocesses 2
 
 lint: .venv/installed

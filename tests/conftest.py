@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 import rewriter
 from rewriter._app.cli.main import run as run_command
+from rewriter._base import garbage
 from rewriter._front.source import Source
 from support import save
 
@@ -21,6 +22,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    garbage.settle()
 
 
 @pytest.fixture

@@ -15,3 +15,9 @@ def paused() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+
+
+def settle() -> None:
+    """For a process of our own that has loaded its libraries. Their objects are not walked again, others seldom."""
+    gc.freeze()
+    gc.set_threshold(50_000)

@@ -1,5 +1,6 @@
 """What the writers wrote, compactly: each file as a tree of JSON, from which it is made again."""
 
+import functools
 import io
 import json
 import lzma
@@ -10,6 +11,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from rewriter._base import garbage
+
 FOLDER = Path(__file__).parents[2] / "fixtures" / "zoo"
 DIGITS = 5
 
@@ -18,6 +21,8 @@ def path_of(writer):
     return FOLDER / f"{writer.name}.json.xz"
 
 
+@functools.lru_cache(1)
+@garbage.paused()
 def _stored(writer):
     return json.loads(lzma.decompress(path_of(writer).read_bytes()))
 
@@ -35,6 +40,7 @@ def names(writer):
 def write(writer, its_names, cases):
     text = json.dumps({"names": its_names, "cases": cases}, separators=(",", ":"))
     FOLDER.mkdir(exist_ok=True)
+    _stored.cache_clear()
     path_of(writer).write_bytes(lzma.compress(text.encode(), preset=6))
 
 

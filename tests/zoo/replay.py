@@ -68,7 +68,7 @@ def distinct(writers):
 
 @contextlib.contextmanager
 def quickly():
-    """Models are called eagerly, no LSTM is traced a second time for GPUs, and Keras collects no garbage."""
+    """Models are called eagerly, and Keras collects no garbage."""
 
     def predict(model, inputs):
         return model(tensorflow().nest.map_structure(tensorflow().constant, inputs), training=False)
@@ -76,7 +76,6 @@ def quickly():
     with (
         mock.patch("tf_keras.Model.predict_on_batch", predict),
         mock.patch("keras.Model.predict_on_batch", predict),
-        mock.patch("tf_keras.src.layers.rnn.gru_lstm_utils.function_register"),
         mock.patch("gc.collect"),
     ):
         yield

@@ -1,5 +1,6 @@
 """The part of the record that `make test` replays. The whole takes too long for that, and `make zoo` replays it."""
 
+import functools
 import json
 import lzma
 
@@ -32,6 +33,7 @@ def write():
     FILE.write_bytes(lzma.compress(json.dumps(chosen).encode()))
 
 
+@functools.cache
 def of(writer):
     chosen = json.loads(lzma.decompress(FILE.read_bytes()))[writer.name]
     return [replay for replay in every([writer]) if [replay.name, replay.file] in chosen]

@@ -75,13 +75,15 @@ def _serve() -> None:
     os.dup2(2, 1)
     sys.path[:], parent, scratch, is_trusted = pickle.load(requests)
     _import_rewriter()
+    from rewriter._base import garbage
     from rewriter._base.signals import leave_to_the_parent
     from rewriter._base.workers.confinement import confine
 
     leave_to_the_parent()
     # The library is imported first, so that Python can store its bytecode. No model has been met yet.
-    with contextlib.suppress(Exception):  # the request that needs the library fails, and says why
+    with contextlib.suppress(Exception), garbage.paused():  # the request that needs the library fails, and says why
         pickle.load(requests)()
+    garbage.settle()
     if not is_trusted:
         os.chdir(scratch)
         confine(scratch)

@@ -69,6 +69,8 @@ class LiveModel:
         with Patches(self._keras) as patches:
             if not self._has_own_code:  # the user's own cell may count on being called for each step
                 loop_unrolled_layers(patches, self._saved.writer.generation)
+            if self._saved.writer.generation == 2:  # an LSTM would be traced again for GPUs, with its gradient
+                patches.set(patches.inner("layers.rnn.gru_lstm_utils"), "function_register", lambda *_, **__: None)
             self._reading.patch(patches)
             yield patches
 

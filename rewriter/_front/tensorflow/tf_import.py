@@ -1,7 +1,6 @@
 """TensorFlow, imported late and without its log noise."""
 
 import contextlib
-import gc
 import importlib
 import os
 import sys
@@ -33,7 +32,6 @@ def import_without_keras() -> None:
             tensorflow()
         finally:
             del sys.modules["keras"]
-        gc.freeze()
 
 
 @contextlib.contextmanager

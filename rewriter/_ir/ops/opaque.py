@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from rewriter._ir.ops.definition import Axis, Op, Tensor, Writer
@@ -19,6 +19,10 @@ class ForeignOp:
     @property
     def name(self) -> str:
         raise NotImplementedError
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        return {}
 
     @property
     def is_pure(self) -> bool:

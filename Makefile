@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example plain elsewhere test lint bench mutations zoo
+.PHONY: example plain elsewhere compiled test slow lint bench mutations zoo
 
 .venv/installed: setup.cfg setup.py
 	$(PYTHON) -m venv .venv
@@ -30,10 +30,15 @@ build/elsewhere/installed: | .venv/installed
 elsewhere: .venv/installed build/elsewhere/installed
 	$(BIN)/python .ci/one_step.py build/elsewhere
 
-# The tests start many processes. Each would compile the source again where Python may not store bytecode itself.
-test: .venv/installed
+# Each process of the tests would compile the source again where Python may not store bytecode itself.
+compiled: .venv/installed
 	$(BIN)/python -m compileall -q rewriter patterns
-	$(BIN)/pytest --quiet --numprocesses 2
+
+test: compiled
+	$(BIN)/pytest --quiet --numprocesses 2 -m 'not slow'
+
+slow: compiled
+	$(BIN)/pytest --quiet --numprocesses 2 -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -13,6 +13,9 @@ from rewriter.runtime import Stream
 
 tf = tensorflow()
 v1 = tf.compat.v1
+tf.debugging.disable_traceback_filtering()
+_AS_WRITTEN = v1.ConfigProto()  # the optimiser takes longer than any of these graphs
+_AS_WRITTEN.graph_options.rewrite_options.disable_meta_optimizer = True
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
@@ -145,7 +148,7 @@ def imported(path):
 
 
 def run_tensorflow(made, fetches, feed):
-    with v1.Session(graph=made) as session:
+    with v1.Session(graph=made, config=_AS_WRITTEN) as session:
         return session.run(fetches, feed)
 
 
@@ -162,7 +165,7 @@ def assert_close(got, expected):
 def assert_agrees(report, made, *feeds):
     """TensorFlow itself judges the written file, call after call, on inputs that the verifier did not draw."""
     stream = Stream(report.target)
-    with made.as_default(), v1.Session() as session:
+    with made.as_default(), v1.Session(config=_AS_WRITTEN) as session:
         session.run([*(each.initializer for each in v1.global_variables()), v1.tables_initializer()])
         for feed in feeds:
             feed = {name: np.asarray(x, made.get_tensor_by_name(name).dtype.as_numpy_dtype) for name, x in feed.items()}
@@ -194,7 +197,7 @@ def trainable(cell):
 
 
 def checkpoint(made, folder):
-    with made.as_default(), v1.Session() as session:
+    with made.as_default(), v1.Session(config=_AS_WRITTEN) as session:
         saver = v1.train.Saver()
         session.run(v1.global_variables_initializer())
         return Path(saver.save(session, str(folder / "model")) + ".meta")

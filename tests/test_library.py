@@ -1,5 +1,7 @@
 """The library as a guest in another program."""
 
+import pytest
+
 from support import FIXTURES, python
 
 FROM_TWO_THREADS = """
@@ -20,6 +22,7 @@ print({report.verification.status for report in reports}, file=sys.stderr)
 """
 
 
+@pytest.mark.slow
 def test_warning_filters_and_loggers_are_left_as_they_were(tmp_path):
     assert python("-c", FROM_TWO_THREADS, FIXTURES / "stateful.pb", tmp_path).stderr == "{'passed'}\n"
 
@@ -36,6 +39,7 @@ print(sum(type(each) is Value for each in gc.get_objects()))
 """
 
 
+@pytest.mark.slow
 def test_a_converted_model_does_not_stay_in_memory(tmp_path):
     sources = FIXTURES / "classifier.pb", FIXTURES / "stateful.pb"
     assert python("-c", WHAT_STAYS, tmp_path / "out.onnx", *sources).stdout == "0\n"

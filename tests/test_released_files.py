@@ -53,6 +53,7 @@ def test_a_journal_opens_whole():
     assert [(outcome.status, outcome.layers_folded) for outcome in outcomes] == [("skipped", 1)] * 2
 
 
+@pytest.mark.slow
 def test_a_batch_folder_with_its_manifest_and_its_patterns(cli, tmp_path, monkeypatch):
     shutil.copytree(RELEASED, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)

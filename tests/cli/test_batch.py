@@ -17,6 +17,8 @@ from rewriter._app.batch.manifest import read_manifest
 from rewriter._app.batch.records import Outcome, exclusive, write_reports
 from support import FIXTURES, ROOT, graph, output, placeholder, python, save, unverifiable
 
+pytestmark = pytest.mark.slow
+
 
 def report(folder):
     return json.loads((folder / "report.json").read_text())
@@ -103,7 +105,7 @@ def test_an_abort_a_timeout_and_the_memory_cap_fail_one_file_each(cli, tmp_path)
     ]
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
 def test_an_interrupted_run_keeps_what_it_finished(cli, tmp_path, how):
     shutil.copy(FIXTURES / "stateful.pb", tmp_path / "first.pb")
     with graph() as made:
@@ -112,8 +114,12 @@ def test_an_interrupted_run_keeps_what_it_finished(cli, tmp_path, how):
     (tmp_path / "sabotage.py").write_text(SABOTAGE)
     out = tmp_path / "out"
     command = ["batch", tmp_path, "--out-dir", out, "-j", "1", "--patterns", tmp_path / "sabotage.py"]
+    (scratch := tmp_path / ".scratch").mkdir()
     with subprocess.Popen(
-        [sys.executable, "-m", "rewriter", *command], cwd=ROOT, preexec_fn=default_interrupt
+        [sys.executable, "-m", "rewriter", *command],
+        cwd=ROOT,
+        env=os.environ | {"TMPDIR": str(scratch)},
+        preexec_fn=default_signals,
     ) as process:
         while process.poll() is None and not ((out / ".journal").exists() and (out / ".journal").stat().st_size):
             time.sleep(0.05)
@@ -122,12 +128,15 @@ def test_an_interrupted_run_keeps_what_it_finished(cli, tmp_path, how):
     alive = psutil.wait_procs(workers, timeout=5)[1]
     assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in alive)
     assert [path.name for path in out.glob("*.onnx")] == ["first.onnx"]
+    if how != signal.SIGKILL:
+        assert (process.returncode, list(scratch.iterdir())) == (130, [])
     (tmp_path / "slow.pb").unlink()
     assert (cli(*command).status, statuses(out)) == (0, {"first.pb": "skipped"})
 
 
-def default_interrupt():
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job inherits an ignored one
+def default_signals():
+    for each in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(each, signal.SIG_DFL)  # a background job inherits that it is ignored
 
 
 def touch(folder, *names):

@@ -22,6 +22,8 @@ from support import (
     weights,
 )
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
 import sys
 from rewriter._app.cli.main import run

@@ -44,6 +44,7 @@ def test_a_stamp_that_several_releases_share_is_a_doubt_only_where_they_differ(c
     assert "in tf.keras 2.0 to 2.1 the Bidirectional layer 'both' repeats" in report.verification.reason
 
 
+@pytest.mark.slow
 def test_a_name_that_the_writer_lacked_is_the_authors_own(convert, tmp_path):
     keras = KERAS[2]
     model = small(keras, keras.layers.Dense(3, "gelu", name="own"))

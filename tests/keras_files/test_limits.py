@@ -9,6 +9,8 @@ from keras_support import KERAS, assert_predicts, drawn, edit_config, layer_in, 
 
 import rewriter
 
+pytestmark = pytest.mark.slow
+
 BOTH = pytest.mark.parametrize(("generation", "suffix"), [(2, "h5"), (2, "keras"), (3, "h5"), (3, "keras")])
 
 

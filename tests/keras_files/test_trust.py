@@ -11,6 +11,8 @@ from keras_support import KERAS, assert_predicts, drawn, edit_config, layer_in, 
 import rewriter
 from support import FIXTURES, tf
 
+pytestmark = pytest.mark.slow
+
 OWN = """
 from tensorflow.keras.layers import Layer
 import keras

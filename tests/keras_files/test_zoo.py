@@ -20,6 +20,7 @@ def all_distinct():
     return list(replay.distinct(WRITERS))
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(1800)
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("writer", WRITERS, ids=lambda writer: writer.name)
@@ -45,11 +46,13 @@ def first_of_each_row():
     return found
 
 
+@pytest.mark.slow
 def test_the_zoo_shows_every_row_of_the_table():
     unseen = [row.meant for row in COMPUTING if row not in first_of_each_row()]
     assert unseen == ["calls a function that the file holds as code"]  # the zoo holds no code
 
 
+@pytest.mark.slow
 def test_a_conversion_claims_what_the_record_holds():
     assert json.loads(coverage.FILE.read_text()) == measured.summary()
 

@@ -66,6 +66,7 @@ def test_tf2onnx_names_for_a_signatures_tensors(convert, pair, state):
         assert_close(got, expected)
 
 
+@pytest.mark.slow
 def test_a_file_that_tf2onnx_wrote_is_verified(pair, tmp_path):
     folder, target = pair[1], tmp_path / "theirs.onnx"
     names = ["--inputs", "x:0,state:0", "--outputs", "Identity:0,Identity_1:0"]
@@ -211,6 +212,7 @@ def test_channels_first_where_it_cannot_take_effect(convert, name, message):
         convert(FIXTURES / "classifier.pb", inputs_as_nchw=name)
 
 
+@pytest.mark.slow
 def test_the_flags_in_a_manifest(cli, pair, tmp_path):
     save(images(1, 5, 6, 3), tmp_path / "images.pb")
     shutil.copytree(pair[1], tmp_path / "pair")

@@ -86,6 +86,7 @@ def test_the_source_is_never_overwritten(cli, source):
     assert cli(source, source).status == 2 and source.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_batch_takes_onnx_files_on_request_and_never_its_own(cli, source):
     folder = source.parent
 

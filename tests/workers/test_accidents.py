@@ -21,6 +21,8 @@ from rewriter._base import limits
 from rewriter._base.workers.worker import Worker
 from support import FIXTURES, ROOT, checkpoint, graph, output, placeholder, run_onnx, save, tf, v1
 
+pytestmark = pytest.mark.slow
+
 KERAS = FIXTURES / "keras/tagger_2_2_4.h5"
 
 

@@ -22,6 +22,8 @@ from rewriter._front.tensorflow.tf_import import import_without_keras
 from rewriter._verify.runner import import_onnxruntime
 from support import FIXTURES, graph, output, placeholder, tf
 
+pytestmark = pytest.mark.slow
+
 with_landlock = pytest.mark.skipif(not has_landlock(), reason="this kernel has no Landlock")
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits a process's memory")
 

@@ -20,6 +20,8 @@ from rewriter._base.workers.worker import WorkerError
 from rewriter._front.tensorflow import by_tf2onnx, registry, tiny_graphs
 from support import FIXTURES, ROOT, assert_agrees, graph, normal, output, placeholder, python, run_onnx, tf, v1
 
+pytestmark = pytest.mark.slow
+
 UNGUARDED = """
 import concurrent.futures, multiprocessing, sys
 import psutil, rewriter

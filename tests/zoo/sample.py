@@ -1,4 +1,4 @@
-"""The part of the record that `make test` replays. The whole takes too long for that, and `make zoo` replays it."""
+"""The part of the record that `make slow` replays. The whole takes too long for that, and `make zoo` replays it."""
 
 import functools
 import json

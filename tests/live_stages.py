@@ -76,6 +76,9 @@ def attention_by_hand(x):
 
 
 STAGES = {
+    "reflected": lambda x: tf.pad(x, [[0, 0], [3, 2], [0, 0]], "REFLECT"),
+    "mirrored": lambda x: tf.pad(x, [[0, 0], [1, 3], [0, 0]], "SYMMETRIC"),
+    "reflected_at_the_end": lambda x: tf.pad(x, [[0, 0], [0, 2], [0, 0]], "REFLECT"),
     "causal": convolution(3, padding="CAUSAL"),
     "causal_dilated": convolution(2, padding="CAUSAL", dilation=3),
     "same": convolution(5),

@@ -46,7 +46,8 @@ def _of_layer(layer: Layer, states: Collection[Value]) -> str | None:
         return "starts from a state that is not carried between calls"
     if layer.whole.op is Recurrent:
         live = Recurrence.of(layer.whole).live
-        return "counts its lengths from the start of each call" if live and lengths_of(live) else None
+        if live:
+            return "counts its lengths from the start of each call" if lengths_of(live) else None
     return "counts its steps from the start of each call" if any(map(_counts_steps, layer.sequences)) else None
 
 

@@ -15,8 +15,6 @@ import onnx
 from rewriter._verify.candidate import described
 from rewriter._verify.draws import Feed
 
-_ENDLESS = 1 << 30  # for the length of a stream that has not ended, with room to add to it in int32
-
 
 def is_installed(package: str) -> bool:
     return importlib.util.find_spec(package) is not None
@@ -110,11 +108,8 @@ class _Mnn(_Sessions):
         expr = self._mnn.expr
         given = []
         for x in feed.values():  # it has only these two types
-            if x.dtype.kind == "f":
-                narrow, kind = x.astype(np.float32), expr.float
-            else:
-                narrow, kind = x.astype(np.int64).clip(-_ENDLESS, _ENDLESS).astype(np.int32), expr.int
-            given.append(expr.const(np.require(narrow, requirements="C").reshape(-1), list(x.shape), expr.NCHW, kind))
+            dtype, kind = (np.float32, expr.float) if x.dtype.kind == "f" else (np.int32, expr.int)
+            given.append(expr.const(np.require(x, dtype, "C").reshape(-1), list(x.shape), expr.NCHW, kind))
         results = [expr.convert(each, expr.NCHW) for each in self._module.forward(given)]
         if len(results) < len(self._outputs):
             raise ValueError("it gives no results")

@@ -130,3 +130,13 @@ def test_a_loop_over_the_first_steps_does_not_stream_over_all(convert, tmp_path)
     constants = {"W": weights(3, 4), "R": weights(4, 4), "five": 5, "yes": True, "start": np.zeros((2, 4))}
     with pytest.raises(rewriter.UsageError, match="2 less than the length"):
         convert(write(tmp_path / "old.onnx", text, **constants), stream=True)
+
+
+def test_exposed_state_says_that_a_folded_loop_counts_its_steps(convert, tmp_path):
+    text = f"""(float[5, 2, 3] x) => (float[5, 2, 4] y) {{
+        last, y = Loop <body = step (int64 i, bool on, float[2, 4] state)
+        => (bool more, float[2, 4] following, float[2, 4] shown)
+        {{ more = Identity(on) row = Gather(x, i) f = Cast <to = 1> (i) item = Mul(row, f) {STEP} }}>
+        (five, "", h) }}"""
+    source = write(tmp_path / "old.onnx", text, W=weights(3, 4), R=weights(4, 4), five=5, h=normal(2, 4))
+    assert any("counts its steps" in note for note in convert(source, expose_state=True).notes)

@@ -73,6 +73,18 @@ CASES = {
         {},
         {"x": normal(4, 3, 2)},
     ),
+    "a product of sizes, rounded to float32": (
+        """(float[n] x) => (int64[1] y) { s = Shape(x) a = Mul(s, k) f = Cast <to = 1> (a) b = Cast <to = 7> (f)
+            y = Sub(b, a) }""",
+        {"k": 2**23 + 1},
+        {"x": normal(3)},
+    ),
+    "a blend that spreads a NaN": (
+        """(float[2] x, bool[2] c) => (float[2] y) { a = Cast <to = 1> (c) n = Not(c) b = Cast <to = 1> (n)
+            p = Mul(a, x) q = Mul(b, k) y = Add(p, q) }""",
+        {"k": [1.0, 2.0]},
+        {"x": np.float32([1, np.nan]), "c": np.array([True, False])},
+    ),
     "an optional": (
         "(float[2] x) => (float[2] y) { a = Optional(x) b = OptionalGetElement(a) y = Neg(b) }",
         {},
@@ -136,7 +148,14 @@ def test_only_a_slice_that_counts_from_the_end_streams_without_doubt(convert, tm
 
 BEHIND_A_LAYER = """(float[steps, rows, 3] x) => (float[?, ?, ?] y)
     {{ a = GRU <hidden_size = 4> (x, W, R, B) s = Squeeze(a, one) {} }}"""
-CONSTANTS = {"one": [1], "two": [2], "features": [0, 0, 1, 0, 0, 2], "steps": [1, 0, 0, 0, 0, 0], **cell_weights("GRU")}
+CONSTANTS = {
+    "one": [1],
+    "two": [2],
+    "scale": 0.25,
+    "features": [0, 0, 1, 0, 0, 2],
+    "steps": [1, 0, 0, 0, 0, 0],
+    **cell_weights("GRU"),
+}
 
 
 @pytest.mark.parametrize(
@@ -145,7 +164,8 @@ CONSTANTS = {"one": [1], "two": [2], "features": [0, 0, 1, 0, 0, 2], "steps": [1
         ("ReduceL2", "n = ReduceL2 <axes = [-1]> (s) y = Div(s, n)"),
         ("ReduceLogSumExp", "n = ReduceLogSumExp <axes = [1], keepdims = 0> (a) y = Add(s, n)"),
         ("TopK", "y, places = TopK(s, two)"),
-        ("Pad", 'y = Pad <mode = "reflect"> (s, features)'),
+        ("Pad", 'y = Pad <mode = "edge"> (s, features)'),
+        ("QuantizeLinear", "q = QuantizeLinear(s, scale) y = DequantizeLinear(q, scale)"),
         ("LpNormalization", "y = LpNormalization(s)"),
     ],
 )

@@ -320,3 +320,16 @@ def test_a_dense_layer_behind_a_single_step_keeps_every_frame(convert, tmp_path,
     model = randomised(keras.Sequential([keras.Input((1, 3)), *layers]))
     stream = Stream(convert(saved(model, tmp_path / "m.keras"), **flags).target)
     assert_close(stream(clip)["y"], layers[1](layers[0](clip)).numpy())
+
+
+def test_each_row_is_mirrored_at_its_own_ends(convert):
+    made, clip = stack("reflected"), normal(2, 20, 3)
+    stream = Stream(convert(made, stream=True).target)
+    before = stream(clip[:, :9])["y:0"]
+    stream.reset([1])
+    after = joined([stream(clip[:, 9:11]), stream(clip[:, 11:]), stream.finish()])
+    assert_close(np.concatenate([before[0], after[0]]), whole(made, clip)[0])
+    assert_close(after[1][after[1].any(-1)], whole(made, clip[:, 9:])[1])
+    stream(clip[:, :3])
+    with pytest.raises(UsageError, match="Feed 1 more"):  # TensorFlow cannot mirror three frames of three
+        stream.finish()

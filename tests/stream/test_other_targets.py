@@ -130,3 +130,12 @@ def test_mnn_keeps_an_output_that_a_relu_reads(convert):
     report = convert(made, runtime="mnn", outputs="total,y")
     assert len(report.verification.runtimes) == 1
     assert_agrees(report, made, {"x:0": normal(2, 3)})
+
+
+def test_a_stream_that_must_know_its_end_runs_without_int64(convert):
+    with graph() as made:
+        x = tf.nn.conv1d(placeholder("x", None, None, 3), normal(3, 3, 3), 1, "SAME")
+        output(tf.reduce_mean(tf.nn.max_pool1d(tf.tanh(x), 2, 2, "VALID"), 1))
+    report = convert(made, runtime="plain", stream=True, steps=2, batch_size=1)
+    assert "length" in [pair.input for pair in report.states]
+    assert (len(report.verification.runtimes), report.verification.caveats) == (2, ())

@@ -68,15 +68,17 @@ def _as_integers(operands: Sequence[Value]) -> tuple[Value, ...] | None:
 
 
 def _is_a_size(x: Value) -> bool:
+    """That of one axis. A product of sizes may well be too large for float32."""
     if x.op in (ops.Maximum, ops.Minimum):
         return all(each.const is not None or _is_a_size(each) for each in x.inputs)
-    return x.sizes is not None
+    sizes = x.sizes if isinstance(x.sizes, tuple) else (x.sizes,)
+    return all(isinstance(size, int) or (size is not None and size.only_factor is not None) for size in sizes)
 
 
 @operator("Add")
 def _sum(attrs: Attrs, left: Value, right: Value) -> Value:
-    """tf2onnx writes where(c, a, b) as c * a + (not c) * b."""
-    for (test, chosen), (opposite, other) in itertools.product(_gated(left), _gated(right)):
+    """tf2onnx writes a loop's mask as c * a + (not c) * b. Outside a loop that stays, since it spreads a NaN."""
+    for (test, chosen), (opposite, other) in itertools.product(_gated(left), _gated(right)) if left.loops else ():
         if apply(ops.LogicalNot, test) is opposite or apply(ops.LogicalNot, opposite) is test:
             return apply(ops.Where, test, chosen, other)
     return apply(ops.Add, left, right)

@@ -39,6 +39,12 @@ def _with_slopes(use: _Use) -> Collection[int]:
     return [axis for axis, size in enumerate(sizes, use.rank - len(sizes)) if size > 1]
 
 
+def _with_scales(use: _Use) -> Collection[int]:
+    if use.attrs.get("block_size"):
+        return range(use.rank)
+    return [use.axis(1)] if use.constants[0].size > 1 else []
+
+
 # The axes that an op does not treat place by place.
 _MIXED: dict[str, Callable[[_Use], Collection[int]]] = {
     **dict.fromkeys(_ON_EACH_ELEMENT.split(), lambda use: ()),
@@ -49,6 +55,7 @@ _MIXED: dict[str, Callable[[_Use], Collection[int]]] = {
     **dict.fromkeys(("BatchNormalization", "LRN"), lambda use: [1]),
     **dict.fromkeys(("GroupNormalization", "InstanceNormalization"), lambda use: range(1, use.rank)),
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), lambda use: range(use.axis(-1), use.rank)),
+    **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), _with_scales),
     "PRelu": _with_slopes,
     "Pad": _padded,
 }

@@ -194,9 +194,12 @@ def _range(attrs: Attrs, *bounds: Value) -> Value | None:
 
 @operator("Pad")
 def _pad(attrs: Attrs, x: Value, pads: Value, filler: Value | None = None, axes: Value | None = None) -> Value | None:
-    if attrs.get("mode", b"constant") != b"constant" or pads.const is None or axes or pads.const.min(initial=0) < 0:
+    mode = attrs.get("mode", b"constant")
+    if mode not in (b"constant", b"reflect") or pads.const is None or axes or pads.const.min(initial=0) < 0:
         return None
     margins = x.graph.const(pads.const.reshape(2, -1).T, INT32)
+    if mode == b"reflect":
+        return apply(ops.MirrorPad, x, margins, mode=b"REFLECT")
     return (
         apply(ops.PadV2, x, margins, build.reshape(filler, ()))
         if filler and filler.fill != 0

@@ -39,6 +39,7 @@ class Clock:
         self.warm_up = 0
         self.sinks: list[Signal] = []  # all of their real frames must have passed before the results are whole
         self.conditions: list[Callable[[int], bool]] = []  # on the length of a signal
+        self.needed_lengths: list[Formula] = []  # each must give a frame, or the source fails
         self.of_the_first_row: list[Value] = []  # wherever one of these is used, all rows share one count
         self._batch = 1 if first.rows is None else first.chunk.dims[first.rows]
         self._lines: dict[Hashable, Value] = {}

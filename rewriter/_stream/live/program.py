@@ -212,7 +212,7 @@ class _Build:
         lengths = [each.length for each in signals if each and each.length is not None]
         if not lengths:
             raise ConversionError("The model cannot stream: it reads no input as a sequence.", "Leave --stream out.")
-        return max(map(steps_for_a_frame, lengths))
+        return max(map(steps_for_a_frame, [*lengths, *self._clock.needed_lengths]))
 
     def _tail(self, remainders: Sequence[int]) -> int:
         """How many steps past its end a signal must go on, until the last real frame has reached every sink."""

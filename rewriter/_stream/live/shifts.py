@@ -18,6 +18,7 @@ from rewriter._ir.sizes import Shape, Size, fixed, fixed_part, product
 from rewriter._ir.value import INT32, INT64, Graph, Value
 from rewriter._stream.live.clock import Clock
 from rewriter._stream.live.framewise import rows_after, signals_of
+from rewriter._stream.live.mirrors import mirrored
 from rewriter._stream.live.own_buffers import behind_its_buffer
 from rewriter._stream.live.running import first_frame, last_frame
 from rewriter._stream.live.signal import NotStreamableError, Signal
@@ -106,8 +107,6 @@ def sliced(streamed: Streamed, op: ops.Slice) -> Signal:
 
 
 def padded(streamed: Streamed, op: ops.Op) -> Signal:
-    if isinstance(op, ops.MirrorPad):
-        raise NotStreamableError("mirrors the signal at its ends")
     signal, fill = streamed.signal(op.x), op.inputs[2].scalar if isinstance(op, ops.PadV2) else 0
     sides = [
         [build.take(build.take(op.inputs[1], 0, axis), 0, k).scalar for k in (0, 1)] for axis in range(len(op.x.dims))
@@ -118,7 +117,11 @@ def padded(streamed: Streamed, op: ops.Op) -> Signal:
     if np.any(sides):
         signal = streamed.clock.delayed(signal, max(signal.delay, 0))
         signal = signal.holding(op.remade(signal.chunk, op.x.graph.const(sides, INT32), *op.inputs[2:]))
-    return _with_margins(streamed.clock, signal, fill, before, after)
+    if not isinstance(op, ops.MirrorPad):
+        return _with_margins(streamed.clock, signal, fill, before, after)
+    if after is None:
+        raise NotStreamableError("pads by amounts that are computed as it runs")
+    return mirrored(streamed.clock, signal, before, after, repeats_the_edge=op.mode != b"REFLECT")
 
 
 def _with_margins(clock: Clock, signal: Signal, fill: Any, before: int, after: int | None) -> Signal:

@@ -25,7 +25,7 @@ import workload
 
 from rewriter.runtime import Stream
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
 CORPUS = ROOT.parent / "shared" / "corpus"
 STEPS = (28, 128, 1024, 10240)
@@ -384,3 +384,4 @@ if __name__ == "__main__":
         for name in sys.argv[1:] or named:
             named[name]()
     print("\n| Measure | Figures | Ratio | Target | |\n| --- | --- | --: | --- | --- |", *targets, sep="\n")
+    sys.exit(any("MISSED" in row for row in targets))

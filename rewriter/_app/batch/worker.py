@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import multiprocessing
 import os
@@ -41,7 +42,7 @@ def start(memory_mib: int | None, scratch: str) -> None:
     with contextlib.suppress(WorkerError, StoppedError), worker_for(import_without_keras) as reference:
         importlib.import_module("rewriter._app.conversion")
         reference.run(os.getpid)
-    garbage.settle()
+    gc.freeze()  # so that collecting after each file walks only that file's objects
 
 
 def _watch(memory_mib: int | None) -> None:

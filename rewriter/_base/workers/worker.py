@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import errno
 import functools
+import gc
 import itertools
 import os
 import pickle
@@ -231,5 +232,6 @@ def _call(key: int, method: str, *arguments: object) -> Any:
 
 def _forget() -> None:
     _hosted.clear()
+    gc.collect()  # which is seldom due by itself
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)  # or an idle worker stays as large as its largest model made it

@@ -25,7 +25,7 @@ from rewriter._emit.nans import keep_nans
 from rewriter._emit.native import RECURRENT_OPS
 from rewriter._emit.plain import select_branches, spell_out_layers
 from rewriter._emit.portability import check_against, is_lost_in_fusion
-from rewriter._emit.probes import choose_probes
+from rewriter._emit.probes import choose_probes, is_quantised_early
 from rewriter._emit.recurrent_nodes import lower
 from rewriter._emit.scans import keep_only_scans
 from rewriter._emit.unrolling import unroll_loops
@@ -98,7 +98,9 @@ def emit(
     ]
     chosen |= {end.tensor for _, _, end in ends}
     traced = {b.tensors[value]: tensor for value, tensor in program.traced.items() if value in b.tensors}
-    found += [(x.producer(), Probe(x.name, tensor)) for x, tensor in traced.items() if x.name]
+    found += [
+        (x.producer(), Probe(x.name, tensor)) for x, tensor in traced.items() if x.name and not is_quantised_early(x)
+    ]
     placed = sorted((order[node], probe.tensor, probe.side is None, probe) for node, probe in found if node in order)
     landmarks = list({tensor: probe for _, tensor, _, probe in placed}.values())
     probes = [probe for probe in landmarks if probe.tensor in chosen and probe.onnx not in program.outputs]

@@ -44,20 +44,15 @@ def name_everything(graph: ir.Graph, given: Mapping[ir.Value, str]) -> None:
 
 def keep_axis_names(graph: ir.Graph, wanted: Mapping[str, Sequence[str]]) -> dict[str, str]:
     """The inputs' free axes get the source's names, where no two then share one. Returns ours, by each new name."""
-    shapes = [x.shape for x in (*graph.inputs, *graph.outputs) if x.shape]
-    taken = {str(size) for shape in shapes for size in shape}
     renamed: dict[str, str] = {}
     for x in graph.inputs:
         for size, name in zip(x.shape or (), wanted.get(x.name or "", ())):
-            if (
-                isinstance(size, ir.SymbolicDim)
-                and size.value
-                and size.value not in renamed
-                and name not in (*taken, "")
-            ):
-                renamed[size.value] = name
-                taken.add(name)
+            if isinstance(size, ir.SymbolicDim) and size.value and name and name not in renamed.values():
+                renamed.setdefault(size.value, name)
+    ours = {str(size) for x in (*graph.inputs, *graph.outputs) for size in x.shape or ()}
+    while clashing := [old for old, new in renamed.items() if new in ours and new not in renamed]:
+        del renamed[clashing[0]]
     for x in (*graph.inputs, *graph.outputs):
         if x.shape and renamed:
             x.shape = ir.Shape([renamed.get(str(size), size) for size in x.shape])
-    return {name: ours for ours, name in renamed.items()}
+    return {new: old for old, new in renamed.items() if new != old}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import onnx_ir as ir
+
 from rewriter._fold.recurrence import Recurrence, Recurrent, Result
 from rewriter._ir import ops, walk
 from rewriter._ir.program import Program
@@ -10,6 +12,7 @@ from rewriter._ir.value import Value
 _HIDING = frozenset(
     {ops.Softmax, ops.ArgMax, ops.ArgMin, ops.TopK, ops.Sigmoid, ops.Tanh, ops.Sign, ops.Round, ops.Less}
 )
+_PASSED_BY_A_QUANTISER = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Slice", "MaxPool", "Identity")
 _MOST_HIDING = 4  # the last ones
 _NEAR = 4  # how many ops after a layer its result may be
 
@@ -41,3 +44,12 @@ def _is_arbitrary_where_skipped(result: Value) -> bool:
     whole = result.inputs[0]
     is_masked = whole.op is Recurrent and Recurrence.of(whole).live is not None
     return is_masked and result.attrs["index"] % len(Result) < Result.FINAL_H
+
+
+def is_quantised_early(tensor: ir.Value) -> bool:
+    """onnxruntime moves a quantiser up past the ops that only move elements, so such a tensor cannot be compared."""
+
+    def moved_by(x: ir.Value) -> list[ir.Value]:
+        return [use.node.outputs[0] for use in x.uses() if use.node.op_type in _PASSED_BY_A_QUANTISER]
+
+    return any(use.node.op_type == "QuantizeLinear" for x in walk.reach([tensor], moved_by) for use in x.uses())

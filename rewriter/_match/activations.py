@@ -60,8 +60,15 @@ class Activations:
                 if None not in numbers and argument.shape == value.shape:
                     activation = Activation(spelling.activation, tuple(float(np.float32(n)) for n in numbers))
                     yield activation, argument
-                    if clip := clip_of(argument):
-                        yield activation._replace(clip=clip), argument.inputs[0].inputs[0]
+                    yield from _with_a_clip(activation, argument)
+
+
+def _with_a_clip(activation: Activation, argument: Value) -> Iterator[tuple[Activation, Value]]:
+    if argument.op is ops.Narrow:  # one clip may cover several gates
+        for clipping, whole in _with_a_clip(activation, argument.inputs[0]):
+            yield clipping, argument.graph.op(ops.Narrow, whole, **argument.attrs)
+    elif clip := clip_of(argument):
+        yield activation._replace(clip=clip), argument.inputs[0].inputs[0]
 
 
 def clip_of(value: Value) -> float | None:

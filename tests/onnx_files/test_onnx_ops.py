@@ -85,6 +85,16 @@ CASES = {
         {"k": [1.0, 2.0]},
         {"x": np.float32([1, np.nan]), "c": np.array([True, False])},
     ),
+    "steps without their axis": (
+        "(float[3, 2] x) => (float[2] y) { s = SplitToSequence <keepdims = 0> (x, one) y = SequenceAt(s, one) }",
+        {"one": 1},
+        {"x": normal(3, 2)},
+    ),
+    "a clip at zero": (
+        "(float[5, 2, 3] x) => (float[5, 1, 2, 4] y) { y = RNN <hidden_size = 4, clip = 0.0> (x, W, R, B) }",
+        cell_weights("RNN"),
+        {"x": normal(5, 2, 3)},
+    ),
     "an optional": (
         "(float[2] x) => (float[2] y) { a = Optional(x) b = OptionalGetElement(a) y = Neg(b) }",
         {},
@@ -107,6 +117,7 @@ def test_an_op_means_what_it_does_in_onnxruntime(convert, tmp_path, name):
         run_source(source, feed)["y"],
         1e-6,
         1e-6,
+        strict=True,
     )
 
 
@@ -194,3 +205,29 @@ def test_a_layer_with_an_invalid_attribute_is_damage(cli, tmp_path, attribute):
     text = f"(float[5, 2, 3] x) => (float[?, ?, ?, ?] y) {{ y = GRU <hidden_size = 4, {attribute}> (x, W, R, B) }}"
     result = cli(write(tmp_path / "old.onnx", text, **cell_weights("GRU")), tmp_path / "new.onnx")
     assert (result.status, "malformed" in result.err) == (2, True)
+
+
+def test_a_quantiser_behind_a_layer_is_no_mismatch(convert, tmp_path):
+    text = "t = Transpose <perm = [1, 0, 2]> (s) q = QuantizeLinear(t, scale) y = DequantizeLinear(q, scale)"
+    source = write(tmp_path / "old.onnx", BEHIND_A_LAYER.format(text), **CONSTANTS)
+    assert_same(convert(source), source, x=normal(7, 2, 3))
+
+
+def test_slopes_that_add_an_axis_do_not_stream(convert, tmp_path):
+    source = write(
+        tmp_path / "old.onnx",
+        BEHIND_A_LAYER.format("p = PRelu(s, k) y = Squeeze(p, zero)"),
+        k=[[[[0.5]]]],
+        zero=[0],
+        **CONSTANTS,
+    )
+    with pytest.raises(rewriter.ConversionError, match="applies PRelu"):
+        convert(source, stream=True)
+
+
+def test_axes_keep_names_that_are_ours_for_others(convert, tmp_path):
+    text = BEHIND_A_LAYER.format("y = Neg(s)").replace("steps, rows", "batch, time")
+    source = write(tmp_path / "old.onnx", text, **CONSTANTS)
+    report = convert(source, expose_state=True)
+    assert report.inputs[0].shape == ("batch", "time", 3)
+    assert_same(report, source, x=normal(7, 2, 3))

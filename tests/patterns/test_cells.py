@@ -2,7 +2,21 @@ import numpy as np
 import pytest
 
 from rewriter.testing import assert_does_not_fold, assert_folds
-from support import Gru, Lstm, Rnn, graph, output, placeholder, simple_model, tf, unroll, weights, zeros
+from support import (
+    Gru,
+    Lstm,
+    Rnn,
+    assert_agrees,
+    graph,
+    normal,
+    output,
+    placeholder,
+    simple_model,
+    tf,
+    unroll,
+    weights,
+    zeros,
+)
 
 KINDS = {"LSTM": Lstm, "GRU": Gru, "RNN": Rnn}
 ACTIVATIONS = {
@@ -142,3 +156,22 @@ def test_weights_that_are_no_constant_are_reported():
 
     [left] = assert_does_not_fold(simple_model(fed, steps=8)).unfolded
     assert "constant weights" in left.reason
+
+
+@pytest.mark.parametrize(("clipped", "folded"), [("all at once", 1), ("each", 1), ("one", 0)])
+def test_a_clip_folds_only_if_every_gate_has_it(convert, clipped, folded):
+    class Clipping(Lstm):
+        def products(self, x, h):
+            whole = tf.concat([x, h], 1) @ self.kernel + self.bias
+            parts = tf.split(tf.clip_by_value(whole, -0.5, 0.5) if clipped == "all at once" else whole, 4, 1)
+            count = {"all at once": 0, "each": 4, "one": 1}[clipped]
+            return [tf.clip_by_value(part, -0.5, 0.5) for part in parts[:count]] + parts[count:]
+
+        def __call__(self, x, states):
+            i, g, f, o = self.products(x, states[0])
+            c = states[1] * tf.sigmoid(f) + tf.sigmoid(i) * tf.tanh(g)
+            return [tf.tanh(c) * tf.sigmoid(o), c]
+
+    report = convert(made := simple_model(Clipping))
+    assert len(report.layers) == folded
+    assert_agrees(report, made, {"x:0": 9 * normal(2, 6, 3)})

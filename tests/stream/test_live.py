@@ -333,3 +333,8 @@ def test_each_row_is_mirrored_at_its_own_ends(convert):
     stream(clip[:, :3])
     with pytest.raises(UsageError, match="Feed 1 more"):  # TensorFlow cannot mirror three frames of three
         stream.finish()
+
+
+def test_padding_of_the_rows_is_refused(convert):
+    with pytest.raises(ConversionError, match="pads the rows"):
+        convert(stack(lambda x: tf.pad(x, [[1, 0], [2, 0], [0, 0]], "REFLECT"), "gru"), stream=True)

@@ -62,7 +62,8 @@ _MIXED: dict[str, Callable[[_Use], Collection[int]]] = {
 
 
 def fates_of(op: str, attrs: Mapping[str, Any], rank: int, constants: Sequence[Array]) -> list[Axis] | None:
-    if op not in _MIXED or attrs.get("training_mode"):
+    may_add_axes = any(each.ndim > rank for each in constants)
+    if op not in _MIXED or attrs.get("training_mode") or may_add_axes:
         return None
     mixed, fates, dropped = _MIXED[op](_Use(attrs, rank, constants)), [], 0
     for axis in range(rank):

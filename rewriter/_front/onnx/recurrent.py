@@ -40,6 +40,8 @@ def _layer(attrs: Attrs, x: Value, *operands: Value | None) -> list[Value] | Non
     weights, recurrent, bias, lengths, h, c, peepholes = (*operands, *[None] * 7)[:7]
     if x.dtype != FLOAT32 or any(each and each.const is None for each in (weights, recurrent, bias, peepholes)):
         return None
+    if attrs.get("clip", 1) <= 0:  # to our cells, that means no clip
+        return None
     assert weights and recurrent
     if len(weights.array) != _DIRECTIONS[attrs.get("direction", b"forward")]:
         raise malformed(f"the weights of '{attrs['node'].output[0]}' ({attrs['op']}) do not fit its direction")

@@ -14,6 +14,8 @@ from rewriter._ir.sizes import fixed
 from rewriter._ir.value import INT32, INT64, Value
 from rewriter._lower.lists import as_tensor, full_list, length_of, stacked, written_so_far
 
+_UNEVEN = "the items that were appended to its sequence may differ in shape"
+
 
 def are_sequences_lists(graph: onnx.GraphProto) -> bool:
     """Whether the rules here know each op that takes a sequence. If not, all such ops pass through."""
@@ -53,13 +55,13 @@ def _joined(attrs: Attrs, items: Value) -> Value | None:
         return (build.stack if attrs.get("new_axis") else build.concat)(known[1], attrs["axis"])
     rows = as_tensor(items, attrs["results"][0][0], items.graph.const(-1, INT32))
     if rows.rank is None:
-        return None
+        raise ValueError(_UNEVEN)
     if attrs.get("new_axis"):
         return build.move_axis(rows, 0, build.from_front(attrs["axis"], rows.rank))
     axis = build.from_front(attrs["axis"], rows.rank - 1)
     count, *sizes = rows.dims
-    if fixed(sizes[axis]) is None:  # the items may differ in it
-        return None
+    if fixed(sizes[axis]) is None:
+        raise ValueError(_UNEVEN)
     return build.reshape(build.move_axis(rows, 0, axis), (*sizes[:axis], count * sizes[axis], *sizes[axis + 1 :]))
 
 
@@ -69,15 +71,19 @@ def _steps(attrs: Attrs, x: Value, lengths: Value | None = None) -> Value | None
         return None
     axis = build.from_front(attrs.get("axis", 0), x.rank)
     rows = build.move_axis(x, axis, 0)
-    return full_list(build.expand_dims(rows, axis + 1) if lengths or attrs.get("keepdims", 1) else rows)
+    keeps_the_axis = attrs.get("keepdims", 1) or (lengths and lengths.rank)
+    return full_list(build.expand_dims(rows, axis + 1) if keeps_the_axis else rows)
 
 
 @operator("SequenceAt", any_type=True)
 def _item(attrs: Attrs, items: Value, place: Value) -> Value | None:
+    if _has_passed(items):
+        return None
     if place.scalar is not None and (known := written_so_far(items)):
         return known[1][place.scalar]
-    rows = stacked(items)
-    return rows and build.pick(rows, 0, small(build.reshape(place, ())))
+    if (rows := stacked(items)) is None:
+        raise ValueError(_UNEVEN)
+    return build.pick(rows, 0, small(build.reshape(place, ())))
 
 
 @operator("SequenceLength", any_type=True)

@@ -175,7 +175,7 @@ class Op:
 
     def needs_length(self, position: int, axis: int) -> str | None:
         """For an axis that is mixed or picked: why the op may fit only the size that this axis has now."""
-        return f"is a {self.kind}, which may depend on the length"
+        return f"applies {self.kind}, which may depend on the length"
 
     def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
         """The op for all steps at once. The operands that vary have time as a new first axis.

@@ -114,6 +114,8 @@ def padded(streamed: Streamed, op: ops.Op) -> Signal:
     (before, after), sides[signal.axis] = sides[signal.axis], [0, 0]
     if fill is None or before is None or any(None in pair for pair in sides):
         raise NotStreamableError("pads by amounts that are computed as it runs")
+    if signal.rows is not None and any(sides[signal.rows]):
+        raise NotStreamableError("pads the rows as well as the steps")
     if np.any(sides):
         signal = streamed.clock.delayed(signal, max(signal.delay, 0))
         signal = signal.holding(op.remade(signal.chunk, op.x.graph.const(sides, INT32), *op.inputs[2:]))

@@ -5,7 +5,8 @@ import onnx
 import onnxruntime
 
 import rewriter
-from rewriter._verify.structure import RECURRENT, all_nodes
+from rewriter._base.onnx_terms import RECURRENT_OPS
+from rewriter._verify.structure import all_nodes
 from rewriter.runtime import Stream
 
 GATES = {"LSTM": 4, "GRU": 3, "RNN": 2}  # an RNN has one gate, which is halved
@@ -17,7 +18,7 @@ def _blocks(model, random):
         name: node.op_type
         for node in all_nodes(model.graph.node)
         for name in node.input[1:4]
-        if node.op_type in RECURRENT
+        if node.op_type in RECURRENT_OPS
     }
     floats = [
         each for each in model.graph.initializer if each.data_type == each.FLOAT and max(each.dims, default=0) > 1
@@ -58,7 +59,7 @@ def swapped_blocks(model, random):
 
 def reversed_direction(model, random):
     """The two directions of one node trade their weights."""
-    nodes = [node for node in model.graph.node if node.op_type in RECURRENT]
+    nodes = [node for node in model.graph.node if node.op_type in RECURRENT_OPS]
     if not nodes:
         return None
     node = nodes[random.integers(len(nodes))]

@@ -14,6 +14,7 @@ from onnx import helper
 from rewriter._base import metadata
 from rewriter._base.delivery import Delivery
 from rewriter._base.external_data import data_files
+from rewriter._base.names import unused
 from rewriter._base.report import TensorInfo
 from rewriter._verify.candidate import Candidate, described
 from rewriter._verify.structure import all_nodes
@@ -86,9 +87,7 @@ class _Served:
 
     def _move_inside(self, info: onnx.ValueInfoProto) -> str:
         """Give the scalar another name inside the graph, and its old name the shape [1]."""
-        inner = f"{info.name}.scalar"
-        while inner in self._names:
-            inner += "_"
+        inner = unused(f"{info.name}.scalar", self._names)
         _rename(self.proto.graph, info.name, inner)
         info.type.tensor_type.shape.dim.add(dim_value=1)
         return inner

@@ -110,7 +110,8 @@ class Chunker:
                     f"Feed {more} more steps, and finish then.",
                 )
         for name, each in timing.inputs.items():
-            if (self._counts[name] * timing.multiple != self._counts[self._first] * each.multiple).any():
+            own_span, first_span = self._counts[name] * timing.multiple, self._counts[self._first] * each.multiple
+            if (own_span != first_span).any():
                 raise UsageError(f"'{name}' and '{self._first}' differ in length.", "Feed the rest of the shorter one.")
 
     def _axes(self, name: str) -> tuple[int, int]:

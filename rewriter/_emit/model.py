@@ -12,6 +12,7 @@ from onnx_ir.passes import common as passes
 
 from rewriter._base.errors import ConversionError, UsageError, first_line
 from rewriter._base.metadata import Probe
+from rewriter._base.onnx_terms import RECURRENT_OPS
 from rewriter._base.report import Decision, TensorInfo
 from rewriter._base.targets import Target
 from rewriter._base.version import VERSION
@@ -22,7 +23,6 @@ from rewriter._emit.gelu_tails import shorten_gelus
 from rewriter._emit.layouts import lower_layouts
 from rewriter._emit.naming import name_everything
 from rewriter._emit.nans import keep_nans
-from rewriter._emit.native import RECURRENT_OPS
 from rewriter._emit.plain import select_branches, spell_out_layers
 from rewriter._emit.portability import check_against, is_lost_in_fusion
 from rewriter._emit.probes import choose_probes, is_quantised_early

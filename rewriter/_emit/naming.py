@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from rewriter._emit.native import RECURRENT_OPS
+from rewriter._base.names import unused
+from rewriter._base.onnx_terms import RECURRENT_OPS
 
 _WEIGHT_NAMES = {1: "W", 2: "R", 3: "B", 7: "P"}
 
@@ -17,8 +18,7 @@ def name_everything(graph: ir.Graph, given: Mapping[ir.Value, str]) -> None:
 
     def choose(tensor: ir.Value | None, wish: str) -> None:
         if tensor is not None and tensor not in names and tensor.name != "":
-            while wish in taken:
-                wish += "_"
+            wish = unused(wish, taken)
             names[tensor] = wish
             taken.add(wish)
 

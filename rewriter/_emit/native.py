@@ -9,8 +9,6 @@ from rewriter._ir import ops
 from rewriter._ir.sizes import Size
 from rewriter._ir.value import DType, Graph, Value
 
-RECURRENT_OPS = ("LSTM", "GRU", "RNN")
-
 
 def onnx_op(
     graph: Graph,

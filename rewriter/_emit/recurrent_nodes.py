@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rewriter._base.onnx_terms import DEFAULT_ACTIVATIONS
 from rewriter._base.targets import Target
 from rewriter._emit import native
 from rewriter._emit.packing import Packing
@@ -18,8 +19,6 @@ from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import FLOAT32, Array, Value
 from rewriter._match.weights import Cell
-
-_DEFAULT_ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 
 
 def lower(program: Program, target: Target) -> list[tuple[Value, int, End]]:
@@ -152,7 +151,7 @@ def _attributes(directions: Sequence[Direction]) -> dict[str, Any]:
         attrs["clip"] = cell.clip
     if cell.resets_after:
         attrs["linear_before_reset"] = 1
-    if [activation.name for activation in cell.activations] != _DEFAULT_ACTIVATIONS[cell.kind]:
+    if [activation.name for activation in cell.activations] != DEFAULT_ACTIVATIONS[cell.kind]:
         activations = cell.activations * len(directions)
         attrs["activations"] = [activation.name for activation in activations]
         # These are handed out in order, only to the activations that take them.

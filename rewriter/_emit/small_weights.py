@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
+from rewriter._base.onnx_terms import RECURRENT_OPS
 from rewriter._ir.value import Array
 
 AS_QUANTISED = "as quantised"  # in 8 bits wherever that changes nothing, since the source had them so
@@ -36,7 +37,7 @@ def _within_a_unit(node: ir.Node, position: int, rank: int) -> tuple[int, ...]:
     """The axes that one scale covers. None at all, if the operand is not a layer's weights."""
     if rank < 2:
         return ()
-    if (node.op_type in ("LSTM", "GRU", "RNN") and position in (1, 2)) or (node.op_type, position) == ("Gather", 0):
+    if (node.op_type in RECURRENT_OPS and position in (1, 2)) or (node.op_type, position) == ("Gather", 0):
         return (rank - 1,)
     if node.op_type in ("MatMul", "Gemm") and position < 2:
         return (rank - 1 if position == 0 or node.attributes.get_int("transB") else rank - 2,)

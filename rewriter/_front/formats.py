@@ -47,5 +47,5 @@ FORMATS = {
     Mark.KERAS: _KERAS,
     Mark.HDF5: _KERAS._replace(choices=("architecture",)),
     Mark.TFLITE: Format("tflite", lambda path: [path], import_without_keras, lambda path: False, ("signature_def",)),
-    Mark.ONNX: Format("onnx", onnx_files.files_of, onnx_files.import_onnxruntime, lambda path: False, ()),
+    Mark.ONNX: Format("onnx", onnx_files.files_of, onnx_files.import_with_onnx, lambda path: False, ()),
 }

@@ -99,7 +99,9 @@ class Matcher:
 
     def _nonlinear(self, match: Match, term: Nonlinear, value: Value) -> Progress:
         role = None if term.is_gate else term
-        readings = self.activations.of(value) or [(IDENTITY, value)] * (not term.is_gate)
+        readings = self.activations.of(value)
+        if not readings and not term.is_gate:
+            readings = [(IDENTITY, value)]
         for activation, argument in readings:
             if match.activations.get(role, activation) == activation and _may_clip(match, term, activation.clip):
                 yield match.bind("activations", role, activation), [(term.argument, argument)]

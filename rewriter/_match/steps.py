@@ -253,8 +253,10 @@ def _inputs_if_same_weights(partial: Match, full: Match) -> tuple[Value, ...] | 
     for term, weights in partial.weights.items():
         wanted = full.weights[terms[term.origin]]
         pairs = [(weights.bias, wanted.bias)]
-        pairs += [(weights.recurrent, wanted.recurrent)] * (term.recurrent in partial.values)
-        pairs += [(weights.peephole, wanted.peephole)] * (term.peephole in partial.values)
+        if term.recurrent in partial.values:
+            pairs.append((weights.recurrent, wanted.recurrent))
+        if term.peephole in partial.values:
+            pairs.append((weights.peephole, wanted.peephole))
         if not all(_same(*pair) for pair in pairs):
             return None
     remaining = input_columns(partial)

@@ -14,6 +14,7 @@ import numpy as np
 
 from rewriter._base import limits
 from rewriter._base.errors import LoadError
+from rewriter._base.names import unused
 from rewriter._source.graph import Node, malformed
 from rewriter._source.places import Body, Place, Port, Site
 
@@ -84,8 +85,7 @@ class _Inliner:
         self.nodes.append(Node(node.name, "Copies", results, effects + node.controls, place=node.place))
 
     def _unique(self, name: str) -> str:
-        while name in self._taken:
-            name += "_"
+        name = unused(name, self._taken)
         self._taken.add(name)
         return name
 

@@ -14,6 +14,7 @@ from typing import Any
 import networkx as nx
 
 from rewriter._base.errors import LoadError
+from rewriter._base.names import unused
 from rewriter._ir.value import Array
 from rewriter._ir.walk import reach
 from rewriter._source import kinds
@@ -198,9 +199,7 @@ class SourceGraph:
             self.dag.remove_node(name)
 
     def fresh_name(self, wish: str) -> str:
-        while wish in self.nodes:
-            wish += "_"
-        return wish
+        return unused(wish, self.nodes)
 
     def saved_name(self, name: str) -> str:
         """For messages. A node that was added is named after the one that it serves."""

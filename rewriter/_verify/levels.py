@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
+from rewriter._base.onnx_terms import RECURRENT_OPS
 from rewriter._ir.value import Array
 from rewriter._verify.candidate import Candidate
 from rewriter._verify.draws import Feed
-from rewriter._verify.structure import RECURRENT, attributes, computed_from, reads
+from rewriter._verify.structure import attributes, computed_from, reads
 from rewriter._verify.undoing import Front
 
 _MOST_ENTRIES = 6
@@ -68,9 +69,9 @@ def _operands(node: onnx.NodeProto, stored: Collection[str]) -> tuple[list[str],
     """Its data and its weights."""
     if node.op_type in ("Scan", "Loop", "If"):
         return reads(node), []
-    if node.op_type not in (*RECURRENT, "MatMul", "Gemm", "Conv") or node.input[1] not in stored:
+    if node.op_type not in (*RECURRENT_OPS, "MatMul", "Gemm", "Conv") or node.input[1] not in stored:
         return [], []
-    bias = node.input[3:4] if node.op_type in RECURRENT else node.input[2:3]
+    bias = node.input[3:4] if node.op_type in RECURRENT_OPS else node.input[2:3]
     return node.input[:1], [name for name in (node.input[1], *bias) if name in stored]
 
 
@@ -84,7 +85,7 @@ def _levels(node: onnx.NodeProto, weights: Sequence[Array], features: int) -> It
     spread = 1 / np.where(sizes > 0, sizes, 1)
     yield np.zeros(features), spread
     bias = weights[1].ravel() if weights[1:] else np.zeros(1)
-    if node.op_type in RECURRENT and weights[1:]:
+    if node.op_type in RECURRENT_OPS and weights[1:]:
         bias = weights[1].reshape(len(weights[1]), 2, -1).sum(1).ravel()
     if np.abs(bias).mean() > _OFF and len(bias) == len(matrix) and features <= _MOST_FEATURES:
         yield np.linalg.lstsq(matrix * spread, -bias.astype(float))[0] * spread, spread  # a scaler within the weights
@@ -94,7 +95,7 @@ def _by_feature(node: onnx.NodeProto, weights: Array) -> Array | None:
     """[units, features]"""
     if weights.ndim < 2 or weights.dtype.kind != "f" or not np.isfinite(weights).all():
         return None
-    is_last = node.op_type in RECURRENT or attributes(node).get("transB")
+    is_last = node.op_type in RECURRENT_OPS or attributes(node).get("transB")
     turned = np.moveaxis(weights, -1 if is_last else 1 if node.op_type == "Conv" else -2, -1)
     return turned.reshape(-1, turned.shape[-1])
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Collection, Mapping, Sequence
 
+from rewriter._base.onnx_terms import RECURRENT_OPS
 from rewriter._base.workers.worker import WorkerError
 from rewriter._verify.candidate import Candidate, Session
 from rewriter._verify.draws import Feed
 from rewriter._verify.judge import Finding, Observation, findings
-from rewriter._verify.structure import RECURRENT, WeightedNode, computed_from
+from rewriter._verify.structure import WeightedNode, computed_from
 
 
 def needs(model: Candidate) -> list[str]:
@@ -22,7 +23,7 @@ def _own(layer: WeightedNode) -> list[str]:
 
 
 def _sequence(layer: WeightedNode) -> list[str]:
-    return layer.node.input[:1] if layer.node.op_type in RECURRENT else []
+    return layer.node.input[:1] if layer.node.op_type in RECURRENT_OPS else []
 
 
 class Power:

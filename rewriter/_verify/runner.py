@@ -3,23 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from rewriter._base.names import unused
+from rewriter._base.workers.onnxruntime_calls import import_onnxruntime, run_within, session_options
 from rewriter._base.workers.pool import worker_for
 from rewriter._base.workers.worker import Worker
 
 _FAULT = 0.25  # each weight is off by this share
-
-
-def import_onnxruntime() -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # the model is a customer's
-    import onnxruntime
-
-    return onnxruntime
 
 
 class _Sessions:
@@ -31,9 +24,7 @@ class _Sessions:
 
     def load(self, key: int, path: str, edited: bytes, more: bytes) -> None:
         """`edited` takes the place of the file. Protobuf merges what is appended, so `more` can add outputs."""
-        options = self._runtime.SessionOptions()
-        options.log_severity_level = 4
-        options.intra_op_num_threads = 1  # idle threads spin, and the reference needs the cores
+        options = session_options()
         model: str | bytes = path
         if edited or more:
             folder = str(Path(path).parent)
@@ -42,13 +33,7 @@ class _Sessions:
         self._sessions[key] = self._runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
     def run(self, key: int, names: list[str], feed: dict[str, Any], seconds: float) -> Any:
-        options = self._runtime.RunOptions()
-        timer = threading.Timer(seconds, setattr, (options, "terminate", True))
-        timer.start()
-        try:
-            return self._sessions[key].run(names, feed, options)
-        finally:
-            timer.cancel()
+        return run_within(seconds, self._sessions[key], names, feed)
 
     def run_with_a_fault(self, key: int, names: list[str], feed: dict[str, Any], seconds: float, weights: str) -> Any:
         """The weights are an output and an optional input of the session, so they never leave this process."""
@@ -75,9 +60,7 @@ class Runner:
 
     def load(self, key: int, model: Path, weights: Sequence[str], edited: bytes, more: bytes) -> None:
         """`weights` names the files of its external data."""
-        name = "model.onnx"
-        while name in weights:
-            name += "_"
+        name = unused("model.onnx", weights)
         folder = self._worker.copies_of({name: model} | {each: model.parent / each for each in weights})
         self._sessions.load(key, str(folder / name), edited, more)
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import onnx
 
+from rewriter._base.onnx_terms import RECURRENT_OPS
 from rewriter._base.report import TensorInfo
 
-RECURRENT = ("LSTM", "GRU", "RNN")
 _LOOPS = ("Scan", "Loop")
 _PRODUCTS = ("MatMul", "Gemm", "Conv", "Einsum")
 _MEASURES = ("Shape", "Size")
@@ -58,7 +58,7 @@ def layers(nodes: Sequence[onnx.NodeProto], stored: Mapping[str, TensorInfo]) ->
     for node in nodes:
         inside = list(all_nodes([node]))
         weights = []
-        for inner in (inner for inner in inside if inner.op_type in RECURRENT):
+        for inner in (inner for inner in inside if inner.op_type in RECURRENT_OPS):
             may_not_use_r = inner is not node and not any(inner.input[5:6])  # in a loop, it may take one step from zero
             weights += inner.input[1:2] if may_not_use_r else inner.input[1:3]
         if any(inner.op_type in _LOOPS for inner in inside):

@@ -14,12 +14,12 @@ import pytest
 import rewriter
 from rewriter._base.errors import StoppedError
 from rewriter._base.workers.confinement import has_landlock
+from rewriter._base.workers.onnxruntime_calls import import_onnxruntime
 from rewriter._base.workers.pool import worker_for
 from rewriter._base.workers.worker import Worker, WorkerEndedError, WorkerError
 from rewriter._front import source
 from rewriter._front.keras.keras_import import import_with_keras
 from rewriter._front.tensorflow.tf_import import import_without_keras
-from rewriter._verify.runner import import_onnxruntime
 from support import FIXTURES, graph, output, placeholder, tf
 
 pytestmark = pytest.mark.slow

@@ -85,8 +85,11 @@ def convert(source: Path, target: Path, options: Options) -> Outcome:
         _busy.clear()
         _has_served.set()
     check = report.verification
-    reasons = [check.reason or "verification was turned off"] * (check.status != "passed")
-    reasons += [f"not folded at '{left.node}': {left.reason}" for left in report.unfolded[:1]]
+    reasons = []
+    if check.status != "passed":
+        reasons.append(check.reason or "verification was turned off")
+    if report.unfolded:
+        reasons.append(f"not folded at '{report.unfolded[0].node}': {report.unfolded[0].reason}")
     return Outcome(
         source=str(source),
         status="unverified" if check.status == "unavailable" else "converted",

@@ -10,11 +10,11 @@ import onnx_ir as ir
 from rewriter._app import summary
 from rewriter._app.analysis import Analysis
 from rewriter._app.page.picture import Landmark, Part
+from rewriter._base.onnx_terms import RECURRENT_OPS
 from rewriter._base.report import Inspection, TensorInfo
 from rewriter._ir import ops, walk
 from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import Value
-from rewriter._verify.structure import RECURRENT
 
 
 def _end(side: str, name: str, infos: Sequence[TensorInfo], found: Inspection) -> Landmark:
@@ -91,7 +91,7 @@ def _inside(node: ir.Node) -> Iterator[ir.Node]:
 
 
 def _landmark(node: ir.Node) -> Landmark | None:
-    if node.op_type in RECURRENT:
+    if node.op_type in RECURRENT_OPS:
         direction, units = node.attributes.get_string("direction", "forward"), node.attributes.get_int("hidden_size")
         return Landmark(node, "layer", node.op_type, f"{direction}, hidden {units}")
     if body := Counter(inner.op_type for inner in _inside(node)):

@@ -78,7 +78,9 @@ def _is_a_size(x: Value) -> bool:
 @operator("Add")
 def _sum(attrs: Attrs, left: Value, right: Value) -> Value:
     """tf2onnx writes a loop's mask as c * a + (not c) * b. Outside a loop that stays, since it spreads a NaN."""
-    for (test, chosen), (opposite, other) in itertools.product(_gated(left), _gated(right)) if left.loops else ():
+    if not left.loops:
+        return apply(ops.Add, left, right)
+    for (test, chosen), (opposite, other) in itertools.product(_gated(left), _gated(right)):
         if apply(ops.LogicalNot, test) is opposite or apply(ops.LogicalNot, opposite) is test:
             return apply(ops.Where, test, chosen, other)
     return apply(ops.Add, left, right)

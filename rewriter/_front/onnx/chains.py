@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import onnx
 
+from rewriter._base.onnx_terms import RECURRENT_OPS
+
 _MOVES = ("Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 _INITIAL_H = 5
 
@@ -13,7 +15,7 @@ def chained_layers(graph: onnx.GraphProto) -> set[str]:
     chained: set[str] = set()
     layers_behind: dict[str, set[str]] = {}
     for node in graph.node:
-        if node.op_type in ("LSTM", "GRU", "RNN"):
+        if node.op_type in RECURRENT_OPS:
             own = {next(filter(None, node.output), "")}
             if len(node.input) > _INITIAL_H and (earlier := layers_behind.get(node.input[_INITIAL_H])):
                 chained |= own | earlier

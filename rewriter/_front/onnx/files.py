@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from rewriter._base.errors import LoadError, first_line
 from rewriter._base.files import read_bytes
+from rewriter._base.onnx_terms import graphs_in
+from rewriter._base.workers.onnxruntime_calls import import_onnxruntime
 
 FRESH_COPY = "Copy or download it again, in binary mode."
 
 
-def import_onnxruntime() -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # the model is a customer's
+def import_with_onnx() -> None:
     import onnx  # noqa: F401
-    import onnxruntime
 
-    return onnxruntime
+    import_onnxruntime()
 
 
 def parsed(path: Path) -> Any:
@@ -37,13 +36,6 @@ def parsed(path: Path) -> Any:
 
 def damaged(path: Path, cause: str) -> LoadError:
     return LoadError(f"'{path}' is an ONNX model that is truncated or damaged: {cause}.", FRESH_COPY)
-
-
-def graphs_in(graph: Any) -> Iterator[Any]:
-    yield graph
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        for inner in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
-            yield from graphs_in(inner)
 
 
 def tensors_in(model: Any) -> Iterator[Any]:

@@ -7,12 +7,14 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from rewriter._base import metadata
+from rewriter._base.names import unused
+from rewriter._base.onnx_terms import graphs_in
 from rewriter._base.options import Options
 from rewriter._base.variations import AS_IT_IS, Variation
 from rewriter._base.workers.worker import Worker
 from rewriter._front.hosted import HostedReference
 from rewriter._front.onnx import arithmetic, layout, loops, recurrent, sequences  # noqa: F401  # they fill the table
-from rewriter._front.onnx.files import damaged, data_files, graphs_in, parsed
+from rewriter._front.onnx.files import damaged, data_files, parsed
 from rewriter._front.onnx.graphs import Graphs
 from rewriter._front.onnx.reading import opset_of, read_model
 from rewriter._front.onnx.reference import OnnxReference
@@ -53,9 +55,8 @@ class Reader:
 
     @functools.cached_property
     def _copy(self) -> Path:
-        files, name = data_files(self._path, parsed(self._path)), "model.onnx"
-        while name in files:
-            name += "_"
+        files = data_files(self._path, parsed(self._path))
+        name = unused("model.onnx", files)
         return self._worker().copies_of({name: self._path, **files}) / name
 
     def _reference(

@@ -8,13 +8,14 @@ from typing import Any
 
 import onnx
 
+from rewriter._base.onnx_terms import RECURRENT_OPS
 from rewriter._front.onnx.fates import fates_of
 from rewriter._front.onnx.types import declared
 from rewriter._ir import loop, ops
 from rewriter._ir.ops.definition import Axis, Tensor, Writer
 from rewriter._ir.ops.opaque import ForeignOp, ResultType
 from rewriter._ir.sizes import fixed_part
-from rewriter._ir.value import Graph, Value
+from rewriter._ir.value import DType, Graph, Value
 from rewriter._source.graph import Node
 
 _SMALL = 1 << 10  # elements of a constant that may be a shape or an axis
@@ -40,7 +41,7 @@ class OnnxOp(ForeignOp):
 
     @property
     def is_a_layer(self) -> bool:
-        return self.name.endswith(("LSTM", "GRU", "RNN"))  # also as in com.microsoft.DynamicQuantizeLSTM
+        return self.name.endswith(RECURRENT_OPS)  # also as in com.microsoft.DynamicQuantizeLSTM
 
     @property
     def computation(self) -> Hashable:
@@ -64,14 +65,12 @@ class OnnxOp(ForeignOp):
     def types(self, inputs: Sequence[Value]) -> Sequence[ResultType]:
         """The sizes that the file declares may be out of date by now, but not the ranks."""
         found: list[ResultType] = []
-        floats = [x.dtype for x in inputs if x.dtype is not None and x.dtype.kind == "f"]
-        last_resort = floats[0] if floats else inputs[0].dtype if inputs else None
         for kind, (told_type, told_shape) in zip(self.inferred(inputs), self.node.attrs["results"]):
             dtype, shape = declared(kind)
             if shape is None and told_shape is not None:
                 shape = (None,) * len(told_shape)
             is_a_tensor = kind.WhichOneof("value") in (None, "tensor_type")
-            found.append((dtype or told_type or last_resort, shape) if is_a_tensor else (None, None))
+            found.append((dtype or told_type or _likeliest_type(inputs), shape) if is_a_tensor else (None, None))
         return found
 
     def onnx(self, b: Writer, inputs: Sequence[Value]) -> list[Tensor]:
@@ -106,6 +105,14 @@ class OnnxOp(ForeignOp):
 
 def _is_inline(x: Value) -> bool:
     return x.const is not None and x.const.size <= _SMALL and x.const.dtype != object
+
+
+def _likeliest_type(inputs: Sequence[Value]) -> DType | None:
+    """Of a result for which neither ONNX nor the file tells one."""
+    for x in inputs:
+        if x.dtype is not None and x.dtype.kind == "f":
+            return x.dtype
+    return inputs[0].dtype if inputs else None
 
 
 def _type_of(x: Value) -> Any:

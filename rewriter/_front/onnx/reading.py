@@ -10,8 +10,9 @@ import onnx.inliner
 
 from rewriter._base import limits
 from rewriter._base.errors import ConversionError, first_line
+from rewriter._base.onnx_terms import graphs_in
 from rewriter._base.targets import OPSETS
-from rewriter._front.onnx.files import damaged, data_files, graphs_in, parsed, tensors_in
+from rewriter._front.onnx.files import damaged, data_files, parsed, tensors_in
 
 _OLDEST = 7
 _EXPORT_AGAIN = f"Export it again, at opset {OPSETS[0]} or later."

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rewriter._base.onnx_terms import DEFAULT_ACTIVATIONS
 from rewriter._front.onnx.arithmetic import PARAMETERS
 from rewriter._front.onnx.layout import Attrs
 from rewriter._front.onnx.table import operator
@@ -17,7 +18,6 @@ from rewriter._lower.fused_cells import run_over
 from rewriter._lower.onnx_cells import OnnxCell
 from rewriter._source.graph import Node, malformed
 
-_USUAL = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 _DIRECTIONS = {b"forward": 1, b"reverse": 1, b"bidirectional": 2}
 _WITHOUT_DEFAULTS = {"Affine", "ScaledTanh", "ThresholdedRelu"}  # runtimes differ on their parameters
 _NAMES = {name.lower(): name for name in (*PARAMETERS, "Relu", "Sigmoid", "Softplus", "Softsign", "Tanh")}
@@ -30,7 +30,7 @@ def check_layer(node: Node) -> None:
         raise malformed(f"the node '{node.name}' ({node.op}) has an unknown direction")
     if any(name.decode(errors="replace").lower() not in _NAMES for name in names):
         raise malformed(f"the node '{node.name}' ({node.op}) has an unknown activation")
-    if 0 < len(names) < directions * len(_USUAL[node.op]):
+    if 0 < len(names) < directions * len(DEFAULT_ACTIVATIONS[node.op]):
         raise malformed(f"the node '{node.name}' ({node.op}) has too few activations")
 
 
@@ -78,8 +78,10 @@ def _layer(attrs: Attrs, x: Value, *operands: Value | None) -> list[Value] | Non
 def _cells(
     attrs: Attrs, weights: Array, recurrent: Array, bias: Array | None, peepholes: Array | None
 ) -> list[OnnxCell] | None:
-    kind, count = attrs["op"], len(_USUAL[attrs["op"]])
-    names = [_NAMES[name.decode().lower()] for name in attrs.get("activations", ())] or _USUAL[kind] * len(weights)
+    kind, count = attrs["op"], len(DEFAULT_ACTIVATIONS[attrs["op"]])
+    names = [_NAMES[name.decode().lower()] for name in attrs.get("activations", ())] or DEFAULT_ACTIVATIONS[kind] * len(
+        weights
+    )
     if "activation_alpha" not in attrs and not _WITHOUT_DEFAULTS.isdisjoint(names):
         return None
     given = [iter(attrs.get(key, ())) for key in ("activation_alpha", "activation_beta")]

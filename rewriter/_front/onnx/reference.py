@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,15 +9,17 @@ from typing import Any
 import numpy as np
 import onnx
 
+from rewriter._base.onnx_terms import RECURRENT_OPS, graphs_in
 from rewriter._base.variations import UNIT, Variation, jittered
-from rewriter._front.onnx.files import graphs_in, import_onnxruntime, tensors_in
+from rewriter._base.workers.onnxruntime_calls import import_onnxruntime, run_within, session_options
+from rewriter._front.onnx.files import tensors_in
 from rewriter._front.onnx.reading import with_its_weights
 from rewriter._ir.value import Array, DType
 from rewriter._source.reference import UnavailableError
 
 _INEXACT = {  # and the op that adds a rounding error. That of a tanh is absolute.
     **dict.fromkeys(("Exp", "Log", "Sigmoid", "Softmax"), "Mul"),
-    **dict.fromkeys(("Tanh", "LSTM", "GRU", "RNN"), "Add"),
+    **dict.fromkeys(("Tanh", *RECURRENT_OPS), "Add"),
 }
 _NARROW = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 
@@ -49,11 +50,9 @@ class OnnxReference:
         for graph in reversed(list(graphs_in(model.graph))) if variation.rounding else ():
             _round_otherwise(graph, variation.rounding)
         _cut(model.graph, {names[tensor]: dtype for tensor, dtype in fed.items()}, [names[t] for t in self._fetchable])
-        self._runtime = import_onnxruntime()
-        options = self._runtime.SessionOptions()
-        options.graph_optimization_level = self._runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level, options.intra_op_num_threads = 4, 1
-        self._session = self._runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        runtime, options = import_onnxruntime(), session_options()
+        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        self._session = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
     def fetchable(self) -> Collection[str]:
         return self._fetchable
@@ -64,14 +63,9 @@ class OnnxReference:
     def call(
         self, tensors: Sequence[str], inputs: Mapping[str, Array], seconds: float, update: bool = True
     ) -> dict[str, Array]:
-        options = self._runtime.RunOptions()
-        timer = threading.Timer(seconds, setattr, (options, "terminate", True))
-        timer.start()
-        try:
-            feed = {self._names[tensor]: np.asarray(x) for tensor, x in inputs.items()}
-            return dict(zip(tensors, self._session.run([self._names[tensor] for tensor in tensors], feed, options)))
-        finally:
-            timer.cancel()
+        feed = {self._names[tensor]: np.asarray(x) for tensor, x in inputs.items()}
+        names = [self._names[tensor] for tensor in tensors]
+        return dict(zip(tensors, run_within(seconds, self._session, names, feed)))
 
     def variable(self, name: str) -> None:
         return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx
 
-from rewriter._front.onnx.files import graphs_in
+from rewriter._base.onnx_terms import graphs_in
 from rewriter._front.onnx.layout import Attrs, small
 from rewriter._front.onnx.table import operator
 from rewriter._front.onnx.types import numpy_type

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rewriter._base.onnx_terms import RECURRENT_OPS
 from rewriter._front.onnx.passing import passed_through
 from rewriter._ir.value import Graph, Value
 from rewriter._source.graph import Node
@@ -23,7 +24,7 @@ _KINDS = {
 # These tell the other stages what an op is for.
 _PURPOSES = {
     **{op: op for op in ("Cast", "Concat", "Gather", "Range", "Reshape", "Shape", "Squeeze", "Tile", "Transpose")},
-    **dict.fromkeys(("LSTM", "GRU", "RNN"), "Cell"),
+    **dict.fromkeys(RECURRENT_OPS, "Cell"),
     **dict.fromkeys(("MatMul", "Gemm"), "BatchMatMul"),
     **dict.fromkeys(("stack", "ConcatFromSequence"), "ListStack"),
     "Unsqueeze": "ExpandDims",

@@ -10,6 +10,7 @@ import numpy as np
 
 from rewriter._base.errors import first_line
 from rewriter._base.noise import quiet
+from rewriter._base.onnx_terms import graphs_in
 from rewriter._front.tensorflow.tf_import import tensorflow
 from rewriter._front.tensorflow.tiny_graphs import imported
 from rewriter._ir.ops.definition import NoFormError
@@ -73,21 +74,15 @@ def _measure_hidden_ranks(model: Any) -> None:
         model.graph.input.remove(sizes)
 
 
-def _graphs(graph: Any) -> Iterator[Any]:
-    yield graph
-    for attribute in (each for node in graph.node for each in node.attribute if each.HasField("g")):
-        yield from _graphs(attribute.g)
-
-
 def _nodes(graph: Any) -> Iterator[Any]:
-    return (node for each in _graphs(graph) for node in each.node)
+    return (node for each in graphs_in(graph) for node in each.node)
 
 
 def _keep_constants_in_bodies(model: Any) -> None:
     """Initializers move to the main graph, where ONNX's checker no longer sees a body's sizes. Nodes stay."""
     from onnx.helper import make_node
 
-    for body in list(_graphs(model.graph))[1:]:
+    for body in list(graphs_in(model.graph))[1:]:
         for tensor in body.initializer:
             body.node.insert(0, make_node("Constant", [], [tensor.name], value=tensor))
         body.ClearField("initializer")
@@ -97,7 +92,7 @@ def _use_standard_ranges(model: Any) -> None:
     """Its diagonals use onnxruntime's own Range, whose bounds are vectors of one element and not scalars."""
     from onnx.helper import make_node
 
-    for graph in list(_graphs(model.graph)):
+    for graph in list(graphs_in(model.graph)):
         for position, node in reversed(list(enumerate(graph.node))):
             if (node.op_type, node.domain) == ("Range", "com.microsoft"):
                 scalars = [f"{node.output[0]}.bound{k}" for k in range(len(node.input))]

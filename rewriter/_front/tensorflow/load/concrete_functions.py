@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rewriter._base.errors import LoadError, UsageError
+from rewriter._base.names import unused
 from rewriter._front.tensorflow.load.attributes import dtype_of, shape_of
 from rewriter._source.graph import malformed
 from rewriter._source.places import Port
@@ -111,8 +112,7 @@ class Caller:
         return self._library[name]
 
     def _add(self, name: str, op: str) -> Any:
-        while name in self._taken:
-            name += "_"
+        name = unused(name, self._taken)
         self._taken.add(name)
         return self._graph_def.node.add(name=name, op=op)
 

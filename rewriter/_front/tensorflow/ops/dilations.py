@@ -62,7 +62,7 @@ def _restore(graph: SourceGraph, last: Node, translator: Translator) -> None:
         padding, cropping = on_every_axis(first.inputs[2]), on_every_axis(last.inputs[2])
     x = new("Pad", first.inputs[0], padding)
     x = new("ExpandDims", x, integers(1)) if is_1d else x
-    dilations = (1, *[1] * is_1d, *block, 1)
+    dilations = (1, 1, *block, 1) if is_1d else (1, *block, 1)
     y = new(convolution.op, x, convolution.inputs[1], **convolution.attrs | {"dilations": dilations})
     y = new("Squeeze", y, squeeze_dims=(1,)) if is_1d else y
     if cropping:

@@ -9,6 +9,7 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
+from rewriter._base.names import unused
 from rewriter._front.tensorflow.reference.edits import CALLS, results_of
 from rewriter._front.tensorflow.reference.repair import node_of
 from rewriter._front.tensorflow.tf_import import op_definition
@@ -48,8 +49,7 @@ class Inlining:
         return site, number
 
     def _add(self, name: str, op: str, inputs: Iterable[str] = ()) -> Any:
-        while name in self._taken:
-            name += "_"
+        name = unused(name, self._taken)
         self._taken.add(name)
         return self._graph_def.node.add(name=name, op=op, input=inputs)
 

@@ -1,0 +1,15 @@
+"""What readers, the emitter and the check all know of ONNX. It imports nothing of ONNX's, which is slow."""
+
+from collections.abc import Iterator
+from typing import Any
+
+DEFAULT_ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
+RECURRENT_OPS = tuple(DEFAULT_ACTIVATIONS)
+
+
+def graphs_in(graph: Any) -> Iterator[Any]:
+    """A GraphProto, and the bodies within it."""
+    yield graph
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        for inner in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
+            yield from graphs_in(inner)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import signal
-import sys
 from collections.abc import Iterator
 
 _FROM_THE_TERMINAL = [signal.Signals[name] for name in ("SIGINT", "SIGHUP") if hasattr(signal, name)]
@@ -31,19 +30,6 @@ def ending_as_on_ctrl_c() -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-@contextlib.contextmanager
-def hidden_from_children() -> Iterator[None]:
-    """A process that starts in this block never gets the terminal's signals, though it is none of ours."""
-    if sys.platform == "win32":
-        yield
-        return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, _FROM_THE_TERMINAL)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def leave_to_the_parent() -> None:

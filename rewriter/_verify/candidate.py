@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from rewriter._base import files, limits, metadata
+from rewriter._base import files, metadata
 from rewriter._base.errors import ConversionError, LoadError, first_line
 from rewriter._base.external_data import weight_files
 from rewriter._base.report import TensorInfo
@@ -175,7 +175,7 @@ class Session:
         return {name: results[name] for name in wanted}
 
     def _run(self, names: list[str], faulty: str | None, feed: dict[str, Array]) -> dict[str, Array]:
-        return dict(zip(names, self._runner.run(self._key, names, feed, limits.CALL_SECONDS, faulty)))
+        return dict(zip(names, self._runner.sessions.run(self._key, names, feed, faulty)))
 
 
 def read_model(path: Path) -> onnx.ModelProto:

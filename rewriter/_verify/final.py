@@ -33,7 +33,7 @@ def check_final(subject: Subject, final: Candidate, target: Target, verification
             raise MismatchError(f"As it is written, {fault}.", "Give other --steps." if has_other_steps else REPORT)
         for package in filter(other_runtimes.is_installed, target.packages):
             with running(other_runtimes.import_nothing, other_runtimes.SESSIONS[package]) as own:
-                name = own.name()
+                name = own.sessions.name()
                 try:
                     fault = difference(right, Session(own, final), final, feeds, _IN_ANOTHER_RUNTIME)
                 except ConversionError as error:

@@ -43,7 +43,7 @@ class _Sessions:
         self._outputs = {info.name: described(info) for info in graph.output}
         self._load(path)
 
-    def run(self, key: int, names: list[str], feed: Feed, seconds: float) -> list[Any]:
+    def run(self, key: int, names: list[str], feed: Feed, faulty: None) -> list[Any]:
         """Some narrow the types of their results, or give a scalar an axis."""
         results = self._run({name: feed[name] for name in self._inputs})
         arrays = [np.asarray(results[name]).astype(self._outputs[name].dtype) for name in names]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rewriter._base.names import unused
-from rewriter._base.workers.onnxruntime_calls import import_onnxruntime, run_within, session_options
+from rewriter._base.workers.onnxruntime_calls import import_onnxruntime, session_options
 from rewriter._base.workers.pool import worker_for
 from rewriter._base.workers.worker import Worker
 
@@ -32,42 +32,31 @@ class _Sessions:
             model = (edited or Path(path).read_bytes()) + more
         self._sessions[key] = self._runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
-    def run(self, key: int, names: list[str], feed: dict[str, Any], seconds: float) -> Any:
-        return run_within(seconds, self._sessions[key], names, feed)
-
-    def run_with_a_fault(self, key: int, names: list[str], feed: dict[str, Any], seconds: float, weights: str) -> Any:
-        """The weights are an output and an optional input of the session, so they never leave this process."""
+    def run(self, key: int, names: list[str], feed: dict[str, Any], faulty: str | None) -> Any:
+        """`faulty` names weights that are an output and an optional input of the session, so they stay in here."""
         import numpy as np  # late, so that the workers start first
 
-        [right] = self.run(key, [weights], feed, seconds)
-        faults = np.array([-_FAULT, _FAULT], right.dtype)[
-            np.random.default_rng(0).integers(0, 2, right.shape, np.uint8)
-        ]
-        wrong = right * (1 + faults) if right.any() else faults
-        return self.run(key, names, feed | {weights: wrong}, seconds)
+        session = self._sessions[key]
+        if faulty:
+            [right] = session.run([faulty], feed)
+            signs = np.random.default_rng(0).integers(0, 2, right.shape, np.uint8)
+            faults = np.array([-_FAULT, _FAULT], right.dtype)[signs]
+            feed = feed | {faulty: right * (1 + faults) if right.any() else faults}
+        return session.run(names, feed)
 
 
 class Runner:
     """Its methods raise `WorkerError`."""
 
     def __init__(self, worker: Worker, sessions: Callable[[], Any]) -> None:
-        self._worker, self._sessions = worker, worker.host(sessions)
+        self._worker, self.sessions = worker, worker.host(sessions)
         self.runtime = "onnxruntime" if sessions is _Sessions else "it"
-
-    def name(self) -> str:
-        """Of another runtime, with its version."""
-        return self._sessions.name()
 
     def load(self, key: int, model: Path, weights: Sequence[str], edited: bytes, more: bytes) -> None:
         """`weights` names the files of its external data."""
         name = unused("model.onnx", weights)
         folder = self._worker.copies_of({name: model} | {each: model.parent / each for each in weights})
-        self._sessions.load(key, str(folder / name), edited, more)
-
-    def run(self, key: int, names: list[str], feed: dict[str, Any], seconds: float, faulty: str | None) -> Any:
-        if faulty:
-            return self._sessions.run_with_a_fault(key, names, feed, seconds, faulty)
-        return self._sessions.run(key, names, feed, seconds)
+        self.sessions.load(key, str(folder / name), edited, more)
 
 
 def start_runtime() -> None:

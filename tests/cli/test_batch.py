@@ -98,7 +98,7 @@ def test_an_abort_a_timeout_and_the_memory_cap_fail_one_file_each(cli, tmp_path)
     assert cli("batch", tmp_path, "--out-dir", tmp_path / "out", *flags).status == 1
     reasons = [entry["reason"].split(".")[0] for entry in report(tmp_path / "out")["files"]]
     assert reasons == [
-        "The worker crashed (Aborted)",
+        "The worker crashed: it ended its process (Aborted)",
         "",
         "It needed more than the memory cap of 1300 MiB",
         "It took longer than the timeout of 15 s",

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import multiprocessing
-import signal
+import os
+from collections import deque
 from collections.abc import Generator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import pebble
+import psutil
 
-from rewriter._app.batch import worker
 from rewriter._app.batch.records import Outcome
+from rewriter._app.batch.worker import convert, warm_up
+from rewriter._base.errors import StoppedError
 from rewriter._base.options import Options
-from rewriter._base.scratch import Scratch
-from rewriter._base.signals import hidden_from_children
+from rewriter._base.workers.worker import Worker, WorkerTimeoutError
 
 
 class Job(NamedTuple):
@@ -25,45 +26,60 @@ class Job(NamedTuple):
 
 
 def run_jobs(
-    jobs: Sequence[Job], workers: int, timeout: float, memory_mib: int | None
+    jobs: Sequence[Job], count: int, timeout: float, memory_mib: int | None
 ) -> Generator[tuple[Job, Outcome], None, None]:
-    """Yields each job as it ends. Closing the iterator stops the workers."""
-    if not jobs:
-        return
-    context: Any = multiprocessing.get_context("spawn")
-    scratch = Scratch()
-    settings = [memory_mib, str(scratch.folder)]
-    with hidden_from_children():  # multiprocessing starts a tracker of its locks, which a hangup would end
-        pool: Any = pebble.ProcessPool(min(workers, len(jobs)), 0, worker.start, settings, context)
-
-    def submit(job: Job) -> Future[Outcome]:
-        return pool.schedule(worker.convert, list(job), timeout=timeout)
-
-    try:
-        running = {submit(job): job for job in jobs}
-        while running:
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                job, error = running.pop(future), future.exception()
-                if getattr(error, "exitcode", None) == worker.OUT_OF_MEMORY_AFTER_OTHERS:
-                    running[submit(job)] = job  # what earlier files left behind is not this one's fault
-                elif error:
-                    seconds = timeout if isinstance(error, TimeoutError) else 0.0
-                    yield job, Outcome(str(job.source), "failed", _cause(error, timeout, memory_mib), seconds=seconds)
+    """Yields each job as it ends, of `count` at a time. Closing the iterator stops the workers."""
+    pending = deque(jobs)
+    running: dict[Future[Outcome], tuple[Job, Worker]] = {}
+    idle: list[Worker] = []
+    used: set[Worker] = set()
+    with ThreadPoolExecutor(count) as threads, ExitStack() as workers:
+        while pending or running:
+            while pending and len(running) < count:
+                worker = idle.pop() if idle else workers.enter_context(closing(Worker(warm_up, is_trusted=True)))
+                job = pending.popleft()
+                running[threads.submit(_outcome, job, worker, timeout)] = job, worker
+            for future in wait(running, 0.02 if memory_mib else None, FIRST_COMPLETED).done:
+                job, worker = running.pop(future)
+                if isinstance(future.exception(), MemoryError) and worker in used:
+                    pending.appendleft(job)  # what earlier files left behind is not this one's fault
+                elif error := future.exception():
+                    yield job, _failure(job, error, timeout, memory_mib)
                 else:
                     yield job, future.result()
-    finally:
-        pool.stop()
-        pool.join()
-        scratch.close()
+                if worker.is_fit:
+                    used.add(worker)
+                    idle.append(worker)
+                else:
+                    worker.close()
+            for _, worker in running.values():
+                if memory_mib and _resident(worker.pid) > memory_mib << 20:
+                    worker.end(MemoryError())
 
 
-def _cause(error: BaseException, timeout: float, memory_mib: int | None) -> str:
-    if isinstance(error, TimeoutError):
-        return f"It took longer than the timeout of {timeout:g} s. Raise --timeout."
-    status = getattr(error, "exitcode", None)
-    if status == worker.OUT_OF_MEMORY:
-        return f"It needed more than the memory cap of {memory_mib} MiB. Raise --memory."
-    if status == -9:
-        return "Its worker was killed from outside, as the system does when memory runs out. Try fewer --jobs."
-    how = error if status is None else signal.strsignal(-status) if status < 0 else f"exit status {status}"
-    return f"The worker crashed ({how}). Convert this file alone to see more."
+def _outcome(job: Job, worker: Worker, timeout: float) -> Outcome:
+    worker.run(os.getpid)  # it answers once it has warmed up
+    with worker.within(timeout):
+        return Outcome.of(worker.run(convert, *job))
+
+
+def _resident(pid: int) -> int:
+    """With the processes that work for it. TensorFlow reserves far more address space than it uses."""
+    size = 0
+    with suppress(psutil.Error):  # one of them has just ended
+        for each in (psutil.Process(pid), *psutil.Process(pid).children(recursive=True)):
+            size += each.memory_info().rss
+    return size
+
+
+def _failure(job: Job, error: BaseException, timeout: float, memory_mib: int | None) -> Outcome:
+    if isinstance(error, WorkerTimeoutError):
+        reason = f"It took longer than the timeout of {timeout:g} s. Raise --timeout."
+        return Outcome(str(job.source), "failed", reason, seconds=timeout)
+    if isinstance(error, MemoryError):
+        reason = f"It needed more than the memory cap of {memory_mib} MiB. Raise --memory."
+    elif isinstance(error, StoppedError):
+        reason = f"{error.reason.message} Try fewer --jobs."
+    else:
+        reason = f"The worker crashed: {error}. Convert this file alone to see more."
+    return Outcome(str(job.source), "failed", reason)

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 import filelock
 from google.protobuf.message import DecodeError
@@ -43,6 +44,12 @@ class Outcome:
     seconds: float = 0.0
     decisions: tuple[Decision, ...] = ()
     caveats: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, plain: Mapping[str, Any]) -> Outcome:
+        """The opposite of `asdict`."""
+        decisions = tuple(Decision(**each) for each in plain.get("decisions", ()))
+        return cls(**{**plain, "decisions": decisions})
 
 
 def _digest(path: Path) -> str:
@@ -99,8 +106,7 @@ class Journal:
         for line in self._path.read_bytes().splitlines():
             with contextlib.suppress(ValueError, TypeError, AttributeError):  # a line that a kill cut short
                 key, given, written, outcome = json.loads(line)
-                outcome["decisions"] = tuple(Decision(**each) for each in outcome.get("decisions", ()))
-                self._entries[key] = given, written, Outcome(**outcome)
+                self._entries[key] = given, written, Outcome.of(outcome)
 
     def _append(self, text: str) -> None:
         with writing(self._path), self._path.open("a+", encoding="ascii") as file:

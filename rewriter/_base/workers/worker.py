@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import errno
 import functools
-import gc
 import itertools
+import math
 import os
 import pickle
-import platform
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from rewriter._base import limits
+from rewriter._base import garbage, limits
 from rewriter._base.errors import LoadError, RewriterError, StoppedError
 from rewriter._base.scratch import Scratch, scratch_failure
 from rewriter._base.workers.confinement import allow_memory
@@ -38,6 +37,10 @@ class WorkerError(Exception):
 
 class WorkerEndedError(WorkerError):
     """It crashed or hung, so asking again would cost another start."""
+
+
+class WorkerTimeoutError(WorkerEndedError):
+    """It hung."""
 
 
 class Worker:
@@ -60,10 +63,18 @@ class Worker:
         self._process: Any = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=environment
         )
-        self._is_busy = False
+        self._deadline = math.inf  # of the request that is under way
         self._ending: Exception | None = None
+        self._has_ended = threading.Event()
+        threading.Thread(target=self._watch, args=[self._has_ended], daemon=True).start()
         self._send((_import_path(), os.getpid(), self._scratch.folder, self._is_trusted))
         self._send(self._set_up)
+
+    def _watch(self, has_ended: threading.Event) -> None:
+        """One thread serves all requests. Starting one for each would take longer than most of them do."""
+        while not has_ended.wait(0.1):
+            if time.monotonic() > self._deadline:
+                self.end(WorkerTimeoutError(f"it did not end within {self._seconds:.0f} s"))
 
     def _send(self, message: object) -> None:
         pickle.dump(message, self._process.stdin, pickle.HIGHEST_PROTOCOL)
@@ -72,7 +83,7 @@ class Worker:
     def revive(self) -> int:
         """Start a new process if this one has crashed. Returns its id, which tells whether what it hosted is gone."""
         if not self.is_idle:
-            if isinstance(ending := self._end(), StoppedError):
+            if isinstance(ending := self.end(), StoppedError):
                 raise ending
             self._close_pipes()
             self._start()
@@ -88,32 +99,25 @@ class Worker:
         return self.folder / self._scratch.copies_of(files).name
 
     def run(self, function: Callable[..., T], *arguments: object) -> T:
-        timer = threading.Timer(self._seconds, self._end, [f"it did not end within {self._seconds:.0f} s"])
-        timer.daemon, self._is_busy = True, True
-        timer.start()
+        self._deadline = time.monotonic() + self._seconds
         try:
             self._send((function, arguments, True))
             succeeded, result = read_reply(self._process.stdout)
         except (OSError, EOFError, ValueError, pickle.UnpicklingError) as error:
-            raise self._end(str(error) if self._lives_on() else "") from None
-        finally:
-            timer.cancel()
-        self._is_busy = False
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(2)  # a process closes its pipes a moment before it has ended
+            raise self.end(WorkerEndedError(str(error))) from None
+        self._deadline = math.inf
         if not succeeded:
             raise result if isinstance(result, Exception) else WorkerError(result)
         return result
 
-    def _lives_on(self) -> bool:
-        """A process closes its pipes a moment before it has ended."""
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(2)
-        return self._process.returncode is None
-
-    def _end(self, why: str = "") -> Exception:
+    def end(self, why: Exception | None = None) -> Exception:
         """Ends the process if it still runs. Returns the error that says why it ended, the same each time."""
+        self._has_ended.set()
         if self._ending is None:
             status = self._process.poll()
-            self._ending = WorkerEndedError(why) if status is None else self._error_for(status)
+            self._ending = (why or WorkerEndedError()) if status is None else self._error_for(status)
         self._process.kill()
         self._process.wait()
         return self._ending
@@ -167,7 +171,7 @@ class Worker:
     @property
     def is_idle(self) -> bool:
         """It is not, once its process has ended or a request was interrupted."""
-        return not self._is_busy and self._process.poll() is None
+        return self._deadline == math.inf and self._process.poll() is None
 
     @property
     def is_fit(self) -> bool:
@@ -181,7 +185,7 @@ class Worker:
             self._scratch.clear()
 
     def close(self) -> None:
-        self._end()
+        self.end()
         self._close_pipes()
         self._scratch.close()
 
@@ -232,6 +236,4 @@ def _call(key: int, method: str, *arguments: object) -> Any:
 
 def _forget() -> None:
     _hosted.clear()
-    gc.collect()  # which is seldom due by itself
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)  # or an idle worker stays as large as its largest model made it
+    garbage.give_back()

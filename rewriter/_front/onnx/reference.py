@@ -11,7 +11,7 @@ import onnx
 
 from rewriter._base.onnx_terms import RECURRENT_OPS, graphs_in
 from rewriter._base.variations import UNIT, Variation, jittered
-from rewriter._base.workers.onnxruntime_calls import import_onnxruntime, run_within, session_options
+from rewriter._base.workers.onnxruntime_calls import import_onnxruntime, session_options
 from rewriter._front.onnx.files import tensors_in
 from rewriter._front.onnx.reading import with_its_weights
 from rewriter._ir.value import Array, DType
@@ -65,7 +65,7 @@ class OnnxReference:
     ) -> dict[str, Array]:
         feed = {self._names[tensor]: np.asarray(x) for tensor, x in inputs.items()}
         names = [self._names[tensor] for tensor in tensors]
-        return dict(zip(tensors, run_within(seconds, self._session, names, feed)))
+        return dict(zip(tensors, self._session.run(names, feed)))
 
     def variable(self, name: str) -> None:
         return None

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from rewriter._base.report import Decision
-from rewriter._fold.recurrence import Direction, Recurrence, Result, recurrences, replace_results
+from rewriter._fold.recurrence import Direction, Recurrence, Result, replace_results
 from rewriter._ir import build, loop, ops
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed
@@ -26,8 +26,7 @@ def spell_out_clips(program: Program) -> list[Decision]:
         decisions.append(Decision(what, f"its cell state is clipped at {run.cell.bound:g}", "--no-keep-cell-clip"))
         return _step_by_step(run)
 
-    if any(Recurrence.of(whole).cell.bound for whole in recurrences(program.values())):
-        replace_results(program, lambda run, side, which: results(run)[which] if run.cell.bound else None)
+    replace_results(program, lambda run, side, which: results(run)[which] if run.cell.bound else None)
     return decisions
 
 

@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from rewriter._fold.recurrence import Recurrence, Recurrent, Result
-from rewriter._ir import build, ops, walk
+from rewriter._fold.recurrence import Recurrence, Result, replace_results
+from rewriter._ir import build, ops
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import may_be_zero
 from rewriter._ir.value import Value
 
 
 def guard_empty_runs(program: Program) -> None:
-    def make(value: Value, inputs: Sequence[Value]) -> Value:
-        if value.op is ops.Output and inputs[0].op is Recurrent and may_be_zero(value.inputs[0].inputs[0].dims[0]):
-            return _guarded(Recurrence.of(inputs[0]), *divmod(value.attrs["index"], len(Result)))
-        return walk.rebuilt(value, inputs)
-
-    program.rewrite(make=make)
+    replace_results(program, _guarded)
 
 
-def _guarded(run: Recurrence, side: int, which: int) -> Value:
+def _guarded(run: Recurrence, side: int, which: Result) -> Value | None:
     graph, steps = run.sequence.graph, run.sequence.dims[0]
+    if not may_be_zero(steps):
+        return None
     count = build.size_value(graph, steps)
     missing = build.apply(ops.Maximum, build.apply(ops.Sub, graph.const(1, count.dtype), count), 0)
 

@@ -17,7 +17,7 @@ def shorten_gelus(program: Program) -> None:
     def is_only_multiplied_by(value: Value, x: Value) -> bool:
         if len(users[value]) != 1 or (user := users[value][0]).op is not ops.Mul:
             return False
-        other = user.inputs[user.inputs[0] is value]
+        other = user.other_operand(value)
         return is_only_multiplied_by(user, x) if other.is_constant else _unscaled(other) is x
 
     def make(value: Value, inputs: Sequence[Value]) -> Value:

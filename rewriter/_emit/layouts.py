@@ -18,8 +18,7 @@ _AFFINE = (ops.Add, ops.Sub, ops.Mul)
 
 def lower_layouts(program: Program) -> None:
     """Padding, a bias and a batch normalisation also join the product or the convolution beside them."""
-    if any(value.op is ops.Pad for value in program.values()):
-        program.rewrite(make=lambda value, inputs: _with_its_padding(walk.rebuilt(value, inputs)))
+    program.change(ops.CONVOLUTIONS, _with_its_padding)
     turned_loops = turn_loops(program)
     users = walk.users_of(program.values())
     channels_first = {value for name, value in program.inputs.items() if name in program.channels_first}
@@ -106,8 +105,6 @@ def _before_the_transpose(value: Value, turned: Value, window_inputs: set[Value]
 
 
 def _with_its_padding(window: Value) -> Value:
-    if window.op not in ops.CONVOLUTIONS or window.const is not None:
-        return window
     op, x = window.definition, window.inputs[0]
     added = x.attrs["axis"] if x.op is ops.ExpandDims else None
     padding = x if added is None else x.inputs[0]

@@ -18,7 +18,7 @@ def keep_nans(program: Program) -> None:
         new = walk.rebuilt(value, inputs)
         if value.op is ops.Output and value.inputs[0] in tested and new.inputs[0].op is Recurrent:
             is_spoilt = _spoilt_in_a_layer(Recurrence.of(new.inputs[0]), *divmod(new.attrs["index"], len(Result)))
-        elif value in tested and new.op in (ops.Max, ops.Min) and new.dtype is not None and new.dtype.kind == "f":
+        elif value in tested and new.op in (ops.Max, ops.Min) and new.holds("f"):
             is_spoilt = build.apply(ops.Any, build.apply(ops.IsNan, new.inputs[0]), **new.attrs)
         else:
             return new

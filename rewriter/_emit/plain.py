@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from rewriter._fold.recurrence import Recurrence, Result, replace_results
-from rewriter._ir import build, loop, ops, walk
+from rewriter._ir import build, loop, ops
 from rewriter._ir.build import apply
 from rewriter._ir.program import Program
 from rewriter._ir.value import Value
@@ -21,12 +21,11 @@ def spell_out_layers(program: Program) -> None:
 
 
 def select_branches(program: Program) -> None:
-    def make(value: Value, inputs: Sequence[Value]) -> Value:
-        new = walk.rebuilt(value, inputs)
-        is_even = new.op is ops.Choose and new.shape is not None and new.inputs[1].shape == new.inputs[2].shape
-        return apply(ops.Where, *new.inputs) if is_even else new
+    def selected(choice: Value) -> Value | None:
+        _, yes, no = choice.inputs
+        return apply(ops.Where, *choice.inputs) if choice.shape is not None and yes.shape == no.shape else None
 
-    program.rewrite(make=make)
+    program.change([ops.Choose], selected)
 
 
 def _as_a_loop(run: Recurrence, side: int) -> dict[Result, Value]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rewriter._base.errors import ConversionError
 from rewriter._base.targets import Target
-from rewriter._ir import build, ops, walk
+from rewriter._ir import build, ops
 from rewriter._ir.loop import Loop
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed
@@ -19,16 +19,14 @@ def unroll_loops(program: Program, target: Target) -> None:
     while loops := [value for value in program.values() if value.op is ops.Loop and not value.loops]:
         results = {whole: _unrolled(whole, target) for whole in loops}
         program.rewrite({build.output(whole, k): x for whole in loops for k, x in enumerate(results[whole])})
-    program.rewrite(make=_with_its_step_taken)
+    program.change([ops.Gather], _with_its_step_taken)
 
 
-def _with_its_step_taken(value: Value, inputs: Sequence[Value]) -> Value:
+def _with_its_step_taken(gather: Value) -> Value | None:
     """A step's number is a constant now, so the step may well be at hand."""
-    if value.op is ops.Gather and inputs[1].shape == () and inputs[1].const is not None:
-        size, index = fixed(inputs[0].size(value.attrs["axis"])), int(inputs[1].const)
-        if size and 0 <= index < size:
-            return build.take(inputs[0], value.attrs["axis"], index)
-    return walk.rebuilt(value, inputs)
+    (table, index), axis = gather.inputs, gather.attrs["axis"]
+    is_inside = index.shape == () and index.scalar is not None and 0 <= index.scalar < (fixed(table.size(axis)) or 0)
+    return build.take(table, axis, index.scalar) if is_inside else None
 
 
 def _unrolled(whole: Value, target: Target) -> Sequence[Value]:

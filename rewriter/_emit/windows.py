@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from rewriter._ir import build, ops, walk
+from rewriter._ir import build, ops
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import INT32, Value
@@ -15,21 +13,13 @@ _FEWEST = 4
 
 
 def gather_windows(program: Program) -> None:
-    def make(value: Value, inputs: Sequence[Value]) -> Value:
-        new = walk.rebuilt(value, inputs)
-        return (_gathered(new) if _may_be_windows(new) else None) or new
-
-    if any(map(_may_be_windows, program.values())):
-        program.rewrite(make=make)
-
-
-def _may_be_windows(value: Value) -> bool:
-    is_a_stack = value.op is ops.Stack and value.const is None and value.sizes is None
-    return is_a_stack and sum(x.op is ops.Narrow for x in value.inputs) >= _FEWEST
+    program.change([ops.Stack], _gathered)
 
 
 def _gathered(stack: Value) -> Value | None:
     cuts = [x for x in stack.inputs if x.op is ops.Narrow]
+    if len(cuts) < _FEWEST or stack.sizes is not None:
+        return None
     middle = cuts[len(cuts) // 2]
     whole, axis = middle.inputs[0], middle.attrs["axis"]
     size, width = fixed(whole.size(axis)), fixed(middle.size(axis))

@@ -22,7 +22,7 @@ def lengths_of(live: Value) -> Value | None:
     if live.op is not ops.Less or live.inputs[1].rank != 1 or live.inputs[0].size(1) != 1:
         return None
     times, lengths = live.inputs
-    if lengths.dtype is None or lengths.dtype.kind != "i" or lengths.size(0) != live.size(1):
+    if not lengths.holds("i") or lengths.size(0) != live.size(1):
         return None
     is_time = times.rank == 2 and counts_up(times) and times.size(0) == live.size(0)
     return build.cast(lengths, INT32) if is_time else None

@@ -81,7 +81,7 @@ def _mask_of(user: Value, value: Value) -> Value | None:
         return None
     if user.op is ops.Where and user.inputs[1] is value and user.inputs[2].fill == 0:
         return user.inputs[0]
-    return user.inputs[user.inputs[0] is value] if user.op is ops.Mul else None
+    return user.other_operand(value) if user.op is ops.Mul else None
 
 
 def _masked(sequences: Iterable[Value], users: walk.Users, limits: Sequence[Value]) -> set[Value]:

@@ -19,16 +19,14 @@ _PRODUCTS = {ops.MatMul: 0, ops.Conv2D: 2, ops.Conv3D: 3}
 
 def lift_inputs(program: Program) -> None:
     """Each counted loop that reads sequences comes out as a scan of them."""
+    program.change([ops.Loop], _as_a_scan)
 
-    def make(value: Value, inputs: Sequence[Value]) -> Value:
-        new = walk.rebuilt(value, inputs)
-        loop = Loop.of(new) if new.op is ops.Loop else None
-        if loop is None or not is_counted(loop) or not are_safe_in_a_loop(loop.body()):
-            return new
-        return _lifted(_with_products_apart(loop), value).value
 
-    if any(value.op is ops.Loop for value in program.values()):
-        program.rewrite(make=make)
+def _as_a_scan(whole: Value) -> Value | None:
+    loop = Loop.of(whole)
+    if not is_counted(loop) or not are_safe_in_a_loop(loop.body()):
+        return None
+    return _lifted(_with_products_apart(loop), whole).value
 
 
 def is_counted(loop: Loop) -> bool:

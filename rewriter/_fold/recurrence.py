@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rewriter._ir import build, ops, walk
+from rewriter._ir import build, ops
 from rewriter._ir.ops.definition import Axis, Fate
 from rewriter._ir.program import Program
 from rewriter._ir.shapes import Sketch
@@ -150,11 +150,9 @@ def recurrences(values: Sequence[Value]) -> list[Value]:
 def replace_results(program: Program, replacement: Callable[[Recurrence, int, Result], Value | None]) -> None:
     """`replacement` gets a layer, a direction's number and one of its results. Where it returns None, that stays."""
 
-    def make(value: Value, inputs: Sequence[Value]) -> Value:
-        if value.op is ops.Output and inputs[0].op is Recurrent:
-            side, which = divmod(value.attrs["index"], len(Result))
-            if new := replacement(Recurrence.of(inputs[0]), side, Result(which)):
-                return new
-        return walk.rebuilt(value, inputs)
+    def changed(pick: Value) -> Value | None:
+        side, which = divmod(pick.attrs["index"], len(Result))
+        [whole] = pick.inputs
+        return replacement(Recurrence.of(whole), side, Result(which)) if whole.op is Recurrent else None
 
-    program.rewrite(make=make)
+    program.change([ops.Output], changed)

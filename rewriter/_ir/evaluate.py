@@ -45,7 +45,7 @@ def annotate(value: Value) -> None:
             _fold(value, definition)
     elif value.op is ops.Fill:
         value.fill = value.inputs[1].scalar
-    elif definition.takes_sizes != 0 and value.dtype is not None and value.dtype.kind == "i":
+    elif definition.takes_sizes != 0 and value.holds("i"):
         _fold_sizes(value, definition)
 
 

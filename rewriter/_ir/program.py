@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rewriter._base.report import Decision
 from rewriter._base.timing import Timing
 from rewriter._ir import walk
+from rewriter._ir.ops import Op
 from rewriter._ir.value import Array, Graph, Value
 
 NEXT = "next_"  # a prefix, so that state inputs and outputs sort alike
@@ -46,12 +47,23 @@ class Program:
         placeholders = {name: value.attrs["name"] for name, value in self.inputs.items()}
         return {name: self.optional[own] for name, own in placeholders.items() if own in self.optional}
 
-    def rewrite(
-        self,
-        replacements: Mapping[Value, Value] | None = None,
-        make: Callable[[Value, Sequence[Value]], Value] = walk.rebuilt,
-    ) -> None:
+    def rewrite(self, replacements: Mapping[Value, Value] | None = None, make: walk.Make = walk.rebuilt) -> None:
         self.adopt(walk.rewritten(list(self.outputs.values()), replacements or {}, make))
+
+    def change(self, wanted: Collection[type[Op]], function: Callable[[Value], Value | None]) -> None:
+        """`function` gets each value of these ops, after its operands. Where it returns None, that stays."""
+
+        def make(value: Value, inputs: Sequence[Value]) -> Value:
+            new = walk.rebuilt(value, inputs)
+            return (function(new) if new.op in wanted and new.const is None else None) or new
+
+        if any(value.op in wanted for value in self.values()):
+            self.rewrite(make=make)
+
+    def reshape_inputs(self, shapes: Mapping[str, Sequence[int | None]]) -> None:
+        old = dict(self.inputs)
+        self.inputs |= {name: old[name].definition.remade(shape=tuple(shape)) for name, shape in shapes.items()}
+        self.rewrite({old[name]: self.inputs[name] for name in shapes if self.inputs[name] is not old[name]})
 
     def adopt(self, new: Mapping[Value, Value]) -> None:
         self.outputs = {name: new[value] for name, value in self.outputs.items()}

@@ -159,6 +159,11 @@ def fixed_part(shape: Shape) -> tuple[int | None, ...]:
     return tuple(fixed(size) for size in shape)
 
 
+def fixed_part_with(shape: Shape, axis: int, size: int | None) -> tuple[int | None, ...]:
+    """With another size along one axis."""
+    return (*fixed_part(shape[:axis]), size, *fixed_part(shape[axis + 1 :]))
+
+
 def absorbs(large: Size, small: Size) -> bool:
     """Whether broadcasting `small` against `large` is sure to give `large`."""
     if small == 1 or small == large:

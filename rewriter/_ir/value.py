@@ -150,6 +150,14 @@ class Value:
         """Its elements are known, although its shape may be free."""
         return self.const is not None or self.fill is not None
 
+    def holds(self, kinds: str) -> bool:
+        """Whether its type is of one of numpy's kinds, such as "f", or "iu" for integers."""
+        return self.dtype is not None and self.dtype.kind in kinds
+
+    def other_operand(self, one: Value) -> Value:
+        """Of an op that has two."""
+        return self.inputs[1] if self.inputs[0] is one else self.inputs[0]
+
     def equals(self, other: Value) -> bool:
         """Equal wherever both are broadcast to one shape."""
         return self is other or (self.fill is not None and self.fill == other.fill)

@@ -10,6 +10,7 @@ from typing import TypeAlias, TypeVar
 from rewriter._ir.value import Value
 
 Users: TypeAlias = Mapping[Value, Sequence[Value]]
+Make: TypeAlias = Callable[[Value, Sequence[Value]], Value]  # a value anew, from the old one and its new operands
 Item = TypeVar("Item", bound=Hashable)
 
 
@@ -79,9 +80,7 @@ def rebuilt(value: Value, inputs: Sequence[Value]) -> Value:
 
 
 def rewrite(
-    roots: Sequence[Value],
-    replacements: Mapping[Value, Value] | None = None,
-    make: Callable[[Value, Sequence[Value]], Value] = rebuilt,
+    roots: Sequence[Value], replacements: Mapping[Value, Value] | None = None, make: Make = rebuilt
 ) -> list[Value]:
     """The roots, with every value made anew from its rewritten inputs.
 
@@ -91,9 +90,7 @@ def rewrite(
     return [new[root] for root in roots]
 
 
-def rewritten(
-    roots: Sequence[Value], replace: Mapping[Value, Value], make: Callable[[Value, Sequence[Value]], Value]
-) -> dict[Value, Value]:
+def rewritten(roots: Sequence[Value], replace: Mapping[Value, Value], make: Make) -> dict[Value, Value]:
     """What became of each value that the roots need."""
     new: dict[Value, Value] = {}
     for value in ordered(roots, lambda value: (replace[value],) if value in replace else value.inputs):

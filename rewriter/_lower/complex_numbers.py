@@ -33,10 +33,6 @@ class ComplexPair(NamedTuple):
         return apply(ops.Complex, real, imaginary)
 
 
-def is_complex(value: Value) -> bool:
-    return isinstance(value.dtype, np.dtype) and value.dtype.kind == "c"
-
-
 def of_real(x: Value) -> ComplexPair:
     return ComplexPair(x, apply(ops.Fill, apply(ops.Shape, x), x.graph.const(0, x.dtype)))
 
@@ -54,8 +50,8 @@ def lower_complex(
     node: Node, inputs: Sequence[Value], plain: Callable[[Sequence[Value]], Sequence[Value]]
 ) -> Sequence[Value] | None:
     """A node with a complex operand. `plain` lowers the same node for real ones."""
-    pairs = {x: pair for x in inputs if is_complex(x) and (pair := pair_of(x))}
-    if any(is_complex(x) and x not in pairs for x in inputs):
+    pairs = {x: pair for x in inputs if x.holds("c") and (pair := pair_of(x))}
+    if any(x.holds("c") and x not in pairs for x in inputs):
         return None
 
     def on_parts(*parts: int) -> Sequence[Value]:

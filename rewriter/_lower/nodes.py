@@ -12,7 +12,7 @@ from rewriter._ir.ops.definition import NoFormError
 from rewriter._ir.value import Graph, Value
 from rewriter._lower.common import arithmetic, layout, products, signal, tables  # noqa: F401  (they declare the rules)
 from rewriter._lower.common.registry import RULES as RULES
-from rewriter._lower.complex_numbers import is_complex, lower_complex
+from rewriter._lower.complex_numbers import lower_complex
 from rewriter._lower.refusals import refused_results
 from rewriter._source.graph import Node
 from rewriter._source.table import Lowered
@@ -28,7 +28,7 @@ def lower_node(graph: Graph, node: Node, inputs: Sequence[Value]) -> Sequence[Va
     if node.kind == "Input":
         return [graph.input(node.name, node.attrs["dtype"], node.attrs.get("shape"))]
     results = _by_rule(node, inputs)
-    if results is None and any(map(is_complex, inputs)):
+    if results is None and any(x.holds("c") for x in inputs):
         results = lower_complex(node, inputs, functools.partial(lower_node, graph, node))
     if results is None:
         results = node.table.foreign(graph, node, inputs)

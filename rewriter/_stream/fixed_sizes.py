@@ -63,17 +63,12 @@ def fix_steps(program: Program, steps: int) -> None:
 
 
 def _fix(program: Program, names: Mapping[Size, str], sizes: Mapping[str, int]) -> None:
-    replacements = {}
-    for name, old in program.inputs.items():
-        shape = [sizes.get(names.get(size, ""), fixed(size)) for size in old.dims]
-        new = program.graph.input(old.attrs["name"], old.attrs["dtype"], shape)
-        if new is not old:
-            replacements[old] = program.inputs[name] = new
+    inputs = program.inputs.items()
+    program.reshape_inputs({name: [sizes.get(names.get(n, ""), fixed(n)) for n in x.dims] for name, x in inputs})
     for state in program.states:
         if state.initial is not None:
             stored = [fixed(size) or 1 for size in program.inputs[state.input].dims]
             state.initial = np.broadcast_to(state.initial, stored)
-    program.rewrite(replacements)
 
 
 def require_static_shapes(program: Program, options: Options) -> None:

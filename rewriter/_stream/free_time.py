@@ -28,7 +28,7 @@ def free_time(program: Program, options: Options) -> dict[str, list[int]]:
         program.rewrite(make=resolved)
         return {}
     if any(layer.steps == 1 for layer in _fixed_layers(program)):
-        program.rewrite(make=_with_its_one_step)
+        program.change([ops.ExpandDims], _with_its_one_step)
     freed = _freeing(program)
     if _settle(program, _doubts(program, freed), options):
         freed = _freeing(program)
@@ -44,11 +44,8 @@ def free_time(program: Program, options: Options) -> dict[str, list[int]]:
     return {name: [timed.axis, fixed(timed.steps * timed.inner) or 0] for name, timed in freed.choice.items()}
 
 
-def _with_its_one_step(value: Value, inputs: Sequence[Value]) -> Value:
+def _with_its_one_step(new: Value) -> Value | None:
     """A dense layer drops the axis of a single step and puts it back. With the axis, it serves any number of steps."""
-    new = walk.rebuilt(value, inputs)
-    if new.op is not ops.ExpandDims:
-        return new
     lifted: dict[Value, Value] = {}
     for part in walk.ordered(new.inputs, lambda x: x.inputs if x.op in _BY_ROW else ()):
         varying = [x for x in part.inputs if x.const is None]
@@ -56,7 +53,7 @@ def _with_its_one_step(value: Value, inputs: Sequence[Value]) -> Value:
             lifted[part] = part.inputs[0]
         elif part.op in _BY_ROW and varying and all(x in lifted and x.rank == part.rank for x in varying):
             lifted[part] = part.definition.remade(*(lifted.get(x, x) for x in part.inputs))
-    return build.move_axis(lifted[new.inputs[0]], 0, new.attrs["axis"]) if new.inputs[0] in lifted else new
+    return build.move_axis(lifted[new.inputs[0]], 0, new.attrs["axis"]) if new.inputs[0] in lifted else None
 
 
 def _fixed_layers(program: Program) -> list[Layer]:

@@ -98,7 +98,7 @@ def _picks_a_step(value: Value, timed: Collection[Value]) -> bool:
 
 def _matches(value: Value, formulas: Sequence[_Formula], lengths: Mapping[int, Value]) -> Iterator[Doubt]:
     for position, operand in enumerate(value.inputs):
-        if operand.fill is None or operand.dtype is None or operand.dtype.kind not in "fiu":
+        if operand.fill is None or not operand.holds("fiu"):
             continue
         for formula, steps in itertools.product(formulas, lengths):
             if math.isclose(abs(operand.fill), formula.number(steps), rel_tol=1e-6):
@@ -170,8 +170,8 @@ def _after(starts: Collection[Value], values: Sequence[Value]) -> set[Value]:
     """What is computed from these, up to the next layer's bias or activation."""
     found = set(starts)
     for value in values:
-        has_a_bias = value.op is ops.Add and any(x.const is not None and x.fill is None for x in value.inputs)
-        is_a_bias = has_a_bias and value.dtype is not None and value.dtype.kind == "f"
+        adds_weights = value.op is ops.Add and any(x.const is not None and x.fill is None for x in value.inputs)
+        is_a_bias = adds_weights and value.holds("f")
         if value.op is ops.Item:
             operands = value.inputs[0].inputs[value.attrs["position"] :][:1]
         else:

@@ -49,13 +49,13 @@ def _domain(source: Value, users: walk.Users, loops: Mapping[object, Loop]) -> D
     rows: list[int | None] = []
     limits: list[int | None] = []
     counts: list[int] = []
-    domain = Domain(may_be_large=_is_integer(source) and not _sizes_something(source, users))
+    domain = Domain(may_be_large=source.holds("iu") and not _sizes_something(source, users))
     for value in walk.ordered([source], lambda v: [u for u in users[v] if u.op in _CARRIERS and u.sizes is None]):
         for user in users[value]:
             first, last = user.inputs[0], user.inputs[-1]
             if user.op in ops.PREDICATES or user.op in (ops.Minimum, ops.Maximum):
                 domain.thresholds += [x.scalar for x in user.inputs if x.scalar not in (None, *domain.thresholds)]
-            domain.is_share |= not _is_integer(source) and _masks(value, user, users)
+            domain.is_share |= not source.holds("iu") and _masks(value, user, users)
             if user.op is ops.Gather and last is value:
                 rows.append(fixed(first.size(user.attrs["axis"])))
             elif user.op is ops.GatherNd and last is value and user.attrs.get("batch_dims"):
@@ -71,7 +71,7 @@ def _domain(source: Value, users: walk.Users, loops: Mapping[object, Loop]) -> D
                 domain.padding = last.scalar
             elif user.op is ops.ReverseSequence and last is value:
                 limits.append(fixed(first.size(user.attrs["seq_dim"])))
-            elif user.op is ops.Less and _is_integer(value) and last is value and source.rank == 1:
+            elif user.op is ops.Less and value.holds("iu") and last is value and source.rank == 1:
                 if first.op is ops.Iteration:
                     limits.append(fixed(loops[first.attrs["loop"]].steps))
                 else:
@@ -98,17 +98,13 @@ def _window(source: Value, users: walk.Users) -> int:
     return max((value.inputs[-1].scalar or 0 for value in later if value.op is ops.RealFourier), default=0)
 
 
-def _is_integer(value: Value) -> bool:
-    return value.dtype is not None and value.dtype.kind in "iu"
-
-
 def _sizes_something(source: Value, users: walk.Users) -> bool:
     """A large number there could take all the memory, or all day."""
 
     def further(value: Value) -> list[Value]:
-        return [user for user in users[value] if user.op is not ops.Dim and (_is_integer(user) or user.op is ops.Cast)]
+        return [user for user in users[value] if user.op is not ops.Dim and (user.holds("iu") or user.op is ops.Cast)]
 
-    for value in filter(_is_integer, walk.ordered([source], further)):
+    for value in (value for value in walk.ordered([source], further) if value.holds("iu")):
         for user in users[value]:
             only_moves = (user.op in ops.MOVEMENTS or user.op is ops.OneHot) and value not in user.inputs[1:]
             if user.op not in _HARMLESS_WHEN_LARGE and not only_moves:

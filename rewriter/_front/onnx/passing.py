@@ -110,7 +110,7 @@ def _is_inline(x: Value) -> bool:
 def _likeliest_type(inputs: Sequence[Value]) -> DType | None:
     """Of a result for which neither ONNX nor the file tells one."""
     for x in inputs:
-        if x.dtype is not None and x.dtype.kind == "f":
+        if x.holds("f"):
             return x.dtype
     return inputs[0].dtype if inputs else None
 

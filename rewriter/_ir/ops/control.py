@@ -19,6 +19,7 @@ class Choose(Op):
 
     operand_counts = (3,)
     conditional: object
+    needs_length = Op.fits_any_length
 
     def infer_dtype(self) -> DType | None:
         return self.inputs[1].dtype
@@ -32,9 +33,6 @@ class Choose(Op):
     def fates(self, position: int) -> list[Axis]:
         sizes = enumerate(zip(self.inputs[position].dims, self.value.dims))
         return [Axis(Fate.KEPT if position and own == size else Fate.MIXED, k) for k, (own, size) in sizes]
-
-    def needs_length(self, position: int, axis: int) -> str | None:
-        return None
 
 
 class Iteration(Op):

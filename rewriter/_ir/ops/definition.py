@@ -146,6 +146,9 @@ class Op:
     def infer_shape(self) -> Sketch:
         return None
 
+    def same_shape(self) -> Sketch:
+        return self.x.shape
+
     def evaluate(self, *arrays: Any, **unused: Any) -> Any:
         """Its value in numpy, or None."""
         return None
@@ -176,6 +179,9 @@ class Op:
     def needs_length(self, position: int, axis: int) -> str | None:
         """For an axis that is mixed or picked: why the op may fit only the size that this axis has now."""
         return f"applies {self.kind}, which may depend on the length"
+
+    def fits_any_length(self, position: int, axis: int) -> str | None:
+        return None
 
     def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
         """The op for all steps at once. The operands that vary have time as a new first axis.

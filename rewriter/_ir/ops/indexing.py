@@ -140,9 +140,7 @@ class Cap(Op):
     """It changes nothing at the present length, but a slice up to `stops` would cut more off at a greater one."""
 
     stops: tuple[int, ...]
-
-    def infer_shape(self) -> Sketch:
-        return self.x.shape
+    infer_shape = Op.same_shape
 
     def fates(self, position: int) -> list[Axis]:
         return [Axis(Fate.PICKED if self.ends(k) else Fate.KEPT, k) for k in range(len(self.x.dims))]
@@ -288,6 +286,8 @@ class OneHot(Op):
 class Coordinates(Op):
     """[count, rank]: where its operand is true, in order."""
 
+    needs_length = Op.fits_any_length
+
     def infer_dtype(self) -> DType | None:
         return INT64
 
@@ -296,9 +296,6 @@ class Coordinates(Op):
 
     def evaluate(self, x: Array) -> Array:
         return np.argwhere(x)
-
-    def needs_length(self, position: int, axis: int) -> str | None:
-        return None
 
     def onnx(self, b: Writer, x: Tensor) -> Tensor:
         return b.op("Transpose", b.several("NonZero", [INT64], x)[0], perm=[1, 0])

@@ -16,9 +16,7 @@ from rewriter._ir.value import INT32, INT64, Array, Graph, Value
 
 class _Movement(Op):
     is_movement = True
-
-    def needs_length(self, position: int, axis: int) -> str | None:
-        return None
+    needs_length = Op.fits_any_length
 
 
 def kept_unless_resized(op: Op) -> list[Axis]:
@@ -172,9 +170,7 @@ class Reshape(_Movement):
 class Reverse(_Movement):
     axis: int
     axis_attributes = ("axis",)
-
-    def infer_shape(self) -> Sketch:
-        return self.x.shape
+    infer_shape = Op.same_shape
 
     def evaluate(self, x: Array) -> Array:
         return np.flip(x, self.axis)
@@ -190,9 +186,7 @@ class ReverseSequence(Op):
     operand_counts = (2,)
     seq_dim: int
     batch_dim: int
-
-    def infer_shape(self) -> Sketch:
-        return self.x.shape
+    infer_shape = Op.same_shape
 
     def evaluate(self, x: Array, lengths: Array) -> Array:
         result = x.copy()
@@ -275,6 +269,7 @@ class _Join(Op):
     operand_counts = ONE_OR_MORE
     axis: int
     takes_sizes = None
+    needs_length = Op.fits_any_length
 
     @property
     def common_shape(self) -> list[Size | None] | None:
@@ -284,9 +279,6 @@ class _Join(Op):
     def elements(self) -> list[Size | None] | None:
         parts = [described(part) for part in self.inputs] if self.value.rank == 1 else [None]
         return None if None in parts else [size for part in parts for size in part or ()]
-
-    def needs_length(self, position: int, axis: int) -> str | None:
-        return None
 
     def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
         steps = operands[list(varying).index(True)].dims[0]

@@ -18,6 +18,7 @@ class _Padding(Op):
     """The second operand holds, for each axis, how much goes before it and after it."""
 
     may_be_empty = Op.has_an_empty_operand
+    needs_length = Op.fits_any_length
 
     def infer_shape(self) -> Sketch:
         if self.x.shape is None:
@@ -28,9 +29,6 @@ class _Padding(Op):
 
     def fates(self, position: int) -> list[Axis]:
         return super().fates(position) if position else kept_unless_resized(self)
-
-    def needs_length(self, position: int, axis: int) -> str | None:
-        return None
 
     def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
         if any(varying[1:]):

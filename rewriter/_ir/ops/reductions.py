@@ -109,14 +109,11 @@ class ArgMin(_Ranking):
 
 
 class _AlongLastAxis(Op):
-    def infer_shape(self) -> Sketch:
-        return self.x.shape
+    infer_shape = Op.same_shape
+    needs_length = Op.fits_any_length
 
     def fates(self, position: int) -> list[Axis]:
         return self.along(len(self.x.dims) - 1, Fate.MIXED)
-
-    def needs_length(self, position: int, axis: int) -> str | None:
-        return None
 
     def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
         return None if any(varying[1:]) else self.remade(*operands)
@@ -172,9 +169,8 @@ class Cumsum(Op):
     operand_counts = (2,)
     exclusive: bool = False
     reverse: bool = False
-
-    def infer_shape(self) -> Sketch:
-        return self.x.shape
+    infer_shape = Op.same_shape
+    needs_length = Op.fits_any_length
 
     def evaluate(self, x: Array, axis: Array) -> Array:
         steps = np.moveaxis(x, int(axis), 0)[:: -1 if self.reverse else 1]
@@ -185,9 +181,6 @@ class Cumsum(Op):
 
     def fates(self, position: int) -> list[Axis]:
         return self.along(self.inputs[1].scalar % len(self.x.dims), Fate.MIXED)
-
-    def needs_length(self, position: int, axis: int) -> str | None:
-        return None
 
     def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
         return self.remade(operands[0], self.x.graph.const(self.inputs[1].scalar % len(self.x.dims) + 1, INT32))

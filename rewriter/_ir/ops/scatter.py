@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from rewriter._ir.ops.definition import NoFormError, Op, Tensor, Writer
-from rewriter._ir.shapes import Sketch
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import INT64, Array
 
@@ -17,9 +16,7 @@ class Scatter(Op):
 
     operand_counts = (3,)
     combine: str | None  # with what is there already; None replaces it
-
-    def infer_shape(self) -> Sketch:
-        return self.x.shape
+    infer_shape = Op.same_shape
 
     def evaluate(self, table: Array, coordinates: Array, values: Array) -> Array:
         result, places = table.copy(), tuple(np.moveaxis(coordinates, -1, 0))

@@ -21,12 +21,10 @@ class Complex(Op):
     """Of a real and an imaginary part of one shape. The ops that read it take those, so it is never written."""
 
     operand_counts = (2,)
+    infer_shape = Op.same_shape
 
     def infer_dtype(self) -> DType | None:
         return None if self.x.dtype is None else np.result_type(self.x.dtype, np.complex64)
-
-    def infer_shape(self) -> Sketch:
-        return self.x.shape
 
     def evaluate(self, real: Array, imaginary: Array) -> Array:
         result = real.astype(self.value.dtype)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from rewriter._ir.ops.definition import Axis, NoFormError, Op, Tensor, Writer, kept
-from rewriter._ir.shapes import Sketch
 from rewriter._ir.value import INT64, Array, DType, Value
 
 
@@ -21,8 +20,7 @@ class Table(Op):
 
 
 class _OnEachElement(Op):
-    def infer_shape(self) -> Sketch:
-        return self.x.shape
+    infer_shape = Op.same_shape
 
     def fates(self, position: int) -> list[Axis]:
         return super().fates(position) if position else kept(range(len(self.x.dims)))

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from rewriter._ir.ops.definition import Axis, Fate, Op, Tensor, Writer, kept
-from rewriter._ir.ops.layout import ExpandDims, expand_dims, squeeze, transpose
 from rewriter._ir.ops.windows import Spatial
 from rewriter._ir.shapes import Sketch
 from rewriter._ir.sizes import fixed_part, least, strided
-from rewriter._ir.value import FLOAT32, Array, Value
+from rewriter._ir.value import FLOAT32, Array
 
 
 class ConvTranspose(Spatial):
@@ -65,20 +65,11 @@ class ConvTranspose(Spatial):
     def needs_length(self, position: int, axis: int) -> str | None:
         return "has weights for each step" if position or axis == self.channels else None
 
-    def lowered(self) -> Value | None:
-        """ONNX wants the channels first, and a 1-D op needs no second axis."""
-        x, kernel, *bias = self.inputs
-        added = x.attrs["axis"] if x.op is ExpandDims and len(self.spatial) > 1 else None
-        idle = added if added in self.spatial and self.fates(0)[added].fate is Fate.KEPT else None
-        order = [0, self.channels, *(axis for axis in self.spatial if axis != idle)]
-        if idle is not None:
-            x, kernel = squeeze(x, idle), squeeze(kernel, self.spatial.index(idle))
-        perm = [sorted(order).index(axis) for axis in order]
-        changes = {key: tuple(self.attrs[key][axis] for axis in order) for key in ("strides", "dilations")}
-        crops = tuple(crop for axis, crop in zip(self.spatial, self.crops) if axis != idle)
-        result = self.remade(transpose(x, perm), kernel, *bias, crops=crops, data_format=b"NC", **changes)
-        result = transpose(result, np.argsort(perm).tolist())
-        return result if idle is None else expand_dims(result, idle)
+    def is_idle(self, axis: int) -> bool:
+        return self.fates(0)[axis].fate is Fate.KEPT
+
+    def margins_in(self, order: Sequence[int]) -> dict[str, Any]:
+        return {"crops": tuple(crop for axis, crop in zip(self.spatial, self.crops) if axis in order)}
 
     def onnx(self, b: Writer, x: Tensor, kernel: Tensor, *bias: Tensor) -> Tensor:
         rank = len(self.inputs[1].dims)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from rewriter._ir.ops.definition import Axis, Fate, Op, Tensor, Writer, kept
-from rewriter._ir.ops.layout import expand_dims, reshape, squeeze, transpose
+from rewriter._ir.ops.layout import ExpandDims, expand_dims, reshape, squeeze, transpose
 from rewriter._ir.shapes import Sketch
 from rewriter._ir.sizes import Size, fixed, least, strided
 from rewriter._ir.value import Array, Value
@@ -43,6 +43,31 @@ class Spatial(Op, is_a_family=True):
     @property
     def spatial(self) -> list[int]:
         return [axis for axis in range(1, len(self.strides)) if axis != self.channels]
+
+    def is_idle(self, axis: int) -> bool:
+        """Whether it does nothing along a spatial axis of size 1."""
+        raise NotImplementedError
+
+    def margins_in(self, order: Sequence[int]) -> dict[str, Any]:
+        """Its attributes for the ends of the axes, if it had only these axes."""
+        raise NotImplementedError
+
+    def lowered(self) -> Value | None:
+        """ONNX wants the channels first, and a 1-D op needs no second axis."""
+        x, others = self.x, list(self.inputs[1:])
+        added = x.attrs["axis"] if x.op is ExpandDims and len(self.spatial) > 1 else None
+        idle = added if added in self.spatial and self.is_idle(added) else None
+        if idle is not None:
+            x = squeeze(x, idle)
+            others[:1] = [squeeze(kernel, self.spatial.index(idle)) for kernel in others[:1]]
+        order = [0, self.channels, *(axis for axis in self.spatial if axis != idle)]
+        changes = {"data_format": b"NC", **self.margins_in(order)}
+        for key in ("strides", "dilations", "ksize"):
+            if self.attrs.get(key):
+                changes[key] = tuple(self.attrs[key][axis] for axis in order)
+        perm = [sorted(order).index(axis) for axis in order]
+        result = transpose(self.remade(transpose(x, perm), *others, **changes), np.argsort(perm).tolist())
+        return result if idle is None else expand_dims(result, idle)
 
 
 class Windowed(Spatial, is_a_family=True):
@@ -109,27 +134,12 @@ class Windowed(Spatial, is_a_family=True):
         merged = self.remade(reshape(x, (-1, *x.dims[2:])), *operands[1:])
         return reshape(merged, (x.dims[0], fixed(x.dims[1]) or -1, *merged.dims[1:]))
 
-    def lowered(self) -> Value | None:
-        """ONNX wants the channels first, and a 1-D op needs no second axis."""
-        slides = self.slides
-        added = self.x.attrs["axis"] if self.x.op.name == "ExpandDims" and len(slides) > 1 else None
-        idle = [s.axis for s in slides if (s.axis, s.window, s.margins) == (added, 1, (0, 0))]
-        order = [0, self.channels, *(axis for axis in self.spatial if axis not in idle)]
-        x, others = self.x, list(self.inputs[1:])
-        for axis in reversed(idle):
-            x = squeeze(x, axis)
-            others = [squeeze(kernel, self.spatial.index(axis)) for kernel in others]
-        perm = [sorted(order).index(axis) for axis in order]
-        changes: dict[str, Any] = {"data_format": b"NC"}
-        for key in ("strides", "dilations", "ksize"):
-            if self.attrs.get(key):
-                changes[key] = tuple(self.attrs[key][axis] for axis in order)
-        if self.explicit_paddings:
-            changes["explicit_paddings"] = tuple(self.explicit_paddings[2 * k + side] for k in order for side in (0, 1))
-        result = transpose(self.remade(transpose(x, perm), *others, **changes), np.argsort(perm).tolist())
-        for axis in idle:
-            result = expand_dims(result, axis)
-        return result
+    def is_idle(self, axis: int) -> bool:
+        return any((slide.axis, slide.window, slide.margins) == (axis, 1, (0, 0)) for slide in self.slides)
+
+    def margins_in(self, order: Sequence[int]) -> dict[str, Any]:
+        margins = self.explicit_paddings
+        return {"explicit_paddings": tuple(margins[2 * k + side] for k in order for side in (0, 1))} if margins else {}
 
     def geometry(self, b: Writer, x: Tensor, filler: float) -> tuple[Tensor, dict[str, Any]]:
         """The operand, padded if ONNX's attributes cannot say how, and those attributes."""

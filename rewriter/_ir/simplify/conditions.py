@@ -13,7 +13,7 @@ def _as_less(value: Value) -> Value | None:
     left, right = value.inputs
     if value.op is ops.Greater:
         return build.apply(ops.Less, right, left)
-    if left.dtype is None or left.dtype.kind not in "iu":  # with NaN, a >= b is not the opposite of a < b
+    if not left.holds("iu"):  # with NaN, a >= b is not the opposite of a < b
         return None
     operands = (left, right) if value.op is ops.GreaterEqual else (right, left)
     return build.apply(ops.LogicalNot, build.apply(ops.Less, *operands))

@@ -36,7 +36,7 @@ def _noise_times_zero(value: Value) -> Value | None:
 
 
 def _noise(value: Value, depth: int) -> _Noise | None:
-    if value.op is ops.RandomUniform and value.dtype is not None and value.dtype.kind == "f":
+    if value.op is ops.RandomUniform and value.dtype is not None and value.holds("f"):
         # TensorFlow draws a mantissa for [1, 2) and subtracts 1.
         return _Noise(value.inputs[0], np.array([0, 1 - np.finfo(value.dtype).eps], value.dtype))
     varying = [operand for operand in value.inputs if operand.shape != () or operand.const is None]

@@ -44,7 +44,7 @@ def _cast(x: Value, *, dtype: object) -> Value | None:
 
 @common("Div")
 def divide(x: Value, y: Value) -> Value:
-    return build.apply(ops.Div if x.dtype is not None and x.dtype.kind == "f" else ops.TruncateDiv, x, y)
+    return build.apply(ops.Div if x.holds("f") else ops.TruncateDiv, x, y)
 
 
 @common("Clip")

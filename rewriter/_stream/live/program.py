@@ -15,7 +15,7 @@ from rewriter._base.timing import InputTiming, OutputTiming, Timing, length_at, 
 from rewriter._fold.chains import viewed
 from rewriter._ir import ops, walk
 from rewriter._ir.program import NEXT, Program, State
-from rewriter._ir.sizes import Size, fixed, fixed_part
+from rewriter._ir.sizes import Size, fixed, fixed_part_with
 from rewriter._ir.value import Value
 from rewriter._stream.free_time import settle_old_length
 from rewriter._stream.freeing import resolved
@@ -45,7 +45,7 @@ def make_live(program: Program, options: Options) -> dict[str, list[int]]:
     program.rewrite(make=_with_its_cap)
     starts = [(program.inputs[name], axis) for name, axis in axes.items()]
     settle_old_length(program, timeline(program.values(), starts) if has_an_old_length else {}, options)
-    program.rewrite(make=_with_the_channels_first)
+    program.change(ops.WINDOWS, _with_the_channels_first)
     build = _Build(program, axes, options, has_an_end=True)
     while build.resolve_other_sizes():  # each size that is known may show where more of the steps go
         build = _Build(program, axes, options, has_an_end=True)
@@ -75,12 +75,9 @@ def _with_its_cap(value: Value, inputs: Sequence[Value]) -> Value:
     return cut.definition.remade(x.graph.op(ops.Cap, x, stops=(*[0] * axis, stop)), *others)
 
 
-def _with_the_channels_first(value: Value, inputs: Sequence[Value]) -> Value:
-    """So that a window's buffer needs no Transpose."""
-    new = walk.rebuilt(value, inputs)
-    if new.op not in ops.WINDOWS or new.const is not None or new.loops:
-        return new
-    return new.definition.lowered() or new
+def _with_the_channels_first(window: Value) -> Value | None:
+    """So that its buffer needs no Transpose."""
+    return None if window.loops else window.definition.lowered()
 
 
 class _Build:
@@ -99,14 +96,12 @@ class _Build:
         """Any size may have been time, so each was kept as a Measure. Returns whether one was found that is not."""
         others, prefixes = set(), {}
         for value in self._program.values():
-            signal = (
-                self._streamed.signal_or_none(value.inputs[0]) if value.op is ops.Measure and value.inputs else None
-            )
-            if signal and signal.axis != value.attrs["axis"]:
+            if value.op not in (ops.Measure, ops.Dim) or not value.inputs:
+                continue
+            [x], axis = value.inputs, value.attrs["axis"]
+            if value.op is ops.Measure and (signal := self._streamed.signal_or_none(x)) and signal.axis != axis:
                 others.add(value)
-            if value.op is ops.Dim and (
-                count := frames_in_prefix(self._streamed, value.inputs[0], value.attrs["axis"])
-            ):
+            elif value.op is ops.Dim and (count := frames_in_prefix(self._streamed, x, axis)):
                 prefixes[value] = value.graph.const(count, value.dtype)  # as in zeros_like(x[:, :2])
         if others or prefixes:
             self._program.rewrite(
@@ -224,8 +219,8 @@ class _Build:
 
 def _fed(old: Value, axis: int, first: Size) -> Signal:
     """Inputs of fixed lengths may differ in their rates. After the end of the signal, `Stream` feeds zeros."""
-    shape = [None if other == axis else size for other, size in enumerate(fixed_part(old.dims))]
-    chunk = old.graph.input(old.attrs["name"], old.attrs["dtype"], shape)
+    shape = fixed_part_with(old.dims, axis, None)
+    chunk = old.definition.remade(shape=shape)
     rows = 0 if axis else 1 if len(shape) > 2 or None in shape[1:] else None
     steps = fixed(old.dims[axis])
     rate = Fraction(steps, first) if steps and isinstance(first, int) else Fraction(1)
@@ -235,10 +230,6 @@ def _fed(old: Value, axis: int, first: Size) -> Signal:
 def fix_chunk(live: Program) -> None:
     """--steps: each input holds just one multiple."""
     assert live.timing
-    replacements = {}
-    for name, each in live.timing.inputs.items():
-        old = live.inputs[name]
-        shape = [each.multiple if axis == each.axis else size for axis, size in enumerate(fixed_part(old.dims))]
-        replacements[old] = live.inputs[name] = live.graph.input(old.attrs["name"], old.attrs["dtype"], shape)
-    live.rewrite(replacements)
+    timed = live.timing.inputs.items()
+    live.reshape_inputs({name: fixed_part_with(live.inputs[name].dims, x.axis, x.multiple) for name, x in timed})
     live.timing = replace(live.timing, is_static=True)

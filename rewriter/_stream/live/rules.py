@@ -85,9 +85,7 @@ def _results(
         return {value: added}
     if value.op is ops.Measure and not value.inputs:
         return {value: _constant_size(streamed, value, inputs)}
-    if value.op is Recurrent and any(
-        signal.axis == 0 for x in value.inputs[:1] if (signal := streamed.signal_or_none(x))
-    ):
+    if value.op is Recurrent and (signal := streamed.signal_or_none(value.inputs[0])) and signal.axis == 0:
         return layers.cell(value) | {value: value}
     if value.op is ops.Loop and any(map(streamed.signal_or_none, Loop.of(value).sequences)):
         return layers.rolled(value) | {value: value}
@@ -106,11 +104,10 @@ def _without_time(streamed: Streamed, value: Value) -> Value:
     given = {x: result for x in _read_by(value) if isinstance(result := streamed[x], Value)}
     if value.op is not ops.Output:
         return resolved(value, [given[x] for x in value.inputs])
-    new = dict(given)
     for part in walk.ordered([value], lambda x: () if x in given else x.inputs):
-        if part not in new:
-            new[part] = resolved(part, [new[x] for x in part.inputs])
-    return new[value]
+        if part not in given:
+            given[part] = resolved(part, [given[x] for x in part.inputs])
+    return given[value]
 
 
 def _constant_size(streamed: Streamed, value: Value, inputs: Mapping[Value, Signal]) -> Value:

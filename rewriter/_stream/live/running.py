@@ -36,7 +36,7 @@ def reduced(streamed: Streamed, op: ops.Op) -> Value:
     if op.value.op is ops.Mean:
         counts = apply(ops.Maximum, clock.count_so_far(signal), 1)
         count = clock.spread(build.cast(counts, op.x.dtype), len(op.x.dims), signal.rows)
-        quotient = ops.Div if op.x.dtype is not None and op.x.dtype.kind == "f" else ops.TruncateDiv
+        quotient = ops.Div if op.x.holds("f") else ops.TruncateDiv
         result = apply(quotient, _over_time(clock, signal, ops.Sum), count)
     else:
         result = _over_time(clock, signal, op.value.op)

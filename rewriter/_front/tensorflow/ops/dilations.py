@@ -89,7 +89,7 @@ def _difference(margins: Value, crops: Value) -> Array | None:
     if margins.const is not None and crops.const is not None:
         return margins.const - crops.const
     if margins.op is ops.Add and crops in margins.inputs:
-        base = margins.inputs[margins.inputs[0] is crops].const
+        base = margins.other_operand(crops).const
         return None if base is None else np.broadcast_to(base, shape)
     if margins.op is crops.op is ops.Take and margins.attrs == crops.attrs:
         whole = _difference(margins.inputs[0], crops.inputs[0]) if margins.inputs[0].op is ops.Add else None

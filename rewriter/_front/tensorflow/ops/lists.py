@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from rewriter._front.tensorflow.ops.table import translates
@@ -9,6 +11,7 @@ from rewriter._ir import build, ops
 from rewriter._ir.value import INT32, INT64, DType, Value
 from rewriter._lower.lists import as_tensor, full_list, item_shape, length_of, padded, stacked
 from rewriter._source.graph import Node
+from rewriter._source.table import Lowered
 
 
 def _dtype(node: Node) -> DType:
@@ -62,29 +65,14 @@ def _scatter(node: Node, rows: Value, indices: Value, declared: Value, size: Val
     return _scatter_into(node, _empty(node, size, declared), rows, indices)
 
 
-@translates("TensorArrayScatterV3", any_type=True)
-def _scatter_array(node: Node, handle: Value, indices: Value, rows: Value, flow: Value) -> Value:
-    return _scatter_into(node, flow, rows, indices)
-
-
 @translates("TensorListSplit", any_type=True)
 def _split(node: Node, x: Value, declared: Value, lengths: Value) -> Value:
-    return build.apply(ops.SplitList, x, lengths)
-
-
-@translates("TensorArraySplitV3", any_type=True)
-def _split_array(node: Node, handle: Value, x: Value, lengths: Value, flow: Value) -> Value:
     return build.apply(ops.SplitList, x, lengths)
 
 
 @translates("TensorListSetItem", any_type=True)
 def _set(node: Node, items: Value, index: Value, item: Value) -> Value:
     return build.apply(ops.ListSet, items, index, item)
-
-
-@translates("TensorArrayWriteV3", any_type=True)
-def _write(node: Node, handle: Value, index: Value, item: Value, flow: Value) -> Value:
-    return _set(node, flow, index, item)
 
 
 @translates("TensorListPushBack", any_type=True)
@@ -124,22 +112,12 @@ def _get(node: Node, items: Value, index: Value, declared: Value | None = None) 
     return build.squeeze(_gather(node, items, build.reshape(index, (1,)), declared), 0)
 
 
-@translates("TensorArrayReadV3", any_type=True)
-def _read(node: Node, handle: Value, index: Value, flow: Value) -> Value:
-    return _get(node, flow, index)
-
-
 @translates("TensorListGather", any_type=True)
 def _gather(node: Node, items: Value, indices: Value, declared: Value | None = None) -> Value:
     if (rows := stacked(items, is_even=node.kind == "ListStack")) is not None:
         return build.gather(rows, indices)
     declared = declared or items.graph.const(-1, INT32)
     return build.apply(ops.ListGather, items, indices, declared, dtype=_dtype(node), item=item_shape(items, declared))
-
-
-@translates("TensorArrayGatherV3", any_type=True)
-def _gather_array(node: Node, handle: Value, indices: Value, flow: Value) -> Value:
-    return _gather(node, flow, indices, _declared(node, flow))
 
 
 @translates("TensorListStack", any_type=True)
@@ -160,6 +138,14 @@ def _concat(node: Node, items: Value, *hints: Value) -> list[Value]:
     return [build.apply(ops.ListConcat, items, lengths, dtype=_dtype(node), item=item), lengths]
 
 
-@translates("TensorArrayConcatV3", any_type=True)
-def _concat_array(node: Node, handle: Value, flow: Value) -> list[Value]:
-    return _concat(node, flow)
+# A tensor array's op takes its handle first, and last the flow that stands for its contents.
+_ON_ARRAYS: dict[str, Callable[..., Lowered]] = {
+    "TensorArrayScatterV3": lambda node, _, indices, rows, flow: _scatter_into(node, flow, rows, indices),
+    "TensorArraySplitV3": lambda node, _, x, lengths, flow: build.apply(ops.SplitList, x, lengths),
+    "TensorArrayWriteV3": lambda node, _, index, item, flow: _set(node, flow, index, item),
+    "TensorArrayReadV3": lambda node, _, index, flow: _get(node, flow, index),
+    "TensorArrayGatherV3": lambda node, _, indices, flow: _gather(node, flow, indices, _declared(node, flow)),
+    "TensorArrayConcatV3": lambda node, _, flow: _concat(node, flow),
+}
+for op, function in _ON_ARRAYS.items():
+    translates(op, any_type=True)(function)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,6 @@ from rewriter._language.library import load_library
 from rewriter._prepare.prepare import prepare
 from rewriter._prepare.survey import likely_outputs
 from rewriter._source.model import SourceModel
-from rewriter._source.reference import Trusted
 from rewriter._stream.channels import channels_first_names
 from rewriter._verify.candidate import Candidate
 from rewriter._verify.check import check
@@ -48,7 +46,7 @@ def verify_file(source: Source, converted: Path, options: Options) -> Verificati
     outputs = tuple(tensor for name, tensor in tensors.items() if name in candidate.outputs)
     required = [name for name in inputs if name not in candidate.defaults]
     specs = tuple(InputSpec(inputs[name], _declared(candidate.whole_input(name), origin)) for name in required)
-    subject = Subject(functools.partial(model.reference, Trusted()), candidate, origin, {})
+    subject = Subject(model.reference, candidate, origin, {})
     # To learn which inputs are valid, and to decide about switches, dropout and writes once more.
     with contextlib.suppress(ConversionError, UsageError):
         pins = tuple(stored.pin_flags.items())

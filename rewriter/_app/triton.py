@@ -15,9 +15,9 @@ from rewriter._base import metadata
 from rewriter._base.delivery import Delivery
 from rewriter._base.external_data import data_files
 from rewriter._base.names import unused
+from rewriter._base.onnx_terms import all_nodes
 from rewriter._base.report import TensorInfo
 from rewriter._verify.candidate import Candidate, described
-from rewriter._verify.structure import all_nodes
 
 MAX_BATCH_SIZE = 32
 MAX_SEQUENCES = 64  # for each instance. The `direct` strategy would fill idle slots with uninitialised memory

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import glob
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from rewriter._base.errors import LoadError
 
 if TYPE_CHECKING:
     import onnx
@@ -27,16 +31,31 @@ def _as_text(model: Path) -> str:
     return model.name.encode(errors="backslashreplace").decode().replace("\\udc", "%")
 
 
-def weight_files(model: onnx.ModelProto) -> list[str]:
-    """The names that a model of any converter refers to."""
-    names: set[str] = set()
+def tensors_in(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     pending: list[Any] = [model]
     while pending:
         message = pending.pop()
         if message.DESCRIPTOR.name == "TensorProto":
-            names.update(entry.value for entry in message.external_data if entry.key == "location")
+            yield message
         elif message.DESCRIPTOR.name in _HOLDING_TENSORS:
             for field, value in message.ListFields():
                 if field.message_type:
                     pending += value if field.is_repeated else [value]
-    return sorted(names)
+
+
+def weight_files(model: onnx.ModelProto) -> list[str]:
+    """The names that a model of any converter refers to."""
+    entries = (entry for tensor in tensors_in(model) for entry in tensor.external_data)
+    return sorted({entry.value for entry in entries if entry.key == "location"})
+
+
+def weights_beside(path: Path, model: onnx.ModelProto, may_link_out: bool = False) -> dict[str, Path]:
+    """Those files by their names. Each must lie in the model's folder."""
+    files = {name: path.parent / name for name in weight_files(model)}
+    for name, file in files.items():
+        is_inside = "\0" not in name and not Path(name).anchor and ".." not in Path(name).parts
+        if not is_inside or not (may_link_out or file.resolve().is_relative_to(path.parent.resolve())):
+            raise LoadError(f"The weights of '{path}' are in '{name}', outside its folder.", "Put them beside it.")
+        if not os.path.isfile(file):
+            raise LoadError(f"The weights of '{path}' are in '{name}', which is missing.", "Put it beside the model.")
+    return files

@@ -1,10 +1,19 @@
 """What readers, the emitter and the check all know of ONNX. It imports nothing of ONNX's, which is slow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 DEFAULT_ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 RECURRENT_OPS = tuple(DEFAULT_ACTIVATIONS)
+
+
+def all_nodes(nodes: Iterable[Any]) -> Iterator[Any]:
+    """These NodeProtos, each followed by those in its bodies."""
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            for body in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
+                yield from all_nodes(body.node)
 
 
 def graphs_in(graph: Any) -> Iterator[Any]:

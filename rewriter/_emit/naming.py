@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from rewriter._base.names import unused
+from rewriter._base.names import claimed
 from rewriter._base.onnx_terms import RECURRENT_OPS
 
 _WEIGHT_NAMES = {1: "W", 2: "R", 3: "B", 7: "P"}
@@ -18,9 +18,7 @@ def name_everything(graph: ir.Graph, given: Mapping[ir.Value, str]) -> None:
 
     def choose(tensor: ir.Value | None, wish: str) -> None:
         if tensor is not None and tensor not in names and tensor.name != "":
-            wish = unused(wish, taken)
-            names[tensor] = wish
-            taken.add(wish)
+            names[tensor] = claimed(wish, taken)
 
     for node in graph.all_nodes():
         counts[node.op_type] += 1

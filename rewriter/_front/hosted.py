@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from rewriter._base.errors import first_line
 from rewriter._base.workers.worker import Worker, WorkerError
-from rewriter._ir.value import Array
+from rewriter._ir.value import Array, Arrays
 from rewriter._source.reference import Reference, UnavailableError
 
 _GRACE = 10  # seconds for the runtime's own timeout to act
@@ -22,21 +22,18 @@ def unavailable_on_failure(what: str) -> Iterator[None]:
         raise UnavailableError(f"{what}: {first_line(error)}") from error
 
 
-class HostedReference:
-    def __init__(self, worker: Worker, name: str, make: Callable[..., Reference], *arguments: object) -> None:
-        self.name, self._worker, self._make, self._arguments = name, worker, make, arguments
-        self._as_unavailable = functools.partial(unavailable_on_failure, f"{name} cannot run the model")
+class HostedReference(Reference):
+    def __init__(self, worker: Worker, kind: type[Reference], *arguments: object) -> None:
+        self.name, self._worker, self._kind, self._arguments = kind.name, worker, kind, arguments
+        self._as_unavailable = functools.partial(unavailable_on_failure, f"{self.name} cannot run the model")
         self._narrow: dict[str, bool] = {}
         self._open()
 
     def _open(self) -> None:
         self._life = self._worker.revive()
         with self._as_unavailable():
-            self._hosted = self._worker.host(self._make, *self._arguments)
-
-    def fetchable(self) -> Collection[str]:
-        with self._as_unavailable():
-            return self._hosted.fetchable()
+            self._hosted = self._worker.host(self._kind, *self._arguments)
+            self._fetchable = self._hosted.fetchable()
 
     def reset(self) -> None:
         if self._worker.revive() != self._life:  # an input on which it aborted is one that it rejects, and no more
@@ -44,11 +41,9 @@ class HostedReference:
         with self._as_unavailable():
             self._hosted.reset()
 
-    def call(
-        self, tensors: Sequence[str], inputs: Mapping[str, Array], seconds: float, update: bool = True
-    ) -> dict[str, Array]:
+    def call(self, tensors: Sequence[str], inputs: Arrays, seconds: float, update: bool = True) -> Arrays:
         with self._as_unavailable(), self._worker.within(seconds + _GRACE):
-            return self._hosted.call(tensors, dict(inputs), seconds, update)
+            return self._hosted.call(tensors, inputs, seconds, update)
 
     def variable(self, name: str) -> Array | None:
         with self._as_unavailable():

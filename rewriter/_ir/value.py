@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rewriter._ir.ops.definition import Op
 
 Array: TypeAlias = NDArray[Any]
+Arrays: TypeAlias = dict[str, Array]  # by name
 DType: TypeAlias = np.dtype[Any]
 
 BOOL, INT32, INT64, FLOAT32 = (np.dtype(name) for name in ("bool", "int32", "int64", "float32"))

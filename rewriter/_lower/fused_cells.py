@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from rewriter._ir import build, loop, ops
 from rewriter._ir.build import apply
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 from rewriter._lower.common.arithmetic import clipped
+
+CellStep: TypeAlias = Callable[[Value, Sequence[Value]], list[Value]]  # from x and the states, h first, the next ones
 
 
 class LstmStep(NamedTuple):
@@ -40,6 +42,13 @@ def sigmoid(x: Value) -> Value:
 def within(x: Value, bound: float) -> Value:
     """A bound that is not positive means none."""
     return clipped(x, -bound, bound) if bound > 0 else x
+
+
+def normalised(x: Value, epsilon: float) -> Value:
+    """Along its last axis."""
+    centred = apply(ops.Sub, x, build.reduce(ops.Mean, x, [-1], keep_dims=True))
+    variance = build.reduce(ops.Mean, apply(ops.Square, centred), [-1], keep_dims=True)
+    return apply(ops.Mul, centred, apply(ops.Rsqrt, apply(ops.Add, variance, epsilon)))
 
 
 def lstm_step(
@@ -80,17 +89,8 @@ def gru_step(
     return [r, z, n, apply(ops.Add, n, apply(ops.Mul, z, apply(ops.Sub, h, n)))]
 
 
-def run_over(
-    step: Callable[[Value, Sequence[Value]], list[Value]],
-    x: Value,
-    initial: Sequence[Value],
-    lengths: Value | None,
-    backwards: bool,
-) -> list[Value]:
-    """The sequence of h, and the final states. `step` takes one of the steps of x and the states, h first.
-
-    Past its length, a row keeps its states and gives zeros.
-    """
+def run_over(step: CellStep, x: Value, initial: Sequence[Value], lengths: Value | None, backwards: bool) -> list[Value]:
+    """The sequence of h, and the final states. Past its length, a row keeps its states and gives zeros."""
 
     def ordered(steps: Value) -> Value:
         if backwards and lengths:

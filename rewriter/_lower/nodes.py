@@ -43,7 +43,10 @@ def _by_rule(node: Node, inputs: Sequence[Value]) -> Lowered:
     if rule is None or not (rule.takes_any_type or all(_is_plain(x.dtype) for x in inputs)):
         return None
     if own:
-        return own.function(node, *inputs)
+        operands: list[Value | None] = list(inputs)
+        for position in node.absent:
+            operands.insert(position, None)
+        return own.function(node, *operands)
     understood = _keywords_of(rule.function)
     given = {key: value for key, value in node.keywords.items() if key in understood} if understood else {}
     return rule.function(*inputs, **given)

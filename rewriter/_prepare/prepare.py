@@ -57,7 +57,7 @@ def prepare(model: SourceModel, options: Options, library: Library) -> Prepared:
     )
     return Prepared(
         program,
-        open_reference=functools.partial(model.reference, trusted),
+        open_reference=lambda request: model.reference(request._replace(trusted=trusted)),
         tensors={name: str(port) for name, port in assembled.tensors.items()},
         pinned={str(port): value for port, value in fed.pinned.items()},
         switches={str(Port(name)): value for name, value in training.switches.items() if name in fed.kept},

@@ -14,7 +14,7 @@ import numpy as np
 
 from rewriter._base import limits
 from rewriter._base.errors import LoadError
-from rewriter._base.names import unused
+from rewriter._base.names import claimed
 from rewriter._source.graph import Node, malformed
 from rewriter._source.places import Body, Place, Port, Site
 
@@ -84,14 +84,9 @@ class _Inliner:
         results, effects = inline(node)
         self.nodes.append(Node(node.name, "Copies", results, effects + node.controls, place=node.place))
 
-    def _unique(self, name: str) -> str:
-        name = unused(name, self._taken)
-        self._taken.add(name)
-        return name
-
     def _new(self, owner: Node, place: Place, kind: str, *inputs: Port, **attrs: Any) -> Node:
         """It waits for all that its owner waits for."""
-        name = self._unique(f"{owner.name}/{kind}{len(self.nodes)}")
+        name = claimed(f"{owner.name}/{kind}{len(self.nodes)}", self._taken)
         self.nodes.append(Node(name, kind, list(inputs), list(owner.controls), attrs, place))
         return self.nodes[-1]
 
@@ -100,7 +95,7 @@ class _Inliner:
         if len(arguments) != len(function.parameters):
             raise malformed(f"'{scope}' passes the wrong number of arguments to '{name}'")
         passed = dict(zip(function.parameters, arguments))
-        names = {node.name: self._unique(f"{scope}/{node.name}") for node in function.body}
+        names = {node.name: claimed(f"{scope}/{node.name}", self._taken) for node in function.body}
         site = self.sites.get(caller.name, Site(caller.name))
         self.sites |= {new: Site(old, name, (*site.callers, site.name)) for old, new in names.items()}
         start = [self._new(caller, place, "Wait").name] if caller.controls else []
@@ -117,9 +112,8 @@ class _Inliner:
             if names.keys().isdisjoint(node.sources):
                 controls += start
             own = (*place, *(body._replace(gate=names[body.gate]) for body in node.place))
-            self.add(
-                replace(node, name=names[node.name], inputs=[*map(outside, node.inputs)], controls=controls, place=own)
-            )
+            inputs = [*map(outside, node.inputs)]
+            self.add(replace(node, name=names[node.name], inputs=inputs, controls=controls, place=own))
         return [*map(outside, function.results)], [outside(Port(effect)).node for effect in function.effects]
 
     def _call(self, node: Node) -> _Inlined:
@@ -129,9 +123,8 @@ class _Inliner:
         return functools.partial(self._inline, _callees(node)[number], node, role, node.inputs[1:])
 
     def _if(self, node: Node) -> _Inlined:
-        return self._branch(
-            node, node.place, node.inputs[0], [self._side(node, 0, "/else"), self._side(node, 1, "/then")]
-        )
+        sides = [self._side(node, 0, "/else"), self._side(node, 1, "/then")]
+        return self._branch(node, node.place, node.inputs[0], sides)
 
     def _case(self, node: Node) -> _Inlined:
         """Halving keeps the branches shallow. An index that is out of range takes the last case."""
@@ -158,7 +151,7 @@ class _Inliner:
         return results, [gate, *effects, *more]
 
     def _while(self, node: Node) -> _Inlined:
-        gate = self._unique(f"{node.name}/LoopCondition")
+        gate = claimed(f"{node.name}/LoopCondition", self._taken)
         test, step = ((*node.place, Body(gate, side, is_loop=True)) for side in (0, 1))
         carried = [self._new(node, test, "Carried", initial) for initial in node.inputs]
         current = [Port(each.name) for each in carried]

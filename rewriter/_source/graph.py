@@ -19,7 +19,7 @@ from rewriter._ir.value import Array
 from rewriter._ir.walk import reach
 from rewriter._source import kinds
 from rewriter._source.places import Place, Port
-from rewriter._source.table import STRUCTURE, OpTable
+from rewriter._source.table import STRUCTURE, Declared, OpTable
 
 _PLAIN_COPIES = frozenset({"Identity", "Copies", *kinds.GATES})
 
@@ -41,6 +41,8 @@ class Node:
     place: Place = ()
     op: str = ""  # as the file calls it
     table: OpTable = STRUCTURE
+    absent: Sequence[int] = ()  # the positions of optional operands that are left out
+    results: Sequence[Declared] = ((None, None),)  # as far as the file tells them
 
     @property
     def sources(self) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from rewriter._ir.value import Array
 from rewriter._source import variable_ops
 from rewriter._source.graph import Node, SourceGraph
 from rewriter._source.places import Port, Site
-from rewriter._source.reference import Approximation, Reference
+from rewriter._source.reference import Approximation, OpenReference
 
 
 class UnknownTableError(Exception):
@@ -59,7 +59,7 @@ class Aliases(NamedTuple):
 class SourceModel:
     kind: str  # of file, in words
     graph: SourceGraph
-    reference: Callable[..., Reference]  # it takes a `Trusted`, and then the arguments of `OpenReference`
+    reference: OpenReference
     storage: Storage
     node_count: int
     inlined: Mapping[str, Site]  # the nodes that came out of functions

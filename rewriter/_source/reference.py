@@ -2,39 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import abc
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, TypeAlias
 
 from rewriter._base.variations import AS_IT_IS, Variation
-from rewriter._ir.value import Array, DType
+from rewriter._ir.value import Array, Arrays, DType
 
 
 class UnavailableError(Exception):
     """The source's own runtime cannot say what the right results are. The argument says why."""
 
 
-class Reference(Protocol):
-    """The source model in its own runtime. Tensors and variables go by the names in `rewriter.origin`."""
+class Reference(abc.ABC):
+    """The source model in its own runtime. Tensors and variables go by the names in `rewriter.origin`.
+
+    The defaults suit a model without variables.
+    """
 
     name: str  # of that runtime
+    _fetchable: Collection[str]
 
-    def fetchable(self) -> Collection[str]: ...
+    def fetchable(self) -> Collection[str]:
+        return self._fetchable
 
-    def reset(self) -> None:
+    @abc.abstractmethod
+    def call(self, tensors: Sequence[str], inputs: Arrays, seconds: float, update: bool = True) -> Arrays: ...
+
+    def reset(self) -> None:  # noqa: B027
         """Put every variable back to its stored value."""
 
-    def call(
-        self, tensors: Sequence[str], inputs: Mapping[str, Array], seconds: float, update: bool = True
-    ) -> dict[str, Array]: ...
-
-    def variable(self, name: str) -> Array | None: ...
+    def variable(self, name: str) -> Array | None:
+        return None
 
     def is_narrow(self, tensor: str) -> bool:
         """Whether it is computed by way of 16-bit floats."""
+        return False
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        vars(self).clear()  # a runtime's session holds a copy of the weights
 
 
 @dataclass(frozen=True)
@@ -47,10 +55,16 @@ class Trusted:
     fillings: Mapping[str, Path | None] = field(default_factory=dict)  # the ops that fill tables, and the file of each
 
 
-class OpenReference(Protocol):
-    def __call__(
-        self, fed: Mapping[str, DType], fetched: Collection[str], variation: Variation = AS_IT_IS
-    ) -> Reference: ...
+class Request(NamedTuple):
+    """What a reference is opened for."""
+
+    fed: Mapping[str, DType]
+    fetched: Collection[str]
+    variation: Variation = AS_IT_IS
+    trusted: Trusted = Trusted()
+
+
+OpenReference: TypeAlias = Callable[[Request], Reference]
 
 
 class Approximation(NamedTuple):

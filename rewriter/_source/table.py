@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 Lowered: TypeAlias = Value | Sequence[Value] | None  # None: the rule turns this use of the op down
 Function = TypeVar("Function", bound=Callable[..., Lowered])
 DeclaredShape: TypeAlias = tuple[int | None, ...] | None
+Declared: TypeAlias = tuple[DType | None, DeclaredShape]
 
 
 class OpRule(NamedTuple):
@@ -28,7 +29,7 @@ class OpTable:
         self.rules: dict[str, OpRule] = {}
 
     def rule(self, *ops: str, any_type: bool = False) -> Callable[[Function], Function]:
-        """For ops that the common rule of their kind does not fit. The function takes the node and its operands."""
+        """For ops that no common rule fits. The function takes the node, and its operands with None for absent ones."""
 
         def register(function: Function) -> Function:
             self.rules.update(dict.fromkeys(ops, OpRule(function, any_type)))
@@ -40,15 +41,15 @@ class OpTable:
         return "Other"
 
     def result_count(self, node: Node) -> int:
-        return 1
+        return len(node.results)
 
     def result_types(self, node: Node) -> Sequence[DType | object]:
         """Whatever is no numpy type stands for one that numpy lacks."""
-        return [None]
+        return [dtype for dtype, _ in node.results]
 
     def result_shapes(self, node: Node) -> Sequence[DeclaredShape]:
         """As far as the file declares them."""
-        return ()
+        return [shape for _, shape in node.results]
 
     def identity(self, node: Node) -> Hashable:
         """It is equal for the nodes that stand for one variable or one lookup table."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -17,7 +16,8 @@ from google.protobuf.message import DecodeError
 
 from rewriter._base import files, metadata
 from rewriter._base.errors import ConversionError, LoadError, first_line
-from rewriter._base.external_data import weight_files
+from rewriter._base.external_data import weight_files, weights_beside
+from rewriter._base.onnx_terms import all_nodes
 from rewriter._base.report import TensorInfo
 from rewriter._base.timing import read_timing
 from rewriter._base.workers.worker import WorkerError
@@ -25,7 +25,7 @@ from rewriter._ir import walk
 from rewriter._ir.value import Array
 from rewriter._verify.in_pieces import in_pieces
 from rewriter._verify.runner import Runner
-from rewriter._verify.structure import all_nodes, layers, reads
+from rewriter._verify.structure import layers, reads
 
 _keys = itertools.count()
 _WITH_OPTIONAL_INPUTS = 4  # the first IR version in which weights can be fed
@@ -183,9 +183,5 @@ def read_model(path: Path) -> onnx.ModelProto:
         model = onnx.load_from_string(b"" if path.is_dir() else files.read_bytes(path))
     except (DecodeError, UnicodeDecodeError):
         return onnx.ModelProto()
-    for name in weight_files(model):
-        if Path(name).anchor or ".." in Path(name).parts:
-            raise LoadError(f"The weights of '{path}' are in '{name}', outside its folder.", "Put them beside it.")
-        if not os.path.isfile(path.parent / name):
-            raise LoadError(f"The weights of '{path}' are in '{name}', which is missing.", "Put it beside the model.")
+    weights_beside(path, model, may_link_out=True)
     return model

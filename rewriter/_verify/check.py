@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,9 +14,7 @@ from rewriter._base.errors import MismatchError
 from rewriter._base.metadata import with_size
 from rewriter._base.report import Verification
 from rewriter._base.timing import Timing
-from rewriter._base.variations import AS_IT_IS, Variation
-from rewriter._ir.value import DType
-from rewriter._source.reference import Reference, UnavailableError
+from rewriter._source.reference import Reference, Request, UnavailableError
 from rewriter._verify.approximations import measured
 from rewriter._verify.candidate import Session
 from rewriter._verify.draws import Drawer, Feed, Sizes
@@ -72,8 +70,8 @@ def _compared(subject: Subject, runner: Runner, samples: Sequence[Feed]) -> tupl
     if is_repeated and not all(np.array_equal(each.got, seen[0].got) for each in seen):
         raise UnavailableError(f"'{label}' depends on random numbers that a seed fixes in the source, but not in ONNX")
 
-    def open_fixed(fed: Mapping[str, DType], fetched: Collection[str], variation: Variation = AS_IT_IS) -> Reference:
-        return subject.open_reference(fed, fetched, variation._replace(fixes_draws=True))
+    def open_fixed(request: Request) -> Reference:
+        return subject.open_reference(request._replace(variation=request.variation._replace(fixes_draws=True)))
 
     try:
         fixed = Runs(replace(subject, open_reference=open_fixed, model=with_fixed_draws(subject.model)), runner)

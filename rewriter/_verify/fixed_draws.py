@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx.helper import make_node
 
+from rewriter._base.onnx_terms import graphs_in
 from rewriter._base.variations import fixed_draws
 from rewriter._source.reference import UnavailableError
 from rewriter._verify.candidate import Candidate, read_model
@@ -17,7 +18,8 @@ from rewriter._verify.structure import attributes
 
 def with_fixed_draws(candidate: Candidate) -> Candidate:
     model = read_model(candidate.path)
-    _fix(model.graph)
+    for graph in reversed(list(graphs_in(model.graph))):
+        _fix(graph)
     fixed = Candidate(candidate.path, model)
     if fixed.random:
         raise UnavailableError("not all of its draws can be turned off")
@@ -28,9 +30,6 @@ def with_fixed_draws(candidate: Candidate) -> Candidate:
 def _fix(graph: onnx.GraphProto) -> None:
     nodes: list[onnx.NodeProto] = []
     for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                _fix(attribute.g)
         if node.op_type.startswith(("RandomUniform", "RandomNormal")):
             nodes += _repeated_draws(node)
         elif node.op_type == "Multinomial":

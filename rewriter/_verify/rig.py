@@ -14,7 +14,7 @@ from rewriter._base.errors import MismatchError
 from rewriter._base.metadata import TO_NCHW, TO_NHWC, Origin, Probe
 from rewriter._base.variations import Variation
 from rewriter._ir.value import Array
-from rewriter._source.reference import OpenReference, Reference, UnavailableError
+from rewriter._source.reference import OpenReference, Reference, Request, UnavailableError
 from rewriter._verify.candidate import Candidate, Session
 from rewriter._verify.draws import Feed
 from rewriter._verify.judge import Observation
@@ -47,14 +47,13 @@ class Rig(contextlib.ExitStack):
         fed |= {tensor: value.dtype for tensor, value in self._pinned.items()}
         inner = [tensor for pairs in origin.finals.values() for pair in pairs for tensor in pair]
         inner += [tensor for probe in probes for tensor in (probe.tensor, probe.initial) if tensor]
-        self._open = functools.partial(open_reference, fed, [*self._outputs.values(), *inner])
-        self.reference = self.enter_context(contextlib.closing(self._open()))
+        self._open, self._request = open_reference, Request(fed, [*self._outputs.values(), *inner])
+        self.reference = self.enter_context(contextlib.closing(open_reference(self._request)))
         fetchable = set(self.reference.fetchable())
-        for tensor in sorted(set(self._outputs.values()) - fetchable):
+        if hidden := set(self._outputs.values()) - fetchable:
+            name = self.reference.name
             self.close()
-            raise UnavailableError(
-                f"{self.reference.name} cannot fetch '{tensor}', which lies inside a loop or a branch"
-            )
+            raise UnavailableError(f"{name} cannot fetch '{min(hidden)}', which lies inside a loop or a branch")
         self._finals = {name: [p for p in pairs if fetchable >= set(p)] for name, pairs in origin.finals.items()}
         probes = [probe for probe in probes if probe.onnx in model.tensors]
         self.probes = [probe for probe in probes if fetchable >= {probe.tensor, probe.initial or probe.tensor}]
@@ -65,7 +64,8 @@ class Rig(contextlib.ExitStack):
 
     def varied(self, variation: Variation) -> Reference:
         if variation not in self._varied:
-            self._varied[variation] = self.enter_context(contextlib.closing(self._open(variation)))
+            request = self._request._replace(variation=variation)
+            self._varied[variation] = self.enter_context(contextlib.closing(self._open(request)))
         return self._varied[variation]
 
     @functools.cached_property

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import onnx
 
-from rewriter._base.onnx_terms import RECURRENT_OPS
+from rewriter._base.onnx_terms import RECURRENT_OPS, all_nodes
 from rewriter._base.report import TensorInfo
 
 _LOOPS = ("Scan", "Loop")
@@ -25,14 +25,6 @@ class WeightedNode(NamedTuple):
 class Pool(NamedTuple):
     operand: str
     least: list[int]  # the sizes, from the third axis on, below which its window does not fit
-
-
-def all_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from all_nodes(attribute.g.node)
 
 
 def attributes(node: onnx.NodeProto) -> dict[str, Any]:

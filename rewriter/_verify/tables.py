@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rewriter._base.onnx_terms import all_nodes
 from rewriter._ir import ops, walk
 from rewriter._ir.program import Program
 from rewriter._ir.value import Array
 from rewriter._verify.candidate import Candidate
 from rewriter._verify.judge import ABSOLUTE, RELATIVE, as_bytes
-from rewriter._verify.structure import all_nodes, attributes
+from rewriter._verify.structure import attributes
 
 _LEAST_ROWS = 16  # the draws reach all rows of a smaller one
 

@@ -6,7 +6,7 @@ import pytest
 import rewriter
 from rewriter._base.options import Options
 from rewriter._front.source import Source
-from rewriter._source.reference import Trusted
+from rewriter._source.reference import Request
 from rewriter.runtime import Stream
 from support import assert_close, graph, normal, output, placeholder, run_onnx, run_tensorflow, tf
 
@@ -87,7 +87,7 @@ def test_the_reference_feeds_any_tensor_inside(tagger):
     y = "StatefulPartitionedCall:0"
     module.calls.assign(1)
     with Source(folder) as source:
-        reference = source.open(Options()).reference(Trusted(), {name: x.dtype for name, x in feed.items()}, [y])
+        reference = source.open(Options()).reference(Request({name: x.dtype for name, x in feed.items()}, [y]))
         reference.reset()
         assert_close(reference.call([y], feed, 60)[y], module.head(*feed.values()))
 

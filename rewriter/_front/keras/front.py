@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rewriter._base import limits
 from rewriter._base.errors import ConversionError, LoadError, RewriterError
 from rewriter._base.options import Options
 from rewriter._base.report import Decision
-from rewriter._base.variations import AS_IT_IS, Variation
 from rewriter._base.workers.worker import Worker, WorkerError
 from rewriter._front.keras.cuts import Cut
 from rewriter._front.keras.ends import Input
@@ -24,10 +23,9 @@ from rewriter._front.keras.tracing import Trace
 from rewriter._front.marks import is_keras_folder
 from rewriter._front.tensorflow.load import schema
 from rewriter._front.tensorflow.load.loading import GraphFile
-from rewriter._ir.value import DType
 from rewriter._source.model import SourceModel
 from rewriter._source.places import Port
-from rewriter._source.reference import Reference, Trusted
+from rewriter._source.reference import OpenReference, Reference, Request
 
 _FRESH_COPY = "Copy or download it again, in binary mode."
 _IF_CUSTOM = "If a layer of that name is the author's own, give its class with --custom-objects FILE.py."
@@ -116,24 +114,16 @@ class Reader:
                 name: Port.parse(traced.layers[name]) for name in names if name in traced.layers and name not in ends
             }
         model.decisions += [Decision(**each) for each in live.decisions()]
-        model.reference, model.doubts = functools.partial(self._reference, live, traced, model.reference), live.doubts()
+        model.reference, model.doubts = functools.partial(_reference, live, traced, model.reference), live.doubts()
         return model
 
-    def _reference(
-        self,
-        live: LiveModel,
-        traced: Trace,
-        of_the_trace: Callable[..., Reference],
-        trusted: Trusted,
-        fed: Mapping[str, DType],
-        fetched: Collection[str],
-        variation: Variation = AS_IT_IS,
-    ) -> Reference:
-        graph = of_the_trace(trusted, fed, fetched, variation)
-        is_whole = fed.keys() == set(traced.inputs.values()) and not trusted.dropout_operands
-        if not is_whole or variation.rounding or variation.fixes_draws:
-            return graph  # Keras's own ops cannot be cut or changed
-        return KerasReference(live, traced, graph, variation.jitters_weights)
+
+def _reference(live: LiveModel, traced: Trace, of_the_trace: OpenReference, request: Request) -> Reference:
+    graph, variation = of_the_trace(request), request.variation
+    is_whole = request.fed.keys() == set(traced.inputs.values()) and not request.trusted.dropout_operands
+    if not is_whole or variation.rounding or variation.fixes_draws:
+        return graph  # Keras's own ops cannot be cut or changed
+    return KerasReference(live, traced, graph, variation.jitters_weights)
 
 
 def _loosened(declared: Input, options: Options, takes_any_rows: bool) -> Input:

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 
 from rewriter._base.errors import ConversionError
 from rewriter._base.workers.worker import WorkerError
 from rewriter._front.hosted import unavailable_on_failure
 from rewriter._front.keras.live import LiveModel
 from rewriter._front.keras.tracing import Trace
-from rewriter._ir.value import Array
+from rewriter._ir.value import Array, Arrays
 from rewriter._source.reference import Reference
 
 
-class KerasReference:
+class KerasReference(Reference):
     def __init__(self, live: LiveModel, traced: Trace, graph: Reference, jitter: bool) -> None:
         self._live, self._graph, self._jitter = live, graph, jitter
         self._inputs, self._outputs = list(traced.inputs.values()), list(traced.outputs.values())
-        self.name = live.library()
-
-    def fetchable(self) -> Collection[str]:
-        return self._graph.fetchable()
+        self.name, self._fetchable = live.library(), graph.fetchable()
 
     def reset(self) -> None:
         self._graph.reset()
@@ -29,9 +26,7 @@ class KerasReference:
         except WorkerError as error:  # passing over the other inputs would hide that they were not tried
             raise ConversionError("Keras's process ended during the check.", "Try it with --samples.") from error
 
-    def call(
-        self, tensors: Sequence[str], inputs: Mapping[str, Array], seconds: float, update: bool = True
-    ) -> dict[str, Array]:
+    def call(self, tensors: Sequence[str], inputs: Arrays, seconds: float, update: bool = True) -> Arrays:
         results = self._graph.call(tensors, inputs, seconds, update)  # first, since it can be stopped in time
         if not update:
             return results

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from rewriter._base import metadata
+from rewriter._base.external_data import weights_beside
 from rewriter._base.names import unused
 from rewriter._base.onnx_terms import graphs_in
 from rewriter._base.options import Options
-from rewriter._base.variations import AS_IT_IS, Variation
 from rewriter._base.workers.worker import Worker
 from rewriter._front.hosted import HostedReference
 from rewriter._front.onnx import arithmetic, layout, loops, recurrent, sequences  # noqa: F401  # they fill the table
-from rewriter._front.onnx.files import damaged, data_files, parsed
+from rewriter._front.onnx.files import damaged, parsed
 from rewriter._front.onnx.graphs import Graphs
 from rewriter._front.onnx.reading import opset_of, read_model
 from rewriter._front.onnx.reference import OnnxReference
-from rewriter._ir.value import DType
 from rewriter._source.graph import SourceGraph
 from rewriter._source.model import SourceModel, Storage
-from rewriter._source.reference import Reference, Trusted
+from rewriter._source.reference import Reference, Request
 from rewriter._source.validation import validate
 
 
@@ -55,18 +54,9 @@ class Reader:
 
     @functools.cached_property
     def _copy(self) -> Path:
-        files = data_files(self._path, parsed(self._path))
+        files = weights_beside(self._path, parsed(self._path))
         name = unused("model.onnx", files)
         return self._worker().copies_of({name: self._path, **files}) / name
 
-    def _reference(
-        self,
-        names: Mapping[str, str],
-        trusted: Trusted,
-        fed: Mapping[str, DType],
-        fetched: Collection[str],
-        variation: Variation = AS_IT_IS,
-    ) -> Reference:
-        return HostedReference(
-            self._worker(), OnnxReference.name, OnnxReference, self._copy, names, fed, fetched, variation
-        )
+    def _reference(self, names: Mapping[str, str], request: Request) -> Reference:
+        return HostedReference(self._worker(), OnnxReference, self._copy, names, request)

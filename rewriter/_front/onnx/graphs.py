@@ -13,9 +13,10 @@ from rewriter._base.errors import ConversionError
 from rewriter._front.onnx.chains import chained_layers
 from rewriter._front.onnx.sequences import are_sequences_lists
 from rewriter._front.onnx.table import ONNX
-from rewriter._front.onnx.types import Declared, declared
+from rewriter._front.onnx.types import declared
 from rewriter._source.graph import Node
 from rewriter._source.places import Body, Place, Port
+from rewriter._source.table import Declared
 
 _WHOLE = {"start": 0, "end": 1 << 62}
 _CONSTANTS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
@@ -47,9 +48,9 @@ class Graphs:
             dtype, shape = declared(info.type)
             if dtype is None:
                 raise ConversionError(f"The input '{info.name}' is no tensor.", "Export the model with tensors alone.")
-            default = (
-                [self.constant(main, f"{info.name}/default", _array(stored[info.name]))] if info.name in stored else []
-            )
+            default = []
+            if info.name in stored:
+                default = [self.constant(main, f"{info.name}/default", _array(stored[info.name]))]
             kind = "InputWithDefault" if default else "Input"
             main.ports[info.name] = self.new(main, info.name, kind, *default, dtype=dtype, shape=shape)
         self._add_graph(graph, main)
@@ -91,35 +92,33 @@ class Graphs:
         first = next(filter(None, node.output), node.name or op)
         if op in ("If", "Loop", "Scan"):
             add = {"If": self._branch, "Loop": self._loop, "Scan": self._scan}[op]
-            results = add(scope, f"{first}/{op}", inputs, attrs)
+            self._name_results(node, scope, add(scope, f"{first}/{op}", inputs, attrs))
         elif op == "Identity":
             scope.ports[first] = self.new(scope, first, "Identity", scope.ports[node.input[0]])
-            return
         elif op == "Constant" and (key := next(iter(attrs))) in ("value", *_CONSTANTS):
             value = _array(attrs[key]) if key == "value" else np.array(attrs[key], _CONSTANTS[key])
             scope.ports[first] = self.constant(scope, first, value)
-            return
         elif op == "Shape" and attrs:  # the other stages take a Shape to be a whole one
             whole = self.op(scope, f"{first}/whole", op, scope.ports[node.input[0]])
             ends = [self.constant(scope, f"{first}/{key}", [attrs.get(key, usual)]) for key, usual in _WHOLE.items()]
             scope.ports[first] = self.op(scope, first, "Slice", whole, *ends)
-            return
         else:
             if op == "SequenceInsert" and len(inputs) == 2 and node.input[0] in self._appending:
                 inputs.append(self._appending[node.input[0]])
             if op == "SequenceEmpty" and self._has_lists:
                 inputs.append(self.constant(scope, f"{first}/size", np.int32(0)))
             attrs = {key: _array(x) if isinstance(x, onnx.TensorProto) else x for key, x in attrs.items()}
-            attrs |= {"node": node, "opsets": self._opsets, "absent": [k for k, x in enumerate(inputs) if x is None]}
-            attrs |= {"is_chained": first in self._chained, "has_lists": self._has_lists}
-            attrs["results"] = [self._types.get(name, (None, None)) for name in node.output]
-            port = self.op(
-                scope, first if len(node.output) == 1 else f"{first}/{node.op_type}", op, *filter(None, inputs), **attrs
-            )
-            if len(node.output) == 1:
+            attrs.update(node=node, opsets=self._opsets, is_chained=first in self._chained, has_lists=self._has_lists)
+            is_alone = len(node.output) == 1
+            port = self.op(scope, first if is_alone else f"{first}/{node.op_type}", op, *filter(None, inputs), **attrs)
+            self.nodes[-1].absent = [position for position, x in enumerate(inputs) if x is None]
+            self.nodes[-1].results = [self._types.get(name, (None, None)) for name in node.output]
+            if is_alone:
                 scope.ports[first] = port
-                return
-            results = [Port(port.node, number) for number in range(len(node.output))]
+            else:
+                self._name_results(node, scope, [Port(port.node, number) for number in range(len(node.output))])
+
+    def _name_results(self, node: onnx.NodeProto, scope: _Scope, results: Sequence[Port]) -> None:
         for name, result in zip(node.output, results):
             if name:
                 scope.ports[name] = self.new(scope, name, "Copies", result)
@@ -136,11 +135,8 @@ class Graphs:
         body, initial = attrs["body"], inputs[2:]
         count, condition = [*inputs, None, None][:2]
         count = count and self.op(scope, f"{name}/count", "count", count)
-        going = (
-            self.op(scope, f"{name}/going", "scalar", condition)
-            if condition
-            else self.constant(scope, f"{name}/going", True)
-        )
+        wish = f"{name}/going"
+        going = self.op(scope, wish, "scalar", condition) if condition else self.constant(scope, wish, True)
         loop = _Loop(self, scope, name, [going, *initial], body.output[1 + len(initial) :])
         loop.test(count, loop.variables[0])  # onnxruntime obeys the body even where the node has no condition
         step = loop.step
@@ -158,23 +154,20 @@ class Graphs:
         body, states = attrs["body"], len(inputs) - attrs["num_scan_inputs"]
 
         def along(side: str, k: int) -> dict[str, int]:
-            return {key: [*attrs.get(f"scan_{side}_{key}", ()), *[0] * (k + 1)][k] for key in ("axes", "directions")}
+            listed = {key: attrs.get(f"scan_{side}_{key}", ()) for key in ("axes", "directions")}
+            return {key: numbers[k] if k < len(numbers) else 0 for key, numbers in listed.items()}
 
-        sequences = [
-            self.op(scope, f"{name}/steps", "steps first", x, **along("input", k))
-            for k, x in enumerate(inputs[states:])
-        ]
+        scanned = enumerate(inputs[states:])
+        sequences = [self.op(scope, f"{name}/steps", "steps first", x, **along("input", k)) for k, x in scanned]
         count = self.op(scope, f"{name}/count", "length", sequences[0])
         loop = _Loop(self, scope, name, inputs[:states], body.output[states:])
         loop.test(count, None)
         items = [self.new(loop.step, "item", "Gather", sequence, loop.time) for sequence in sequences]
         loop.step.ports.update(zip((info.name for info in body.input), (*loop.variables, *items)))
         results = loop.close(self._add_graph(body, loop.step))
-        collected = enumerate(results[states:])
-        return [
-            *results[:states],
-            *(self.op(scope, f"{name}/all", "steps back", x, **along("output", k)) for k, x in collected),
-        ]
+        for k, x in enumerate(results[states:]):
+            results[states + k] = self.op(scope, f"{name}/all", "steps back", x, **along("output", k))
+        return results
 
 
 class _Loop:
@@ -182,9 +175,7 @@ class _Loop:
 
     def __init__(self, graphs: Graphs, scope: _Scope, name: str, initial: list[Port], collected: Sequence[Any]) -> None:
         self._graphs, self._outside, self._gate = graphs, scope, graphs.name(scope, name)
-        self._test, self.step = (
-            scope.inside(Body(self._gate, side, is_loop=True), f"{self._gate}/") for side in (0, 1)
-        )
+        self._test, self.step = (scope.inside(Body(self._gate, side, True), f"{self._gate}/") for side in (0, 1))
         self._types = [declared(info.type)[0] for info in collected]
         zero = graphs.constant(scope, f"{name}/zero", np.int32(0))
         lists = [graphs.op(scope, f"{name}/list", "new list", zero, holds=dtype) for dtype in self._types]
@@ -197,7 +188,8 @@ class _Loop:
 
     def test(self, count: Port | None, going: Port | None) -> None:
         new = self._graphs.new
-        tests = [*([new(self._test, "Less", "Less", self.time, count)] if count else ()), *([going] if going else ())]
+        is_counting = count and new(self._test, "Less", "Less", self.time, count)
+        tests = [each for each in (is_counting, going) if each]
         test = new(self._test, "And", "LogicalAnd", *tests) if len(tests) > 1 else tests[0]
         self._graphs.nodes.append(Node(self._gate, "LoopCondition", [test], place=self._test.place))
 
@@ -205,19 +197,15 @@ class _Loop:
         """From the results of a step, those of the loop."""
         graphs, step, count = self._graphs, self.step, len(self.variables)
         later = graphs.new(step, "later", "Add", self.time, graphs.constant(step, "one", np.int32(1)))
-        lists = [
-            graphs.op(step, "write", "SequenceInsert", *pair, self.time, absent=[])
-            for pair in zip(self._lists, results[count:])
-        ]
+        written = zip(self._lists, results[count:])
+        lists = [graphs.op(step, "write", "SequenceInsert", items, item, self.time) for items, item in written]
         lasts = []
         for variable, following in zip(self._carried, (later, *results[:count], *lists), strict=True):
             variable.inputs.append(graphs.new(step, "next", "Copies", following))
             lasts.append(graphs.new(self._outside, f"{self._gate}/Last", "Last", Port(variable.name), Port(self._gate)))
-        stacked = (
-            graphs.op(self._outside, f"{self._gate}/all", "stack", x, holds=dtype)
-            for x, dtype in zip(lasts[1 + count :], self._types)
-        )
-        return [*lasts[1 : 1 + count], *stacked]
+        for k, dtype in enumerate(self._types, start=1 + count):
+            lasts[k] = graphs.op(self._outside, f"{self._gate}/all", "stack", lasts[k], holds=dtype)
+        return lasts[1:]
 
 
 def _array(tensor: onnx.TensorProto) -> np.ndarray:

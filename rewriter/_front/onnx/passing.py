@@ -47,7 +47,7 @@ class OnnxOp(ForeignOp):
     def computation(self) -> Hashable:
         own = self.node.attrs["node"]
         attributes = tuple(each.SerializeToString() for each in own.attribute)
-        return (self.name, attributes, tuple(self.node.attrs["absent"]), len(own.output)) if self.is_pure else self
+        return (self.name, attributes, tuple(self.node.absent), len(own.output)) if self.is_pure else self
 
     def fates(self, inputs: Sequence[Value]) -> list[Axis] | None:
         names_its_axes = self.name == "Pad" and len(self.node.attrs["node"].input) > 3
@@ -65,7 +65,7 @@ class OnnxOp(ForeignOp):
     def types(self, inputs: Sequence[Value]) -> Sequence[ResultType]:
         """The sizes that the file declares may be out of date by now, but not the ranks."""
         found: list[ResultType] = []
-        for kind, (told_type, told_shape) in zip(self.inferred(inputs), self.node.attrs["results"]):
+        for kind, (told_type, told_shape) in zip(self.inferred(inputs), self.node.results):
             dtype, shape = declared(kind)
             if shape is None and told_shape is not None:
                 shape = (None,) * len(told_shape)
@@ -94,7 +94,7 @@ class OnnxOp(ForeignOp):
                 graph.initializer.append(onnx.numpy_helper.from_array(x.array, name))
             else:
                 graph.input.append(onnx.helper.make_value_info(name, _type_of(x)))
-        for position in self.node.attrs["absent"]:
+        for position in self.node.absent:
             names.insert(position, "")
         node.input[:], node.output[:] = names, [f"result{k}" for k in range(len(node.output))]
         graph.node.append(node)

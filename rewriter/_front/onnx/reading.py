@@ -10,9 +10,10 @@ import onnx.inliner
 
 from rewriter._base import limits
 from rewriter._base.errors import ConversionError, first_line
-from rewriter._base.onnx_terms import graphs_in
+from rewriter._base.external_data import tensors_in, weights_beside
+from rewriter._base.onnx_terms import all_nodes, graphs_in
 from rewriter._base.targets import OPSETS
-from rewriter._front.onnx.files import damaged, data_files, parsed, tensors_in
+from rewriter._front.onnx.files import damaged, parsed
 
 _OLDEST = 7
 _EXPORT_AGAIN = f"Export it again, at opset {OPSETS[0]} or later."
@@ -25,7 +26,7 @@ def opset_of(model: onnx.ModelProto) -> int:
 
 def with_its_weights(path: Path) -> onnx.ModelProto:
     model = parsed(path)
-    files, total = data_files(path, model), 0
+    files, total = weights_beside(path, model), 0
     limits.check_nodes(sum(len(graph.node) for graph in graphs_in(model.graph)))
     for tensor in tensors_in(model):
         if tensor.data_type not in onnx.helper.get_all_tensor_dtypes() or min(tensor.dims, default=0) < 0:
@@ -64,10 +65,8 @@ def read_model(path: Path) -> onnx.ModelProto:
             model = _raised(model)
         return onnx.shape_inference.infer_shapes(model)
     except (*_FAILURES, onnx.version_converter.ConvertError) as error:
-        raise ConversionError(
-            f"ONNX cannot raise '{path}' to opset {OPSETS[0]}, or infer its shapes: {first_line(error)}.",
-            _EXPORT_AGAIN,
-        ) from error
+        message = f"ONNX cannot raise '{path}' to opset {OPSETS[0]}, or infer its shapes: {first_line(error)}."
+        raise ConversionError(message, _EXPORT_AGAIN) from error
 
 
 def _raised(old: onnx.ModelProto) -> onnx.ModelProto:
@@ -110,7 +109,7 @@ def _size_when_inlined(model: onnx.ModelProto) -> int:
             raise ValueError(
                 f"its functions are recursive or nested more than {limits.NESTING} deep, which is the limit"
             )
-        called = [(node.domain, node.op_type) for graph in graphs_in(body) for node in graph.node]
+        called = [(node.domain, node.op_type) for node in all_nodes(body.node)]
         for key in (key for key in called if key in functions and key not in sizes):
             sizes[key] = size(functions[key], depth + 1)
         return sum(sizes.get(key, 1) for key in called)

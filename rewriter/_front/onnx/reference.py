@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
+from rewriter._base.external_data import tensors_in
 from rewriter._base.onnx_terms import RECURRENT_OPS, graphs_in
-from rewriter._base.variations import UNIT, Variation, jittered
+from rewriter._base.variations import UNIT, jittered
 from rewriter._base.workers.onnxruntime_calls import import_onnxruntime, session_options
-from rewriter._front.onnx.files import tensors_in
 from rewriter._front.onnx.reading import with_its_weights
-from rewriter._ir.value import Array, DType
-from rewriter._source.reference import UnavailableError
+from rewriter._ir.value import Arrays, DType
+from rewriter._source.reference import Reference, Request, UnavailableError
 
 _INEXACT = {  # and the op that adds a rounding error. That of a tanh is absolute.
     **dict.fromkeys(("Exp", "Log", "Sigmoid", "Softmax"), "Mul"),
@@ -24,18 +24,12 @@ _INEXACT = {  # and the op that adds a rounding error. That of a tanh is absolut
 _NARROW = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 
 
-class OnnxReference:
+class OnnxReference(Reference):
     name = "onnxruntime on the source"
 
-    def __init__(
-        self,
-        path: Path,
-        names: Mapping[str, str],
-        fed: Mapping[str, DType],
-        fetched: Collection[str],
-        variation: Variation,
-    ) -> None:
+    def __init__(self, path: Path, names: Mapping[str, str], request: Request) -> None:
         """`names` holds the file's name for each of our tensors."""
+        fed, fetched, variation, _ = request
         if variation.fixes_draws:
             raise UnavailableError("the draws of an ONNX file cannot be fixed")
         model = with_its_weights(path)
@@ -54,27 +48,13 @@ class OnnxReference:
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._session = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
-    def fetchable(self) -> Collection[str]:
-        return self._fetchable
-
-    def reset(self) -> None:
-        """It has no variables."""
-
-    def call(
-        self, tensors: Sequence[str], inputs: Mapping[str, Array], seconds: float, update: bool = True
-    ) -> dict[str, Array]:
+    def call(self, tensors: Sequence[str], inputs: Arrays, seconds: float, update: bool = True) -> Arrays:
         feed = {self._names[tensor]: np.asarray(x) for tensor, x in inputs.items()}
         names = [self._names[tensor] for tensor in tensors]
         return dict(zip(tensors, self._session.run(names, feed)))
 
-    def variable(self, name: str) -> None:
-        return None
-
     def is_narrow(self, tensor: str) -> bool:
         return self._is_narrow
-
-    def close(self) -> None:
-        del self._session
 
 
 def _round_otherwise(graph: Any, units: float) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx
 
-from rewriter._base.onnx_terms import graphs_in
+from rewriter._base.onnx_terms import all_nodes
 from rewriter._front.onnx.layout import Attrs, small
 from rewriter._front.onnx.table import operator
 from rewriter._front.onnx.types import numpy_type
@@ -19,11 +19,10 @@ _UNEVEN = "the items that were appended to its sequence may differ in shape"
 
 def are_sequences_lists(graph: onnx.GraphProto) -> bool:
     """Whether the rules here know each op that takes a sequence. If not, all such ops pass through."""
-    for each in graphs_in(graph):
-        for node in each.node:
-            inserts_inside = node.op_type == "SequenceInsert" and any(node.input[2:])
-            if inserts_inside or node.op_type in ("SequenceConstruct", "SequenceErase", "Optional"):
-                return False
+    for node in all_nodes(graph.node):
+        inserts_inside = node.op_type == "SequenceInsert" and any(node.input[2:])
+        if inserts_inside or node.op_type in ("SequenceConstruct", "SequenceErase", "Optional"):
+            return False
     return True
 
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from rewriter._base.onnx_terms import RECURRENT_OPS
 from rewriter._front.onnx.passing import passed_through
 from rewriter._ir.value import Graph, Value
 from rewriter._source.graph import Node
-from rewriter._source.table import DeclaredShape, Function, Lowered, OpTable
+from rewriter._source.table import Function, Lowered, OpTable
 
 # The common rule of each of these kinds fits the op as it is. Any other op needs a rule of its own.
 _SPELLED_ALIKE = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Floor Greater Less Log Mul
@@ -34,19 +33,10 @@ _PURPOSES = {
 
 
 class _OnnxOps(OpTable):
-    """A node's attributes are its op's, and those that `graphs.py` adds, such as `node`, `absent` and `results`."""
+    """A node's attributes are its op's, and those that `graphs.py` adds, such as `node` and `opsets`."""
 
     def kind(self, op: str) -> str:
         return _KINDS.get(op) or _PURPOSES.get(op, "Other")
-
-    def result_count(self, node: Node) -> int:
-        return len(self.result_types(node))
-
-    def result_types(self, node: Node) -> Sequence[object]:
-        return [dtype for dtype, _ in node.attrs.get("results", [(None, None)])]
-
-    def result_shapes(self, node: Node) -> Sequence[DeclaredShape]:
-        return [shape for _, shape in node.attrs.get("results", ())]
 
     def slice_stops(self, operands: Sequence[Value]) -> tuple[int, ...]:
         x, _, stops, *others = operands
@@ -62,16 +52,13 @@ ONNX = _OnnxOps({})
 
 
 def operator(*names: str, any_type: bool = False) -> Callable[[Function], Function]:
-    """The rule gets the node's attributes, and None for each operand that is left out."""
+    """The rule gets the node's attributes in place of the node, with `op` and `results` among them."""
 
     def register(rule: Function) -> Function:
-        def with_gaps(node: Node, *inputs: Value) -> Lowered:
-            operands: list[Any] = list(inputs)
-            for position in node.attrs.get("absent", ()):
-                operands.insert(position, None)
-            return rule(node.attrs | {"op": node.op}, *operands)
+        def with_attributes(node: Node, *operands: Value | None) -> Lowered:
+            return rule(node.attrs | {"op": node.op, "results": node.results}, *operands)
 
-        ONNX.rule(*names, any_type=any_type)(with_gaps)
+        ONNX.rule(*names, any_type=any_type)(with_attributes)
         return rule
 
     return register

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
-
 import numpy as np
 import onnx
 
 from rewriter._ir.value import DType
-from rewriter._source.table import DeclaredShape
-
-Declared: TypeAlias = tuple[DType | None, DeclaredShape]
+from rewriter._source.table import Declared
 
 
 def declared(kind: onnx.TypeProto) -> Declared:

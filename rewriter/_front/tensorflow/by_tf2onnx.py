@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from rewriter._base.errors import first_line
 from rewriter._base.noise import quiet
-from rewriter._base.onnx_terms import graphs_in
+from rewriter._base.onnx_terms import all_nodes, graphs_in
+from rewriter._front.tensorflow.reference.edits import respell
 from rewriter._front.tensorflow.tf_import import tensorflow
 from rewriter._front.tensorflow.tiny_graphs import imported
 from rewriter._ir.ops.definition import NoFormError
@@ -41,7 +42,7 @@ def convert(graph_def: bytes, opset: int) -> bytes:
         _keep_constants_in_bodies(model)
         _use_standard_ranges(model)
         # tf2onnx leaves an op that it does not know in the model, with no more than a log line.
-        if not all(onnx.defs.has(node.op_type, opset, node.domain) for node in _nodes(model.graph)):
+        if not all(onnx.defs.has(node.op_type, opset, node.domain) for node in all_nodes(model.graph.node)):
             break
         _cast_results(model, results)
         return model.SerializeToString()
@@ -53,8 +54,7 @@ def _with_ranks_hidden(graph_def: bytes) -> bytes:
     parsed = tensorflow().compat.v1.GraphDef.FromString(graph_def)
     for node in [node for node in parsed.node if node.op == "Placeholder" and node.attr["shape"].shape.unknown_rank]:
         name, node_type = node.name, type(node)
-        for reader in parsed.node:
-            reader.input[:] = [f"{name}/shaped" if text == name else text for text in reader.input]
+        respell(parsed.node, None, {name: f"{name}/shaped"})
         node.attr["shape"].shape.Clear()
         node.attr["shape"].shape.dim.add(size=-1)
         sizes = node_type(
@@ -72,10 +72,6 @@ def _measure_hidden_ranks(model: Any) -> None:
     for sizes in [info for info in model.graph.input if _SIZES in info.name]:
         model.graph.node.insert(0, make_node("Shape", [sizes.name.replace(_SIZES, "")], [sizes.name]))
         model.graph.input.remove(sizes)
-
-
-def _nodes(graph: Any) -> Iterator[Any]:
-    return (node for each in graphs_in(graph) for node in each.node)
 
 
 def _keep_constants_in_bodies(model: Any) -> None:
@@ -110,9 +106,8 @@ def _cast_results(model: Any, results: Sequence[Any]) -> None:
     bare.graph.ClearField("value_info")
     for info in bare.graph.output:
         info.ClearField("type")
-    for info, inferred, result in zip(
-        model.graph.output, onnx.shape_inference.infer_shapes(bare).graph.output, results
-    ):
+    computed = onnx.shape_inference.infer_shapes(bare).graph.output
+    for info, inferred, result in zip(model.graph.output, computed, results):
         wanted = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(result.dtype.as_numpy_dtype))
         if inferred.type.tensor_type.elem_type not in (onnx.TensorProto.UNDEFINED, wanted):
             model.graph.node.append(onnx.helper.make_node("Cast", [info.name], [f"{info.name}.cast"], to=wanted))

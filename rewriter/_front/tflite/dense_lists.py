@@ -8,39 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
-from rewriter._front.tflite.reading import store, text
-from rewriter._front.tflite.schema import code_for, op_name, schema, type_name
+from rewriter._front.tflite.editing import Appender
+from rewriter._front.tflite.reading import text
+from rewriter._front.tflite.schema import op_name, schema, type_name
 from rewriter._source.reference import UnavailableError
 
 
-class _Writer:
-    """It appends builtin ops to a subgraph. Tensors are numbers."""
-
-    def __init__(self, model: Any, graph: Any) -> None:
-        self._model, self.graph = model, graph
-
-    def ints(self, numbers: Any) -> int:
-        array, tensor = np.array(numbers, np.int32), schema().TensorT()
-        tensor.type, tensor.shape = schema().TensorType.INT32, list(array.shape)
-        store(self._model, tensor, array)
-        self.graph.tensors.append(tensor)
-        return len(self.graph.tensors) - 1
-
-    def op(self, name: str, kind: int, *inputs: int, options: str = "", **values: Any) -> int:
-        result, operator = schema().TensorT(), schema().OperatorT()
-        result.type, result.shape = kind, []
-        self.graph.tensors.append(result)
-        operator.opcodeIndex, operator.inputs = code_for(self._model, name), list(inputs)
-        operator.outputs = [len(self.graph.tensors) - 1]
-        if options:
-            operator.builtinOptionsType = getattr(schema().BuiltinOptions, f"{options}Options")
-            operator.builtinOptions = getattr(schema(), f"{options}OptionsT")()
-            vars(operator.builtinOptions).update(values)
-        self.graph.operators.append(operator)
-        return operator.outputs[0]
-
+class _ListWriter(Appender):
     def type_of(self, number: int) -> int:
         return self.graph.tensors[number].type
 
@@ -58,31 +32,31 @@ def _int32() -> int:
     return schema().TensorType.INT32
 
 
-def _reserved(w: _Writer, kind: int, item_shape: int, count: int) -> int:
-    zero = w.op("CAST", kind, w.ints(0))
-    return w.op("FILL", kind, w.reshaped(count, w.ints([1])), zero)
+def _reserved(w: _ListWriter, kind: int, item_shape: int, count: int) -> int:
+    zero = w.op("CAST", kind, w.constant(0))
+    return w.op("FILL", kind, w.reshaped(count, w.constant([1])), zero)
 
 
-def _copied(w: _Writer, kind: int, x: int, item_shape: int) -> int:
+def _copied(w: _ListWriter, kind: int, x: int, item_shape: int) -> int:
     return w.reshaped(x, w.shape(x))
 
 
-def _item(w: _Writer, kind: int, items: int, index: int, item_shape: int) -> int:
+def _item(w: _ListWriter, kind: int, items: int, index: int, item_shape: int) -> int:
     return w.op("GATHER", kind, items, index, options="Gather")
 
 
-def _length(w: _Writer, kind: int, items: int) -> int:
-    return w.op("GATHER", kind, w.shape(items), w.ints(0), options="Gather")
+def _length(w: _ListWriter, kind: int, items: int) -> int:
+    return w.op("GATHER", kind, w.shape(items), w.constant(0), options="Gather")
 
 
-def _with_item(w: _Writer, kind: int, items: int, index: int, item: int) -> int:
-    item = w.op("EXPAND_DIMS", kind, item, w.ints(0))
-    rank, ones = w.shape(w.shape(item)), w.ints([1] * 8)
+def _with_item(w: _ListWriter, kind: int, items: int, index: int, item: int) -> int:
+    item = w.op("EXPAND_DIMS", kind, item, w.constant(0))
+    rank, ones = w.shape(w.shape(item)), w.constant([1] * 8)
 
     def in_that_rank(x: int) -> int:
-        return w.reshaped(x, w.op("SLICE", _int32(), w.joined(w.shape(x), ones), w.ints([0]), rank))
+        return w.reshaped(x, w.op("SLICE", _int32(), w.joined(w.shape(x), ones), w.constant([0]), rank))
 
-    places = w.op("RANGE", _int32(), w.ints(0), _length(w, _int32(), items), w.ints(1))
+    places = w.op("RANGE", _int32(), w.constant(0), _length(w, _int32(), items), w.constant(1))
     is_written = w.op("EQUAL", schema().TensorType.BOOL, places, index)
     return w.op("SELECT_V2", kind, in_that_rank(is_written), item, in_that_rank(items))
 
@@ -101,13 +75,13 @@ _RULES: dict[str, Callable[..., int]] = {
 def replace_lists(model: Any) -> None:
     codes = [text(code.customCode) for code in model.operatorCodes]
     used = {codes[operator.opcodeIndex] for graph in model.subgraphs for operator in graph.operators}
-    for code in sorted(code for code in used if code.startswith("Flex") and code not in _RULES):
-        raise UnavailableError(f"TFLite's interpreter here cannot run {code}")
+    if others := [code for code in used if code.startswith("Flex") and code not in _RULES]:
+        raise UnavailableError(f"TFLite's interpreter here cannot run {min(others)}")
     if used.isdisjoint(_RULES):
         return
     _give_lists_a_type(model, codes)
     for graph in model.subgraphs:
-        operators, graph.operators, w = graph.operators, [], _Writer(model, graph)
+        operators, graph.operators, w = graph.operators, [], _ListWriter(model, graph)
         for operator in operators:
             if rule := _RULES.get(codes[operator.opcodeIndex]):
                 rule(w, w.type_of(operator.outputs[0]), *operator.inputs)
@@ -136,8 +110,6 @@ def _of_one_type(model: Any, graph: Any, codes: list[str]) -> Iterator[list[Any]
             yield [operands[0], results[0], *(operands[2:] if rule is _with_item else ())]
         elif op_name(model, operator) == "WHILE":
             test, body = (model.subgraphs[k] for k in (options.condSubgraphIndex, options.bodySubgraphIndex))
-            inner = [
-                [each.tensors[k] for k in ends]
-                for each, ends in ((test, test.inputs), (body, body.inputs), (body, body.outputs))
-            ]
+            ends = ((test, test.inputs), (body, body.inputs), (body, body.outputs))
+            inner = [[each.tensors[k] for k in numbers] for each, numbers in ends]
             yield from map(list, zip(operands, results, *inner))

@@ -21,6 +21,36 @@ _INEXACT = {  # and the op that adds a rounding error. That of a tanh is absolut
 }
 
 
+class Appender:
+    """It appends tensors and builtin ops to a subgraph. Tensors are numbers."""
+
+    def __init__(self, model: Any, graph: Any) -> None:
+        self._model, self.graph = model, graph
+
+    def tensor(self, like: Any, **changes: Any) -> int:
+        self.graph.tensors.append(copy.copy(like))
+        vars(self.graph.tensors[-1]).update(changes)
+        return len(self.graph.tensors) - 1
+
+    def constant(self, numbers: Any, dtype: str = "int32") -> int:
+        array, kind = np.array(numbers, dtype), getattr(schema().TensorType, dtype.upper())
+        number = self.tensor(schema().TensorT(), type=kind, shape=list(array.shape))
+        store(self._model, self.graph.tensors[number], array)
+        return number
+
+    def op(self, name: str, kind: int, *inputs: int, options: str = "", **values: Any) -> int:
+        """Its result is a new tensor of that type."""
+        operator = schema().OperatorT()
+        operator.opcodeIndex, operator.inputs = code_for(self._model, name), list(inputs)
+        operator.outputs = [self.tensor(schema().TensorT(), type=kind, shape=[])]
+        if options:
+            operator.builtinOptionsType = getattr(schema().BuiltinOptions, f"{options}Options")
+            operator.builtinOptions = getattr(schema(), f"{options}OptionsT")()
+            vars(operator.builtinOptions).update(values)
+        self.graph.operators.append(operator)
+        return operator.outputs[0]
+
+
 def bring_to_front(model: Any, entry: int) -> Any:
     """The interpreter calls the first subgraph. No op refers to that one, or to one of a signature."""
     graphs = model.subgraphs
@@ -43,30 +73,22 @@ def cut(model: Any, graph: Any, fed: Sequence[int], fetched: Sequence[int]) -> N
         if not needed.isdisjoint(operator.outputs) or (has_effect and lacking.isdisjoint(operator.inputs)):
             kept.append(operator)
             needed |= set(operator.inputs) - set(fed)
-            operator.outputs = [_spare(graph, number) if number in fed else number for number in operator.outputs]
+            spare = Appender(model, graph).tensor
+            operator.outputs = [spare(graph.tensors[k]) if k in fed else k for k in operator.outputs]
     graph.operators = kept[::-1]
     graph.inputs, graph.outputs = [*fed, *(set(graph.inputs) & needed)], list(fetched)
 
 
-def _spare(graph: Any, like: int) -> int:
-    graph.tensors.append(copy.copy(graph.tensors[like]))
-    return len(graph.tensors) - 1
-
-
 def read_resources(model: Any, graph: Any, keys: Collection[str]) -> dict[str, int]:
     """Add a last read of each, and return the output that has its value."""
-    found, outputs = resources(model), {}
+    found, outputs, w = resources(model), {}, Appender(model, graph)
     for key in (key for key in keys if key in found):
-        handle, value = schema().TensorT(), copy.copy(found[key].example)
-        handle.type, handle.shape, value.buffer = schema().TensorType.RESOURCE, [], 0
-        graph.tensors += [handle, value]
-        outputs[key] = number = len(graph.tensors) - 1
-        making, reading = schema().OperatorT(), schema().OperatorT()
-        making.opcodeIndex, making.inputs, making.outputs = code_for(model, "VAR_HANDLE"), [], [number - 1]
-        making.builtinOptionsType, making.builtinOptions = schema().BuiltinOptions.VarHandleOptions, found[key].options
-        reading.opcodeIndex, reading.inputs, reading.outputs = code_for(model, "READ_VARIABLE"), [number - 1], [number]
-        graph.operators += [making, reading]
-        graph.outputs.append(number)
+        options, example = found[key]
+        handle = w.op("VAR_HANDLE", schema().TensorType.RESOURCE, options="VarHandle", **vars(options))
+        outputs[key] = w.op("READ_VARIABLE", example.type, handle)
+        graph.tensors[outputs[key]] = copy.copy(example)
+        graph.tensors[outputs[key]].buffer = 0
+    graph.outputs += outputs.values()
     return outputs
 
 
@@ -80,27 +102,15 @@ def jitter_weights(model: Any) -> None:
 def round_otherwise(model: Any, units: int) -> None:
     random = np.random.default_rng(0)
     for graph in model.subgraphs:
-        operators = []
-        for operator in graph.operators:
-            operators.append(operator)
+        operators, graph.operators, w = graph.operators, [], Appender(model, graph)
+        for operator in operators:
+            graph.operators.append(operator)
             name = _INEXACT.get(op_name(model, operator))
-            if name and type_name(graph.tensors[operator.outputs[0]]) == "FLOAT32":
-                error = units * UNIT * random.choice([-1, 1])
-                operators.append(_follower(model, graph, operator, name, error + (name == "MUL")))
-        graph.operators = operators
-
-
-def _follower(model: Any, graph: Any, operator: Any, name: str, number: float) -> Any:
-    """An op that combines an operator's first result with a number, and takes that result's place."""
-    operand = schema().TensorT()
-    operand.type, operand.shape = schema().TensorType.FLOAT32, []
-    store(model, operand, np.array(number, np.float32))
-    graph.tensors.append(operand)
-    follower, result = schema().OperatorT(), operator.outputs[0]
-    follower.opcodeIndex, follower.outputs = code_for(model, name), [result]
-    follower.inputs = [len(graph.tensors) - 1, _spare(graph, result)]
-    operator.outputs = [follower.inputs[1], *operator.outputs[1:]]
-    return follower
+            if name and type_name(result := graph.tensors[operator.outputs[0]]) == "FLOAT32":
+                error = w.constant(units * UNIT * random.choice([-1, 1]) + (name == "MUL"), "float32")
+                exact = w.tensor(result)
+                w.op(name, result.type, error, exact)
+                graph.operators[-1].outputs, operator.outputs = operator.outputs[:1], [exact, *operator.outputs[1:]]
 
 
 def packed(model: Any) -> bytes:

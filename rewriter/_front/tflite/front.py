@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from rewriter._base.options import Options
-from rewriter._base.variations import AS_IT_IS, Variation
 from rewriter._base.workers.worker import Worker
 from rewriter._front.hosted import HostedReference
 from rewriter._front.tflite import fused_state, layers  # noqa: F401  (it declares rules)
@@ -16,11 +15,10 @@ from rewriter._front.tflite.quantisation import first_inexact, has_float_activat
 from rewriter._front.tflite.reading import blamed_on, read_model, text
 from rewriter._front.tflite.reference import Recipe, TFLiteReference
 from rewriter._front.tflite.subgraphs import Subgraphs, graphs_behind
-from rewriter._ir.value import DType
 from rewriter._source.graph import SourceGraph
 from rewriter._source.model import SourceModel, Storage, chosen_signature
 from rewriter._source.places import Port
-from rewriter._source.reference import Approximation, Reference, Trusted
+from rewriter._source.reference import Approximation, Reference, Request
 from rewriter._source.validation import validate
 
 
@@ -61,23 +59,16 @@ class Reader:
             model.approximation = Approximation(
                 "TFLite's quantised model",
                 f"TFLite quantises the activations at {inexact}",
-                functools.partial(self._reference, plan._replace(as_float=False), Trusted()),
+                functools.partial(self._reference, plan._replace(as_float=False)),
                 {tensor: ranges[number] for tensor, number in numbers.items() if number in ranges},
                 only_weights,
             )
         return model
 
-    def _reference(
-        self,
-        plan: Recipe,
-        trusted: Trusted,
-        fed: Mapping[str, DType],
-        fetched: Collection[str],
-        variation: Variation = AS_IT_IS,
-    ) -> Reference:
+    def _reference(self, plan: Recipe, request: Request) -> Reference:
         worker = self._worker()
         plan = plan._replace(path=worker.copies_of({"model.tflite": plan.path}) / "model.tflite")
-        return HostedReference(worker, TFLiteReference.name, TFLiteReference, plan, fed, fetched, variation)
+        return HostedReference(worker, TFLiteReference, plan, request)
 
 
 def _ends(subgraphs: Subgraphs, signature: Any, side: str) -> dict[str, Port]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from rewriter._front.tflite.operators import activated, biased, operator, product
+from rewriter._front.tflite.operators import activated, biased, product
 from rewriter._front.tflite.schema import name_in
-from rewriter._front.tflite.table import by_tf2onnx
+from rewriter._front.tflite.table import by_tf2onnx, operator
 from rewriter._ir import build, ops
 from rewriter._ir.build import apply
 from rewriter._ir.ops.definition import NoFormError

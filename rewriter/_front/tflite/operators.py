@@ -1,18 +1,16 @@
-"""How a rule for one of TFLite's ops is declared, and what such rules share."""
+"""What the rules for TFLite's ops share."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from rewriter._front.tflite.schema import name_in
-from rewriter._front.tflite.table import TFLITE
 from rewriter._ir import build, ops
 from rewriter._ir.build import apply
 from rewriter._ir.ops.definition import NoFormError
 from rewriter._ir.value import Value
 from rewriter._lower.common.arithmetic import clipped
 from rewriter._source.graph import Node
-from rewriter._source.table import Function, Lowered
 
 _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "NONE": lambda x: x,
@@ -21,22 +19,6 @@ _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "RELU_N1_TO_1": lambda x: clipped(x, -1, 1),
     "TANH": lambda x: apply(ops.Tanh, x),
 }
-
-
-def operator(*names: str, any_type: bool = False) -> Callable[[Function], Function]:
-    """The rule gets the node, whose attributes are the op's options, and None for each operand that is left out."""
-
-    def register(rule: Function) -> Function:
-        def with_gaps(node: Node, *inputs: Value) -> Lowered:
-            operands: list[Value | None] = list(inputs)
-            for position in node.attrs["absent"]:
-                operands.insert(position, None)
-            return rule(node, *operands)
-
-        TFLITE.rule(*names, any_type=any_type)(with_gaps)
-        return rule
-
-    return register
 
 
 def activation_of(node: Node) -> str:

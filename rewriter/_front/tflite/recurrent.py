@@ -6,15 +6,16 @@ Each rule returns the op's results, and after them the next value of each of its
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
-from rewriter._front.tflite.operators import activated, activation_of, biased, operator, product
-from rewriter._ir import build, loop, ops
+from rewriter._front.tflite.operators import activated, activation_of, biased, product
+from rewriter._front.tflite.table import operator
+from rewriter._ir import build, ops
 from rewriter._ir.build import apply
 from rewriter._ir.ops.definition import NoFormError
 from rewriter._ir.value import Value
-from rewriter._lower.fused_cells import lstm_step, plain_lstm_step, within
+from rewriter._lower.fused_cells import CellStep, lstm_step, normalised, plain_lstm_step, run_over, within
 from rewriter._source.graph import Node
 
 STATE_OPERANDS = {
@@ -27,7 +28,6 @@ STATE_OPERANDS = {
     "SVDF": (4,),
 }
 
-_Step: TypeAlias = Callable[[Value, Sequence[Value]], list[Value]]  # from the input and the states, the next states
 _NORM_EPSILON = 1e-8
 _TANH_IS_ONE = 10  # from here on, in float32
 
@@ -68,7 +68,7 @@ class _Lstm:
         if self.peepholes[k] is not None:
             total = apply(ops.Add, total, apply(ops.Mul, c, self.peepholes[k]))
         if self.norms[k] is not None:
-            total = apply(ops.Mul, _normalised(total), self.norms[k])
+            total = apply(ops.Mul, normalised(total, _NORM_EPSILON), self.norms[k])
         return biased(total, self.biases[k])
 
 
@@ -77,38 +77,23 @@ def _joined(own: Any, auxiliary: Value | None) -> Any:
     return own if auxiliary is None else build.concat([own, auxiliary], len(own.dims) - 1)
 
 
-def _normalised(x: Value) -> Value:
-    centred = apply(ops.Sub, x, build.reduce(ops.Mean, x, [-1], keep_dims=True))
-    variance = build.reduce(ops.Mean, apply(ops.Square, centred), [-1], keep_dims=True)
-    return apply(ops.Mul, centred, apply(ops.Rsqrt, apply(ops.Add, variance, _NORM_EPSILON)))
-
-
-def _rnn(node: Node, kernel: Value, recurrent: Value, bias: Value) -> _Step:
+def _rnn(node: Node, kernel: Value, recurrent: Value, bias: Value) -> CellStep:
     def step(x: Value, states: Sequence[Value]) -> list[Value]:
         return [activated(node, biased(apply(ops.Add, product(x, kernel), product(states[0], recurrent)), bias))]
 
     return step
 
 
-def _run(step: _Step, node: Node, x: Value, states: Sequence[Value], backwards: bool = False) -> list[Value]:
+def _run(step: CellStep, node: Node, x: Value, states: Sequence[Value], backwards: bool = False) -> list[Value]:
     """The sequence of results, and the final states."""
     is_time_major = node.attrs.get("timeMajor", True)
 
     def turned(x: Value) -> Value:
         return x if is_time_major else build.transpose(x, (1, 0, 2))
 
-    def ordered(x: Value) -> Value:
-        return build.reverse(x, 0) if backwards else x
-
-    sequence = ordered(turned(build.with_rank(x, 3)))
-    rows = [_by_row(state, sequence.dims[1]) for state in states]
-
-    def body(time: Value, current: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-        following = step(build.gather(sequence, time), current)
-        return following, following[:1]
-
-    *finals, results = loop.scan(body, build.size_value(x.graph, sequence.dims[0]), rows)
-    return [turned(ordered(results)), *map(_shaped_like, finals, states)]
+    sequence = turned(build.with_rank(x, 3))
+    results, *finals = run_over(step, sequence, [_by_row(state, sequence.dims[1]) for state in states], None, backwards)
+    return [turned(results), *map(_shaped_like, finals, states)]
 
 
 def _by_row(state: Value, batch: Any) -> Value:
@@ -120,25 +105,20 @@ def _shaped_like(final: Value, state: Value) -> Value:
     return final if final.rank == state.rank and final.dims[0] == state.dims[0] else build.reshape(final, state.dims)
 
 
-def _once(step: _Step, x: Value, states: Sequence[Value]) -> list[Value]:
+def _once(step: CellStep, x: Value, states: Sequence[Value]) -> list[Value]:
     following = step(build.with_rank(x, 2), [_by_row(state, x.dims[0]) for state in states])
     return [following[0], *map(_shaped_like, following, states)]
 
 
 def _both_ways(
-    node: Node,
-    steps: Sequence[_Step],
-    x: Value,
-    other: Value | None,
-    has_weights: bool,
-    states: Sequence[Sequence[Value]],
+    node: Node, steps: Sequence[CellStep], x: Value, other: Value | None, has_weights: bool, states: Sequence[Any]
 ) -> list[Value]:
     """An `other` input with weights of its own goes to both directions. Without, it is the backward one's input."""
     inputs = [_joined(x, other)] * 2 if has_weights else [x, other or x]
     forward, backward = (_run(steps[k], node, inputs[k], states[k], backwards=k == 1) for k in (0, 1))
-    results = (
-        [build.concat([forward[0], backward[0]], 2)] if node.attrs.get("mergeOutputs") else [forward[0], backward[0]]
-    )
+    results = [forward[0], backward[0]]
+    if node.attrs.get("mergeOutputs"):
+        results = [build.concat(results, 2)]
     return [*results, *forward[1:], *backward[1:]]
 
 

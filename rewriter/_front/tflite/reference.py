@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rewriter._base.variations import Variation
 from rewriter._front.tensorflow.tf_import import tensorflow
 from rewriter._front.tflite import editing
 from rewriter._front.tflite.dense_lists import replace_lists
@@ -16,8 +15,8 @@ from rewriter._front.tflite.fused_state import remove_the_converters_clips
 from rewriter._front.tflite.quantisation import make_float, scale_of
 from rewriter._front.tflite.reading import read_model
 from rewriter._front.tflite.schema import numpy_type
-from rewriter._ir.value import Array
-from rewriter._source.reference import UnavailableError
+from rewriter._ir.value import Array, Arrays
+from rewriter._source.reference import Reference, Request, UnavailableError
 
 
 class Recipe(NamedTuple):
@@ -29,14 +28,15 @@ class Recipe(NamedTuple):
     is_unclipped: bool
 
 
-class TFLiteReference:
+class TFLiteReference(Reference):
     """It takes and gives real numbers, also where the file holds codes for them."""
 
     name = "TFLite"
 
-    def __init__(self, plan: Recipe, fed: Collection[str], fetched: Collection[str], variation: Variation) -> None:
-        for tensor in sorted(set(fed) - plan.numbers.keys()):
-            raise UnavailableError(f"TFLite's interpreter cannot be fed '{tensor}'")
+    def __init__(self, plan: Recipe, request: Request) -> None:
+        fed, fetched, variation, _ = request
+        if unknown := fed.keys() - plan.numbers.keys():
+            raise UnavailableError(f"TFLite's interpreter cannot be fed '{min(unknown)}'")
         self._plan, self._fetchable = plan, [tensor for tensor in fetched if tensor in plan.numbers]
         model = read_model(plan.path)
         if plan.as_float:
@@ -65,15 +65,10 @@ class TFLiteReference:
         fresh.allocate_tensors()
         return fresh
 
-    def fetchable(self) -> Collection[str]:
-        return self._fetchable
-
     def reset(self) -> None:
         self._running = self._fresh()
 
-    def call(
-        self, tensors: Sequence[str], inputs: Mapping[str, Array], seconds: float, update: bool = True
-    ) -> dict[str, Array]:
+    def call(self, tensors: Sequence[str], inputs: Arrays, seconds: float, update: bool = True) -> Arrays:
         running, numbers = self._running if update else self._fresh(), self._plan.numbers
         self._invoke(running, {numbers[tensor]: array for tensor, array in inputs.items()})
         return {t: inputs[t] if t in inputs else self._read(running, numbers[t]) for t in tensors}
@@ -94,12 +89,6 @@ class TFLiteReference:
         key = self._plan.variables.get(name)
         number = self._resources.get(key) if isinstance(key, str) else key
         return None if number is None else self._read(self._running, number)
-
-    def is_narrow(self, tensor: str) -> bool:
-        return False
-
-    def close(self) -> None:
-        del self._running
 
     def _read(self, running: Any, number: int) -> Array:
         array, scale = np.asarray(running.get_tensor(number)), scale_of(self._tensors[number])

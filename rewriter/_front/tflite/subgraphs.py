@@ -189,9 +189,9 @@ class _Subgraph:
         """Give the node its attributes, and its place in the order of the variables' reads and writes."""
         options = operator.builtinOptions
         results = [self.graph.tensors[number] for number in (*operator.outputs, *_states(op, operator))]
-        types = [numpy_type(tensor.type) for tensor in results]
-        node.attrs = _attributes(operator) | {"result_types": types, "result_shapes": [*map(shape_of, results)]}
-        node.attrs["dtype"] = next(iter(types), None)
+        node.results = [(numpy_type(tensor.type), shape_of(tensor)) for tensor in results]
+        node.absent = [position for position, number in enumerate(operator.inputs) if number == ABSENT]
+        node.attrs = _attributes(operator) | {"dtype": node.results[0][0] if results else None}
         if op in _CALLEES:
             node.attrs["callees"] = [_function_name(getattr(options, key)) for key in _CALLEES[op]]
             if self._whole.resources:
@@ -226,8 +226,7 @@ def _states(op: str, operator: Any) -> list[int]:
 
 def _attributes(operator: Any) -> dict[str, Any]:
     options = vars(operator.builtinOptions) if operator.builtinOptions else {}
-    attrs = {key: tuple(map(int, x)) if isinstance(x, np.ndarray) else x for key, x in options.items() if x is not None}
-    return attrs | {"absent": [position for position, number in enumerate(operator.inputs) if number == ABSENT]}
+    return {key: tuple(map(int, x)) if isinstance(x, np.ndarray) else x for key, x in options.items() if x is not None}
 
 
 def _flex_node(operator: Any) -> Node:

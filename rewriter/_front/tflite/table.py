@@ -8,7 +8,7 @@ from typing import Any
 from rewriter._front.tensorflow.ops.table import TENSORFLOW
 from rewriter._ir.value import Graph, Value
 from rewriter._source.graph import Node
-from rewriter._source.table import DeclaredShape, OpTable
+from rewriter._source.table import OpTable
 
 _SPELLED_ALIKE = (
     "ABS", "ADD", "ADD_N", "ARG_MAX", "ARG_MIN", "ATAN2", "BROADCAST_TO", "CAST", "CEIL", "COMPLEX_ABS", "COS",
@@ -63,16 +63,14 @@ _KEYWORDS = {
     "squeezeDims": "axes",
 }
 
+_NORMALISING = {"depth_radius": "radius", "bias": "bias", "alpha": "alpha", "beta": "beta"}
 _RESIZING = {"align_corners": "alignCorners", "half_pixel_centers": "halfPixelCenters"}
 # These have no rule, so tf2onnx writes them. Each has the op that it knows, and the option behind each attribute.
 _BY_TF2ONNX: dict[str, tuple[str, Mapping[str, str]]] = {
     "BATCH_TO_SPACE_ND": ("BatchToSpaceND", {}),
     "BROADCAST_ARGS": ("BroadcastArgs", {}),
     "DEPTH_TO_SPACE": ("DepthToSpace", {"block_size": "blockSize"}),
-    "LOCAL_RESPONSE_NORMALIZATION": (
-        "LRN",
-        {"depth_radius": "radius", "bias": "bias", "alpha": "alpha", "beta": "beta"},
-    ),
+    "LOCAL_RESPONSE_NORMALIZATION": ("LRN", _NORMALISING),
     "RESIZE_BILINEAR": ("ResizeBilinear", _RESIZING),
     "SPACE_TO_BATCH_ND": ("SpaceToBatchND", {}),
     "SPACE_TO_DEPTH": ("SpaceToDepth", {"block_size": "blockSize"}),
@@ -80,19 +78,10 @@ _BY_TF2ONNX: dict[str, tuple[str, Mapping[str, str]]] = {
 
 
 class _TFLiteOps(OpTable):
-    """A node's attributes are its op's options, and `dtype`, `result_types`, `result_shapes` and `absent`."""
+    """A node's attributes are its op's options, and `dtype`."""
 
     def kind(self, op: str) -> str:
         return _KINDS.get(op, "Other")
-
-    def result_count(self, node: Node) -> int:
-        return len(self.result_types(node))
-
-    def result_types(self, node: Node) -> Sequence[object]:
-        return node.attrs.get("result_types", [None])
-
-    def result_shapes(self, node: Node) -> Sequence[DeclaredShape]:
-        return node.attrs.get("result_shapes", ())
 
     def identity(self, node: Node) -> Hashable:
         return node.attrs.get("identity", node.attrs.get("tableId", node.name))
@@ -110,3 +99,4 @@ def by_tf2onnx(node: Node, op: str, *operands: Value, **attrs: Any) -> Sequence[
 
 
 TFLITE = _TFLiteOps(_KEYWORDS)
+operator = TFLITE.rule

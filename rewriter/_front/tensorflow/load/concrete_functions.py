@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rewriter._base.errors import LoadError, UsageError
-from rewriter._base.names import unused
+from rewriter._base.names import claimed
 from rewriter._front.tensorflow.load.attributes import dtype_of, shape_of
 from rewriter._source.graph import malformed
 from rewriter._source.places import Port
@@ -112,9 +112,7 @@ class Caller:
         return self._library[name]
 
     def _add(self, name: str, op: str) -> Any:
-        name = unused(name, self._taken)
-        self._taken.add(name)
-        return self._graph_def.node.add(name=name, op=op)
+        return self._graph_def.node.add(name=claimed(name, self._taken), op=op)
 
     def _call(self, name: str, function: str, operands: Sequence[str]) -> str:
         node, signature = self._add(name, "StatefulPartitionedCall"), self._signature(function)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,6 @@ import numpy as np
 from rewriter._base.errors import UsageError
 from rewriter._base.options import Options
 from rewriter._base.report import Decision
-from rewriter._base.variations import AS_IT_IS, Variation
 from rewriter._front.hosted import HostedReference
 from rewriter._front.tensorflow import host
 from rewriter._front.tensorflow.load.attributes import array_of, is_plain
@@ -25,11 +24,11 @@ from rewriter._front.tensorflow.load.paths import checkpoint_files, graph_file
 from rewriter._front.tensorflow.load.stored import TensorFlowStorage, asset_names
 from rewriter._front.tensorflow.reference.saved import Restoring, SavedGraph
 from rewriter._front.tensorflow.reference.session import TensorFlowReference
-from rewriter._ir.value import Array, DType
+from rewriter._ir.value import Array
 from rewriter._source.graph import Node, SourceGraph, malformed
 from rewriter._source.model import Aliases, SourceModel, chosen_signature
 from rewriter._source.places import Port
-from rewriter._source.reference import Reference, Trusted
+from rewriter._source.reference import Reference, Request
 
 _LARGE = 1 << 16  # elements
 _WORTH_A_COPY = 1 << 22  # bytes
@@ -77,14 +76,12 @@ class GraphFile:
     def model(self) -> SourceModel:
         return SourceModel(self._kind, self.graph, self._reference, self.storage, len(self.graph), self._sites)
 
-    def _reference(
-        self, trusted: Trusted, fed: Mapping[str, DType], fetched: Collection[str], variation: Variation = AS_IT_IS
-    ) -> Reference:
+    def _reference(self, request: Request) -> Reference:
+        trusted = request.trusted
         fillings = {op: file and host.copies_of({"table": file}) / "table" for op, file in trusted.fillings.items()}
-        arguments = self._as_saved(), replace(trusted, fillings=fillings), fed, fetched, variation
-        if (worker := host.worker()) is None:
-            return TensorFlowReference(*arguments)
-        return HostedReference(worker, TensorFlowReference.name, TensorFlowReference, *arguments)
+        arguments = self._as_saved(), request._replace(trusted=replace(trusted, fillings=fillings))
+        worker = host.worker()
+        return HostedReference(worker, TensorFlowReference, *arguments) if worker else TensorFlowReference(*arguments)
 
     def _as_saved(self) -> SavedGraph:
         restoring = None

@@ -9,6 +9,7 @@ from rewriter._ir import build, ops
 from rewriter._ir.value import FLOAT32, DType, Value
 from rewriter._lower.common.arithmetic import select_rows
 from rewriter._lower.common.products import matmul, nearest_neighbours, transposed_convolution
+from rewriter._lower.fused_cells import normalised
 from rewriter._source.graph import Node
 
 
@@ -105,11 +106,7 @@ def _normalised_rows(x: Value, dtype: DType | None, epsilon: float) -> Value:
         rows = rows.inputs[0]
     if rows.size(-1) != x.size(2):
         rows = build.reshape(x, x.dims[1:3])
-    rows = build.cast(rows, dtype)
-    centred = build.apply(ops.Sub, rows, build.reduce(ops.Mean, rows, [-1], keep_dims=True))
-    variance = build.reduce(ops.Mean, build.apply(ops.Square, centred), [-1], keep_dims=True)
-    y = build.apply(ops.Mul, centred, build.apply(ops.Rsqrt, build.apply(ops.Add, variance, epsilon)))
-    return build.reshape(build.cast(y, x.dtype), x.dims)
+    return build.reshape(build.cast(normalised(build.cast(rows, dtype), epsilon), x.dtype), x.dims)
 
 
 @translates("Dequantize")

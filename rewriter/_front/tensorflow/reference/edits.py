@@ -16,6 +16,18 @@ CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 READ, NEW, WRITE = "/checked_read", "/checked_value", "/checked_write"  # after the name of a variable
 
 
+def functions_of(graph_def: Any) -> dict[str, Any]:
+    return {function.signature.name: function for function in graph_def.library.function}
+
+
+def respell(body: Any, function: Any, spellings: Mapping[str, str]) -> None:
+    """Make nodes read other tensors. `function` is the one that they lie in, if any."""
+    for node in body:
+        node.input[:] = [spellings.get(name, name) for name in node.input]
+    if function:
+        function.ret.update({key: spellings.get(name, name) for key, name in function.ret.items()})
+
+
 def cut(graph_def: Any, fed: Mapping[str, Any], places: Mapping[str, tuple[Site, int]]) -> dict[str, str]:
     """Make a placeholder of any shape for each fed tensor, and return its name."""
     tf, nodes = tensorflow(), {node.name: node for node in graph_def.node}
@@ -28,8 +40,7 @@ def cut(graph_def: Any, fed: Mapping[str, Any], places: Mapping[str, tuple[Site,
         if not node.op.startswith(("Placeholder", "Const")):
             spellings = [f"{site.name}:{number}"] if number else [f"{site.name}:0", site.name]
             node = graph_def.node.add(name=f"{site.name}_{number}/fed")
-            for reader in graph_def.node:
-                reader.input[:] = [node.name if name in spellings else name for name in reader.input]
+            respell(graph_def.node, None, dict.fromkeys(spellings, node.name))
         name = node.name
         node.Clear()
         node.name, node.op = name, "Placeholder"
@@ -96,8 +107,7 @@ def fill_operands(graph_def: Any, numbers: Mapping[tuple[Site, int], int]) -> No
 
 def expose(graph_def: Any, wanted: Mapping[str, tuple[Site, int]]) -> dict[str, str]:
     """The name by which each tensor can be fetched. One inside called functions becomes a further result of them."""
-    functions = {function.signature.name: function for function in graph_def.library.function}
-    top = {node.name: node for node in graph_def.node}
+    functions, top = functions_of(graph_def), {node.name: node for node in graph_def.node}
     copies: dict[tuple[str, ...], Any] = {}  # a function may have several callers, so each gets its own
 
     def called(path: tuple[str, ...], call: Any) -> Any:
@@ -144,17 +154,14 @@ def results_of(node: Any, definition: Any) -> list[tuple[str, int]]:
 def pin(graph_def: Any, site: Site, number: int, value: Array) -> None:
     """Nothing can be fed inside a loop or a branch, so there a pinned tensor becomes a constant."""
     tf = tensorflow()
-    function = next((each for each in graph_def.library.function if each.signature.name == site.function), None)
+    function = functions_of(graph_def).get(site.function)
     body = function.node_def if function else graph_def.node
     old = next(node for node in body if node.name == site.name)
     spellings = [f"{old.name}:{number}", *([] if number else [old.name])]
     if function:
         spellings = [results_of(old, op_definition(old.op))[number][0]]
     new = f"{old.name}/pinned_{number}" + (":output:0" if function else "")
-    for reader in body:
-        reader.input[:] = [new if name in spellings else name for name in reader.input]
-    if function:
-        function.ret.update({key: new for key, name in function.ret.items() if name in spellings})
+    respell(body, function, dict.fromkeys(spellings, new))
     constant = body.add(name=node_of(new), op="Const", input=[f"^{old.name}"])
     constant.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value))
     constant.attr["dtype"].type = constant.attr["value"].tensor.dtype

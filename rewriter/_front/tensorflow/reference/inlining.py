@@ -9,8 +9,8 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
-from rewriter._base.names import unused
-from rewriter._front.tensorflow.reference.edits import CALLS, results_of
+from rewriter._base.names import claimed
+from rewriter._front.tensorflow.reference.edits import CALLS, functions_of, results_of
 from rewriter._front.tensorflow.reference.repair import node_of
 from rewriter._front.tensorflow.tf_import import op_definition
 from rewriter._source.places import Site
@@ -21,7 +21,7 @@ class Inlining:
 
     def __init__(self, graph_def: Any, calls: Iterable[str]) -> None:
         self._graph_def = graph_def
-        self._functions = {function.signature.name: function for function in graph_def.library.function}
+        self._functions = functions_of(graph_def)
         top = {node.name: node for node in graph_def.node}
         self._taken = set(top)
         self._names: dict[tuple[str, ...], str] = {}  # by the path of callers that led to the node
@@ -49,9 +49,7 @@ class Inlining:
         return site, number
 
     def _add(self, name: str, op: str, inputs: Iterable[str] = ()) -> Any:
-        name = unused(name, self._taken)
-        self._taken.add(name)
-        return self._graph_def.node.add(name=name, op=op, input=inputs)
+        return self._graph_def.node.add(name=claimed(name, self._taken), op=op, input=inputs)
 
     def _open(self, path: tuple[str, ...], call: Any) -> list[tuple[tuple[str, ...], Any]]:
         """As in a call, nothing starts before all operands are there, and nothing comes out before all is done."""

@@ -42,9 +42,8 @@ class PlainSession:
         except (ValueError, TypeError, KeyError, tf.errors.OpError) as error:
             message = str(getattr(error, "message", error)).partition("Original stack trace")[0]
             gist = [line for line in message.splitlines() if line.strip() and not line.startswith(("\t", " "))]
-            raise UnavailableError(
-                f"TensorFlow cannot run the graph: {''.join(gist[-1:])[:300].rstrip('.')}"
-            ) from error
+            reason = "".join(gist[-1:])[:300].rstrip(".")
+            raise UnavailableError(f"TensorFlow cannot run the graph: {reason}") from error
         return [np.asarray(result, object if isinstance(result, bytes) else None) for result in results]
 
     def close(self) -> None:

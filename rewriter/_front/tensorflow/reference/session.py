@@ -10,11 +10,12 @@ import numpy as np
 
 from rewriter._base import garbage, limits
 from rewriter._base.noise import quiet
-from rewriter._base.variations import AS_IT_IS, Variation, jittered
+from rewriter._base.variations import jittered
 from rewriter._front.tensorflow import safety
 from rewriter._front.tensorflow.ops.families import RESTORE_OPS
 from rewriter._front.tensorflow.reference import edits, stand_ins
 from rewriter._front.tensorflow.reference.bypass import bypass
+from rewriter._front.tensorflow.reference.edits import functions_of
 from rewriter._front.tensorflow.reference.inlining import Inlining
 from rewriter._front.tensorflow.reference.plain_session import PlainSession
 from rewriter._front.tensorflow.reference.repair import node_of, repair
@@ -22,97 +23,97 @@ from rewriter._front.tensorflow.reference.saved import SavedGraph
 from rewriter._front.tensorflow.reference.updates import VARIABLES, Updates
 from rewriter._front.tensorflow.reference.varying import vary
 from rewriter._front.tensorflow.tf_import import tensorflow
-from rewriter._ir.value import Array, DType
+from rewriter._ir.value import Array, Arrays
 from rewriter._ir.walk import reach
 from rewriter._source.places import Port, Site
-from rewriter._source.reference import Trusted, UnavailableError
+from rewriter._source.reference import Reference, Request, Trusted, UnavailableError
 
+_NO_CONSTANTS = re.compile(r"Placeholder|Var|Restore|Random|Truncated")
 _WRITES = re.compile(r"Assign|(Resource)?(Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update)|StridedSliceAssign|CountUpTo)")
 
 
-class TensorFlowReference:
+class TensorFlowReference(Reference):
     name = "TensorFlow"
 
     @quiet
     @garbage.paused()
-    def __init__(
-        self,
-        model: SavedGraph,
-        trusted: Trusted,
-        fed: Mapping[str, DType],
-        fetched: Collection[str],
-        variation: Variation = AS_IT_IS,
-    ) -> None:
-        tf = self._tf = tensorflow()
-        self._model, self._random = model, np.random.default_rng(0) if variation.jitters_weights else None
-        self._variation = variation
-        graph_def = tf.compat.v1.GraphDef.FromString(model.graph_def)
+    def __init__(self, model: SavedGraph, request: Request) -> None:
+        self._tf, self._model, self._variation = tensorflow(), model, request.variation
+        self._random = np.random.default_rng(0) if request.variation.jitters_weights else None
+        trusted = request.trusted
+        self._file_readers = {model.site(name)[:2] for name, file in trusted.fillings.items() if file}
+        graph_def = self._tf.compat.v1.GraphDef.FromString(model.graph_def)
         for tensor, value in trusted.inner_pins.items():
             edits.pin(graph_def, model.site(Port.parse(tensor).node), Port.parse(tensor).number, value)
-        self._file_readers = {model.site(name)[:2] for name, file in trusted.fillings.items() if file}
         for name, file in trusted.fillings.items():
             if file:
                 stand_ins.read_only_this_file(graph_def, model.site(name), file)
-        fed = {tensor: dtype for tensor, dtype in fed.items() if tensor not in trusted.inner_pins}
+        weights = self._cut(graph_def, request)
+        self._updates = self._add_updates(graph_def, weights.keys(), trusted)
+        fillers = sorted({self._site(name).top for name in trusted.fillings})
+        needed = self._survey(graph_def, weights.keys(), fillers)
+        self._weights = {f"{name}:0": array for name, array in weights.items() if name in needed}
+        self._kept_alive: list[object] = []
+        self._values: Arrays = {}  # of the variables, as they were read since the last run
+        self._is_fresh = False
+        self._session = self._open(graph_def, needed)
+        self._run(fillers, {})
+
+    def _cut(self, graph_def: Any, request: Request) -> Arrays:
+        """Make the graph take and give the requested tensors. Returns the weights that must be fed too."""
+        model, trusted = self._model, request.trusted
+        fed = {tensor: dtype for tensor, dtype in request.fed.items() if tensor not in trusted.inner_pins}
         self._index(graph_def)
-        restore = self._unsafe_restore()
+        restore, tails = self._unsafe_restore(), self._unsafe_calls(request.fetched)
         sites = [model.site(Port.parse(tensor).node) for tensor in fed]
-        tails = self._unsafe_calls(fetched)
         cuts = [node_of(tensor) for call in tails for tensor in self._nodes[call].input]
         self._inlining = Inlining(graph_def, [*restore, *tails, *(site.top for site in sites if site.callers)])
         places = {tensor: self._place(tensor) for tensor in fed}
         self._feeds = edits.cut(graph_def, fed, places)
+        self._fed_nodes = set(map(node_of, self._feeds.values()))
+
         self._saved = repair(graph_def) | dict(model.variables)
         self._saved |= {name: model.weights[name] for name in self._saved.keys() & model.weights.keys()}
-        weights = edits.restore_weights(
-            graph_def, {name: self._jittered(array) for name, array in model.weights.items()}
-        )
+        weights = edits.restore_weights(graph_def, {name: self._jittered(x) for name, x in model.weights.items()})
         edits.fill_operands(graph_def, {(self._site(name), k): n for (name, k), n in trusted.dropout_operands.items()})
-        inner = {tensor: self._place(tensor) for tensor in fetched if tensor not in self._feeds}
+        inner = {tensor: self._place(tensor) for tensor in request.fetched if tensor not in self._feeds}
         self._fetches = self._feeds | edits.expose(graph_def, inner)
-        self._fetchable = [tensor for tensor in fetched if tensor in self._fetches]
+        self._fetchable = [tensor for tensor in request.fetched if tensor in self._fetches]
+        self._roots = [node_of(self._fetches[tensor]) for tensor in self._fetchable]
+
         self._index(graph_def)
-        roots = [node_of(self._fetches[tensor]) for tensor in self._fetchable]
-        given = {*map(node_of, self._feeds.values()), *weights}
+        given = self._fed_nodes | weights.keys()
         if tails or any(site.callers or site.name not in given for site in sites):
             cuts += [site.name for site, _ in places.values()]
-            bypass(graph_def, roots, cuts, given, self._writes, self._is_unsafe)
+            bypass(graph_def, self._roots, cuts, given, self._writes, self._is_unsafe)
         if model.checkpoint and restore:
             given.add(node_of(model.checkpoint.path_tensor))
             bypass(graph_def, restore, restore, given, self._writes, self._is_unsafe)
         self._index(graph_def)
-        self._updates = self._add_updates(graph_def, roots, weights.keys(), trusted)
+        return weights
+
+    def _survey(self, graph_def: Any, weights: Set[str], fillers: Sequence[str]) -> set[str]:
+        """Find the variables and what starts them. Returns all nodes that will run, once they are known to be safe."""
         self._index(graph_def)
-        running = self._upstream([*roots, *self._updates])
-        for name in running - set(map(node_of, self._feeds.values())) - weights.keys():
+        checkpoint, running = self._model.checkpoint, self._upstream([*self._roots, *self._updates])
+        for name in running - self._fed_nodes - weights:
             if self._nodes[name].op == "Placeholder":
                 edits.fill_in(self._nodes[name])
         self._variables = dict.fromkeys(sorted(name for name in running if self._nodes[name].op in VARIABLES))
-        self._written = self._written_among(running)
-        self._values: dict[str, Array] = {}  # as they were read since the last run
-        self._initialisers = self._constant_writes(running)
-        is_restored = self._variables or any(self._nodes[name].op.startswith("MutableHashTable") for name in running)
-        self._restore = [model.checkpoint.restore_op] if model.checkpoint and is_restored else []
-        fillers = sorted({self._site(name).top for name in trusted.fillings})
-        if self._restore and not (model.checkpoint and model.checkpoint.reads_only_itself):
-            raise UnavailableError("the model has no restore op that reads its own checkpoint and nothing else")
-        starting = self._upstream([*self._initialisers.values(), *fillers, *map(node_of, self._feeds.values())])
-        self._check_safe(running | starting, ())
-        self._check_safe(self._upstream(self._restore), RESTORE_OPS)
-        needed = running | starting | self._upstream(self._restore)
-        self._weights = {f"{name}:0": array for name, array in weights.items() if name in needed}
-        self._kept_alive: list[object] = []
-        self._session = self._open(graph_def, needed)
-        self._run(fillers, {})
+        self._written, self._initialisers = self._written_among(running), self._constant_writes(running)
         self._has_writes = any(self._writes(self._nodes[name]) for name in running)
-        self._is_fresh = False
-
-    def fetchable(self) -> Collection[str]:
-        return self._fetchable
+        is_restored = self._variables or any(self._nodes[name].op.startswith("MutableHashTable") for name in running)
+        self._restore = [checkpoint.restore_op] if checkpoint and is_restored else []
+        if checkpoint and is_restored and not checkpoint.reads_only_itself:
+            raise UnavailableError("the model has no restore op that reads its own checkpoint and nothing else")
+        needed = running | self._upstream([*self._initialisers.values(), *fillers, *self._fed_nodes])
+        self._check_safe(needed, ())
+        self._check_safe(self._upstream(self._restore), RESTORE_OPS)
+        return needed | self._upstream(self._restore)
 
     def _index(self, graph_def: Any) -> None:
         self._nodes = {node.name: node for node in graph_def.node}
-        self._functions = {function.signature.name: function for function in graph_def.library.function}
+        self._functions = functions_of(graph_def)
 
     def _site(self, name: str) -> Site:
         return self._inlining.site(self._model.site(name))
@@ -148,16 +149,16 @@ class TensorFlowReference:
         called = (inner for function in self._called([node]) for inner in self._functions[function].node_def)
         return any(_WRITES.match(each.op) for each in (node, *called))
 
-    def _add_updates(self, graph_def: Any, roots: Sequence[str], given: Set[str], trusted: Trusted) -> list[str]:
+    def _add_updates(self, graph_def: Any, given: Set[str], trusted: Trusted) -> list[str]:
         """Every other write that the fed inputs suffice for, unless the summary lists it as left out."""
         if trusted.skipped_writes is None or not any(node.op in VARIABLES for node in self._nodes.values()):
             return []
-        running = self._upstream(roots) | given
+        running = self._upstream(self._roots) | given
         skipped = {self._site(name).top for name in trusted.skipped_writes}
         apart = [name for name, node in self._nodes.items() if name not in running and self._writes(node)]
         updates = Updates(graph_def)
-        chosen = updates.runnable(apart, running, set(map(node_of, self._feeds.values())), skipped)
-        updates.run_last(chosen, roots)
+        chosen = updates.runnable(apart, running, self._fed_nodes, skipped)
+        updates.run_last(chosen, self._roots)
         return chosen
 
     def _written_among(self, running: Iterable[str]) -> dict[str, None]:
@@ -176,10 +177,8 @@ class TensorFlowReference:
             variable = node_of(node.input[0]) if node.op in ("Assign", "AssignVariableOp") else None
             if variable not in self._variables or name in running or variable in self._saved:
                 continue
-            ops = {
-                self._nodes[other].op for other in self._upstream([node_of(node.input[1])]) - self._model.weights.keys()
-            }
-            is_constant = not any(re.match(r"Placeholder|Var|Restore|Random|Truncated", op) for op in ops)
+            behind = self._upstream([node_of(node.input[1])]) - self._model.weights.keys()
+            is_constant = not any(_NO_CONSTANTS.match(self._nodes[other].op) for other in behind)
             if is_constant and (variable not in found or name.startswith(f"{variable}/Assign")):
                 found[variable] = name
         return found
@@ -200,9 +199,8 @@ class TensorFlowReference:
     def _objection(self, nodes: Sequence[Any], allowed: Collection[str]) -> str | None:
         placed = [(node, "") for node in nodes]
         placed += [(node, function) for function in self._called(nodes) for node in self._functions[function].node_def]
-        for op, name in {
-            node.op: node.name for node, at in placed if (node.name, at) not in self._file_readers
-        }.items():
+        examples = {node.op: node.name for node, at in placed if (node.name, at) not in self._file_readers}
+        for op, name in examples.items():
             if op.startswith("CudnnRNN"):
                 return f"TensorFlow cannot run '{name}' ({op}) on a CPU"
             is_exempt = op in self._functions or op in allowed or op in stand_ins.REPLACED
@@ -250,22 +248,15 @@ class TensorFlowReference:
             return
         self._is_fresh = True
         checkpoint = self._model.checkpoint
-        attributes = {
-            name: self._nodes[name].attr
-            for name in self._variables
-            if not (checkpoint and name in checkpoint.variables)
-        }
-        zeros = {
-            name: np.zeros(
-                [max(dim.size, 0) for dim in attrs["shape"].shape.dim],
-                self._tf.as_dtype(attrs["dtype"].type).as_numpy_dtype,
-            )
-            for name, attrs in attributes.items()
-        }
-        self._write({name: self._saved.get(name, zero) for name, zero in zeros.items()})
+        starts = {}
+        for name in self._variables.keys() - (checkpoint.variables if checkpoint else ()):
+            attrs = self._nodes[name].attr
+            shape = [max(dim.size, 0) for dim in attrs["shape"].shape.dim]
+            starts[name] = self._saved.get(name, np.zeros(shape, self._tf.as_dtype(attrs["dtype"].type).as_numpy_dtype))
+        self._write(dict(sorted(starts.items())))
         self._run(list(self._initialisers.values()), {})
-        if self._model.checkpoint:
-            self._run(self._restore, {self._model.checkpoint.path_tensor: self._model.checkpoint.prefix})
+        if checkpoint:
+            self._run(self._restore, {checkpoint.path_tensor: checkpoint.prefix})
         if self._random:
             self._write({name: self._jittered(np.asarray(self.variable(name))) for name in self._variables})
 
@@ -278,9 +269,7 @@ class TensorFlowReference:
             self._values |= zip(names, self._session.run([n + edits.READ for n in names], [], {}, limits.CALL_SECONDS))
         return self._values[name]
 
-    def call(
-        self, tensors: Sequence[str], inputs: Mapping[str, Array], seconds: float, update: bool = True
-    ) -> dict[str, Array]:
+    def call(self, tensors: Sequence[str], inputs: Arrays, seconds: float, update: bool = True) -> Arrays:
         self._values = {}
         self._is_fresh = self._is_fresh and not self._has_writes
         feed = {self._feeds[tensor]: value for tensor, value in inputs.items() if tensor in self._feeds}

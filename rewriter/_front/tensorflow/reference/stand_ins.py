@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rewriter._front.tensorflow.reference.edits import functions_of
 from rewriter._front.tensorflow.tf_import import tensorflow
 from rewriter._ir.value import Array
 from rewriter._source.places import Site
@@ -67,8 +68,7 @@ def _gather_tree(ids: Array, parents: Array, lengths: Array, end: Array) -> Arra
 def read_only_this_file(graph_def: Any, site: Site, file: Path) -> None:
     """The op that fills a table gets the checked path, whatever the graph would compute."""
     tf = tensorflow()
-    bodies = {function.signature.name: function.node_def for function in graph_def.library.function}
-    body = bodies[site.function] if site.function else graph_def.node
+    body = functions_of(graph_def)[site.function].node_def if site.function else graph_def.node
 
     def path_in(body: Any, owner: Any, is_function: bool) -> str:
         constant = body.add(name=f"{owner.name}/path_{len(body)}", op="Const")

@@ -11,7 +11,7 @@ import numpy as np
 
 from rewriter._base.variations import UNIT, Variation, fixed_draws
 from rewriter._front.tensorflow.ops import families
-from rewriter._front.tensorflow.reference.edits import results_of
+from rewriter._front.tensorflow.reference.edits import respell, results_of
 from rewriter._front.tensorflow.reference.stand_ins import call_numpy, numpy_token
 from rewriter._front.tensorflow.tf_import import op_definition, tensorflow
 from rewriter._ir.value import Array
@@ -79,9 +79,8 @@ def _numpy_type(code: int) -> np.dtype[Any]:
 
 def _fix_draws(node: Any, token: Callable[..., bytes]) -> None:
     if node.op not in (*families.UNIFORM, *families.NORMAL, "Multinomial"):
-        if node.op in families.RANDOM or (
-            node.op.startswith(_SEEDED) and "GetKey" not in node.op and "GetAlg" not in node.op
-        ):
+        is_seeded = node.op.startswith(_SEEDED) and "GetKey" not in node.op and "GetAlg" not in node.op
+        if node.op in families.RANDOM or is_seeded:
             raise UnavailableError(f"the draws of '{node.name}' ({node.op}) cannot be turned off")
         return
     definition = op_definition(node.op)
@@ -90,9 +89,8 @@ def _fix_draws(node: Any, token: Callable[..., bytes]) -> None:
     if node.op == "Multinomial":
         call_numpy(node, token(_likeliest, _numpy_type(result)), node.input[:2], [first, _INT32], result)
     else:
-        call_numpy(
-            node, token(_drawn, node.op in families.NORMAL, _numpy_type(result)), node.input[:1], [first], result
-        )
+        drawn = token(_drawn, node.op in families.NORMAL, _numpy_type(result))
+        call_numpy(node, drawn, node.input[:1], [first], result)
 
 
 def _round_otherwise(
@@ -116,9 +114,7 @@ def _round_otherwise(
         spellings[old] = f"{node.name}:output:0"
     body.extend(added)
     if function:  # where a result is named after its op's argument
-        for node in body:
-            node.input[:] = [spellings.get(name, name) for name in node.input]
-        function.ret.update({key: spellings.get(name, name) for key, name in function.ret.items()})
+        respell(body, function, spellings)
 
 
 def _casts_a_float_to_an_integer(node: Any) -> bool:

@@ -7,6 +7,7 @@ is wrong. TARGETS=tract,mnn takes only those.
 """
 
 import collections
+import functools
 import json
 import os
 import sys
@@ -62,7 +63,7 @@ def convert(source, path, flags, target, inputs):
 
 def outcome(model, package, case, inputs, outputs):
     try:
-        with running(other_runtimes.import_nothing, other_runtimes.SESSIONS[package]) as runner:
+        with running(other_runtimes.import_nothing, functools.partial(other_runtimes.OtherSession, package)) as runner:
             results = Session(runner, model).call(model.defaults | model.start(model.rows(inputs)) | inputs)
     except (RewriterError, WorkerError) as error:
         return FAILS, str(error)

@@ -17,7 +17,7 @@ from rewriter._base.report import Decision, Inspection, Layer, StatePair, Stream
 from rewriter._base.targets import OPSETS, TARGETS, Target
 from rewriter._base.timing import STREAM_KEY
 from rewriter._emit.emission import NeedsOpsetError
-from rewriter._emit.model import Emitted, emit
+from rewriter._emit.model import Emitted, InvalidResultError, emit
 from rewriter._emit.norms_in_loops import respell_norms
 from rewriter._emit.rules import apply_rules
 from rewriter._fold.fold import Folding
@@ -25,7 +25,7 @@ from rewriter._fold.recurrence import Recurrence, recurrences
 from rewriter._front.source import Source
 from rewriter._ir.build import constant_rows
 from rewriter._ir.program import Program, State
-from rewriter._ir.sizes import fixed, fixed_part
+from rewriter._ir.sizes import Size, fixed, fixed_part
 from rewriter._ir.value import Value
 from rewriter._language.library import load_library
 from rewriter._prepare.prepare import prepare
@@ -74,20 +74,16 @@ class Analysis:
     def _keep_stored_pairs(self) -> None:
         """The source may be a result of ours."""
         program, options = self.program, self.options
-        if STREAM_KEY in self.model.metadata and (
-            options.frees_time or options.inputs or options.outputs or options.rename_inputs or options.rename_outputs
-        ):
-            raise UsageError(
-                "The model is from --stream already, so its interface must stay.",
-                "Convert its source with these flags.",
-            )
+        renames = options.rename_inputs or options.rename_outputs
+        if STREAM_KEY in self.model.metadata and (options.frees_time or options.inputs or options.outputs or renames):
+            message = "The model is from --stream already, so its interface must stay."
+            raise UsageError(message, "Convert its source with these flags.")
         for pair in read_pairs(self.model.metadata):
             is_free = all(pair.input != state.input for state in program.states)
             if is_free and pair.input in program.inputs and pair.output in program.outputs:
                 x = program.inputs[pair.input]
-                program.states.append(
-                    State(pair.input, pair.output, initial=pair.start(x.dtype, fixed_part(x.dims), 1))
-                )
+                initial = pair.start(x.dtype, fixed_part(x.dims), 1)
+                program.states.append(State(pair.input, pair.output, initial=initial))
 
     def _rename(self) -> None:
         """As in tf2onnx, the new names follow the order of --inputs and --outputs."""
@@ -164,6 +160,10 @@ class Analysis:
         except NeedsOpsetError as error:
             self._needs = error
             return self._at_the_lowest_opset(error.opset, target)
+        except InvalidResultError as error:
+            has_flags = self.options.steps or self.options.pin or any(spec.shape for spec in self.options.inputs)
+            hint = "Check the sizes and the values that the flags give." if has_flags else "Report the model."
+            raise ConversionError(f"The result is not valid ONNX: {error}.", hint) from error
 
     def inspection(self) -> Inspection:
         program = self.program
@@ -200,27 +200,25 @@ def analyse(source: Source, options: Options) -> Analysis:
     return analysis
 
 
+def _tensor_info(name: str, value: Value, names: dict[Size, str]) -> TensorInfo:
+    shape = None if value.shape is None else tuple(axes.name_of(size, names) for size in value.shape)
+    return TensorInfo(name, None if value.dtype is None else value.dtype.name, shape)
+
+
 def describe_interface(program: Program) -> dict[str, TensorInfo]:
     names = axes.axis_names(program)
-    paired = {state.output: program.inputs[state.input] for state in program.states}
-    infos = {}
-    for name, value in (program.inputs | program.outputs).items():
-        shape = None if value.shape is None else tuple(axes.name_of(size, names) for size in value.shape)
-        if name in paired and paired[name].shape is not None:
-            declared = [axes.name_of(size, names) for size in paired[name].dims]
-            shape = tuple(own or other for own, other in zip(shape or declared, declared))
-        infos[name] = TensorInfo(name, None if value.dtype is None else value.dtype.name, shape)
+    infos = {name: _tensor_info(name, value, names) for name, value in (program.inputs | program.outputs).items()}
+    for state in program.states:  # its next value has the sizes of its input, where nothing else tells them
+        if (declared := _tensor_info(state.input, program.inputs[state.input], names).shape) is not None:
+            sizes = zip(infos[state.output].shape or declared, declared)
+            infos[state.output] = replace(infos[state.output], shape=tuple(own or other for own, other in sizes))
     return infos
 
 
-def describe_tensors(analysis: Analysis) -> tuple[TensorInfo, ...]:
+def describe_tensors(program: Program) -> tuple[TensorInfo, ...]:
     """The source's tensors that are still there after folding, in order."""
-    program, infos = analysis.program, []
-    names = axes.axis_names(program)
-    for value in (value for value in program.values() if value in program.traced and value.sizes is None):
-        shape = None if value.shape is None else tuple(axes.name_of(size, names) for size in value.shape)
-        infos.append(TensorInfo(program.traced[value], None if value.dtype is None else value.dtype.name, shape))
-    return tuple(infos)
+    names, traced = axes.axis_names(program), program.traced
+    return tuple(_tensor_info(traced[x], x, names) for x in program.values() if x in traced and x.sizes is None)
 
 
 def _layer(whole: Value) -> Layer:

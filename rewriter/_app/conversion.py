@@ -19,7 +19,7 @@ from rewriter._base.external_data import data_files
 from rewriter._base.options import Options
 from rewriter._base.report import Decision, Report, Verification
 from rewriter._base.timing import STREAM_KEY
-from rewriter._emit.model import REPORT_IT, Emitted
+from rewriter._emit.model import Emitted
 from rewriter._emit.naming import keep_axis_names
 from rewriter._emit.portability import risks_elsewhere
 from rewriter._emit.small_weights import AS_QUANTISED, store_small
@@ -68,50 +68,12 @@ class Conversion:
         self.analysis.program.graph.close()
 
     def _draft(self, drafts: Delivery) -> tuple[Report, Emitted]:
-        analysis, options, program = self.analysis, self._options, self.analysis.program
-        check_shapes(analysis)
-        analysis.fold()
-        found = analysis.inspection()
-        if options.require_fold and (found.unfolded or not found.layers):
-            left = found.unfolded[:1]
-            cause = f"at '{left[0].node}' {left[0].reason}" if left else "no recurrent layer was found"
-            raise ConversionError(f"--require-fold is set, but {cause}.", "'rewriter explain' shows more.")
-        lengths = analysis.make_streamable()
-        streams = bool((options.frees_time or options.expose_state) and program.states and not options.stream)
-        hazards = chunking_hazards(program) if streams else []
-        program.decisions += hazards
-        origin = self._origin(lengths, streams and not hazards)
-        analysis.fix_batch_size()
+        options, program = self._options, self.analysis.program
+        step_counts = self._fold()
+        origin = self._reshape()
         self._progress("Converting")
-        step_counts = sorted(
-            {layer.steps for layer in found.layers if layer.steps} | {each.steps for each in found.rolled if each.steps}
-        )
         path = drafts.draft(self._target)
-        small = self._small_weights()
-        is_remade = bool(options.steps) or options.target.is_written_out
-        emitted, candidate = self._emit(origin, path, None, is_final=not is_remade and not small)
-        subject = Subject(
-            analysis.prepared.open_reference,
-            candidate,
-            candidate.origin or origin,
-            analysis.domains,
-            analysis.tables,
-            step_counts,
-            emitted.landmarks,
-            analysis.model.approximation,
-            analysis.model.doubts,
-        )
-        origin = dataclasses.replace(origin, weights=options.weights)
-        if small:
-            emitted, candidate = self._emit(origin, path, small, is_final=not is_remade)
-            subject.small = candidate
-        verification = self._verify(subject)
-        if is_remade:  # the source runs only the old length, so the model that was verified links the two
-            analysis.fix_steps()
-            streams = origin.streams and not options.steps
-            emitted, candidate = self._emit(dataclasses.replace(origin, streams=streams), path, small, is_final=True)
-        if verification.calls and (is_remade or options.target.packages):
-            verification = check_final(subject, candidate, options.target, verification)
+        emitted, candidate, verification = self._write_and_verify(origin, path, step_counts)
         if self._sidecar:
             drafts.write(self._sidecar, sidecar(candidate))
         if options.runtime == "onnxruntime":
@@ -122,21 +84,73 @@ class Conversion:
         for file in data_files(path):
             what = f"The weights are in '{file.name}', which must stay beside the model"
             program.decisions.append(Decision(what, kind="note"))
-        inputs = tuple(candidate.declared[name] for name in candidate.inputs if name not in candidate.defaults)
-        outputs = tuple(candidate.declared[name] for name in candidate.outputs)
-        summary = dataclasses.replace(analysis.inspection(), inputs=inputs, outputs=outputs)
-        findings = {each.name: getattr(summary, each.name) for each in dataclasses.fields(summary) if each.init}
+        return self._report(candidate, emitted.model.opset_imports[""], verification), emitted
+
+    def _fold(self) -> list[int]:
+        """Returns the layers' numbers of steps, before any flag changes them."""
+        check_shapes(self.analysis)
+        self.analysis.fold()
+        found = self.analysis.inspection()
+        if self._options.require_fold and (found.unfolded or not found.layers):
+            left = found.unfolded[:1]
+            cause = f"at '{left[0].node}' {left[0].reason}" if left else "no recurrent layer was found"
+            raise ConversionError(f"--require-fold is set, but {cause}.", "'rewriter explain' shows more.")
+        return sorted(filter(None, {each.steps for each in found.layers} | {each.steps for each in found.rolled}))
+
+    def _reshape(self) -> metadata.Origin:
+        """By the flags for state and sizes. Returns how the program then relates to its source."""
+        options, program = self._options, self.analysis.program
+        lengths = self.analysis.make_streamable()
+        streams = bool((options.frees_time or options.expose_state) and program.states and not options.stream)
+        hazards = chunking_hazards(program) if streams else []
+        program.decisions += hazards
+        origin = self._origin(lengths, streams and not hazards)
+        self.analysis.fix_batch_size()
+        return origin
+
+    def _write_and_verify(
+        self, origin: metadata.Origin, path: Path, step_counts: Sequence[int]
+    ) -> tuple[Emitted, Candidate, Verification]:
+        """The source checks the model in float and at its own length. That model then checks what is made of it."""
+        analysis, options, model = self.analysis, self._options, self.analysis.model
+        was_small = model.approximation and not options.dequantize  # such a file does not grow
+        small = options.weights or (AS_QUANTISED if was_small else None)
+        is_remade = bool(options.steps) or options.target.is_written_out
+        emitted, candidate = self._emit(origin, path, None, is_final=not is_remade and not small)
+        subject = Subject(analysis.prepared.open_reference, candidate, candidate.origin or origin, analysis.domains)
+        subject.tables, subject.step_counts, subject.landmarks = analysis.tables, step_counts, emitted.landmarks
+        subject.approximation, subject.doubts = model.approximation, model.doubts
+        origin = dataclasses.replace(origin, weights=options.weights)
+        if small:
+            emitted, candidate = self._emit(origin, path, small, is_final=not is_remade)
+            subject.small = candidate
+        verification = Verification("skipped")
+        if options.verify:
+            self._progress("Verifying")
+            verification = check(subject, options.samples)
+        if is_remade:
+            analysis.fix_steps()
+            streams = origin.streams and not options.steps
+            emitted, candidate = self._emit(dataclasses.replace(origin, streams=streams), path, small, is_final=True)
+        if verification.calls and (is_remade or options.target.packages):
+            verification = check_final(subject, candidate, options.target, verification)
+        return emitted, candidate, verification
+
+    def _report(self, candidate: Candidate, opset: int, verification: Verification) -> Report:
+        found = self.analysis.inspection()
+        findings = {each.name: getattr(found, each.name) for each in dataclasses.fields(found) if each.init}
+        findings["inputs"] = tuple(candidate.declared[x] for x in candidate.inputs if x not in candidate.defaults)
+        findings["outputs"] = tuple(candidate.declared[x] for x in candidate.outputs)
         ops = Counter(op for op in candidate.ops if op != "Constant")
-        report = Report(
+        return Report(
             **findings,
             target=str(self._target),
-            opset=emitted.model.opset_imports[""],
+            opset=opset,
             onnx_ops=dict(sorted(ops.items())),
             onnx_nodes=ops.total(),
             verification=verification,
             seconds=round(time.perf_counter() - self._started, 3),
         )
-        return report, emitted
 
     def _origin(self, lengths: dict[str, list[int]], streams: bool) -> metadata.Origin:
         prepared, states = self.analysis.prepared, self.analysis.program.states
@@ -160,11 +174,6 @@ class Conversion:
             streamed_already=STREAM_KEY in self.analysis.model.metadata,
         )
 
-    def _small_weights(self) -> str | None:
-        """A file whose weights were in 8 bits does not grow, unless --dequantize asks for floats."""
-        was_small = self.analysis.model.approximation and not self._options.dequantize
-        return self._options.weights or (AS_QUANTISED if was_small else None)
-
     def _emit(
         self, origin: metadata.Origin, path: Path, small: str | None, is_final: bool
     ) -> tuple[Emitted, Candidate]:
@@ -173,11 +182,8 @@ class Conversion:
         path = path if is_final else path.with_name(f"{'small' if small else 'float'} {path.name}"[:64])
         try:
             emitted = self.analysis.emit(is_final)
-        except ConversionError as error:
+        except ConversionError:
             check_ops(self.analysis)  # which names every cause
-            options = self._options
-            if error.hint == REPORT_IT and (options.steps or options.pin or any(spec.shape for spec in options.inputs)):
-                error.hint = "Check the sizes and the values that the flags give."
             raise
         if small:
             store_small(emitted.model.graph, small)
@@ -197,9 +203,3 @@ class Conversion:
         names, turned = self.analysis.model.axis_names, self.analysis.program.channels_first
         tensors = self.analysis.prepared.tensors.items()
         return {name: names[tensor] for name, tensor in tensors if tensor in names and name not in turned}
-
-    def _verify(self, subject: Subject) -> Verification:
-        if not self._options.verify:
-            return Verification("skipped")
-        self._progress("Verifying")
-        return check(subject, self._options.samples)

@@ -48,9 +48,5 @@ def _findings(source: Source, options: Options, analysis: Analysis | None) -> In
     prepared = analysis.prepared
     used = {*prepared.tensors, *prepared.tensors.values(), *prepared.pinned}
     unused = (info for info in inputs if info.name not in used and model.tensor(info.name, True) not in used)
-    return replace(
-        analysis.inspection(),
-        other_inputs=tuple(unused),
-        other_signatures=others,
-        tensors=describe_tensors(analysis),
-    )
+    tensors = describe_tensors(analysis.program)
+    return replace(analysis.inspection(), other_inputs=tuple(unused), other_signatures=others, tensors=tensors)

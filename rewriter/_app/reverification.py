@@ -80,8 +80,8 @@ def _tensors(model: SourceModel, candidate: Candidate, source: Path) -> dict[str
 def _lacking_outputs(model: SourceModel, candidate: Candidate, tensors: Mapping[str, str]) -> list[str]:
     """Our own file says which outputs it was given. Another converter's user may have chosen only some."""
     if candidate.origin:
-        for name in (name for name in candidate.origin.tensors if name not in tensors):
-            raise MismatchError(f"The ONNX model lacks '{name}', with which it was converted.", _WRONG_PAIR)
+        if lacking := [name for name in candidate.origin.tensors if name not in tensors]:
+            raise MismatchError(f"The ONNX model lacks '{lacking[0]}', with which it was converted.", _WRONG_PAIR)
         return []
     names = [info.name for info in likely_outputs(model) if model.tensor(info.name, False) not in tensors.values()]
     return [f"The source also has the output '{name}', which the ONNX model lacks." for name in names]

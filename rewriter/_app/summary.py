@@ -23,16 +23,14 @@ def counted(count: int, noun: str) -> str:
 
 
 def tensor_text(info: TensorInfo) -> str:
-    shape = (
-        "of unknown shape" if info.shape is None else f"[{', '.join('?' if n is None else str(n) for n in info.shape)}]"
-    )
-    return " ".join(filter(None, (info.name, info.dtype, shape)))
+    sizes = ", ".join("?" if size is None else str(size) for size in info.shape or ())
+    return " ".join(filter(None, (info.name, info.dtype, "of unknown shape" if info.shape is None else f"[{sizes}]")))
 
 
 def layer_text(layer: Layer) -> str:
     steps = "any number of steps" if layer.steps is None else counted(layer.steps, "step")
-    traits = [layer.direction, *["masked"] * layer.masked]
-    return f"{layer.kind}, {steps}, input {layer.input_size}, hidden {layer.hidden_size}, {', '.join(traits)}"
+    traits = f"{layer.direction}, masked" if layer.masked else layer.direction
+    return f"{layer.kind}, {steps}, input {layer.input_size}, hidden {layer.hidden_size}, {traits}"
 
 
 def unfolded_text(left: Unfolded) -> str:
@@ -49,18 +47,13 @@ def findings(found: Inspection, verbose: bool) -> Rows:
     states = {name for pair in found.states for name in (pair.input, pair.output)}
     infos = {info.name: info for info in found.inputs}
     inputs = [tensor_text(info) for info in found.inputs if info.name not in states]
-    outputs = [
-        tensor_text(info) for info in found.outputs if info.name not in states or not info.name.startswith("next_")
-    ]
-    pairs = [
-        f"{tensor_text(infos[pair.input])} <- {pair.output}"
-        + (f" ({pair.holds}{'' if pair.starts_at_zero else ', stored value'})" if pair.holds else "")
-        for pair in found.states
-    ]
-    layers = [
-        layer_text(layer) + (f" (pattern {layer.pattern} at '{layer.node}')" if verbose else "")
-        for layer in found.layers
-    ]
+    outputs = [tensor_text(x) for x in found.outputs if x.name not in states or not x.name.startswith("next_")]
+    pairs, layers = [], []
+    for pair in found.states:
+        holds = f" ({pair.holds}{'' if pair.starts_at_zero else ', stored value'})" if pair.holds else ""
+        pairs.append(f"{tensor_text(infos[pair.input])} <- {pair.output}{holds}")
+    for layer in found.layers:
+        layers.append(layer_text(layer) + (f" (pattern {layer.pattern} at '{layer.node}')" if verbose else ""))
     layers += [f"{name}, {counted(count, 'time')}" for name, count in found.rules_applied.items()]
     yield from rows_of("Inputs", inputs, verbose)
     yield from rows_of("Outputs", outputs, verbose)

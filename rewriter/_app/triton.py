@@ -28,9 +28,8 @@ _TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "object": "ST
 def write_model_folder(drafts: Delivery, folder: Path, model: Candidate) -> None:
     served = _Served(onnx.load(model.path, format="protobuf", load_external_data=False), model)
     contents: dict[Path, bytes | Path] = {Path("1", path.name): path for path in data_files(model.path)}
-    contents[Path("1", "model.onnx")] = (
-        served.proto.SerializeToString(deterministic=True) if served.differs else model.path
-    )
+    changed = served.differs and served.proto.SerializeToString(deterministic=True)
+    contents[Path("1", "model.onnx")] = changed or model.path
     for number, (pair, start) in enumerate(zip(model.pairs, model.start(1).values())):
         if pair.initial is not None:
             contents[Path("initial_state", f"state{number}")] = start.astype(start.dtype.newbyteorder("<")).tobytes()

@@ -57,8 +57,7 @@ def _step_by_step(run: Recurrence) -> dict[Result, Value]:
     following: tuple[Value, ...] = step[Result.FINAL_H], step[Result.FINAL_C]
     output = build.take(step[Result.OUTPUTS], 0, 0)
     if live:  # as in a stream, on a frame that is not real
-        following = tuple(
-            build.apply(ops.Where, build.expand_dims(live[0], 1), *pair) for pair in zip(following, states)
-        )
+        is_live = build.expand_dims(live[0], 1)
+        following = tuple(build.apply(ops.Where, is_live, *pair) for pair in zip(following, states))
     h, c, outputs = loop.Loop(key, steps, graph.const(True), states, following, (output,)).results()
     return {Result.OUTPUTS: direction.in_order(outputs), Result.FINAL_H: h, Result.FINAL_C: c}

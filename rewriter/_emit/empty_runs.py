@@ -20,7 +20,7 @@ def _guarded(run: Recurrence, side: int, which: Result) -> Value | None:
     if not may_be_zero(steps):
         return None
     count = build.size_value(graph, steps)
-    missing = build.apply(ops.Maximum, build.apply(ops.Sub, graph.const(1, count.dtype), count), 0)
+    missing = build.apply(ops.Maximum, graph.const(1, count.dtype) - count, 0)
 
     def padded(sequence: Value) -> Value:
         shape = build.stack([missing, *(build.size_value(graph, size) for size in sequence.dims[1:])])

@@ -23,7 +23,7 @@ def shorten_gelus(program: Program) -> None:
     def make(value: Value, inputs: Sequence[Value]) -> Value:
         if value not in gelus:
             return walk.rebuilt(value, inputs)
-        return build.apply(ops.Sub, value.graph.const(1, value.dtype), build.apply(ops.Erf, *inputs))
+        return value.graph.const(1, value.dtype) - build.apply(ops.Erf, *inputs)
 
     if gelus := {tail for tail in tails if is_only_multiplied_by(tail, _unscaled(tail.inputs[0]))}:
         program.rewrite(make=make)

@@ -63,15 +63,11 @@ def _with_other_rows(reshape: Value, channels_first: set[Value]) -> Value | None
     rows, frame = reshape.dims[:-moved], fixed_part(turned.inputs[0].dims[-moved:])
     if not rows or reshape.dims[-moved:] != turned.dims[-moved:] or None in frame:
         return None
-    sizes = [
-        build.narrow(reshape.inputs[1], 0, 0, len(rows)),
-        reshape.graph.const(np.array(frame), reshape.inputs[1].dtype),
-    ]
-    inner = build.apply(ops.Reshape, turned.inputs[0], build.concat(sizes, 0))
+    leading, last = build.narrow(reshape.inputs[1], 0, 0, len(rows)), np.array(frame, reshape.inputs[1].dtype)
+    inner = build.apply(ops.Reshape, turned.inputs[0], build.concat([leading, reshape.graph.const(last)], 0))
     channels_first.add(inner)
-    return build.transpose(
-        inner, [*range(len(rows)), *(axis + len(reshape.dims) - len(perm) for axis in perm[-moved:])]
-    )
+    added = len(reshape.dims) - len(perm)
+    return build.transpose(inner, [*range(len(rows)), *(axis + added for axis in perm[-moved:])])
 
 
 def _before_the_transpose(value: Value, turned: Value, window_inputs: set[Value]) -> Value | None:
@@ -79,9 +75,8 @@ def _before_the_transpose(value: Value, turned: Value, window_inputs: set[Value]
     perm = turned.attrs["perm"]
     back = np.argsort(perm).tolist()
     if value.op in ops.PADDINGS and value.inputs[1].const is not None:
-        return value.definition.remade(
-            turned.inputs[0], value.graph.const(value.inputs[1].const[back]), *value.inputs[2:]
-        )
+        margins = value.graph.const(value.inputs[1].const[back])
+        return value.definition.remade(turned.inputs[0], margins, *value.inputs[2:])
     if value.op is ops.Narrow:
         return value.definition.remade(turned.inputs[0], axis=perm[value.attrs["axis"]])
     if not (value.op.is_elementwise or value.op is ops.Concat) or value.rank != len(perm):
@@ -93,9 +88,7 @@ def _before_the_transpose(value: Value, turned: Value, window_inputs: set[Value]
         elif x.shape == ():
             operands.append(x)
         elif x.const is not None:
-            operands.append(
-                x.graph.const(x.const.reshape((1,) * (len(perm) - x.const.ndim) + x.const.shape).transpose(back))
-            )
+            operands.append(x.graph.const(np.array(x.const, ndmin=len(perm), copy=None).transpose(back)))
         elif x.rank == len(perm) and (shared := build.transpose(x, back)) in window_inputs:
             operands.append(shared)
         else:

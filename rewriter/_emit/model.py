@@ -33,10 +33,12 @@ from rewriter._emit.windows import gather_windows
 from rewriter._emit.writer import GraphWriter, data_type
 from rewriter._ir import ops, walk
 from rewriter._ir.program import Program
-from rewriter._ir.sizes import fixed, fixed_part
+from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 
-REPORT_IT = "Report the model."
+
+class InvalidResultError(Exception):
+    """What ONNX's checker says against it."""
 
 
 @dataclass
@@ -54,6 +56,38 @@ def emit(
         raise UsageError(f"The installed onnx does not know opset {opset}.", "Upgrade it, or choose a lower one.")
     program = replace(program, traced=dict(program.traced))
     chosen = choose_probes(program)
+    decisions = _bring_close_to_onnx(program, target)
+    ends = lower(program, target)
+
+    graph = ir.Graph([], [], nodes=[], name="main", opset_imports={"": opset})
+    b = GraphWriter(graph, opset, allows_float32)
+    names = _add_inputs(b, program, interface)
+    Walk(b, list(program.outputs.values())).write()
+    _add_outputs(b, program, interface, names, target)
+    ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+    model = ir.Model(graph, ir_version=ir_version, producer_name="rewriter", producer_version=VERSION)
+    passes.LiftSubgraphInitializersToMainGraphPass()(model)
+    written = [(b.tensors[value], side, end) for value, side, end in ends if value in b.tensors]
+    finals = {(x.producer(), x.index(), side, end) for x, side, end in written}  # the next pass may drop a result
+    passes.RemoveUnusedNodesPass()(model)
+    for node in (node for node in graph.all_nodes() if node.op_type in RECURRENT_OPS):
+        node.resize_outputs(3 if node.op_type == "LSTM" else 2)  # MNN crashes on a node that leaves one out
+        for result in node.outputs:
+            result.name = result.name or None
+    name_everything(graph, names)
+    decisions += _declare_ranks(model, program)
+    _check(model)
+    check_against(target, graph)
+
+    found = [(node, Probe(node.outputs[k].name, end.tensor, side, end.initial)) for node, k, side, end in finals]
+    landmarks = _in_order(graph, [*found, *_traced(b, program)])
+    chosen |= {end.tensor for _, _, end in ends}
+    probes = [probe for probe in landmarks if probe.tensor in chosen and probe.onnx not in program.outputs]
+    decisions += [Decision(f"{op} is computed in float32", "--allow-float32 is set") for op in sorted(b.narrowed)]
+    return Emitted(model, probes, landmarks, decisions)
+
+
+def _bring_close_to_onnx(program: Program, target: Target) -> list[Decision]:
     keep_nans(program)
     shorten_gelus(program)
     if target.is_plain:
@@ -67,45 +101,19 @@ def emit(
     keep_only_scans(program, target.has_scans)
     gather_windows(program)
     lower_layouts(program)
-    ends = lower(program, target)
+    return decisions
 
-    graph = ir.Graph([], [], nodes=[], name="main", opset_imports={"": opset})
-    b = GraphWriter(graph, opset, allows_float32)
-    names = _add_inputs(b, program, interface)
-    Walk(b, list(program.outputs.values())).write()
-    _add_outputs(b, program, interface, names, target)
-    ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
-    model = ir.Model(graph, ir_version=ir_version, producer_name="rewriter", producer_version=VERSION)
-    passes.LiftSubgraphInitializersToMainGraphPass()(model)
-    finals = {
-        (b.tensors[value].producer(), b.tensors[value].index(), side, end)
-        for value, side, end in ends
-        if value in b.tensors
-    }
-    passes.RemoveUnusedNodesPass()(model)
-    for node in (node for node in graph.all_nodes() if node.op_type in RECURRENT_OPS):
-        node.resize_outputs(3 if node.op_type == "LSTM" else 2)  # MNN crashes on a node that leaves one out
-        for result in node.outputs:
-            result.name = result.name or None
-    name_everything(graph, names)
-    decisions += _declare_ranks(model, program)
-    _check(model)
-    check_against(target, graph)
 
-    order = {node: position for position, node in enumerate(graph)}
-    found = [
-        (node, Probe(node.outputs[index].name, end.tensor, side, end.initial)) for node, index, side, end in finals
-    ]
-    chosen |= {end.tensor for _, _, end in ends}
+def _traced(b: GraphWriter, program: Program) -> list[tuple[ir.Node, Probe]]:
     traced = {b.tensors[value]: tensor for value, tensor in program.traced.items() if value in b.tensors}
-    found += [
-        (x.producer(), Probe(x.name, tensor)) for x, tensor in traced.items() if x.name and not is_quantised_early(x)
-    ]
+    return [(x.producer(), Probe(x.name, name)) for x, name in traced.items() if x.name and not is_quantised_early(x)]
+
+
+def _in_order(graph: ir.Graph, found: Sequence[tuple[ir.Node, Probe]]) -> list[Probe]:
+    """One for each tensor of the source, in the order of the main graph's nodes."""
+    order = {node: position for position, node in enumerate(graph)}
     placed = sorted((order[node], probe.tensor, probe.side is None, probe) for node, probe in found if node in order)
-    landmarks = list({tensor: probe for _, tensor, _, probe in placed}.values())
-    probes = [probe for probe in landmarks if probe.tensor in chosen and probe.onnx not in program.outputs]
-    decisions += [Decision(f"{op} is computed in float32", "--allow-float32 is set") for op in sorted(b.narrowed)]
-    return Emitted(model, probes, landmarks, decisions)
+    return list({tensor: probe for _, tensor, _, probe in placed}.values())
 
 
 def _add_inputs(b: GraphWriter, program: Program, interface: Mapping[str, TensorInfo]) -> dict[ir.Value, str]:
@@ -132,13 +140,10 @@ def _add_outputs(
         tensor = b.of(value)
         is_fused_away = target.is_written_out and is_lost_in_fusion(tensor)
         if names.get(tensor) != name and (tensor in names or tensor.producer() is None or is_fused_away):
-            # pnnx aborts on an Identity.
-            is_static = target.is_written_out and value.shape is not None and None not in fixed_part(value.dims)
-            tensor = (
-                b.op("Reshape", tensor, b.ints(*(fixed(size) or 0 for size in value.dims)))
-                if is_static
-                else b.op("Identity", tensor)
-            )
+            if target.is_written_out and value.fixed_shape is not None and None not in value.fixed_shape:
+                tensor = b.op("Reshape", tensor, b.ints(*(size or 0 for size in value.fixed_shape)))
+            else:
+                tensor = b.op("Identity", tensor)  # on which pnnx aborts
         shape = interface[name].shape
         tensor.dtype, tensor.shape = data_type(value.dtype), None if shape is None else ir.Shape(shape)
         b.graph.outputs.append(tensor)
@@ -173,11 +178,11 @@ def _usual_rank(result: Value) -> int:
 
 def _check(model: ir.Model) -> None:
     graph = model.graph
-    for tensor in (tensor for tensor in graph.inputs if tensor.shape is None):
-        raise ConversionError(f"The shape of '{tensor.name}' is unknown.", "Give it with --inputs.")
+    if shapeless := [tensor.name for tensor in graph.inputs if tensor.shape is None]:
+        raise ConversionError(f"The shape of '{shapeless[0]}' is unknown.", "Give it with --inputs.")
     for result in (result for node in graph.all_nodes() for result in node.outputs if not result.is_graph_output()):
         result.type = result.shape = None  # a runtime infers these
     try:
         passes.CheckerPass(full_check=True)(model)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        raise ConversionError(f"The result is not valid ONNX: {first_line(error)}.", REPORT_IT) from error
+        raise InvalidResultError(first_line(error)) from error

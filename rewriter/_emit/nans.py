@@ -36,7 +36,7 @@ def _tests_for_nan(value: Value) -> bool:
 def _spoilt_in_a_layer(run: Recurrence, side: int, which: int) -> Value:
     """One NaN among a row's gates reaches all its units, and stays."""
     direction, graph = run.directions[side], run.sequence.graph
-    gates = build.apply(ops.MatMul, run.sequence, graph.const(direction.cell.input_weights.array.T))
+    gates = run.sequence @ graph.const(direction.cell.input_weights.array.T)
     has_nan = _has_nan(gates)  # [time, batch, 1]
     if run.live:
         has_nan = build.apply(ops.LogicalAnd, has_nan, build.expand_dims(run.live, 2))

@@ -27,10 +27,8 @@ def respell_norms(program: Program, rules: Sequence[Rule], opset: int) -> None:
 def _spelled_out(norm: Value) -> Value:
     x, scale, *offset = norm.inputs
     with norm.beside():
-        centred = build.apply(ops.Sub, x, build.reduce(ops.Mean, x, [-1], keep_dims=True))
+        centred = x - build.reduce(ops.Mean, x, [-1], keep_dims=True)
         variance = build.reduce(ops.Mean, build.apply(ops.Pow, centred, 2), [-1], keep_dims=True)
-        deviation = build.apply(
-            ops.Sqrt, build.apply(ops.Add, variance, dict(norm.attrs["attributes"]).get("epsilon", 1e-5))
-        )
-        scaled = build.apply(ops.Mul, build.apply(ops.Div, centred, deviation), scale)
+        deviation = build.apply(ops.Sqrt, variance + dict(norm.attrs["attributes"]).get("epsilon", 1e-05))
+        scaled = centred / deviation * scale
         return build.apply(ops.Add, scaled, *offset) if offset else scaled

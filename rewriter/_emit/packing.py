@@ -28,7 +28,7 @@ class Packing:
     @functools.cached_property
     def _live_first(self) -> Value:
         times = build.expand_dims(build.arange(self._graph, self._live.dims[0]), 1)
-        keys = build.cast(apply(ops.Where, self._live, times, apply(ops.Add, times, self._steps)), FLOAT32)
+        keys = build.cast(apply(ops.Where, self._live, times, times + self._steps), FLOAT32)
         count = build.cast(build.shape_value(self._graph, self._live.dims[:1]), INT64)
         results = [(dtype, self._live.dims) for dtype in (FLOAT32, INT64)]
         return build.cast(native.onnx_op(self._graph, "TopK", [keys, count], results, axis=0, largest=0)[1], INT32)
@@ -37,9 +37,9 @@ class Packing:
         """A skipped step gets the result of the last live step that ran before it."""
         so_far = live_so_far(self._live)
         if not backwards:
-            return self._rows(packed, apply(ops.Maximum, apply(ops.Sub, so_far, 1), 0))
-        before = apply(ops.Sub, so_far, build.cast(self._live, INT32))
-        return self._rows(packed, apply(ops.Minimum, before, apply(ops.Sub, self._steps, 1)))
+            return self._rows(packed, apply(ops.Maximum, so_far - 1, 0))
+        before = so_far - build.cast(self._live, INT32)
+        return self._rows(packed, apply(ops.Minimum, before, self._steps - 1))
 
     def if_any_live(self, final: Value, initial: Value) -> Value:
         has_steps = apply(ops.Less, self._graph.const(0, INT32), self._lengths)
@@ -48,7 +48,5 @@ class Packing:
     def _rows(self, sequence: Value, times: Value) -> Value:
         """result[t, n] = sequence[times[t, n], n]"""
         _, batch, width = sequence.dims
-        first = apply(ops.Mul, times, build.size_value(self._graph, batch))
-        return build.gather(
-            build.reshape(sequence, (-1, width)), apply(ops.Add, first, build.arange(self._graph, batch))
-        )
+        first = times * build.size_value(self._graph, batch)
+        return build.gather(build.reshape(sequence, (-1, width)), first + build.arange(self._graph, batch))

@@ -50,7 +50,5 @@ def _one_step(cell: Cell, x: Value, states: Sequence[Value]) -> tuple[Value, lis
     activations = [(each.name, each.parameters) for each in cell.activations]
     own = OnnxCell(cell.kind, *arrays, peepholes, activations, cell.resets_after, cell.clip)
     h, *others = own.step(x, states)
-    return h, [
-        apply(ops.MatMul, h, cell.projection) if cell.projection else h,
-        *(within(c, cell.bound or 0) for c in others),
-    ]
+    projected = h @ cell.projection if cell.projection else h
+    return h, [projected, *(within(c, cell.bound or 0) for c in others)]

@@ -103,7 +103,7 @@ class _Node:
         state = direction.initial[0]
         graph, times = state.graph, build.expand_dims(build.arange(state.graph, self._time), 1)
         lengths = self._packing.sequence_lens if self._packing else build.size_value(graph, self._time)
-        first = build.apply(ops.Sub, lengths, 1) if direction.backwards else graph.const(0, lengths.dtype)
+        first = lengths - 1 if direction.backwards else graph.const(0, lengths.dtype)
         return build.apply(ops.Where, build.expand_dims(build.apply(ops.Equal, times, first), 2), state, 0)
 
     def ends_at(self, index: int, side: int) -> bool:
@@ -132,7 +132,7 @@ def _stacked(arrays: Sequence[Array]) -> Array:
 
 
 def _projected(h: Value, cell: Cell) -> Value:
-    return h if cell.projection is None else build.apply(ops.MatMul, h, cell.projection)
+    return h if cell.projection is None else h @ cell.projection
 
 
 def _recurrent_weights(cell: Cell) -> Array:

@@ -62,7 +62,7 @@ def loop_parts(whole: Value) -> LoopParts:
         return LoopParts([*initial, *loop.sequences], [*loop.following, *loop.collected])
     count = build.cast(build.apply(ops.Maximum, loop.count, 0), INT64)
     first = build.with_rank(loop.at(step.graph.const(0, step.dtype), initial, [loop.condition])[0], 0)
-    [following] = loop.at(build.apply(ops.Add, step, 1), loop.following, [loop.condition])
+    [following] = loop.at(step + 1, loop.following, [loop.condition])
     return LoopParts([count, first, *initial], [following, *loop.following, *loop.collected])
 
 
@@ -93,10 +93,8 @@ class RegionPlan:
         """Each with the side of the unit's own region that needs it, if one does."""
         if isinstance(unit, Conditional) or unit.op is ops.Choose:
             results = unit.results if isinstance(unit, Conditional) else [unit]
-            return [
-                (results[0].inputs[0], None),
-                *((each.inputs[1 + side], side) for side in (0, 1) for each in results),
-            ]
+            sides = [(each.inputs[1 + side], side) for side in (0, 1) for each in results]
+            return [(results[0].inputs[0], None), *sides]
         if unit.op is ops.Loop:
             if unit not in self.loops:
                 with unit.beside():
@@ -162,9 +160,8 @@ def _homes(unit: Unit, wanted: set[Region], depths: Mapping[Value, int]) -> Iter
         if parent and isinstance(owner, Conditional) and all(parent.inner.get((owner, k)) in homes for k in (0, 1)):
             homes.add(parent)
     if not value.op.is_pure or value.op in (ops.Choose, ops.Loop):  # once only
-        common = next(
-            outer for outer in next(iter(homes)).outwards() if all(outer in home.outwards() for home in homes)
-        )
+        around_one = next(iter(homes)).outwards()
+        common = next(outer for outer in around_one if all(outer in home.outwards() for home in homes))
         if loops <= {outer.loop for outer in common.outwards()}:
             return [common]
     return [home for home in homes if home.parent is None or homes.isdisjoint(home.parent.outwards())]

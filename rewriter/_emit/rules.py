@@ -86,7 +86,7 @@ def _described(item: Any) -> Any:
     if contents is not None:  # constants are shared, so a rule must not change one in place
         contents = contents.view()
         contents.flags.writeable = False
-    return Tensor(None if item.shape is None else fixed_part(item.shape), item.dtype, contents)
+    return Tensor(item.fixed_shape, item.dtype, contents)
 
 
 def _accepts(rule: Rule, bound: Bindings) -> bool:

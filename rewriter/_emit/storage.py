@@ -57,11 +57,8 @@ def _write(proto: onnx.ModelProto, weights: list[ir.Value], path: Path) -> None:
         head = onnx.TensorProto(name=tensor.name, dims=array.shape, data_type=tensor.const_value.dtype.value)
         start = head.SerializeToString() + _field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, array.nbytes)
         little_endian = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
-        pieces += [
-            _field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(start) + array.nbytes),
-            start,
-            little_endian.data,
-        ]
+        header = _field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(start) + array.nbytes)
+        pieces += [header, start, little_endian.data]
     rest = onnx.ModelProto()
     rest.CopyFrom(proto)
     rest.ClearField("graph")

@@ -59,7 +59,6 @@ def _turned(loop: Loop) -> list[Value]:
     states = tuple(carried(first(state.inputs[0]), loop.key, state.attrs["slot"]) for state in loop.carried)
     given = dict(zip((*loop.items, *loop.carried), map(last, (*items(steps, loop.key), *states))))
     body = loop.replaced(given)
-    new = Loop(
-        loop.key, steps, body.condition, states, tuple(map(first, body.following)), tuple(map(first, body.collected))
-    )
+    following, collected = tuple(map(first, body.following)), tuple(map(first, body.collected))
+    new = Loop(loop.key, steps, body.condition, states, following, collected)
     return [last(result, leading=int(index >= len(states))) for index, result in enumerate(new.results())]

@@ -47,8 +47,8 @@ def _with_products_apart(loop: Loop) -> Loop:
             is_inner = len(users[product]) == 1 and product not in (*loop.following, *loop.collected)
             if is_inner and (user := users[product][0]).op is ops.Add and user.shape == product.shape:
                 for bias in (x for x in user.inputs if not loop.varies(x)):
-                    total, ahead = user, build.apply(ops.Add, ahead, bias)
-            return _with_products_apart(loop.replaced({total: build.apply(ops.Add, recurrent, ahead)}))
+                    total, ahead = user, ahead + bias
+            return _with_products_apart(loop.replaced({total: recurrent + ahead}))
     return loop
 
 

@@ -91,11 +91,8 @@ class _Sequences:
 
     def results(self) -> list[Value]:
         loop = self._loop
-        plain = [
-            then
-            for now, then in zip(loop.carried, loop.following)
-            if now not in self._states and now not in self._in_part
-        ]
+        pairs = zip(loop.carried, loop.following)
+        plain = [then for now, then in pairs if now not in self._states and now not in self._in_part]
         wanted: list[Step | _StateGroup | Value] = [*self._steps, *self.parts, *plain, *loop.collected]
         for node in walk.ordered(wanted, self._needs):
             if isinstance(node, Step):

@@ -154,11 +154,8 @@ class _Pairing:
 
     def _chosen(self, name: str, parts: Mapping[Value, _Part], packed: Value) -> tuple[str | None, dict[Value, Way]]:
         """The graph's own output for the next state, if it has one."""
-        found = {
-            key: self._ways(name, parts, value)
-            for key, value in self._program.outputs.items()
-            if key not in self._taken
-        }
+        outputs = self._program.outputs
+        found = {key: self._ways(name, parts, outputs[key]) for key in outputs if key not in self._taken}
         fitting = {key: ways for key, ways in found.items() if ways}
         exact = [key for key in found if self._program.outputs[key] is packed]
         likely = [
@@ -174,16 +171,14 @@ class _Pairing:
         if len({self._program.outputs[key] for key in likely}) > 1:
             raise _UnpairedError(f"both '{likely[0]}' and '{likely[1]}' could hand it on")
         if likely:
-            self._assume(
-                f"'{likely[0]}' is the next value of '{name}'", f"it holds that state, {_how(fitting[likely[0]])}"
-            )
+            evidence = f"it holds that state, {_how(fitting[likely[0]])}"
+            self._assume(f"'{likely[0]}' is the next value of '{name}'", evidence)
             return likely[0], fitting[likely[0]]
         if any(self._when(part) not in (None, LAST) and self._own_final(part) is part.final for part in parts.values()):
             raise _UnpairedError("no output holds it at the step at which its cell state is handed on")
         for rival in list(fitting)[:1]:
-            self._assume(
-                f"The next value of '{name}' is its layer's final state, and not '{rival}'", "that may be a prediction"
-            )
+            what = f"The next value of '{name}' is its layer's final state, and not '{rival}'"
+            self._assume(what, "that may be a prediction")
         return None, {}
 
     def _ways(self, name: str, parts: Mapping[Value, _Part], output: Value) -> dict[Value, Way]:

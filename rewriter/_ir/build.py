@@ -56,7 +56,7 @@ def by_row(vector: Value, rank: int) -> Value:
 
 def spans(joined: Value) -> list[tuple[int, int]]:
     """Where each operand of a Concat starts and stops. Empty unless all are of fixed size."""
-    lengths = [length for part in joined.inputs if (length := fixed(part.size(joined.attrs["axis"]))) is not None]
+    lengths = [size for part in joined.inputs if (size := fixed(part.size(joined.attrs["axis"]))) is not None]
     edges = itertools.accumulate(lengths, initial=0)
     return list(itertools.pairwise(edges)) if len(lengths) == len(joined.inputs) else []
 
@@ -94,6 +94,11 @@ def is_own_size(x: Value, axis: int) -> bool:
 
 def full(graph: Graph, shape: Sequence[Size], number: Any, dtype: DType | None) -> Value:
     return graph.op(ops.Fill, shape_value(graph, shape), graph.const(number, dtype))
+
+
+def length(x: Value, axis: int) -> Value:
+    """Of an axis, also where the rank is unknown."""
+    return take(apply(ops.Shape, x), 0, axis)
 
 
 def arange(graph: Graph, count: Size) -> Value:

@@ -159,6 +159,11 @@ def fixed_part(shape: Shape) -> tuple[int | None, ...]:
     return tuple(fixed(size) for size in shape)
 
 
+def with_axis(shape: Shape, axis: int, size: Size) -> Shape:
+    """With another size on one axis."""
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
 def fixed_part_with(shape: Shape, axis: int, size: int | None) -> tuple[int | None, ...]:
     """With another size along one axis."""
     return (*fixed_part(shape[:axis]), size, *fixed_part(shape[axis + 1 :]))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rewriter._ir.sizes import Free, Shape, Size
+from rewriter._ir.sizes import Free, Shape, Size, fixed_part
 
 if TYPE_CHECKING:
     from rewriter._ir.ops.definition import Op
@@ -72,7 +72,8 @@ def _deepest(inputs: Sequence[Value]) -> Scope:
 class Value:
     """Values are shared: two that apply one op to the same inputs are the same object.
 
-    An op with several results is a value of its own, which `Output` values pick from.
+    An op with several results is a value of its own, which `Output` values pick from. Arithmetic makes new values,
+    as in `f * c + i * g`, and a plain number takes the type of the value before it.
     """
 
     __slots__ = (
@@ -136,6 +137,11 @@ class Value:
         return self.shape
 
     @property
+    def fixed_shape(self) -> tuple[int | None, ...] | None:
+        """With None for each free size."""
+        return None if self.shape is None else fixed_part(self.shape)
+
+    @property
     def array(self) -> Array:
         """The contents of a constant."""
         assert self.const is not None, self
@@ -162,6 +168,28 @@ class Value:
     def equals(self, other: Value) -> bool:
         """Equal wherever both are broadcast to one shape."""
         return self is other or (self.fill is not None and self.fill == other.fill)
+
+    def _by(self, op: str, other: Value | float) -> Value:
+        operand = other if isinstance(other, Value) else self.graph.const(other, self.dtype)
+        return self.graph.op(self.op.defined[op], self, operand)
+
+    def __add__(self, other: Value | float) -> Value:
+        return self._by("Add", other)
+
+    def __sub__(self, other: Value | float) -> Value:
+        return self._by("Sub", other)
+
+    def __mul__(self, other: Value | float) -> Value:
+        return self._by("Mul", other)
+
+    def __truediv__(self, other: Value | float) -> Value:
+        return self._by("Div", other)
+
+    def __matmul__(self, other: Value) -> Value:
+        return self._by("MatMul", other)
+
+    def __neg__(self) -> Value:
+        return self.graph.op(self.op.defined["Neg"], self)
 
     def __repr__(self) -> str:
         return f"%{self.index} = {self.op.name}({', '.join(f'%{value.index}' for value in self.inputs)})"

@@ -28,7 +28,7 @@ class ComplexPair(NamedTuple):
     def value(self) -> Value:
         real, imaginary = self
         if real.shape != imaginary.shape or real.shape is None:
-            shape = apply(ops.Shape, apply(ops.Add, real, imaginary))
+            shape = apply(ops.Shape, real + imaginary)
             real, imaginary = (apply(ops.BroadcastTo, part, shape) for part in self)
         return apply(ops.Complex, real, imaginary)
 
@@ -65,7 +65,7 @@ def lower_complex(
     is_adjoint = node.keywords.get("transpose_a") or node.keywords.get("transpose_b")  # in a batch, it conjugates too
     if node.kind == "MatMul" or (node.kind == "BatchMatMul" and not is_adjoint):
         [rr], [ii], [ri], [ir] = (on_parts(*parts) for parts in ((0, 0), (1, 1), (0, 1), (1, 0)))
-        return [ComplexPair(apply(ops.Sub, rr, ii), apply(ops.Add, ri, ir)).value]
+        return [ComplexPair(rr - ii, ri + ir).value]
     if node.kind == "Cast":
         return [cast(pairs[inputs[0]], node.keywords["dtype"])]
     if node.kind not in FORMULAS:
@@ -86,7 +86,7 @@ def _sum(op: type[ops.Op], first: tuple[Value, Value], second: tuple[Value, Valu
     if is_zero[1] and not is_zero[0]:
         return apply(ops.Mul, *first)
     if is_zero[0] and not is_zero[1]:
-        return apply(ops.Mul, *second) if op is ops.Add else apply(ops.Neg, apply(ops.Mul, *second))
+        return apply(ops.Mul, *second) if op is ops.Add else -apply(ops.Mul, *second)
     if all(is_zero):
         return first[0].graph.const(0, first[0].dtype)
     return apply(op, apply(ops.Mul, *first), apply(ops.Mul, *second))
@@ -96,12 +96,12 @@ def _product(x: ComplexPair, y: ComplexPair) -> ComplexPair:
     real = _sum(ops.Sub, (x.real, y.real), (x.imaginary, y.imaginary))
     imaginary = _sum(ops.Add, (x.real, y.imaginary), (x.imaginary, y.real))
     if real.shape == imaginary.shape == ():
-        real = apply(ops.BroadcastTo, real, apply(ops.Shape, apply(ops.Mul, x.real, y.real)))
+        real = apply(ops.BroadcastTo, real, apply(ops.Shape, x.real * y.real))
     return ComplexPair(real, imaginary)
 
 
 def _conjugate(x: ComplexPair) -> ComplexPair:
-    return ComplexPair(x.real, apply(ops.Neg, x.imaginary))
+    return ComplexPair(x.real, -x.imaginary)
 
 
 def _power(x: ComplexPair) -> Value:
@@ -110,8 +110,8 @@ def _power(x: ComplexPair) -> Value:
 
 def _quotient(x: ComplexPair, y: ComplexPair) -> ComplexPair:
     if y.imaginary.fill == 0:
-        return ComplexPair(*(apply(ops.Div, part, y.real) for part in x))
-    return ComplexPair(*(apply(ops.Div, part, _power(y)) for part in _product(x, _conjugate(y))))
+        return ComplexPair(*(part / y.real for part in x))
+    return ComplexPair(*(part / _power(y) for part in _product(x, _conjugate(y))))
 
 
 def _magnitude(x: ComplexPair) -> Value:
@@ -124,7 +124,7 @@ def _angle(x: ComplexPair) -> Value:
 
 def _exp(x: ComplexPair) -> ComplexPair:
     turn = ComplexPair(apply(ops.Cos, x.imaginary), apply(ops.Sin, x.imaginary))
-    return turn if x.real.fill == 0 else ComplexPair(*(apply(ops.Mul, apply(ops.Exp, x.real), part) for part in turn))
+    return turn if x.real.fill == 0 else ComplexPair(*(apply(ops.Exp, x.real) * part for part in turn))
 
 
 FORMULAS: dict[str, Callable[..., ComplexPair | Value]] = {

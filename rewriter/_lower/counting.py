@@ -54,9 +54,8 @@ def counted_results(
 
 
 def _least(bounds: Sequence[Value], step: Value) -> Value:
-    least = functools.reduce(
-        functools.partial(build.apply, ops.Minimum), bounds or [step.graph.const(UNBOUNDED, INT32)]
-    )
+    bounds = bounds or [step.graph.const(UNBOUNDED, INT32)]
+    least = functools.reduce(functools.partial(build.apply, ops.Minimum), bounds)
     return step.graph.const(0, INT32) if (least.scalar or 0) < 0 else least
 
 
@@ -78,8 +77,8 @@ def _counter(now: Value, then: Value, step: Value) -> Value | None:
         return None
     start = now.inputs[0]
     if (stride == 1) == (then.op is ops.Add):
-        return step if start.scalar == 0 else build.apply(ops.Add, start, step)
-    return build.apply(ops.Sub, start, step)
+        return step if start.scalar == 0 else start + step
+    return start - step
 
 
 def _bounds(condition: Value, step: Value) -> tuple[list[Value], list[Value]]:
@@ -100,9 +99,7 @@ def _bounds(condition: Value, step: Value) -> tuple[list[Value], list[Value]]:
 
 def _settled(bound: Value) -> Value:
     """A loop's count is proved against the sizes that its sequences have now."""
-    parts = walk.ordered(
-        [bound], lambda value: () if value.op in (ops.Measure, ops.Dim) or value.shape else value.inputs
-    )
+    parts = walk.ordered([bound], lambda x: () if x.op in (ops.Measure, ops.Dim) or x.shape else x.inputs)
     measures = {part: part.definition.lowered() or part for part in parts if part.op is ops.Measure}
     return walk.rewrite([bound], measures)[0] if measures else bound
 
@@ -118,8 +115,8 @@ def _bound(test: Value, step: Value) -> Value | None:
     if counter.op == (ops.Sub if negated else ops.Add) and counter.inputs[1] is step:
         start = counter.inputs[0]
         if negated:  # start - step >= limit
-            return build.apply(ops.Add, build.apply(ops.Sub, start, limit), 1)
-        return build.apply(ops.Sub, limit, start)
+            return start - limit + 1
+        return limit - start
     return None
 
 
@@ -138,11 +135,8 @@ def _idle_past(bound: Value, step: Value, states: dict[Value, Value], collected:
         if value.op is ops.Concat and value.attrs["axis"] == 1 and (spans := build.spans(value)):
             parts = [build.narrow(idle, 1, *span) if idle.shape else idle for span in spans]
             return all(map(idles_as, value.inputs, parts))
-        return (
-            value.op is ops.Where
-            and value.inputs[0] is build.by_row(live, value.rank or 2)
-            and value.inputs[2].equals(idle)
-        )
+        is_masked = value.op is ops.Where and value.inputs[0] is build.by_row(live, value.rank or 2)
+        return is_masked and value.inputs[2].equals(idle)
 
     zero = step.graph.const(0)
     return all(map(idles_as, states.values(), states)) and all(idles_as(value, zero) for value in collected)
@@ -155,11 +149,11 @@ def _filled(write: Value, step: Value) -> str | None:
     if before is None:
         return None
     size, items = before
-    if index is (build.apply(ops.Add, size.graph.const(len(items), INT32), step) if items else step):
+    if index is (size.graph.const(len(items), INT32) + step if items else step):
         return "forwards"
     if not items and size.scalar == 1 and index.scalar == 0:
         return "last"
-    if not items and index is build.apply(ops.Sub, build.apply(ops.Sub, size, 1), step):
+    if not items and index is size - 1 - step:
         return "backwards"
     return None
 
@@ -181,7 +175,11 @@ def _only_collects(now: Value, then: Value, users: Mapping[Value, Sequence[Value
 
 
 def _keeps_its_shape(item: Value, key: object, following: Mapping[Value, Value]) -> bool:
-    """A size may be the broadcast of others, if it holds in the first step all those that it will ever meet."""
+    """Whether an item has the same shape in every step of the loop.
+
+    A size that changes in the loop goes back to states, and to the sizes that were broadcast against each other.
+    If the later steps bring in no size that the first one lacks, it stays: h + x has the rows of both from the start.
+    """
 
     def parts(size: Size | None, ever: bool) -> list[Size | None]:
         if not isinstance(size, Free) or not any(key in symbol.origin.loops for symbol in size.symbols):
@@ -189,8 +187,10 @@ def _keeps_its_shape(item: Value, key: object, following: Mapping[Value, Value])
         symbol = size.symbols[0]
         if size != Free(1, (symbol,)) or not (symbol.covers or symbol.origin in following):
             return [None]
-        states = [*symbol.origin.inputs, following[symbol.origin]][: 2 if ever else 1] if not symbol.covers else []
-        return [*symbol.covers, *(state.size(symbol.axis) for state in states)]
+        if symbol.covers:
+            return list(symbol.covers)
+        first, later = symbol.origin.inputs[0].size(symbol.axis), following[symbol.origin].size(symbol.axis)
+        return [first, later] if ever else [first]
 
     def sources(size: Size | None, ever: bool) -> set[Size | None]:
         return {part for part in walk.reach([size], lambda each: parts(each, ever)) if not parts(part, ever)}

@@ -37,7 +37,7 @@ def _write(now: Value, then: Value) -> tuple[Value, Value] | None:
         index = rows[1]
     if after:
         rows = _rows(now, after[0])
-        if rows is None or rows[1] is not None or rows[0] is not build.apply(ops.Add, index, 1):
+        if rows is None or rows[1] is not None or rows[0] is not index + 1:
             return None
     elif index.scalar is None or index.scalar + 1 != now.size(0):
         return None

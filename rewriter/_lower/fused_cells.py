@@ -46,9 +46,9 @@ def within(x: Value, bound: float) -> Value:
 
 def normalised(x: Value, epsilon: float) -> Value:
     """Along its last axis."""
-    centred = apply(ops.Sub, x, build.reduce(ops.Mean, x, [-1], keep_dims=True))
+    centred = x - build.reduce(ops.Mean, x, [-1], keep_dims=True)
     variance = build.reduce(ops.Mean, apply(ops.Square, centred), [-1], keep_dims=True)
-    return apply(ops.Mul, centred, apply(ops.Rsqrt, apply(ops.Add, variance, epsilon)))
+    return centred * apply(ops.Rsqrt, variance + epsilon)
 
 
 def lstm_step(
@@ -62,11 +62,11 @@ def lstm_step(
 ) -> LstmStep:
     """`gate` gives the argument of "i", "f", "g" or "o", from the c that its peephole would see."""
     f = squash(gate("f", c))
-    i = apply(ops.Sub, f.graph.const(1, f.dtype), f) if is_coupled else squash(gate("i", c))
+    i = f.graph.const(1, f.dtype) - f if is_coupled else squash(gate("i", c))
     g = activation(gate("g", c))
-    c = within(apply(ops.Add, apply(ops.Mul, f, c), apply(ops.Mul, i, g)), clip)
+    c = within(f * c + i * g, clip)
     o, shown = squash(gate("o", c)), (shown_by or activation)(c)
-    return LstmStep(i, c, f, o, g, shown, apply(ops.Mul, o, shown))
+    return LstmStep(i, c, f, o, g, shown, o * shown)
 
 
 def plain_lstm_step(arguments: Value, order: str, c: Value) -> LstmStep:
@@ -86,7 +86,7 @@ def gru_step(
     """From the arguments of its gates, and that of its candidate for a reset gate. Returns those three, and h."""
     r, z = squash(reset), squash(update)
     n = activation(candidate(r))
-    return [r, z, n, apply(ops.Add, n, apply(ops.Mul, z, apply(ops.Sub, h, n)))]
+    return [r, z, n, n + z * (h - n)]
 
 
 def run_over(step: CellStep, x: Value, initial: Sequence[Value], lengths: Value | None, backwards: bool) -> list[Value]:

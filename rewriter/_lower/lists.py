@@ -24,7 +24,7 @@ def padded(size: Value, rows: Value) -> Value:
     if rows.shape is None or described(size) == [rows.shape[0]] or size is _iterations(rows):
         return rows
     present = build.size_value(size.graph, rows.shape[0])
-    missing = build.apply(ops.Maximum, build.apply(ops.Sub, size, present), 0)
+    missing = build.apply(ops.Maximum, size - present, 0)
     others = [build.size_value(size.graph, other) for other in rows.shape[1:]]
     zeros = build.apply(ops.Fill, build.stack([missing, *others]), size.graph.const(0, rows.dtype))
     return build.concat([rows, zeros], 0)
@@ -103,16 +103,12 @@ def length_of(items: Value) -> Value:
     if items.op is ops.EmptyList:
         return build.apply(ops.Maximum, items.inputs[0], 0)
     if (rows := stacked(items)) is not None:
-        return build.take(build.apply(ops.Shape, rows), 0, 0)
+        return build.length(rows, 0)
     return build.apply(ops.ListLength, items, dtype=INT32)
-
-
-def _up_to(count: Value) -> Value:
-    return build.apply(ops.Range, count.graph.const(0, INT32), count, 1)
 
 
 def as_tensor(items: Value, dtype: DType | None, declared: Value) -> Value:
     if (rows := stacked(items, is_even=True)) is not None:
         return rows
-    every = _up_to(length_of(items))
+    every = build.apply(ops.Range, items.graph.const(0, INT32), length_of(items), 1)
     return build.apply(ops.ListGather, items, every, declared, dtype=dtype, item=item_shape(items, declared))

@@ -126,8 +126,7 @@ def _is_only_stacked(lasts: Collection[str], source: SourceGraph) -> bool:
     def readers(port: Port) -> list[Port]:
         if port.node not in lasts and source[port.node].kind not in ("Identity", "Copies"):
             return []
-        users = source.users(port.node)
-        return [Port(user.name, k) for user in users for k, operand in enumerate(user.inputs) if operand == port]
+        return [Port(user.name, position) for user, position in source.readers(port)]
 
     found = {source[port.node].kind for port in walk.reach(map(Port, lasts), readers)}
     return found <= {"Last", "Identity", "Copies", "ListStack", "ListLength"}

@@ -48,11 +48,8 @@ class Measures:
         for value, settled in zip(measured, plain):
             if settled.shape is not None and value.shape != settled.shape:
                 value = build.assume(value, fixed_part(settled.shape))
-            if (
-                value is not settled
-                and not value.is_constant
-                and (settled.const is not None or settled.sizes is not None)
-            ):
+            is_known = settled.const is not None or settled.sizes is not None
+            if is_known and value is not settled and not value.is_constant:
                 self._settled[value] = settled
             results.append(value)
         return results
@@ -67,10 +64,8 @@ class Measures:
             return [build.cast(shape, plain.dtype) for shape in shapes]
         if node.kind in _SLICES and _may_be_a_shape(inputs[0]):
             sizes = tuple(inputs[0].array.tolist())
-            shape = build.stack(
-                [self._graph.op(ops.Measure, sizes=sizes, axis=k, dtype=INT32) for k in range(len(sizes))]
-            )
-            return lower_node(self._graph, node, [shape, *map(self.settled, inputs[1:])])
+            parts = [self._graph.op(ops.Measure, sizes=sizes, axis=k, dtype=INT32) for k in range(len(sizes))]
+            return lower_node(self._graph, node, [build.stack(parts), *map(self.settled, inputs[1:])])
         counts_steps = plain.loops and plain.shape == () and plain.dtype is not None and plain.dtype.kind != "f"
         repeats = node.kind in ("Tile", "BroadcastTo") and (plain.rank or 0) > 2
         positions = range(len(inputs)) if node.kind in _ALL_DATA or repeats else _DATA.get(node.kind, ())

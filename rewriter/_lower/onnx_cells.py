@@ -15,11 +15,11 @@ from rewriter._lower.fused_cells import columns, gru_step, lstm_step, within
 
 # Those of ONNX's recurrent ops that no op of the same name computes. Each takes its parameters after x.
 _ACTIVATIONS: dict[str, Callable[..., Value]] = {
-    "Affine": lambda x, alpha, beta: apply(ops.Add, apply(ops.Mul, x, alpha), beta),
+    "Affine": lambda x, alpha, beta: x * alpha + beta,
     "HardSigmoid": lambda x, alpha, beta: apply(
         ops.Minimum, apply(ops.Relu, _ACTIVATIONS["Affine"](x, alpha, beta)), 1
     ),
-    "ScaledTanh": lambda x, alpha, beta: apply(ops.Mul, apply(ops.Tanh, apply(ops.Mul, x, beta)), alpha),
+    "ScaledTanh": lambda x, alpha, beta: apply(ops.Tanh, x * beta) * alpha,
     "LeakyRelu": lambda x, alpha: apply(ops.LeakyRelu, x, alpha=alpha),
     "ThresholdedRelu": lambda x, alpha: apply(ops.Where, apply(ops.Less, x.graph.const(alpha, x.dtype), x), x, 0),
     "Elu": lambda x, alpha: apply(ops.Elu, x) if alpha == 1 else _scaled_elu(x, alpha),
@@ -52,7 +52,7 @@ class OnnxCell(NamedTuple):
         def argument(name: str, c: Value) -> Value:
             own = arguments[name]
             if name in peepholes:
-                own = apply(ops.Add, own, apply(ops.Mul, c, c.graph.const(peepholes[name])))
+                own = own + c * c.graph.const(peepholes[name])
             return within(own, self.clip)
 
         step = lstm_step(argument, states[1], functions[1], squash=functions[0], shown_by=functions[2])
@@ -62,14 +62,11 @@ class OnnxCell(NamedTuple):
         count = 3 if self.resets_after else 2  # of the products that read h itself
         rows, given = count * len(bias) // 3, columns(from_input, 3)
         kept = columns(_dense(h, self.recurrent[:rows], bias[:rows]), count)
-        update, reset = (within(apply(ops.Add, given[k], kept[k]), self.clip) for k in (0, 1))
+        update, reset = (within(given[k] + kept[k], self.clip) for k in (0, 1))
 
         def argument(r: Value) -> Value:
-            if self.resets_after:
-                recurring = apply(ops.Mul, r, kept[2])
-            else:
-                recurring = _dense(apply(ops.Mul, r, h), self.recurrent[rows:], bias[rows:])
-            return within(apply(ops.Add, given[2], recurring), self.clip)
+            recurring = r * kept[2] if self.resets_after else _dense(r * h, self.recurrent[rows:], bias[rows:])
+            return within(given[2] + recurring, self.clip)
 
         return gru_step(reset, update, argument, h, *functions)[-1]
 
@@ -79,8 +76,8 @@ def activated(name: str, parameters: Sequence[float], x: Value) -> Value:
 
 
 def _scaled_elu(x: Value, alpha: float) -> Value:
-    return apply(ops.Add, apply(ops.Relu, x), apply(ops.Mul, apply(ops.Elu, apply(ops.Minimum, x, 0)), alpha))
+    return apply(ops.Relu, x) + apply(ops.Elu, apply(ops.Minimum, x, 0)) * alpha
 
 
 def _dense(x: Value, weights: Array, bias: Array) -> Value:
-    return apply(ops.Add, apply(ops.MatMul, x, x.graph.const(weights.T)), x.graph.const(bias))
+    return x @ x.graph.const(weights.T) + x.graph.const(bias)

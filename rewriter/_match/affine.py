@@ -40,7 +40,7 @@ class Form(NamedTuple):
     def plus(self, other: Form) -> Form:
         if self.bias is None or other.bias is None:
             return Form(self.products + other.products, self.bias or other.bias)
-        return Form(self.products + other.products, build.apply(ops.Add, self.bias, other.bias))
+        return Form(self.products + other.products, self.bias + other.bias)
 
 
 class AffineForms:
@@ -104,7 +104,7 @@ class AffineForms:
             if len(forms) < len(inputs):
                 return None
             if op in (ops.Sub, ops.Neg):
-                forms[-1] = forms[-1].map(lambda weights: build.apply(ops.Neg, weights))
+                forms[-1] = forms[-1].map(lambda weights: -weights)
             return functools.reduce(Form.plus, forms)
         if op in (ops.Mul, ops.Div):
             regrouped = [(x, factor) for x, factor in _scalings(value, states) if x in states]
@@ -152,7 +152,7 @@ def _scalings(product: Value, states: Collection[Value]) -> list[tuple[Value, Va
     if product.op is ops.Mul:  # an optimiser turns (r * h) * u into h * (r * u)
         for state, inner in _orders(product):
             if state in states and inner not in states and inner.op is ops.Mul:
-                found += [(build.apply(ops.Mul, x, state), vector) for x, vector in plain(inner)]
+                found += [(x * state, vector) for x, vector in plain(inner)]
     return found
 
 

@@ -37,7 +37,7 @@ def _sink(value: Value, picks: Sequence[Value], depth: int) -> Value | None:
         rows = value.inputs[0]
         if fixed(rows.size(-1)) is None:
             rows = build.assume(rows, (*[None] * (len(rows.dims) - 1), value.inputs[1].array.shape[0]))
-        return build.apply(ops.MatMul, _picked(rows, picks), value.inputs[1])
+        return _picked(rows, picks) @ value.inputs[1]
     along_columns = value.rank is not None and value.attrs.get("axis") == value.rank - 1
     if value.op not in (ops.Add, ops.Sub, ops.Mul) and not (value.op in (ops.Narrow, ops.Concat) and along_columns):
         return None

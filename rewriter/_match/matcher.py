@@ -114,9 +114,8 @@ class Matcher:
             if peeks:
                 products = _without(products, products.index(peeks[0]))
             for addend, inputs in _addends(term, products):
-                if (inputs and not term.reads_input) or any(
-                    p.source in states and p.source.fill is None for p in inputs
-                ):
+                reads_a_state = any(p.source in states and p.source.fill is None for p in inputs)
+                if reads_a_state or (inputs and not term.reads_input):
                     continue
                 weights = Weights(inputs, state and state.weights, peeks[0].weights if peeks else None, bias)
                 goals = [(t, p.source) for t, p in ((term.recurrent, state), (term.addend, addend)) if t and p]

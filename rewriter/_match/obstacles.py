@@ -40,7 +40,9 @@ class Obstacle(NamedTuple):
     def expected(self) -> str:
         term = self.term
         if isinstance(term, Nonlinear):
-            return "an activation that ONNX has, in a known spelling" + ", the same for all gates" * term.is_gate
+            return (
+                f"an activation that ONNX has, in a known spelling{', the same for all gates' if term.is_gate else ''}"
+            )
         if isinstance(term, Linear):
             return "the input and the state times constant weights, plus a bias"
         return _formula(term) if isinstance(term, Sum) else f"the state {_name(term)}"
@@ -71,7 +73,7 @@ def _formula(term: Sum) -> str:
     parts = []
     for factors, coefficient in term.polynomial.items():
         names = [_name(factor) for factor in sorted(factors, key=lambda factor: isinstance(factor, State))]
-        words = [f"{abs(coefficient):g}"] * (abs(coefficient) != 1 or not factors) + names
+        words = names if abs(coefficient) == 1 and factors else [f"{abs(coefficient):g}", *names]
         parts.append(f"{'-' if coefficient < 0 else '+'} {' * '.join(words)}")
     return " ".join(parts).removeprefix("+ ")
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rewriter._ir import build, ops
 from rewriter._ir.value import Array, Value
 from rewriter._language.cells import Block, Variant
 from rewriter._language.equations import Linear
@@ -80,7 +79,7 @@ def input_columns(match: Match) -> dict[Value, dict[Linear, Value]]:
 def _sum(first: Value, second: Value) -> Value:
     if first.rank != second.rank:
         first, second = (first.graph.const(as_matrix(weights)) for weights in (first, second))
-    return build.apply(ops.Add, first, second)
+    return first + second
 
 
 class Cells:

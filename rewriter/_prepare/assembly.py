@@ -112,11 +112,10 @@ def _is_constant(program: Program) -> bool:
 
 def _unread(states: list[LiftedState], results: list[Value], translator: Translator) -> list[LiftedState]:
     """The states on which no result depends after all, such as the seed of a dropout that is off."""
-    finals = {translator.value(Port(state.placeholder)): state.final for state in states}
-    read = set(
-        walk.ordered(results if states else [], lambda v: [translator.value(finals[v])] if v in finals else v.inputs)
-    )
-    return [state for state in states if translator.value(Port(state.placeholder)) not in read]
+    value = translator.value
+    finals = {value(Port(state.placeholder)): state.final for state in states}
+    read = walk.reach(results if states else [], lambda x: [value(finals[x])] if x in finals else x.inputs)
+    return [state for state in states if value(Port(state.placeholder)) not in read]
 
 
 def _declared_states(

@@ -65,11 +65,9 @@ def remove_dropout(
         verb, evidence, otherwise = _WORDS[is_removed]
         place = f"'{nodes[0]}'" + (f" and {len(nodes) - 1} more" if nodes[1:] else "")
         what = f"{verb} the dropout of rate {rate} at {place}"
-        decisions.append(
-            Decision(what, evidence, otherwise) if keep is None else Decision(what, "a flag asks for that")
-        )
+        why = (evidence, otherwise) if keep is None else ("a flag asks for that", "")
+        decisions.append(Decision(what, *why))
     for operand, number in operands.items():
-        graph.rewire(
-            *operand, graph.add(graph[operand.node], "OnesLike" if number else "ZerosLike", operand.port(graph))
-        )
+        filled = graph.add(graph[operand.node], "OnesLike" if number else "ZerosLike", operand.port(graph))
+        graph.rewire(*operand, filled)
     return Removal(operands, decisions)

@@ -21,9 +21,8 @@ def _batches_picked_by(graph: SourceGraph, queue: str) -> list[Node]:
 
     def is_stored(port: Port) -> bool:
         nodes = map(graph.__getitem__, graph.upstream([port.node], controls=False))
-        return not any(
-            node.kind in (*kinds.INPUTS, *kinds.FETCHERS) or variable_ops.is_variable(node.op) for node in nodes
-        )
+        varying = (*kinds.INPUTS, *kinds.FETCHERS)
+        return not any(node.kind in varying or variable_ops.is_variable(node.op) for node in nodes)
 
     numbers = graph.followed([queue], lambda user: user.kind in ("Identity", "Mul", "Add", "Stack"))
     cuts = (user for name in numbers for user in graph.users(name) if user.kind in ("StridedSlice", "Slice"))

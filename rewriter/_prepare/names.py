@@ -26,9 +26,8 @@ def _resolve(name: str, model: SourceModel, signature: Mapping[str, Port], flag:
     port = model.find(name, signature)
     if port is None:
         close = difflib.get_close_matches(Port.parse(name).node, [*signature, *list(graph.nodes)[:20_000]], 3)
-        hint = (
-            f"Did you mean {' or '.join(map(repr, close))}?" if close else "'rewriter inspect' lists the likely ones."
-        )
+        names = " or ".join(map(repr, close))
+        hint = f"Did you mean {names}?" if close else "'rewriter inspect' lists the likely ones."
         raise UsageError(f"{flag} names '{name}', which is not in the graph.", hint)
     if port.number and port.number >= graph[port.node].result_count:
         raise UsageError(f"{flag} names '{name}', but that node has no result {port.number}.", "Check the port.")

@@ -47,9 +47,8 @@ class Order:
 
     def _conditions_of(self, name: str) -> list[tuple[Port, int]]:
         """Each predicate, with its side. Of two nodes on opposite sides of one, at most one runs."""
-        return [
-            (self._graph.origin(Port(body.gate)), body.side) for body in self._graph[name].place if not body.is_loop
-        ]
+        branches = [body for body in self._graph[name].place if not body.is_loop]
+        return [(self._graph.origin(Port(body.gate)), body.side) for body in branches]
 
     def _with_loops_finished(self, accesses: Iterable[str]) -> nx.DiGraph[str]:
         """A loop's result also waits for the last step of each variable that it depends on."""

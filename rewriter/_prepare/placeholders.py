@@ -46,8 +46,10 @@ def pin(model: SourceModel, options: Options, inference: dict[str, Array], named
             graph.put(Node(name, "Identity", node.inputs, place=node.place))
             if default is not None and default.size <= 16 and default.dtype != object:
                 pins.fixed[name] = default
-                evidence = "it goes into a shape" if is_needed_for_sizes else "--use_default names it"
-                pins.decisions[name] = pinned(port, default, evidence, f"--ignore_default {port}" * is_needed_for_sizes)
+                if is_needed_for_sizes:
+                    pins.decisions[name] = pinned(port, default, "it goes into a shape", f"--ignore_default {port}")
+                else:
+                    pins.decisions[name] = pinned(port, default, "--use_default names it")
             continue
         shape = node.attrs.get("shape")
         if default is not None and shape is None:

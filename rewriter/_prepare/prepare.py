@@ -76,8 +76,8 @@ def _choose_ends(model: SourceModel, options: Options) -> Interface:
     taken = model.inputs | {spec.name: port for port, spec in inputs.items()}
     outputs = {f"{name}_out" if taken.get(name, port) != port else name: port for name, port in outputs.items()}
     handed_on = [resolve_output(after, model, "--state")[1] for _, after in options.state]
-    for name in (name for name, port in outputs.items() if port in pinned):
-        raise UsageError(f"--pin names the output '{name}'.", "Leave it out, or name other outputs.")
+    if fixed := [name for name, port in outputs.items() if port in pinned]:
+        raise UsageError(f"--pin names the output '{fixed[0]}'.", "Leave it out, or name other outputs.")
     return Interface(inputs, outputs, handed_on, pinned, apply_pins(model.graph, pinned), decisions)
 
 
@@ -118,8 +118,8 @@ def _lift_variables(model: SourceModel, library: Library, fed: Fed, training: Tr
     every_write = [write.name for variable in variables for write in variable.writes]
     if remove_dead_branches(graph, [node.name for variable in variables for node in variable.nodes]):
         variables = find_variables(graph, library)
-    for port in (port for port in fed.results if port.node not in graph):
-        raise ConversionError(f"The output '{port}' is computed only in training.", "Name another with --outputs.")
+    if gone := [port for port in fed.results if port.node not in graph]:
+        raise ConversionError(f"The output '{gone[0]}' is computed only in training.", "Name another with --outputs.")
     writes = Writes(model, variables, fed.results, fed.cuts.values(), training.averages)
     left_out = {name: Reason.TRAINS for name in every_write if name not in graph} | writes.left_out
     fillings = fill_tables(model, [*fed.results, *map(Port, writes.state)])

@@ -52,10 +52,8 @@ def lift_state(
         own = order.sorted(variable, [write for write in variable.writes if write.name in writes.state])
         for write in own:
             _check_expressible(write, variable, library)
-        accesses = [
-            *(read for read in variable.reads if _is_live(read, graph, needed, live)),
-            *(Access(w.name, 0) for w in own),
-        ]
+        accesses = [read for read in variable.reads if _is_live(read, graph, needed, live)]
+        accesses += [Access(write.name, 0) for write in own]
         seen = {each: (order.seen_by(each, variable, outputs), each.place(graph)) for each in accesses if own}
         plans.append(_Plan(variable, stored.of(variable, is_state=bool(own)), [write.name for write in own], seen))
     states: list[LiftedState] = []
@@ -158,9 +156,8 @@ class _StoredValues:
         if not values and not is_state:
             raise self._missing(variable)
         if not values:
-            self.decisions.append(
-                Decision(f"The state '{variable.name}' starts at zero", "the file holds no value for it")
-            )
+            what = f"The state '{variable.name}' starts at zero"
+            self.decisions.append(Decision(what, "the file holds no value for it"))
             return None
         if len({value.tobytes() for value in values.values()}) == 1:
             return next(iter(values.values()))

@@ -37,12 +37,11 @@ def inference_values(
     if not scalars:
         return {}
     search = _Search(graph, found, outputs, writes)
-    numbers = {node.name: search.number_that_turns_off(node) for node in scalars}
-    return {
-        name: np.full(graph[name].attrs.get("shape") or (), number, graph[name].attrs["dtype"])
-        for name, number in numbers.items()
-        if number is not None
-    }
+    values = {}
+    for node in scalars:
+        if (number := search.number_that_turns_off(node)) is not None:
+            values[node.name] = np.full(node.attrs.get("shape") or (), number, node.attrs["dtype"])
+    return values
 
 
 class _Search:
@@ -121,9 +120,6 @@ class _Search:
         nodes = direct | trial.needed_for(map(Port, self._writes.state))
         dropouts = [each.threshold.node for each in self._found.dropouts if each.kept(graph, trial) != 1]
         dropouts += [noise.node for noise in self._found.noises if noise.is_a_mask]
-        noises = {
-            noise
-            for noise in self._found.noises
-            if noise.node in nodes and all(trial.number(factor.port(graph)) != 0 for factor in noise.factors)
-        }
+        noises = {noise for noise in self._found.noises if noise.node in nodes}
+        noises = {noise for noise in noises if all(trial.number(x.port(graph)) != 0 for x in noise.factors)}
         return _Setting(direct, nodes.intersection(dropouts), noises, direct & self._statistics)

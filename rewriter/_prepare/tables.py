@@ -29,11 +29,13 @@ def fill_tables(model: SourceModel, results: Collection[Port]) -> dict[str, Path
         return {}
     running = graph.upstream(port.node for port in results)
     writers: dict[object, list[Node]] = defaultdict(list)
-    for node in (node for node in graph.with_kind("FillTable", "FillTableFromFile", "ChangeTable") if node.inputs):
-        for handle in reach(
-            node.inputs[:1], lambda port: graph.passed_on(port) if graph[port.node].kind in kinds.COPIES else []
-        ):
-            writers[graph[handle.node].table.identity(graph[handle.node])].append(node)
+
+    def copied(port: Port) -> list[Port]:
+        return graph.passed_on(port) if graph[port.node].kind in kinds.COPIES else []
+
+    for node in graph.with_kind("FillTable", "FillTableFromFile", "ChangeTable"):
+        for handle in (graph[port.node] for port in reach(node.inputs[:1], copied)):
+            writers[handle.table.identity(handle)].append(node)
     fillings: dict[str, Path | None] = {}
     for table in (table for table in tables if table.name in running):
         try:

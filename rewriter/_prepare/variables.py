@@ -98,7 +98,7 @@ def _accesses(
     seen = {port for port, _ in pending}
     while pending:
         port, via = pending.pop()
-        for user, position in _readers(graph, port):
+        for user, position in graph.readers(port):
             result = Port(user.name, position if user.kind == "Copies" else 0)
             is_handle = result in handles and (position == 0 or user.kind in _PLUMBING)
             is_view = by_reference and user.kind in ("Identity", "Copies") and not is_handle
@@ -108,7 +108,3 @@ def _accesses(
                 is_copy = is_view and not user.attrs.get("by_reference")
                 pending.append((result, (*via, user.name) if is_copy else via))
                 seen.add(result)
-
-
-def _readers(graph: SourceGraph, port: Port) -> list[tuple[Node, int]]:
-    return [(user, k) for user in graph.users(port.node) for k, source in enumerate(user.inputs) if source == port]

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from rewriter._ir import ops
-from rewriter._ir.sizes import Free, Size, fixed_part
+from rewriter._ir.sizes import Free, Size
 from rewriter._ir.value import Value
 
 FEWEST_STEPS = 4
@@ -30,7 +30,7 @@ def operands(value: Value) -> Sequence[Value]:
 
 def operation(value: Value) -> tuple[object, ...]:
     """Equal for two values that one function computes from their operands."""
-    whole, shape = _whole(value), None if value.shape is None else fixed_part(value.shape)
+    whole, shape = _whole(value), value.fixed_shape
     attrs = {key: each for key, each in whole.attrs.items() if key not in _IDENTIFYING}
     if whole.op is ops.Foreign:
         attrs["node"] = attrs["node"].computation

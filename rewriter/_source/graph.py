@@ -103,9 +103,7 @@ class SourceGraph:
             if self.nodes.setdefault(node.name, node) is not node:
                 raise malformed(f"two nodes are named '{node.name}'")
         self.saved: Collection[str] = frozenset(self.nodes)  # the names that the file has
-        self._examples = {
-            (node.kind, node.op): node for node in self.nodes.values()
-        }  # of every op that it has ever had
+        self._examples = {(node.kind, node.op): node for node in self}  # of every op that it has ever had
         self._carried_by: dict[str, list[str]] = defaultdict(list)  # the edges that are left out
         self._order: Sequence[str] | None = None
         self.dag = _thin_dag()
@@ -213,11 +211,11 @@ class SourceGraph:
     def users(self, name: str) -> list[Node]:
         """The nodes that read a result of this one. Control edges do not count."""
         after = map(self.nodes.__getitem__, self._after(name))
-        return [
-            node
-            for node in after
-            if not (node.controls or node.place) or any(port.node == name for port in node.inputs)
-        ]
+        return [node for node in after if not (node.controls or node.place) or any(x.node == name for x in node.inputs)]
+
+    def readers(self, port: Port) -> list[tuple[Node, int]]:
+        """Each node that reads this tensor, with the position at which it does."""
+        return [(user, k) for user in self.users(port.node) for k, source in enumerate(user.inputs) if source == port]
 
     def followed(self, names: Iterable[str], through: Callable[[Node], object]) -> set[str]:
         """These nodes, and their users for as far as each passes a test."""

@@ -21,16 +21,13 @@ def channels_first_names(
 ) -> list[str]:
     """The inputs and outputs that the flags mean, of those given with their ranks. A tensor's name will do too."""
     found = []
-    for flag, given, ranks in (
-        ("--inputs-as-nchw", options.inputs_as_nchw, inputs),
-        ("--outputs-as-nchw", options.outputs_as_nchw, outputs),
-    ):
+    for side, given, ranks in (("input", options.inputs_as_nchw, inputs), ("output", options.outputs_as_nchw, outputs)):
+        flag = f"--{side}s-as-nchw"
         own = {name: tensors[name] for name in ranks if name in tensors}
         for text in given:
             tensor = tensor_named(text, ranks is inputs)
             meant = [text] if text in own else [name for name in own if own[name] == tensor]
             if not meant:
-                side = "input" if ranks is inputs else "output"
                 raise UsageError(f"{flag} names '{text}', which is no {side}.", f"Choose from: {', '.join(own)}.")
             for name in meant:
                 if ranks[name] != len(TO_NCHW):

@@ -19,12 +19,9 @@ from rewriter._stream.axes import BATCH, TIME, axis_names, name_of
 def follow_fixed_states(program: Program) -> None:
     """Keras 3 exports a stateful model with a free batch size, although its state fits only one."""
     names = axis_names(program) if all(value.shape is not None for value in program.inputs.values()) else {}
-    pairs = [
-        (layer.sequence.dims[1], state.dims[0])
-        for layer in map(Recurrence.of, recurrences(program.values()))
-        for direction in layer.directions
-        for state in direction.initial
-    ]
+    pairs = []
+    for layer in map(Recurrence.of, recurrences(program.values())):
+        pairs += [(layer.sequence.dims[1], state.dims[0]) for each in layer.directions for state in each.initial]
     for state in (state for state in program.states if state.variable):
         pairs += zip(program.inputs[state.input].shape or (), program.outputs[state.output].shape or ())
     sizes: dict[str, int] = {}

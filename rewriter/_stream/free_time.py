@@ -117,8 +117,10 @@ def settle_old_length(program: Program, timed: Timeline, options: Options) -> No
 def _settle(program: Program, doubts: Sequence[Doubt], options: Options) -> bool:
     """Give each number the meaning that the user chose. Returns whether that changed the program."""
     chosen = {*options.as_length, *options.as_number}
-    for name in sorted(chosen.difference(doubt.value.name for doubt in doubts)):
-        raise UsageError(f"The node '{name}' has no number that may mean the length.", "Leave it out of the flags.")
+    if idle := chosen.difference(doubt.value.name for doubt in doubts):
+        raise UsageError(
+            f"The node '{min(idle)}' has no number that may mean the length.", "Leave it out of the flags."
+        )
     if undecided := [doubt for doubt in doubts if doubt.value.name not in chosen]:
         names = list(dict.fromkeys(doubt.value.name for doubt in undecided))
         others = f", and {len(names) - 1} more nodes do likewise" if names[1:] else ""

@@ -11,7 +11,7 @@ from rewriter._fold.recurrence import Recurrent
 from rewriter._ir import build, ops, walk
 from rewriter._ir.ops.definition import Fate
 from rewriter._ir.program import Program
-from rewriter._ir.sizes import Size, fixed, fixed_part, fixed_part_with, substituted
+from rewriter._ir.sizes import Size, fixed, fixed_part, fixed_part_with, substituted, with_axis
 from rewriter._ir.value import Value
 from rewriter._stream.timeline import Timed, of_result, regrouped
 
@@ -92,9 +92,8 @@ class Freeing:
             sizes, length = old.attrs["sizes"], source.dims[timed.axis]
             has_one_place = sizes.count(length) == 1 or (axis == timed.axis and sizes[:2] == source.dims[:2])
             if sizes[axis] == length and has_one_place and set(source.dims[:2]) <= set(sizes):
-                self.decisions.append(
-                    Decision(f"The constant {list(sizes)} at '{old.name}' follows the length", "it is an input's shape")
-                )
+                what = f"The constant {list(sizes)} at '{old.name}' follows the length"
+                self.decisions.append(Decision(what, "it is an input's shape"))
                 new = build.size_value(old.graph, self.new[source].dims[timed.axis])
         if new.const is None:
             self._measuring.add(old)
@@ -120,22 +119,16 @@ class Freeing:
         if old.op is ops.Reshape and first:
             return self._reshape(old, inputs[0], first)
         flows = list(op.flows())
-        followed = {
-            fate: (k, axis)
-            for k, axis, fate in flows
-            if op.inputs[k] in self.timed and self.timed[op.inputs[k]].axis == axis
-        }
+        time_axes = {k: self.timed[x].axis for k, x in enumerate(op.inputs) if x in self.timed}
+        followed = {fate: (k, axis) for k, axis, fate in flows if time_axes.get(k) == axis}
         if len({fate.to for fate in followed if fate.fate is not Fate.CONTRACTED} - {None}) > 1:
             raise BakedError(old, "relates every step to every other")
         for fate, (position, axis) in followed.items():
             if fate.fate is Fate.PICKED and old.op in (ops.Take, ops.Squeeze, ops.Narrow) and first:
                 return self._cut(old, inputs[0], first)
             is_measured = fate.fate is Fate.PICKED and not self._measuring.isdisjoint(op.inputs[1:])
-            if (
-                fate.fate in (Fate.MIXED, Fate.PICKED)
-                and not is_measured
-                and (reason := op.needs_length(position, axis))
-            ):
+            is_in_doubt = fate.fate in (Fate.MIXED, Fate.PICKED) and not is_measured
+            if is_in_doubt and (reason := op.needs_length(position, axis)):
                 self.objections.append(BakedError(old, reason, axis))
             for other, own in ((k, own) for k, own, met in flows if met == fate and op.inputs[k] not in self.timed):
                 if fate.fate is Fate.CONTRACTED:
@@ -193,7 +186,7 @@ class Freeing:
         if old in self.timed or old.size(axis) is None or (old.size(axis) == 1 and user.op in ops.ELEMENTWISE):
             return new
         axis = build.from_front(axis, old.rank)
-        shape = [size if other == axis else kept for other, kept in enumerate(new.dims)]
+        shape = with_axis(new.dims, axis, size)
         if old.fill is not None:
             return build.full(old.graph, shape, old.fill, old.dtype)
         if old.op is ops.BroadcastTo and old.inputs[0].size(axis - len(old.dims)) in (None, 1):
@@ -207,9 +200,8 @@ class Freeing:
             return build.reshape(build.cast(build.arange(old.graph, size), old.dtype), shape)
         if old.const is None and (old.op in ops.ELEMENTWISE or old.op is ops.ExpandDims):  # such as t < lengths
             inner = axis - len(old.dims) + (old.op is ops.ExpandDims and old.attrs["axis"] > axis)
-            return walk.rebuilt(
-                old, [self._conformed(old, k, self.new[x], inner, size) for k, x in enumerate(old.inputs)]
-            )
+            operands = [self._conformed(old, k, self.new[x], inner, size) for k, x in enumerate(old.inputs)]
+            return walk.rebuilt(old, operands)
         raise BakedError(user, "combines the steps with a tensor of fixed length")
 
     def _reshape(self, old: Value, x: Value, timed: Timed) -> Value:

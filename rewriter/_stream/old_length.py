@@ -44,7 +44,7 @@ class _Formula(NamedTuple):
         return _FUNCTIONS[self.function][1](count) if count > 1 else math.nan
 
     def value(self, steps: Value, like: Value) -> Value:
-        count = build.cast(build.apply(ops.Mul, build.apply(ops.Add, steps, self.offset), self.width), like.dtype)
+        count = build.cast((steps + self.offset) * self.width, like.dtype)
         return build.apply(self.function, count) if self.function else count
 
     def __str__(self) -> str:
@@ -109,7 +109,7 @@ def _matches(value: Value, formulas: Sequence[_Formula], lengths: Mapping[int, V
 def _following(value: Value, position: int, formula: _Formula, steps: Value) -> Callable[[Sequence[Value]], Value]:
     def remade(inputs: Sequence[Value]) -> Value:
         old = inputs[position]
-        new = build.apply(ops.Mul, formula.value(steps, old), math.copysign(1, old.fill))
+        new = formula.value(steps, old) * math.copysign(1, old.fill)
         others = [*inputs[:position], *inputs[position + 1 :]]
         if old.shape and (value.op in _JOINS or all(x.rank != value.rank for x in others)):
             new = build.apply(ops.BroadcastTo, new, build.apply(ops.Shape, old))

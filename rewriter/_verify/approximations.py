@@ -19,21 +19,18 @@ def measured(subject: Subject, passed: Verification, runner: Runner) -> Verifica
     ranges = approximation.ranges if approximation else {}
     bounds = {name: ranges[tensor] for name, tensor in origin.tensors.items() if tensor in ranges}
     seen = []
-    with Rig(
-        approximation.open_original if approximation else subject.open_reference, runner, model, origin, ()
-    ) as rig:
+    open_reference = approximation.open_original if approximation else subject.open_reference
+    with Rig(open_reference, runner, model, origin, ()) as rig:
         for feeds in subject.runs:
             within = [
-                {name: x.clip(*bounds[name]) if name in bounds else x for name, x in feed.items()} for feed in feeds
+                feed | {name: feed[name].clip(*bounds[name]) for name in bounds if name in feed} for feed in feeds
             ]
             seen += [each for call in rig.observe(within, limits.CALL_SECONDS) for each in call.seen]
     found = findings(each for each in seen if each.label in origin.tensors)
     label, worst = max(found.items(), key=lambda item: item[1].error)
-    cause = (
-        f"this float model cannot equal {approximation.original}"
-        if approximation
-        else f"the weights are rounded to {origin.weights}"
-    )
+    cause = f"the weights are rounded to {origin.weights}"
+    if approximation:
+        cause = f"this float model cannot equal {approximation.original}"
     reason = (
         f"{cause}. In {sum(map(len, subject.runs))} calls '{label}' differed by up to {worst.error:.2g}, "
         f"on values up to {worst.magnitude:.2g}"

@@ -154,12 +154,8 @@ class Drawer:
         domain, dtype = self._domain(name), ordinary.dtype
         found: dict[str, Sequence[float]] = {}
         if dtype.kind in "iu" or (dtype.kind == "f" and self._counts(name)):
-            found = {
-                "zeros": [0],
-                "-1": [-1, 1],
-                "negative numbers": [-7, -3, -2, 2, 5],
-                "larger numbers": [5, 3, 7, 12],
-            }
+            found = {"zeros": [0], "-1": [-1, 1], "negative numbers": [-7, -3, -2, 2, 5]}
+            found["larger numbers"] = [5, 3, 7, 12]
             if domain.ids:
                 found["the last id"] = [domain.ids - 1, 0]
                 found["ids past the end"] = [domain.ids, 1, domain.ids + 3]
@@ -180,9 +176,8 @@ class Drawer:
             elif threshold != 0 or dtype.kind != "f":
                 found[f"numbers around {threshold:g}"] = around
         limits: Any = np.iinfo(dtype) if dtype.kind in "iu" else np.finfo(dtype if dtype.kind == "f" else "f")
-        held = {
-            what: [n for n in numbers if float(limits.min) <= n <= float(limits.max)] for what, numbers in found.items()
-        }
+        least, most = float(limits.min), float(limits.max)
+        held = {what: [n for n in numbers if least <= n <= most] for what, numbers in found.items()}
         return {what: numbers for what, numbers in held.items() if numbers}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -32,7 +33,7 @@ def check_final(subject: Subject, final: Candidate, target: Target, verification
             has_other_steps = shapes != [info.shape for info in final.inputs.values()]
             raise MismatchError(f"As it is written, {fault}.", "Give other --steps." if has_other_steps else REPORT)
         for package in filter(other_runtimes.is_installed, target.packages):
-            with running(other_runtimes.import_nothing, other_runtimes.SESSIONS[package]) as own:
+            with running(other_runtimes.import_nothing, functools.partial(other_runtimes.OtherSession, package)) as own:
                 name = own.sessions.name()
                 try:
                     fault = difference(right, Session(own, final), final, feeds, _IN_ANOTHER_RUNTIME)

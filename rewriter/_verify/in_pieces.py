@@ -11,6 +11,7 @@ from rewriter._base.chunking import Arrays, Chunker
 from rewriter._base.errors import UsageError
 from rewriter._base.metadata import Pair
 from rewriter._base.timing import Timing
+from rewriter._ir.value import Array
 from rewriter._source.reference import UnavailableError
 
 
@@ -35,8 +36,7 @@ def in_pieces(
         for start, stop in itertools.pairwise([0, *sorted({cut for cut in cuts if cut < steps}), steps]):
             chunk = {name: x for name, x in feed.items() if name not in state}
             for name, each in timing.inputs.items():
-                length = feed[name].shape[each.axis]
-                chunk[name] = feed[name].take(range(start * length // steps, stop * length // steps), each.axis)
+                chunk[name] = share_of(feed[name], each.axis, start, stop, steps)
             pieces.append(chunker.feed(chunk))
         pieces.append(chunker.finish())
     except UsageError as error:  # no stream ends at this length
@@ -48,6 +48,11 @@ def in_pieces(
         parts = [piece[name] for piece in pieces]
         results[name] = parts[-1] if output.axis is None else np.concatenate(parts, output.axis)
     return results
+
+
+def share_of(x: Array, axis: int, start: int, stop: int, steps: int) -> Array:
+    """What goes with those of so many steps. An input may have another rate."""
+    return x.take(range(start * x.shape[axis] // steps, stop * x.shape[axis] // steps), axis)
 
 
 def long_enough(timing: Timing, least: int = 7) -> int:

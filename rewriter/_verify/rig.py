@@ -17,8 +17,15 @@ from rewriter._ir.value import Array
 from rewriter._source.reference import OpenReference, Reference, Request, UnavailableError
 from rewriter._verify.candidate import Candidate, Session
 from rewriter._verify.draws import Feed
+from rewriter._verify.in_pieces import share_of
 from rewriter._verify.judge import Observation
 from rewriter._verify.runner import Runner
+
+
+class NanError(UnavailableError):
+    def __init__(self, is_in_the_weights: bool) -> None:
+        super().__init__(f"the source's {'weights' if is_in_the_weights else 'results'} hold NaN")
+        self.is_in_the_weights = is_in_the_weights
 
 
 class Call(NamedTuple):
@@ -41,9 +48,7 @@ class Rig(contextlib.ExitStack):
         self.model, self._origin, self._runner = model, origin, runner
         self._outputs = {name: origin.tensors[name] for name in model.outputs if name in origin.tensors}
         self._pinned = {tensor: np.array(pin["value"], pin["dtype"]) for tensor, pin in origin.pinned.items()}
-        fed = {
-            origin.tensors[name]: np.dtype(info.dtype) for name, info in model.inputs.items() if name in origin.tensors
-        }
+        fed = {origin.tensors[name]: np.dtype(x.dtype) for name, x in model.inputs.items() if name in origin.tensors}
         fed |= {tensor: value.dtype for tensor, value in self._pinned.items()}
         inner = [tensor for pairs in origin.finals.values() for pair in pairs for tensor in pair]
         inner += [tensor for probe in probes for tensor in (probe.tensor, probe.initial) if tensor]
@@ -92,8 +97,7 @@ class Rig(contextlib.ExitStack):
             expected = reference.call(self._fetches, given, seconds)
             for array in (expected[tensor] for tensor in self._outputs.values()):
                 if array.dtype.kind == "f" and np.isnan(array).any():
-                    culprit = "weights" if model.has_nan_weights else "results"
-                    raise UnavailableError(f"the source's {culprit} hold NaN")
+                    raise NanError(model.has_nan_weights)
             inputs = state | {name: start[name] for name in origin.exposed} | feed
             results = self.session.call(inputs)
             state = model.next_state(results)
@@ -107,9 +111,8 @@ class Rig(contextlib.ExitStack):
                         raise MismatchError(f"The source has no state like '{pair.input}'.", "Check the source model.")
                     seen.append(Observation(pair.output, got, stored, reference.is_narrow(variable)))
                 for initial, final in self._finals.get(pair.input, ()):  # fed back, it must unpack to the final state
-                    again = reference.call(
-                        [initial], given | self._for_source({pair.input: got}), seconds, update=False
-                    )
+                    fed_back = given | self._for_source({pair.input: got})
+                    again = reference.call([initial], fed_back, seconds, update=False)
                     seen.append(self._seen(pair.output, again[initial], expected, final))
             if chunks:
                 seen += self._in_chunks(inputs, results | wanted, chunks)
@@ -156,10 +159,7 @@ class Rig(contextlib.ExitStack):
         state: Feed = {}
         pieces = []
         for first, last in itertools.pairwise(sorted({0, 1, (steps + 1) // 2, steps})):
-            chunk = {}
-            for name, axis in timed.items():
-                length = inputs[name].shape[axis]
-                chunk[name] = inputs[name].take(range(first * length // steps, last * length // steps), axis)
+            chunk = {name: share_of(inputs[name], axis, first, last, steps) for name, axis in timed.items()}
             pieces.append(self.session.call(inputs | state | chunk))
             state = model.next_state(pieces[-1])
         seen = []

@@ -64,11 +64,10 @@ class Runs(contextlib.ExitStack):
 
     def compare(self, samples: Sequence[Feed]) -> None:
         if samples:
-            given = itertools.islice(itertools.cycle(samples), max(CALLS, len(samples)))
-            feeds = [
-                self._drawer.ordinary(Sizes(self._subject.model.rows(feed), 1, apart=False), k, feed)
-                for k, feed in enumerate(given)
-            ]
+            feeds = []
+            for k in range(max(CALLS, len(samples))):
+                given = samples[k % len(samples)]
+                feeds.append(self._drawer.ordinary(Sizes(self._subject.model.rows(given), 1, apart=False), k, given))
             with self._runtime_must_succeed("the samples"):
                 self._ordinary("the samples", feeds)
         else:
@@ -78,8 +77,8 @@ class Runs(contextlib.ExitStack):
     def verification(self) -> Verification:
         """Raises `UnavailableError` if the runs that agreed prove too little."""
         inner = {probe.label for probe in self.rig.probes}
-        for label in self._undecided():
-            raise UnavailableError(f"on these inputs rounding alone changes '{label}'; give real ones with --samples")
+        if left := self._undecided():
+            raise UnavailableError(f"on these inputs rounding alone changes '{left[0]}'; give real ones with --samples")
         self._prove_power()
         compared = [Comparison(label, found.error, found.tolerance) for label, found in self.agreed.items()]
         outputs = tuple(each for each in compared if each.output not in inner)
@@ -121,10 +120,11 @@ class Runs(contextlib.ExitStack):
                 proof.try_on(self._compared[count:], compared())
         alive = {id(run): run for feed in proof.telling if (run := self._runs.get(id(feed)))}
         self.alive = list(alive.values()) or self.alive
-        for layer in proof.unproved():
-            name, inputs = layer.node.name or layer.node.output[0], "any drawn inputs" if self._sizes else "the samples"
+        if unproved := proof.unproved():
+            node = unproved[0].node
+            name, inputs = node.name or node.output[0], "any drawn inputs" if self._sizes else "the samples"
             raise UnavailableError(
-                f"a fault in the layer '{name}' ({layer.node.op_type}) would not have shown on {inputs}; "
+                f"a fault in the layer '{name}' ({node.op_type}) would not have shown on {inputs}; "
                 "give inputs of the model's own range with --samples"
             )
 

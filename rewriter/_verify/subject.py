@@ -31,8 +31,5 @@ class Subject:
     @property
     def fed(self) -> list[TensorInfo]:
         """The inputs that the source has too, at its sizes. The others are its variables, or its constant states."""
-        return [
-            self.origin.in_source(self.model.whole_input(name))
-            for name in self.model.inputs
-            if name in self.origin.tensors
-        ]
+        shared = [name for name in self.model.inputs if name in self.origin.tensors]
+        return [self.origin.in_source(self.model.whole_input(name)) for name in shared]

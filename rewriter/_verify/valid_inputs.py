@@ -9,39 +9,40 @@ from dataclasses import replace
 
 from rewriter._source.reference import UnavailableError
 from rewriter._verify.draws import Drawer, Sizes, Style
+from rewriter._verify.rig import NanError
 
 _ATTEMPTS = 200
 _SECONDS = 60
 _LONGEST = 1 << 16
 _MOST_ELEMENTS = 1 << 24
-_WHATEVER_THE_INPUTS = re.compile(
-    r"OpKernel|only supports|[Uu]nimplemented|not (implemented|supported)|uninitialized|weights hold NaN"
-)
+# Runtimes say these only in words.
+_WHATEVER_THE_INPUTS = re.compile(r"OpKernel|only supports|[Uu]nimplemented|not (implemented|supported)|uninitialized")
 _ABOUT_VALUES = re.compile(r"NaN|[Aa]ssert|indices|[Ii]ndex|by zero|seq_len|not in |non-negative|range|valid value")
 
 
 def accepted(first: Sizes, drawer: Drawer, step_counts: Sequence[int], attempt: Callable[[Sizes], object]) -> Sizes:
     """The first sizes for which `attempt` does not raise. The numbers in each refusal suggest what to try next."""
-    queue, reasons, deadline = [first], [], time.monotonic() + _SECONDS
+    queue, errors, deadline = [first], list[UnavailableError](), time.monotonic() + _SECONDS
     most = max(_MOST_ELEMENTS, 4 * drawer.element_count(first))
     for sizes in queue:
         for style in Style:
             try:
                 attempt(replace(sizes, style=style))
             except UnavailableError as error:
-                reasons.append(str(error))
+                errors.append(error)
             else:
                 return replace(sizes, style=style)
-            if not _ABOUT_VALUES.search(reasons[-1]):
+            if not isinstance(errors[-1], NanError) and not _ABOUT_VALUES.search(str(errors[-1])):
                 break
-        if len(reasons) > _ATTEMPTS or time.monotonic() > deadline:
+        if len(errors) > _ATTEMPTS or time.monotonic() > deadline:
             break
-        for other in _alternatives(sizes, reasons[-1], drawer, step_counts):
+        for other in _alternatives(sizes, str(errors[-1]), drawer, step_counts):
             is_small = other.batch * other.length <= 4 * _LONGEST and drawer.element_count(other) <= most
             if is_small and other not in queue:
                 queue.append(other)
-    may_help = not _WHATEVER_THE_INPUTS.search(reasons[0])
-    raise UnavailableError(f"{reasons[0]}; real inputs from --samples may help" if may_help else reasons[0])
+    if (isinstance(errors[0], NanError) and errors[0].is_in_the_weights) or _WHATEVER_THE_INPUTS.search(str(errors[0])):
+        raise errors[0]
+    raise UnavailableError(f"{errors[0]}; real inputs from --samples may help")
 
 
 def _alternatives(sizes: Sizes, reason: str, drawer: Drawer, step_counts: Sequence[int]) -> Iterator[Sizes]:

@@ -51,9 +51,8 @@ def verdict(rig: Rig, feeds: Sequence[Feed], calls: Sequence[Call], rerun: Rerun
             if not again:
                 result.unstable.append(label)
     if failing():
-        repeated = findings(
-            Observation(a.label, a.expected, b.expected) for a, b in zip(seen, _all(rerun(feeds, rig.reference)))
-        )
+        twice = zip(seen, _all(rerun(feeds, rig.reference)))
+        repeated = findings(Observation(a.label, a.expected, b.expected) for a, b in twice)
         for label in (label for label in failing() if repeated[label].fails):
             found[label].misfit = "is random in the source, but not in ONNX"
         excusable = {label: found[label] for label in failing() if not repeated[label].fails}

@@ -18,6 +18,7 @@ from rewriter._language.library import short_place
 from rewriter._match.near_misses import MISS_HINT, NearMiss, candidates, closest, may_end_a_step
 from rewriter._match.steps import StepFinder
 
+_IN_A_STEP = ops.ELEMENTWISE | {ops.Narrow, ops.Concat, ops.MatMul}
 _REACH = 12  # how many ops after --at a step may end
 
 
@@ -67,25 +68,21 @@ def explanation(analysis: Analysis, pattern: str | None, at: str | None) -> Expl
         rules, notes = rule_findings(analysis, pattern, near)
         return Explanation([], [], [], notes, rules)
     variants = [variant for cell in chosen for variant in cell.layouts]
-    notes = []
-    if at is None:
-        roots = candidates(finder)
-        if pattern:
-            roots += [step.hidden for chain in folding.chains for step in chain.steps]
-    else:
-        roots = _ending_after(named, finder)
-        if not pattern and not finder.explained.isdisjoint(named):
-            roots = []
-            notes.append(f"'{at}' is part of a step that a pattern matches.")
+    notes, roots = [], candidates(finder) if at is None else _ending_after(named, finder)
+    if at is None and pattern:
+        roots += [step.hidden for chain in folding.chains for step in chain.steps]
+    elif not pattern and not finder.explained.isdisjoint(named):
+        notes, roots = [f"'{at}' is part of a step that a pattern matches."], []
     misses = closest(finder, variants, roots)
     analysis.fold()
     found = analysis.inspection()
     rules, rule_notes = rule_findings(analysis, pattern, near)
     is_folded = any(layer.pattern == pattern for layer in found.layers)
-    is_asked = bool(at or (pattern and not is_folded)) or not (found.layers or found.unfolded)
-    if rules and not pattern:  # the arithmetic of a rule is no attempt at a cell
-        is_asked = False
-    misses = [miss for miss in misses if miss.is_cell_like][: 1 if at else None] or misses[:is_asked]
+    is_asked = at or (pattern and not is_folded) or not (found.layers or found.unfolded)
+    if like_cells := [miss for miss in misses if miss.is_cell_like]:
+        misses = like_cells[:1] if at else like_cells
+    else:  # the arithmetic of a rule is no attempt at a cell
+        misses = misses[:1] if is_asked and (pattern or not rules) else []
     unfolded = [left for left in found.unfolded if left.hint != MISS_HINT]
     notes += map(str, folding.joints)
     if not misses and not unfolded and not notes and (found.layers or not rules):
@@ -99,9 +96,7 @@ def _ending_after(named: Sequence[Value], finder: StepFinder) -> list[Value]:
     reached, layer = dict.fromkeys(named), list(named)
     for _ in range(_REACH):
         inside = (user for value in layer for user in finder.users[value] if user not in reached)
-        layer = [
-            user for user in inside if user.op in ops.ELEMENTWISE or user.op in (ops.Narrow, ops.Concat, ops.MatMul)
-        ]
+        layer = [user for user in inside if user.op in _IN_A_STEP]
         reached |= dict.fromkeys(layer)
     return [value for value in reached if may_end_a_step(value, finder)]
 

@@ -74,9 +74,7 @@ def _earlier_steps(run: Run, values: Sequence[Value]) -> set[Value]:
 
 def _up_to_products(starts: Sequence[Value], past: Collection[Value] = ()) -> set[Value]:
     def is_open(value: Value) -> bool:
-        is_arithmetic = (
-            value.op in ops.ELEMENTWISE or value.op in ops.REDUCTIONS or value.op in (ops.Narrow, ops.Concat)
-        )
+        is_arithmetic = value.op in ops.ELEMENTWISE | ops.REDUCTIONS | {ops.Narrow, ops.Concat}
         return value not in past and value.const is None and (is_arithmetic or _is_product(value))
 
     def operands(value: Value) -> Sequence[Value]:

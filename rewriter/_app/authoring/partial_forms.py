@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
-from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import Value
 from rewriter._language.expressions import Expr, Number, Op, SourceLine, Variable, parts_of
 from rewriter._match.obstacles import described
@@ -117,7 +116,7 @@ def outlines(values: Collection[Value], depth: int) -> dict[Value, Hashable]:
     own = {}
     for value in values:
         attrs = [item for item in as_written(value)[1].values() if isinstance(item, int | float | bytes | tuple)]
-        own[value] = hash((op_name(value), value.shape and fixed_part(value.shape), repr((value.scalar, attrs))))
+        own[value] = hash((op_name(value), value.fixed_shape, repr((value.scalar, attrs))))
     known = own
     for _ in range(depth):
         known = {value: hash((own[value], *(known[x] for x in as_written(value)[0]))) for value in values}

@@ -15,7 +15,6 @@ from rewriter._base.report import TensorInfo
 from rewriter._base.targets import DEFAULT_OPSET
 from rewriter._emit.rules import Application, Refusal, applications, outcomes
 from rewriter._ir import walk
-from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import Value
 from rewriter._language.declarations import Rule
 from rewriter._language.library import short_place
@@ -99,26 +98,20 @@ def rule_findings(
         ends = sorted((value for value, each in found.items() if each.rule is rule), key=lambda value: value.index)
         return [value.name for value in ends if is_wanted(insides[value])]
 
-    values = program.values()
     own = {part for value, each in (applied | skipped).items() if each.rule in chosen for part in insides[value]}
-    free = [value for value in values if value.const is None and value not in own]
-    depth = max(partial_forms.depth_of(form) for rule in chosen for form in rule.forms)
-    if near is None:
-        outlines = partial_forms.outlines(values, depth)
-        roots = list({outlines[value]: value for value in reversed(free)}.values())[::-1]
-    else:
-        roots = _after(free, near, depth)
+    roots = _roots(program.values(), own, chosen, near)
     failures = [each for rule in chosen for root in roots for each in _failures(rule, root) if is_wanted(each.insides)]
-    best: dict[Rule, _Failure] = {}
+    best: dict[Rule, RuleMiss] = {}
     covered = set(own)
     for failure in sorted(failures, key=lambda failure: failure.closeness, reverse=True):
         is_asked = pattern is not None and not nodes(failure.rule, applied | skipped)
         if covered.isdisjoint(failure.insides) and (failure.is_close or is_asked):
-            best.setdefault(failure.rule, failure)
+            best.setdefault(failure.rule, failure.miss)
             covered.update(failure.insides)
+
     findings, notes = [], []
     for rule in chosen:
-        miss = best[rule].miss if rule in best else None
+        miss = best.get(rule)
         finding = RuleFinding(rule.name, rule.opset, nodes(rule, applied), nodes(rule, skipped), miss)
         if finding.applied or finding.skipped or miss:
             findings.append(finding)
@@ -146,13 +139,20 @@ def _insides(root: Value, bound: Bindings) -> set[Value]:
     return walk.reach([root], lambda value: [x for x in value.inputs if x not in edge and x.const is None])
 
 
-def _after(values: Sequence[Value], names: Collection[str], depth: int) -> list[Value]:
-    """The values at which a form that holds one of the named nodes could end."""
+def _roots(
+    values: Sequence[Value], matched: Collection[Value], rules: Sequence[Rule], near: Collection[str] | None
+) -> list[Value]:
+    """Where a failed match could end: once for each outline, or within a form's depth after the named nodes."""
+    free = [value for value in values if value.const is None and value not in matched]
+    depth = max(partial_forms.depth_of(form) for rule in rules for form in rule.forms)
+    if near is None:
+        outlines = partial_forms.outlines(values, depth)
+        return list({outlines[value]: value for value in reversed(free)}.values())[::-1]
     distance: dict[Value, int] = {}
-    for value in values:
+    for value in free:
         steps = [distance[x] + 1 for x in value.definition.inputs if x in distance]
-        distance[value] = 0 if value.name in names else min(steps, default=depth + 1)
-    return [value for value in values if distance[value] <= depth]
+        distance[value] = 0 if value.name in near else min(steps, default=depth + 1)
+    return [value for value in free if distance[value] <= depth]
 
 
 def _applies(rule: Rule, value: Value) -> bool:
@@ -192,5 +192,5 @@ def _refused(rule: Rule, root: Value, refusal: Refusal) -> Stop:
 def _argument(item: object) -> str:
     if not isinstance(item, Value):
         return str(item)
-    shape = None if item.shape is None else fixed_part(item.shape)
-    return summary.tensor_text(TensorInfo("" if item.const is None else "constant", str(item.dtype or ""), shape))
+    name = "" if item.const is None else "constant"
+    return summary.tensor_text(TensorInfo(name, str(item.dtype or ""), item.fixed_shape))

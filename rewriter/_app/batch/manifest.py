@@ -22,10 +22,8 @@ _FORM = 'Write it as {"version": 1, "files": {"a/model.pb": ["--inputs", "x[-1,1
 def read_manifest(path: Path, relative: Mapping[Path, Path]) -> dict[Path, list[str]]:
     """The flags of each model that it names: from the manifest's folder, or from the searched one."""
     try:
-        stored = json.loads(
-            str(charset_normalizer.from_bytes(read_bytes(path), cp_isolation=_ENCODINGS).best()),
-            object_pairs_hook=_without_repeats,
-        )
+        text = charset_normalizer.from_bytes(read_bytes(path), cp_isolation=_ENCODINGS).best()
+        stored = json.loads(str(text), object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise LoadError(f"The manifest '{path}' is not valid JSON: {first_line(error)}.", _FORM) from error
     if not isinstance(stored, dict) or not isinstance(stored.get("files"), dict) or set(stored) - {"version", "files"}:

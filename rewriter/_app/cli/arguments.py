@@ -61,14 +61,15 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def _settle_paths(parsed: argparse.Namespace, parser: Parser) -> None:
-    sources, targets, loose = parsed.sources or [], parsed.targets or [], parsed.paths
-    sources = sources or [loose.pop(0) for _ in loose[:1]]
-    if len(sources) != 1 or len(targets + loose) != 1:
+    """The model comes first, and then the file to write. Each may be given by a flag of tf2onnx's instead."""
+    given = parsed.sources or []
+    paths = [*given, *parsed.paths, *(parsed.targets or [])]
+    if len(given) > 1 or len(paths) != 2 or not (given or parsed.paths):
         parser.error("give one model and one file to write")
-    close = difflib.get_close_matches(str(sources[0]), COMMANDS, 1, 0.75)
-    if close and not sources[0].exists():
-        raise UsageError(f"'{sources[0]}' is neither a command nor a file.", f"Did you mean '{close[0]}'?")
-    parsed.model, parsed.output = sources[0], (targets + loose)[0]
+    parsed.model, parsed.output = paths
+    close = difflib.get_close_matches(str(parsed.model), COMMANDS, 1, 0.75)
+    if close and not parsed.model.exists():
+        raise UsageError(f"'{parsed.model}' is neither a command nor a file.", f"Did you mean '{close[0]}'?")
 
 
 def _parser(command: str) -> Parser:

@@ -57,9 +57,8 @@ def batch(args: Namespace) -> int:
         terminal.show_json(report)
     elif not args.quiet:
         _show(ended, found, args.out_dir, args.verbose)
-    statuses = {outcome.status for outcome in ended}
-    if "failed" in statuses:
-        failed = sum(outcome.status == "failed" for outcome in ended)
+    statuses = [outcome.status for outcome in ended]
+    if failed := statuses.count("failed"):
         terminal.complain("error", f"{counted(failed, 'file')} failed.", f"See {args.out_dir / 'report.csv'}.")
         return 1
     return 3 if "unverified" in statuses else 0
@@ -116,9 +115,8 @@ def _show(outcomes: Sequence[Outcome], found: Found, out_dir: Path, verbose: boo
         )
     terminal.console().print(table)
     told = [each for each in outcomes if each.reason not in ("", "up to date", "verification was turned off")]
-    rows = [
-        (each.status.capitalize(), f"{each.source}: {each.reason}") for each in sorted(told, key=lambda e: e.status)
-    ]
+    told.sort(key=lambda each: each.status)
+    rows = [(each.status.capitalize(), f"{each.source}: {each.reason}") for each in told]
     for each in outcomes:
         own = [*decision_rows(each.decisions, False), *(("Caveat", caveat) for caveat in each.caveats)]
         rows += [(label, f"{each.source}: {text}") for label, text in own if verbose]

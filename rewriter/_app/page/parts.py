@@ -13,7 +13,6 @@ from rewriter._app.page.picture import Landmark, Part
 from rewriter._base.onnx_terms import RECURRENT_OPS
 from rewriter._base.report import Inspection, TensorInfo
 from rewriter._ir import ops, walk
-from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import Value
 
 
@@ -44,8 +43,7 @@ def before(analysis: Analysis, found: Inspection) -> list[Part]:
 
 def _as_in_the_source(values: Mapping[str, Value]) -> list[TensorInfo]:
     """A flag may have freed or fixed a size since."""
-    shapes = {name: None if x.shape is None else fixed_part(x.shape) for name, x in values.items()}
-    return [TensorInfo(name, getattr(x.dtype, "name", None), shapes[name]) for name, x in values.items()]
+    return [TensorInfo(name, getattr(x.dtype, "name", None), x.fixed_shape) for name, x in values.items()]
 
 
 def _layers(analysis: Analysis) -> dict[Value, Landmark]:

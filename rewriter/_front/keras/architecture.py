@@ -23,6 +23,11 @@ def objects(item: Any) -> Iterator[Config]:
     return (part for part in parts(item) if isinstance(part, dict) and "class_name" in part)
 
 
+def arguments_of(layer: Config) -> Iterator[Config]:
+    """The dicts within its calls."""
+    return (part for part in parts(layer.get("inbound_nodes")) if isinstance(part, dict))
+
+
 def settings(item: Config) -> Config:
     """An object's config, or an empty one if that is no dict."""
     config = item.get("config")

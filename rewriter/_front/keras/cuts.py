@@ -37,12 +37,8 @@ class Layers:
 
     def _tensors_in(self, item: Any) -> list[list[Any]]:
         """Each is a layer's name, the number of its call, and the number of the result."""
-        found = (part for part in parts(item) if isinstance(part, list) and len(part) >= 3)
-        return [
-            part[:3]
-            for part in found
-            if isinstance(part[0], str) and part[0] in self.by_name and isinstance(part[2], int)
-        ]
+        found = (part[:3] for part in parts(item) if isinstance(part, list) and len(part) >= 3)
+        return [x for x in found if isinstance(x[0], str) and x[0] in self.by_name and isinstance(x[2], int)]
 
     def _operands(self, name: str) -> list[str]:
         if self._is_a_graph:
@@ -118,12 +114,8 @@ class Layers:
             fed = (name for name in (*self._ends("input"), *inputs) if name in needed)
             self._config["input_layers"] = [[name, 0, 0] for name in fed]
         for name, shape in inputs.items():
-            is_keras_3 = any("batch_shape" in settings(layer) for layer in self._list)
-            config = {
-                "name": name,
-                "batch_shape" if is_keras_3 else "batch_input_shape": list(shape),
-                "dtype": "float32",
-            }
+            key = "batch_shape" if any("batch_shape" in settings(each) for each in self._list) else "batch_input_shape"
+            config = {"name": name, key: list(shape), "dtype": "float32"}
             self._config.pop("build_input_shape", None)
             self._model.pop("build_config", None)
             self.by_name[name] = {"class_name": "InputLayer", "config": config}

@@ -110,9 +110,9 @@ class Reader:
         model.inputs = {name: Port.parse(tensor) for name, tensor in traced.inputs.items()}
         model.outputs = {name: Port.parse(tensor) for name, tensor in traced.outputs.items()}
         for ends, names in ((model.inputs, fed), (model.outputs, cut.outputs)):
-            ends |= {
-                name: Port.parse(traced.layers[name]) for name in names if name in traced.layers and name not in ends
-            }
+            for name in names:
+                if name in traced.layers:
+                    ends.setdefault(name, Port.parse(traced.layers[name]))
         model.decisions += [Decision(**each) for each in live.decisions()]
         model.reference, model.doubts = functools.partial(_reference, live, traced, model.reference), live.doubts()
         return model

@@ -96,16 +96,12 @@ def moves_in_the_tree(path: Path, kinds: Mapping[str, str], order: Sequence[str]
     `kinds` has the class of each layer in the file, and `order` the layers that stay.
     """
     with h5py.File(path, "r") as file:
-        groups = {
-            name.replace("\\", "/").split("/")[1] for name, _ in _walk(file) if re.match(r"_?layer\w*[/\\]", name)
-        }
+        places = [name.replace("\\", "/") for name, _ in _walk(file)]
+    groups = {place.split("/")[1] for place in places if re.match(r"_?layer\w*/", place)}
     moves = dict.fromkeys(groups, "")
+    classes = {name: kind.rpartition(">")[2].replace("_", "").lower() for name, kind in kinds.items()}
     for base in {re.sub(r"_\d+$", "", group) for group in groups}:
-        before = [
-            name
-            for name, kind in kinds.items()
-            if kind.rpartition(">")[2].replace("_", "").lower() == base.replace("_", "")
-        ]
+        before = [name for name in classes if classes[name] == base.replace("_", "")]
         for number, name in enumerate(name for name in order if name in before):
             old = before.index(name)
             moves[f"{base}_{old}" if old else base] = f"{base}_{number}" if number else base

@@ -54,9 +54,8 @@ class LiveModel:
         with self._as_written():
             self._model = load_model(self._keras, saved, screen, in_the_file, dropped, path, scratch)
         self._reading.mend(self._model)
-        self._doubts = self._reading.doubts() + coverage.doubts(
-            saved.writer, screen.stock_layers, screen.stock_activations
-        )
+        self._doubts = self._reading.doubts()
+        self._doubts += coverage.doubts(saved.writer, screen.stock_layers, screen.stock_activations)
         self._ends = Ends(self._model, (saved.config.get("build_config") or {}).get("input_shape"))
         self._wrappers = wrappers_in(self._model, self._keras) if saved.writer.generation == 3 else []
         if self._wrappers:  # predict() would trace that wrapper itself, and after a few calls at a free length
@@ -107,9 +106,9 @@ class LiveModel:
             named = results_of_layers(patches, self._model, layers)
             traced, self._variables = trace(self._model, self._ends, inputs, self._has_own_code)
             traced.layers.update(named)
-        for weight in (weight for weight in self._model.weights if id(weight) not in loaded):
+        if late := [weight for weight in self._model.weights if id(weight) not in loaded]:
             raise LoadError(
-                f"The weight '{weight.name}' is made only when the model is called, so the file did not fill it.",
+                f"The weight '{late[0].name}' is made only when the model is called, so the file did not fill it.",
                 "Make it in the build() method of its layer.",
             )
         self._stored = traced.variables

@@ -59,9 +59,8 @@ def load_model(
             f"'{path}' holds weights that its architecture has no place for.", "Check that the two belong together."
         )
     for what, text in screen.formulas.items():
-        saved.decisions.append(
-            Decision(f"Read {what} as {text}", "its bytecode is plain arithmetic", "--custom-objects")
-        )
+        read = Decision(f"Read {what} as {text}", "its bytecode is plain arithmetic", "--custom-objects")
+        saved.decisions.append(read)
     if screen.replaced:
         what = f"--custom-objects takes the place of Keras's own {', '.join(sorted(screen.replaced))}"
         saved.decisions.append(Decision(what, kind="note"))

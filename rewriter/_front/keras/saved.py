@@ -91,8 +91,10 @@ def _from_archive(path: Path, scratch: Path) -> Saved:
     if not path.is_dir():
         folder = scratch / "unpacked"
         unpack(path, folder)
-    for name in (name for name in (KERAS_CONFIG, KERAS_WEIGHTS) if not (folder / name).is_file()):
-        raise LoadError(f"'{path}' is a .keras archive that lacks '{name}'.", "Save it again as one file, unsharded.")
+    for name in (KERAS_CONFIG, KERAS_WEIGHTS):
+        if not (folder / name).is_file():
+            hint = "Save it again as one file, unsharded."
+            raise LoadError(f"'{path}' is a .keras archive that lacks '{name}'.", hint)
     config = parse_config((folder / KERAS_CONFIG).read_text("utf-8", "replace"), f"'{path}'")
     version = None
     with contextlib.suppress(OSError, ValueError, TypeError, KeyError):

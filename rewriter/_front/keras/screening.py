@@ -188,11 +188,7 @@ def _lambda_maker(keras: Any, function: Any, mask: Any) -> type:
         @staticmethod
         def from_config(config: Config) -> Any:
             read = keras.saving.deserialize_keras_object
-            given = {
-                key: value if isinstance(value, str) else read(value)
-                for key, value in config.items()
-                if value is not None
-            }
+            given = {key: x if isinstance(x, str) else read(x) for key, x in config.items() if x is not None}
             return keras.layers.Lambda(function, mask=mask, **given)
 
     return Lambda

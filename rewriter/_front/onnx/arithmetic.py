@@ -79,11 +79,11 @@ def _is_a_size(x: Value) -> bool:
 def _sum(attrs: Attrs, left: Value, right: Value) -> Value:
     """tf2onnx writes a loop's mask as c * a + (not c) * b. Outside a loop that stays, since it spreads a NaN."""
     if not left.loops:
-        return apply(ops.Add, left, right)
+        return left + right
     for (test, chosen), (opposite, other) in itertools.product(_gated(left), _gated(right)):
         if apply(ops.LogicalNot, test) is opposite or apply(ops.LogicalNot, opposite) is test:
             return apply(ops.Where, test, chosen, other)
-    return apply(ops.Add, left, right)
+    return left + right
 
 
 def _gated(product: Value) -> list[tuple[Value, Value]]:
@@ -161,14 +161,11 @@ def _running_sum(attrs: Attrs, x: Value, axis: Value) -> Value | None:
 @operator("MatMul")
 def _product(attrs: Attrs, left: Value, right: Value) -> Value | None:
     if left.rank is None and right.rank == 2:
-        return apply(ops.MatMul, left, right)
+        return left @ right
     if not (left.rank and right.rank):
         return None
-    result = apply(
-        ops.MatMul,
-        build.expand_dims(left, 0) if left.rank == 1 else left,
-        build.expand_dims(right, 1) if right.rank == 1 else right,
-    )
+    rows = build.expand_dims(left, 0) if left.rank == 1 else left
+    result = rows @ (build.expand_dims(right, 1) if right.rank == 1 else right)
     result = build.squeeze(result, -2) if left.rank == 1 else result
     return build.squeeze(result, -1) if right.rank == 1 else result
 
@@ -181,29 +178,30 @@ def _einsum(attrs: Attrs, *operands: Value) -> Value | None:
 @operator("Gemm")
 def _dense(attrs: Attrs, left: Value, right: Value, bias: Value | None = None) -> Value:
     product = matmul(left, right, transpose_a=bool(attrs.get("transA")), transpose_b=bool(attrs.get("transB")))
-    product = apply(ops.Mul, product, attrs.get("alpha", 1))
+    product = product * attrs.get("alpha", 1)
     if bias and bias.op is ops.Squeeze and bias.attrs["axis"] == 0 and bias.rank == 1:  # tf2onnx, for one row
         bias = bias.inputs[0]
-    return apply(ops.Add, product, apply(ops.Mul, bias, attrs.get("beta", 1))) if bias else product
+    return product + bias * attrs.get("beta", 1) if bias else product
 
 
 def _window(attrs: Attrs, rank: int) -> dict[str, Any] | None:
     """With an entry for every axis. The channels come first."""
-    mode, ones = attrs.get("auto_pad", b"NOTSET"), [1] * (rank - 2)
+    mode = attrs.get("auto_pad", b"NOTSET")
     if mode == b"SAME_LOWER" or attrs.get("ceil_mode"):
         return None
     margins = np.reshape(attrs.get("pads") or [0, 0] * (rank - 2), (2, -1)).T.ravel().tolist()
     padding = b"SAME" if mode == b"SAME_UPPER" else b"EXPLICIT" if any(margins) else b"VALID"
-    window = {key: (1, 1, *attrs.get(key, ones)) for key in ("strides", "dilations")}
-    return window | {
-        "padding": padding,
-        "data_format": b"NC",
-        "explicit_paddings": (0, 0, 0, 0, *margins) if any(margins) else (),
-    }
+    explicit = (0, 0, 0, 0, *margins) if any(margins) else ()
+    return _steps(attrs, rank) | {"padding": padding, "explicit_paddings": explicit}
+
+
+def _steps(attrs: Attrs, rank: int) -> dict[str, Any]:
+    steps = {key: (1, 1, *attrs.get(key, [1] * (rank - 2))) for key in ("strides", "dilations")}
+    return {**steps, "data_format": b"NC"}
 
 
 def _biased(x: Value, bias: Value | None) -> Value:
-    return apply(ops.Add, x, build.reshape(bias, (-1, *[1] * (len(x.dims) - 2)))) if bias else x
+    return x + build.reshape(bias, (-1, *[1] * (len(x.dims) - 2))) if bias else x
 
 
 @operator("Conv")
@@ -221,32 +219,21 @@ def _convolution(attrs: Attrs, x: Value, kernel: Value, bias: Value | None = Non
 
 @operator("ConvTranspose")
 def _transposed(attrs: Attrs, x: Value, kernel: Value, bias: Value | None = None) -> Value | None:
-    is_plain = (
-        attrs.get("group", 1) == 1 and attrs.get("auto_pad", b"NOTSET") == b"NOTSET" and "output_shape" not in attrs
-    )
-    if kernel.const is None or not is_plain or x.dtype != FLOAT32:
+    has_margins = attrs.get("auto_pad", b"NOTSET") == b"NOTSET" and "output_shape" not in attrs
+    if kernel.const is None or not has_margins or attrs.get("group", 1) != 1 or x.dtype != FLOAT32:
         return None
     rank = kernel.const.ndim
     before, after = np.reshape(attrs.get("pads") or [0, 0] * (rank - 2), (2, -1))
     crops = tuple(zip(before.tolist(), (after - attrs.get("output_padding", 0)).tolist()))
-    window = {key: (1, 1, *attrs.get(key, [1] * (rank - 2))) for key in ("strides", "dilations")}
     kernel = build.transpose(kernel, [*range(2, rank), 1, 0])
-    return _biased(
-        apply(ops.ConvTranspose, build.with_rank(x, rank), kernel, crops=crops, data_format=b"NC", **window), bias
-    )
+    return _biased(apply(ops.ConvTranspose, build.with_rank(x, rank), kernel, crops=crops, **_steps(attrs, rank)), bias)
 
 
 @operator("MaxPool", "AveragePool")
 def _pool(attrs: Attrs, x: Value) -> Value | None:
     rank = len(attrs["kernel_shape"]) + 2
-    window = _window(attrs, rank)
-    if (
-        window is None
-        or rank > 4
-        or len(attrs["results"]) > 1
-        or max(window.pop("dilations")) > 1
-        or x.dtype != FLOAT32
-    ):
+    window = _window(attrs, rank) if rank <= 4 and x.dtype == FLOAT32 else None
+    if window is None or len(attrs["results"]) > 1 or max(window.pop("dilations")) > 1:
         return None
     if attrs["op"] == "AveragePool" and window["padding"] != b"VALID" and attrs.get("count_include_pad"):
         return None

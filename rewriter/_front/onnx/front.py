@@ -46,10 +46,8 @@ class Reader:
         model.inputs = {name: graphs.ports[name] for name in graphs.inputs}
         model.outputs = {info.name: graphs.ports[info.name] for info in file.graph.output}
         model.opset, model.metadata, model.description = opset_of(file), stored, file.doc_string
-        model.axis_names = {
-            str(graphs.ports[info.name]): [dim.dim_param for dim in info.type.tensor_type.shape.dim]
-            for info in file.graph.input
-        }
+        sizes = {str(graphs.ports[info.name]): info.type.tensor_type.shape.dim for info in file.graph.input}
+        model.axis_names = {tensor: [dim.dim_param for dim in dims] for tensor, dims in sizes.items()}
         return model
 
     @functools.cached_property

@@ -21,19 +21,8 @@ from rewriter._lower.common.registry import integers
 Attrs: TypeAlias = Mapping[str, Any]
 
 _LARGEST_FACTOR = 1 << 24
-_ARITHMETIC = (
-    ops.Add,
-    ops.Sub,
-    ops.Mul,
-    ops.TruncateDiv,
-    ops.Concat,
-    ops.Stack,
-    ops.ExpandDims,
-    ops.Squeeze,
-    ops.Take,
-    ops.Narrow,
-    ops.Reshape,
-)
+_MOVES = (ops.Concat, ops.Stack, ops.ExpandDims, ops.Squeeze, ops.Take, ops.Narrow, ops.Reshape)
+_ARITHMETIC = (ops.Add, ops.Sub, ops.Mul, ops.TruncateDiv, *_MOVES)
 
 
 def small(x: Value) -> Value:
@@ -49,9 +38,8 @@ def _is_of_sizes(x: Value, depth: int) -> bool:
     """So int32 holds it. Data that was cast from int32 may well outgrow that."""
     if x.const is not None:
         return bool(abs(x.const.astype(float)).max(initial=0) < _LARGEST_FACTOR)
-    if x.sizes is not None or (
-        x.dtype == INT32 and x.op in (ops.Measure, ops.Shape, ops.Dim, ops.Carried, ops.Iteration)
-    ):
+    is_a_count = x.dtype == INT32 and x.op in (ops.Measure, ops.Shape, ops.Dim, ops.Carried, ops.Iteration)
+    if is_a_count or x.sizes is not None:
         return True
     is_whole = x.op in (*_ARITHMETIC, ops.Cast, ops.Maximum, ops.Minimum) and np.dtype(x.dtype).kind == "i"
     return depth > 0 and is_whole and all(_is_of_sizes(each, depth - 1) for each in x.inputs)
@@ -102,10 +90,9 @@ def _transpose(attrs: Attrs, x: Value) -> Value | None:
 def _concat(attrs: Attrs, *parts: Value) -> Value | None:
     if parts[0].dtype == INT64 and parts[0].rank == 1 and _are_sizes(parts):
         return build.cast(build.concat([*map(small, parts)], 0), INT64)
-    if any(x.dtype == INT64 and x.rank == 1 and x.const is not None and not _is_of_sizes(x, 0) for x in parts):
-        return (
-            None if any(x.sizes for x in parts) else layout.concat(*parts, axis=attrs["axis"])
-        )  # sizes are int32 here
+    is_large = any(x.dtype == INT64 and x.rank == 1 and x.const is not None and not _is_of_sizes(x, 0) for x in parts)
+    if is_large and any(x.sizes for x in parts):
+        return None  # sizes are int32 here
     return layout.concat(*parts, axis=attrs["axis"])
 
 
@@ -139,9 +126,8 @@ def _slice(
     attrs: Attrs, x: Value, starts: Value, stops: Value, axes: Value | None = None, steps: Value | None = None
 ) -> Value | None:
     count = fixed(starts.size(0))
-    along, strides = (
-        integers(given) if given else usual for given, usual in ((axes, range(count or 0)), (steps, [1] * (count or 0)))
-    )
+    along = integers(axes) if axes else range(count or 0)
+    strides = integers(steps) if steps else [1] * (count or 0)
     if count is None or along is None or strides is None or x.rank is None:
         return None
     for k, (axis, step) in enumerate(zip(along, strides)):
@@ -200,15 +186,12 @@ def _pad(attrs: Attrs, x: Value, pads: Value, filler: Value | None = None, axes:
     margins = x.graph.const(pads.const.reshape(2, -1).T, INT32)
     if mode == b"reflect":
         return apply(ops.MirrorPad, x, margins, mode=b"REFLECT")
-    return (
-        apply(ops.PadV2, x, margins, build.reshape(filler, ()))
-        if filler and filler.fill != 0
-        else apply(ops.Pad, x, margins)
-    )
+    if filler and filler.fill != 0:
+        return apply(ops.PadV2, x, margins, build.reshape(filler, ()))
+    return apply(ops.Pad, x, margins)
 
 
 @operator("ReverseSequence")
 def _reversed_rows(attrs: Attrs, x: Value, lengths: Value) -> Value:
-    return apply(
-        ops.ReverseSequence, x, small(lengths), seq_dim=attrs.get("time_axis", 0), batch_dim=attrs.get("batch_axis", 1)
-    )
+    time, rows = attrs.get("time_axis", 0), attrs.get("batch_axis", 1)
+    return apply(ops.ReverseSequence, x, small(lengths), seq_dim=time, batch_dim=rows)

@@ -24,7 +24,7 @@ def _count(attrs: Attrs, x: Value) -> Value:
 
 @operator("length")
 def _length(attrs: Attrs, x: Value) -> Value:
-    return build.take(apply(ops.Shape, x), 0, 0)
+    return build.length(x, 0)
 
 
 @operator("steps first")

@@ -14,7 +14,6 @@ from rewriter._front.onnx.types import declared
 from rewriter._ir import loop, ops
 from rewriter._ir.ops.definition import Axis, Tensor, Writer
 from rewriter._ir.ops.opaque import ForeignOp, ResultType
-from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import DType, Graph, Value
 from rewriter._source.graph import Node
 
@@ -118,8 +117,7 @@ def _likeliest_type(inputs: Sequence[Value]) -> DType | None:
 def _type_of(x: Value) -> Any:
     """None for one of our own lists."""
     if x.dtype is not None:
-        shape = None if x.shape is None else fixed_part(x.shape)
-        return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(x.dtype), shape)
+        return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.fixed_shape)
     maker = x.definition
     if isinstance(maker, ops.Foreign) and isinstance(maker.node, OnnxOp):
         return maker.node.inferred(maker.inputs[: maker.arity])[maker.result]

@@ -69,44 +69,34 @@ def _layer(attrs: Attrs, x: Value, *operands: Value | None) -> list[Value] | Non
             runs.append(_run(cell, x, initial, lengths, backwards=side == 1 or attrs.get("direction") == b"reverse"))
     outputs, *finals = zip(*runs)
     sequence = build.stack(outputs, 1)
-    return [
-        build.transpose(sequence, (2, 0, 1, 3)) if is_by_row else sequence,
-        *(turned(build.stack(each)) for each in finals),
-    ]
+    sequence = build.transpose(sequence, (2, 0, 1, 3)) if is_by_row else sequence
+    return [sequence, *(turned(build.stack(each)) for each in finals)]
 
 
 def _cells(
     attrs: Attrs, weights: Array, recurrent: Array, bias: Array | None, peepholes: Array | None
 ) -> list[OnnxCell] | None:
     kind, count = attrs["op"], len(DEFAULT_ACTIVATIONS[attrs["op"]])
-    names = [_NAMES[name.decode().lower()] for name in attrs.get("activations", ())] or DEFAULT_ACTIVATIONS[kind] * len(
-        weights
-    )
+    names = [_NAMES[name.decode().lower()] for name in attrs.get("activations", ())]
+    names = names or DEFAULT_ACTIVATIONS[kind] * len(weights)
     if "activation_alpha" not in attrs and not _WITHOUT_DEFAULTS.isdisjoint(names):
         return None
     given = [iter(attrs.get(key, ())) for key in ("activation_alpha", "activation_beta")]
-    activations = [
-        (name, [next(each, usual) for each, usual in zip(given, PARAMETERS.get(name, ()))]) for name in names
-    ]
+    activations = []
+    for name in names:
+        activations.append((name, [next(each, usual) for each, usual in zip(given, PARAMETERS.get(name, ()))]))
     bias = np.zeros((len(weights), 2 * weights.shape[1]), FLOAT32) if bias is None else bias
     if attrs.get("input_forget"):  # f is 1 - i, which for a sigmoid is i of the opposite argument
         if any(name != "Sigmoid" for name in names[::count]):
             return None
         weights, recurrent, bias = (_with_f_from_i(each, recurrent.shape[2]) for each in (weights, recurrent, bias))
         peepholes = None if peepholes is None else _with_f_from_i(peepholes, recurrent.shape[2])
-    return [
-        OnnxCell(
-            kind,
-            weights[side],
-            recurrent[side],
-            bias[side],
-            None if peepholes is None or not peepholes.any() else peepholes[side],
-            activations[side * count : (side + 1) * count],
-            bool(attrs.get("linear_before_reset")),
-            attrs.get("clip", 0),
-        )
-        for side in range(len(weights))
-    ]
+    cells, resets_after, clip = [], bool(attrs.get("linear_before_reset")), attrs.get("clip", 0)
+    for side in range(len(weights)):
+        own = activations[side * count : (side + 1) * count]
+        looks = peepholes[side] if peepholes is not None and peepholes.any() else None
+        cells.append(OnnxCell(kind, weights[side], recurrent[side], bias[side], looks, own, resets_after, clip))
+    return cells
 
 
 def _with_f_from_i(rows: Array, units: int) -> Array:

@@ -86,9 +86,7 @@ def _cut(graph: Any, fed: Mapping[str, DType], fetched: Sequence[str]) -> None:
             kept.append(node)
     stored = [tensor for tensor in graph.initializer if tensor.name in needed]
     others = [info for info in graph.input if info.name in needed]
-    given = [
-        onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), None)
-        for name, dtype in fed.items()
-    ]
+    types = {name: onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for name, dtype in fed.items()}
+    given = [onnx.helper.make_tensor_value_info(name, kind, None) for name, kind in types.items()]
     results = [onnx.helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(fetched)]
     graph.CopyFrom(onnx.helper.make_graph(kept[::-1], "cut", [*given, *others], results, stored))

@@ -22,7 +22,6 @@ from rewriter._front.tensorflow.tiny_graphs import PlainNode
 from rewriter._ir import build, loop, ops
 from rewriter._ir.ops.definition import NoFormError, Tensor, Writer
 from rewriter._ir.ops.opaque import ForeignOp, ResultType
-from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import FLOAT32, Array, Graph, Value
 from rewriter._source.graph import Node
 
@@ -124,8 +123,7 @@ def _plain_input(name: str, x: Value) -> PlainNode:
         raise NoFormError("reads a value that is no tensor")
     if _is_inline(x):
         return PlainNode(name, "Const", [], {"dtype": x.dtype, "value": x.const})
-    shape = None if x.shape is None else fixed_part(x.shape)
-    return PlainNode(name, "Placeholder", [], {"dtype": x.dtype, "shape": shape})
+    return PlainNode(name, "Placeholder", [], {"dtype": x.dtype, "shape": x.fixed_shape})
 
 
 def _plain_step(name: str, step: _Step) -> PlainNode:
@@ -157,11 +155,9 @@ def foreign_results(graph: Graph, node: Node, operands: Sequence[Value]) -> list
         before = x.definition
         has_no_onnx_type = x.dtype is None or x.dtype.kind == "c"
         if has_no_onnx_type and isinstance(before, ops.Foreign) and isinstance(before.node, TensorFlowOp):
-            offset = len(steps)
+            offset, count = len(steps), len(inputs)
             for earlier in before.node.steps:
-                moved = (
-                    (None, k + len(inputs)) if step is None else (step + offset, k) for step, k in earlier.operands
-                )
+                moved = [(None, k + count) if step is None else (step + offset, k) for step, k in earlier.operands]
                 steps.append(_Step(earlier.node, tuple(moved)))
             inputs += before.inputs[: before.arity]
             sources.append((len(steps) - 1, before.result))

@@ -45,11 +45,8 @@ class Reader:
             validate(graph := SourceGraph(nodes))
         graph.saved = {*subgraphs.tensor_names, *sites}
         tensors = graphs[0].tensors  # a fused op overwrites its variable tensors, so those cannot be fetched
-        numbers = {
-            str(port): k
-            for k, port in subgraphs.main.ports.items()
-            if not tensors[k].isVariable or k in graphs[0].inputs
-        }
+        ports = subgraphs.main.ports
+        numbers = {str(ports[k]): k for k in ports if not tensors[k].isVariable or k in graphs[0].inputs}
         plan = Recipe(self._path, entry, numbers, subgraphs.variables_of_the_entry(), bool(inexact), is_unclipped)
         reference, count = functools.partial(self._reference, plan), sum(len(each.operators) for each in graphs)
         model = SourceModel("TFLite", graph, reference, Storage(subgraphs.zeros), count, sites, inputs, outputs)

@@ -7,7 +7,7 @@ from typing import Any
 
 from rewriter._front.tflite.operators import activated, biased, product
 from rewriter._front.tflite.schema import name_in
-from rewriter._front.tflite.table import by_tf2onnx, operator
+from rewriter._front.tflite.table import RESIZING, by_tf2onnx, operator
 from rewriter._ir import build, ops
 from rewriter._ir.build import apply
 from rewriter._ir.ops.definition import NoFormError
@@ -40,7 +40,7 @@ def _arithmetic(node: Node, *operands: Value) -> Value:
 
 @operator("SUB")
 def _difference(node: Node, x: Value, y: Value) -> Value:
-    return activated(node, apply(ops.Sub, x, y))
+    return activated(node, x - y)
 
 
 @operator("DIV")
@@ -120,10 +120,7 @@ def _scattered(node: Node, coordinates: Value, values: Value, shape: Value) -> V
 
 @operator("RESIZE_NEAREST_NEIGHBOR")
 def _resized(node: Node, x: Value, size: Value) -> Value:
-    grid = {
-        "align_corners": node.attrs.get("alignCorners", False),
-        "half_pixel_centers": node.attrs.get("halfPixelCenters", False),
-    }
+    grid = {name: node.attrs.get(option, False) for name, option in RESIZING.items()}
     y = products.nearest_neighbours(x, size, **grid)
     return y or by_tf2onnx(node, "ResizeNearestNeighbor", x, size, T=x.dtype, **grid)[0]
 
@@ -175,15 +172,15 @@ def _updated(node: Node, x: Value, part: Value, starts: Value) -> Value:
     axis = partial[0] if partial else 0
     whole, length = (build.size_value(x.graph, each.dims[axis]) for each in (x, part))
     given = build.cast(build.take(starts, 0, axis), INT32)
-    start = apply(ops.Maximum, apply(ops.Minimum, given, apply(ops.Sub, whole, length)), 0)
+    start = apply(ops.Maximum, apply(ops.Minimum, given, whole - length), 0)
     before = apply(ops.Span, x, 0, start, 1, axis=axis)
-    return build.concat([before, part, apply(ops.Span, x, apply(ops.Add, start, length), whole, 1, axis=axis)], axis)
+    return build.concat([before, part, apply(ops.Span, x, start + length, whole, 1, axis=axis)], axis)
 
 
 @operator("SOFTMAX")
 def _softmax(node: Node, x: Value) -> Value:
     beta = node.attrs.get("beta", 0)
-    return apply(ops.Softmax, x if beta == 1 else apply(ops.Mul, x, beta))
+    return apply(ops.Softmax, x if beta == 1 else x * beta)
 
 
 @operator("RELU_N1_TO_1", "RELU_0_TO_1")
@@ -193,28 +190,28 @@ def _bounded(node: Node, x: Value) -> Value:
 
 @operator("PRELU")
 def _prelu(node: Node, x: Value, slope: Value) -> Value:
-    return apply(ops.Where, apply(ops.Less, x, 0), apply(ops.Mul, x, slope), x)
+    return apply(ops.Where, apply(ops.Less, x, 0), x * slope, x)
 
 
 @operator("HARD_SWISH")
 def _hard_swish(node: Node, x: Value) -> Value:
-    return apply(ops.Mul, x, apply(ops.Div, apply(ops.Relu6, apply(ops.Add, x, 3)), 6))
+    return x * (apply(ops.Relu6, x + 3) / 6)
 
 
 @operator("GELU")
 def _gelu(node: Node, x: Value) -> Value:
     if node.attrs.get("approximate"):
-        cubic = apply(ops.Add, x, apply(ops.Mul, apply(ops.Pow, x, 3), 0.044715))
-        curve = apply(ops.Tanh, apply(ops.Mul, cubic, math.sqrt(2 / math.pi)))
+        cubic = x + apply(ops.Pow, x, 3) * 0.044715
+        curve = apply(ops.Tanh, cubic * math.sqrt(2 / math.pi))
     else:
-        curve = apply(ops.Erf, apply(ops.Div, x, math.sqrt(2)))
-    return apply(ops.Mul, apply(ops.Mul, x, 0.5), apply(ops.Add, curve, 1))
+        curve = apply(ops.Erf, x / math.sqrt(2))
+    return x * 0.5 * (curve + 1)
 
 
 @operator("L2_NORMALIZATION")
 def _unit_length(node: Node, x: Value) -> Value:
     length = apply(ops.Sqrt, build.reduce(ops.Sum, apply(ops.Square, x), [-1], keep_dims=True))
-    return activated(node, apply(ops.Div, x, apply(ops.Maximum, length, 1e-6)))
+    return activated(node, x / apply(ops.Maximum, length, 1e-06))
 
 
 @operator("RFFT2D")

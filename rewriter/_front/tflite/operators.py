@@ -33,8 +33,8 @@ def activated(node: Node, x: Value) -> Value:
 
 def product(x: Value, weights: Value) -> Value:
     """TFLite keeps a matrix as [units, inputs]."""
-    return apply(ops.MatMul, x, build.transpose(build.with_rank(weights, 2), (1, 0)))
+    return x @ build.transpose(build.with_rank(weights, 2), (1, 0))
 
 
 def biased(x: Value, bias: Value | None) -> Value:
-    return x if bias is None or bias.shape == (0,) else apply(ops.Add, x, bias)
+    return x if bias is None or bias.shape == (0,) else x + bias

@@ -72,10 +72,8 @@ def input_ranges(model: Any, graph: Any) -> dict[int, tuple[float, float]]:
     for number, tensor in ((number, graph.tensors[holder]) for number, holder in quantised.items()):
         if scale := scale_of(tensor):
             bounds = np.iinfo(numpy_type(tensor.type) or np.int8)
-            ranges[number] = (
-                float(scale.real(np.array(bounds.min)).min()),
-                float(scale.real(np.array(bounds.max)).max()),
-            )
+            least, most = (scale.real(np.array(code)) for code in (bounds.min, bounds.max))
+            ranges[number] = float(least.min()), float(most.max())
     return ranges
 
 

@@ -12,7 +12,6 @@ from typing import Any
 from rewriter._front.tflite.operators import activated, activation_of, biased, product
 from rewriter._front.tflite.table import operator
 from rewriter._ir import build, ops
-from rewriter._ir.build import apply
 from rewriter._ir.ops.definition import NoFormError
 from rewriter._ir.value import Value
 from rewriter._lower.fused_cells import CellStep, lstm_step, normalised, plain_lstm_step, run_over, within
@@ -63,12 +62,12 @@ class _Lstm:
     def _gate(self, x: Value, h: Value, name: str, c: Value) -> Value:
         k = "ifgo".index(name)
         is_diagonal = self.recurrent[k].rank == 1
-        kept = apply(ops.Mul, h, self.recurrent[k]) if is_diagonal else product(h, self.recurrent[k])
-        total = apply(ops.Add, product(x, self.kernels[k]), kept)
+        kept = h * self.recurrent[k] if is_diagonal else product(h, self.recurrent[k])
+        total = product(x, self.kernels[k]) + kept
         if self.peepholes[k] is not None:
-            total = apply(ops.Add, total, apply(ops.Mul, c, self.peepholes[k]))
+            total = total + c * self.peepholes[k]
         if self.norms[k] is not None:
-            total = apply(ops.Mul, normalised(total, _NORM_EPSILON), self.norms[k])
+            total = normalised(total, _NORM_EPSILON) * self.norms[k]
         return biased(total, self.biases[k])
 
 
@@ -79,7 +78,7 @@ def _joined(own: Any, auxiliary: Value | None) -> Any:
 
 def _rnn(node: Node, kernel: Value, recurrent: Value, bias: Value) -> CellStep:
     def step(x: Value, states: Sequence[Value]) -> list[Value]:
-        return [activated(node, biased(apply(ops.Add, product(x, kernel), product(states[0], recurrent)), bias))]
+        return [activated(node, biased(product(x, kernel) + product(states[0], recurrent), bias))]
 
     return step
 
@@ -178,5 +177,5 @@ def _svdf(node: Node, x: Value, features: Value, times: Value, bias: Value | Non
     (filters, memory), rank, batch = times.array.shape, node.attrs["rank"], x.dims[0]
     kept = build.narrow(build.reshape(state, (batch, filters, memory)), 2, 1, memory)
     history = build.concat([kept, build.expand_dims(product(x, features), 2)], 2)
-    weighed = build.reshape(apply(ops.Mul, history, times), (batch, filters // rank, rank * memory))
+    weighed = build.reshape(history * times, (batch, filters // rank, rank * memory))
     return [activated(node, biased(build.reduce(ops.Sum, weighed, [2]), bias)), build.reshape(history, state.dims)]

@@ -64,14 +64,14 @@ _KEYWORDS = {
 }
 
 _NORMALISING = {"depth_radius": "radius", "bias": "bias", "alpha": "alpha", "beta": "beta"}
-_RESIZING = {"align_corners": "alignCorners", "half_pixel_centers": "halfPixelCenters"}
+RESIZING = {"align_corners": "alignCorners", "half_pixel_centers": "halfPixelCenters"}
 # These have no rule, so tf2onnx writes them. Each has the op that it knows, and the option behind each attribute.
 _BY_TF2ONNX: dict[str, tuple[str, Mapping[str, str]]] = {
     "BATCH_TO_SPACE_ND": ("BatchToSpaceND", {}),
     "BROADCAST_ARGS": ("BroadcastArgs", {}),
     "DEPTH_TO_SPACE": ("DepthToSpace", {"block_size": "blockSize"}),
     "LOCAL_RESPONSE_NORMALIZATION": ("LRN", _NORMALISING),
-    "RESIZE_BILINEAR": ("ResizeBilinear", _RESIZING),
+    "RESIZE_BILINEAR": ("ResizeBilinear", RESIZING),
     "SPACE_TO_BATCH_ND": ("SpaceToBatchND", {}),
     "SPACE_TO_DEPTH": ("SpaceToDepth", {"block_size": "blockSize"}),
 }

@@ -229,11 +229,8 @@ class GatherNd(Op):
         if position:
             return [*kept(range(leading)), Axis(Fate.MIXED)]
         rest = kept(range(leading, len(self.value.dims)))
-        return [
-            *kept(range(self.batch_dims)),
-            *[Axis(Fate.PICKED)] * (len(self.x.dims) - self.batch_dims - len(rest)),
-            *rest,
-        ]
+        picked = [Axis(Fate.PICKED)] * (len(self.x.dims) - self.batch_dims - len(rest))
+        return [*kept(range(self.batch_dims)), *picked, *rest]
 
     def needs_length(self, position: int, axis: int) -> str | None:
         return "picks steps by their position" if self.inputs[1].is_constant else None

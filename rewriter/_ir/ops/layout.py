@@ -247,10 +247,8 @@ class BroadcastTo(_Movement):
         if position:
             return super().fates(position)
         rank = len(self.value.dims)
-        return [
-            Axis(Fate.MIXED if self.inputs[1].is_constant else Fate.KEPT, k)
-            for k in range(rank - len(self.x.dims), rank)
-        ]
+        fate = Fate.MIXED if self.inputs[1].is_constant else Fate.KEPT
+        return [Axis(fate, k) for k in range(rank - len(self.x.dims), rank)]
 
     def needs_length(self, position: int, axis: int) -> str | None:
         return "is a BroadcastTo that is sized for this length"

@@ -76,9 +76,8 @@ class Einsum(Op):
         def fate(letter: str) -> Axis:
             if letter in self.output:
                 return Axis(Fate.KEPT, self.output.index(letter))
-            return (
-                Axis(Fate.CONTRACTED, ord(letter)) if "".join(self.operands).count(letter) > 1 else Axis(Fate.REDUCED)
-            )
+            is_shared = "".join(self.operands).count(letter) > 1
+            return Axis(Fate.CONTRACTED, ord(letter)) if is_shared else Axis(Fate.REDUCED)
 
         return [fate(letter) for letter in self.operands[position]]
 

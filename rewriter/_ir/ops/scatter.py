@@ -43,6 +43,5 @@ class Scatter(Op):
         flat = b.op("Flatten", table, axis=depth)
         size = b.op("Shape", b.op("Gather", flat, b.op("Reshape", rows, b.ints(-1))))
         updates = b.op("Reshape", values, size)
-        return b.op(
-            "Reshape", b.op("ScatterElements", flat, b.op("Expand", rows, size), updates, reduction=self.combine), shape
-        )
+        changed = b.op("ScatterElements", flat, b.op("Expand", rows, size), updates, reduction=self.combine)
+        return b.op("Reshape", changed, shape)

@@ -161,9 +161,7 @@ class InverseRealFourier(_Transform):
     def dft(self, b: Writer, pairs: Tensor, length: Tensor) -> Tensor:
         """Each bin that has a mirror image counts twice in the real part, so the other half may be zeros."""
         twice = b.op("Mul", b.op("Range", 0, length, 1), 2)
-        counts = b.op(
-            "Add", b.cast(b.op("LessOrEqual", twice, length), INT64), b.cast(b.op("Less", twice, length), INT64)
-        )
+        counts = b.op("Add", *(b.cast(b.op(test, twice, length), INT64) for test in ("LessOrEqual", "Less")))
         weights = b.op("Unsqueeze", b.op("Where", b.op("Equal", twice, 0), 1, counts), b.ints(1))
         return _dft(b, b.op("Mul", _resized(b, pairs, length), b.cast(weights, self.x.dtype)), inverse=1)
 

@@ -108,11 +108,8 @@ class Windowed(Spatial, is_a_family=True):
     def patches(self, x: Array, filler: float) -> Array:
         """[batch, *positions, channels, *window]"""
         slides = self.slides
-        x = np.pad(
-            np.moveaxis(x, self.channels, -1),
-            [(0, 0), *(s.margins or (0, 0) for s in slides), (0, 0)],
-            constant_values=filler,
-        )
+        margins = [(0, 0), *(slide.margins or (0, 0) for slide in slides), (0, 0)]
+        x = np.pad(np.moveaxis(x, self.channels, -1), margins, constant_values=filler)
         views = sliding_window_view(x, [slide.reach for slide in slides], tuple(range(1, x.ndim - 1)))
         steps = [1, *(slide.stride for slide in slides), 1, *(slide.dilation for slide in slides)]
         return views[tuple(slice(None, None, step) for step in steps)]

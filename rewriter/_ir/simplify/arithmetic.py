@@ -103,4 +103,4 @@ def _computed_weights(value: Value) -> Value | None:
         return new if new.const is None else new.graph.const(new.const)
 
     [evaluated] = walk.rewrite([weights], make=make)
-    return None if evaluated.const is None else build.apply(ops.MatMul, x, evaluated)
+    return None if evaluated.const is None else x @ evaluated

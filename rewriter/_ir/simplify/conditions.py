@@ -84,11 +84,9 @@ def _shortcut_of_a_mask(value: Value) -> Value | None:
     shortcut, general, side = (yes, no, 1) if extreme.op is ops.Min else (no, yes, 2)
     if general.op is ops.Concat and general.attrs["axis"] == 1 and (spans := build.spans(general)):
         pairs = [[build.narrow(branch, 1, *span) for branch in (yes, no)] for span in spans]
-        parts = (
-            [build.apply(ops.Choose, condition, *pair, **value.attrs) for pair in pairs]
-            if shortcut.size(1) == general.size(1)
-            else []
-        )
+        parts = []
+        if shortcut.size(1) == general.size(1):
+            parts = [build.apply(ops.Choose, condition, *pair, **value.attrs) for pair in pairs]
         return general if tuple(parts) == general.inputs else None
     if general.op is not ops.Where or extreme.inputs[0].rank != 1 or step.shape != ():
         return None

@@ -47,9 +47,7 @@ def _transpose(value: Value) -> Value | None:
         new = x.attrs["axis"]
         rest = [axis - (axis > new) for axis in perm if axis != new]
         return build.expand_dims(build.transpose(x.inputs[0], rest), perm.index(new))
-    if x.op in (ops.Concat, ops.Add, ops.Mul) and all(
-        part.op is ops.Transpose and part.rank == x.rank for part in x.inputs
-    ):
+    if x.op in (ops.Concat, ops.Add, ops.Mul) and all(y.op is ops.Transpose and y.rank == x.rank for y in x.inputs):
         axes = {key: perm.index(axis) for key, axis in x.attrs.items()}  # as between two bidirectional layers
         return value.graph.op(x.op, *(build.transpose(part, perm) for part in x.inputs), **axes)
     if x.op is ops.Stack and x.shape is not None:
@@ -83,9 +81,7 @@ def _reversal_last(value: Value) -> Value | None:
         commutes = all(same or all(x.size(axis) in (None, 1) for axis in axes) for x, same in zip(value.inputs, alike))
     if not commutes or -1 in axes:
         return None
-    inner = value.graph.op(
-        value.op, *(x.inputs[0] if same else x for x, same in zip(value.inputs, alike)), **value.attrs
-    )
+    inner = value.definition.remade(*(x.inputs[0] if same else x for x, same in zip(value.inputs, alike)))
     return value.graph.op(flipped.op, inner, *flipped.inputs[1:], **flipped.attrs)
 
 
@@ -121,7 +117,7 @@ def _reshape(value: Value) -> Value | None:
     if x.op is ops.MatMul and x.inputs[0].op is ops.Reshape and x.inputs[1].rank == 2 and len(after) > 1:
         rows = x.inputs[0].inputs[0]  # a dense layer on a sequence, flattened for the product
         if rows.shape == (*after[:-1], x.inputs[0].size(-1)) and after[-1] == before[-1]:
-            return build.apply(ops.MatMul, rows, x.inputs[1])
+            return rows @ x.inputs[1]
     return None
 
 
@@ -141,10 +137,10 @@ def _every_index_in_order(value: Value) -> Value | None:
     length = table.size(value.attrs["axis"])
     if length is None or indices.shape != (length,):
         return None
-    forwards, last = build.arange(value.graph, length), build.apply(ops.Sub, build.size_value(value.graph, length), 1)
+    forwards, last = build.arange(value.graph, length), build.size_value(value.graph, length) - 1
     if indices is forwards:
         return table
-    return build.reverse(table, value.attrs["axis"]) if indices is build.apply(ops.Sub, last, forwards) else None
+    return build.reverse(table, value.attrs["axis"]) if indices is last - forwards else None
 
 
 @rule(ops.ExpandDims)

@@ -57,8 +57,7 @@ def select_rows(condition: Value, yes: Value, no: Value) -> Value | None:
     rank = yes.rank if no.rank is None else no.rank
     if rank is None or condition.rank is None:
         return None
-    for axis in range(1, rank if condition.rank == 1 else 0):
-        condition = build.expand_dims(condition, axis)
+    condition = build.by_row(condition, rank) if condition.rank == 1 else condition
     return build.apply(ops.Where, build.cast(condition, BOOL), yes, no)
 
 
@@ -78,9 +77,9 @@ def _fake_quantise(
     zero = np.floor(np.clip(first - least / step, first, last) + np.float32(0.5))
     start, end = (x.graph.const((code - zero) * step) for code in (first, last))
     within = build.apply(ops.Minimum, build.apply(ops.Maximum, x, start), end)
-    codes = build.apply(ops.Mul, build.apply(ops.Sub, within, start), x.graph.const(steps_in_one))
-    rounded = build.apply(ops.Floor, build.apply(ops.Add, codes, 0.5))
-    return build.apply(ops.Add, build.apply(ops.Mul, rounded, x.graph.const(step)), start)
+    codes = (within - start) * x.graph.const(steps_in_one)
+    rounded = build.apply(ops.Floor, codes + 0.5)
+    return rounded * x.graph.const(step) + start
 
 
 def _draw(op: type[ops.Op], shape: Value, *seeds: Value, dtype: DType = FLOAT32) -> Value | None:
@@ -164,8 +163,8 @@ def _cumulative_logsumexp(x: Value, axis: Value, *, exclusive: bool = False, rev
     def step(time: Value, totals: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         pair = totals[0], build.gather(steps, time)
         high, low = apply(ops.Maximum, *pair), apply(ops.Minimum, *pair)
-        gap = apply(ops.Where, apply(ops.Less, low, high), apply(ops.Sub, low, high), 0)  # both may be infinite
-        total = apply(ops.Add, high, apply(ops.Log1p, apply(ops.Exp, gap)))
+        gap = apply(ops.Where, apply(ops.Less, low, high), low - high, 0)  # both may be infinite
+        total = high + apply(ops.Log1p, apply(ops.Exp, gap))
         return [total], [totals[0] if exclusive else total]
 
     start = build.full(x.graph, steps.dims[1:], np.finfo(x.dtype).min if exclusive else -np.inf, x.dtype)

@@ -64,7 +64,7 @@ def split(along: Value, x: Value, *, count: int) -> list[Value] | None:
             raise ValueError(f"it splits an axis of size {whole} into {count} equal parts")
         return _cut(x, axis, [whole // count] * count)
     if whole is None:
-        return _cut_at_run_time(x, axis, [build.apply(ops.FloorDiv, _length(x, axis), count)] * count)
+        return _cut_at_run_time(x, axis, [build.apply(ops.FloorDiv, build.length(x, axis), count)] * count)
     part: Size = divide(whole, count) or -1
     parts = build.reshape(x, (*x.dims[:axis], count, part, *x.dims[axis + 1 :]))
     return [build.take(parts, axis, index) for index in range(count)]
@@ -80,13 +80,9 @@ def split_by_sizes(x: Value, sizes: Value, along: Value, *, count: int) -> list[
     if lengths is not None and min(lengths) >= 0 and x.rank is not None:
         return _cut(build.assume(x, [sum(lengths) if k == axis else None for k in range(x.rank)]), axis, lengths)
     sizes = build.cast(build.with_rank(sizes, 1), INT32)
-    rest = build.apply(ops.Sub, build.apply(ops.Sub, _length(x, axis), build.reduce(ops.Sum, sizes, [0])), 1)
+    rest = build.length(x, axis) - build.reduce(ops.Sum, sizes, [0]) - 1
     parts = [build.take(sizes, 0, index) for index in range(count)]
     return _cut_at_run_time(x, axis, [build.apply(ops.Where, build.apply(ops.Less, n, 0), rest, n) for n in parts])
-
-
-def _length(x: Value, axis: int) -> Value:
-    return build.take(build.apply(ops.Shape, x), 0, axis)
 
 
 def _cut_at_run_time(x: Value, axis: int, lengths: Sequence[Value]) -> list[Value]:
@@ -145,10 +141,8 @@ def strided_slice(
             result = build.pick(result, axis, start)
             axis += 1 if is_after_ellipsis else 0
         else:
-            first, last = (
-                None if flagged(begin_mask, position) else start,
-                None if flagged(end_mask, position) else stop,
-            )
+            first = None if flagged(begin_mask, position) else start
+            last = None if flagged(end_mask, position) else stop
             result = _span(result, build.from_front(axis, result.rank), first, last, step)
             axis += 1
     return result
@@ -172,9 +166,8 @@ def gather(table: Value, indices: Value, along: Value | int = 0, *, batch_dims: 
         return build.pick(table, axis, indices) if indices.shape == () else build.gather(table, indices, axis)
     shared = build.from_front(shared, indices.rank) if shared < 0 else shared
     axis = max(axis, shared)
-    picked = build.apply(
-        ops.GatherNd, build.move_axis(table, axis, shared), build.expand_dims(indices, -1), batch_dims=shared
-    )
+    table = build.move_axis(table, axis, shared)
+    picked = build.apply(ops.GatherNd, table, build.expand_dims(indices, -1), batch_dims=shared)
     own, between = range(shared, len(indices.dims)), range(len(indices.dims), len(indices.dims) + axis - shared)
     return build.transpose(picked, [*range(shared), *between, *own, *range(between.stop, len(picked.dims))])
 

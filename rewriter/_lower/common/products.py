@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import string
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -18,21 +17,18 @@ from rewriter._source import kinds
 
 @common("MatMul")
 def matmul(left: Value, right: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
-    return _product([build.with_rank(left, 2), build.with_rank(right, 2)], [transpose_a, transpose_b])
+    return _turned(build.with_rank(left, 2), transpose_a) @ _turned(build.with_rank(right, 2), transpose_b)
 
 
 @common("BatchMatMul")
 def _batch_matmul(left: Value, right: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value | None:
     if (transpose_a and left.rank is None) or (transpose_b and right.rank is None):
         return None
-    return _product([left, right], [transpose_a, transpose_b])
+    return _turned(left, transpose_a) @ _turned(right, transpose_b)
 
 
-def _product(operands: Sequence[Value], transposed: Sequence[Any]) -> Value:
-    left, right = (
-        build.move_axis(x, len(x.dims) - 1, len(x.dims) - 2) if flip else x for x, flip in zip(operands, transposed)
-    )
-    return build.apply(ops.MatMul, left, right)
+def _turned(x: Value, is_turned: bool) -> Value:
+    return build.move_axis(x, len(x.dims) - 1, len(x.dims) - 2) if is_turned else x
 
 
 @common("Einsum")
@@ -46,7 +42,7 @@ def einsum(*operands: Value, equation: bytes) -> Value | None:
     if len(terms) == 2 and len(terms[0]) > 1 and len(set(terms[0] + terms[1])) == len(terms[0]) + 1 == len(output) + 1:
         for matrix, turned in ((terms[1], False), (terms[1][::-1], True)):  # a dense layer, which may be a gate's
             if matrix == terms[0][-1] + output[-1] and terms[0][:-1] == output[:-1]:
-                return _product(ranked, [False, turned])
+                return ranked[0] @ _turned(ranked[1], turned)
     return build.apply(ops.Einsum, *ranked, operands=tuple(terms), output=output)
 
 
@@ -106,10 +102,8 @@ def transposed_convolution(
         return None
     x, dilations, crops = build.with_rank(x, rank), dilations or (1,) * rank, []
     channels = 1 if data_format.startswith(b"NC") else rank - 1
-    if (
-        fixed(x.dims[channels]) not in (None, kernel.dims[-1])
-        or size_in(build.take(shape, 0, channels)) != kernel.dims[-2]
-    ):
+    results = size_in(build.take(shape, 0, channels))
+    if fixed(x.dims[channels]) not in (None, kernel.dims[-1]) or results != kernel.dims[-2]:
         return None  # it has groups
     for axis, window in zip((axis for axis in range(1, rank) if axis != channels), fixed_part(kernel.dims)):
         line, stride = _as_a_line(build.take(shape, 0, axis), x.dims[axis]), strides[axis]

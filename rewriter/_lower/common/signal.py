@@ -43,7 +43,7 @@ def _irfft(x: Value, length: Value) -> Value | None:
 def _fft(is_inverse: bool, x: Value) -> Value | None:
     if (pair := pair_of(x)) is None:
         return None
-    length = build.take(apply(ops.Shape, pair.real), 0, -1)
+    length = build.length(pair.real, -1)
     return _joined(apply(ops.Fourier, *pair, length, inverse=is_inverse))
 
 
@@ -60,7 +60,7 @@ def _spectrogram(audio: Value, *, window_size: int, stride: int, magnitude_squar
     frames = apply(ops.Frames, build.transpose(build.with_rank(audio, 2), (1, 0)), size=size, step=step)
     window = audio.graph.const(np.hanning(size + 1)[:-1], FLOAT32)
     length = audio.graph.const(1 << (size - 1).bit_length(), np.dtype("int32"))
-    spectrum = _spectrum(apply(ops.RealFourier, apply(ops.Mul, frames, window), length))
+    spectrum = _spectrum(apply(ops.RealFourier, frames * window, length))
     power = apply(ops.Add, *(apply(ops.Square, part) for part in spectrum))
     return power if magnitude_squared else apply(ops.Sqrt, power)
 
@@ -72,8 +72,8 @@ def _mfcc(power: Value, rate: Value, *, bands: int = 40, count: int = 13, low: f
     power = build.with_rank(power, 3)
     bank = _mel_bank(fixed(power.dims[2]) or 0, rate.scalar, bands, low, high)
     cosines = np.sqrt(2 / bands) * np.cos(np.pi / bands * np.outer(np.arange(bands) + 0.5, np.arange(count)))
-    energies = apply(ops.MatMul, apply(ops.Sqrt, power), power.graph.const(bank, FLOAT32))
-    return apply(ops.MatMul, apply(ops.Log, apply(ops.Maximum, energies, 1e-12)), power.graph.const(cosines, FLOAT32))
+    energies = apply(ops.Sqrt, power) @ power.graph.const(bank, FLOAT32)
+    return apply(ops.Log, apply(ops.Maximum, energies, 1e-12)) @ power.graph.const(cosines, FLOAT32)
 
 
 def _mel_bank(bins: int, rate: int, bands: int, low: float, high: float) -> Array:

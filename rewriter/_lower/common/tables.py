@@ -35,9 +35,8 @@ def _find(table: Value, x: Value, default: Value) -> Value | None:
         places = apply(ops.Position, x, keys)
     if default.shape != ():
         is_missing = apply(ops.Equal, places, keys.array.size)
-        return apply(
-            ops.Where, is_missing, default, build.gather(values, apply(ops.Minimum, places, keys.array.size - 1))
-        )
+        found = build.gather(values, apply(ops.Minimum, places, keys.array.size - 1))
+        return apply(ops.Where, is_missing, default, found)
     return build.gather(build.concat([values, build.expand_dims(default, 0)], 0), places)
 
 

@@ -37,9 +37,8 @@ def find_outputs(model: SourceModel, named: Collection[Port], decisions: list[De
             weights = predictions.weights_for_the_caller(found)
             decisions += _left_out(training, [*found, *weights])
             for port in predictions.abandoned:
-                decisions.append(
-                    Decision(f"'{port}' is no output", "its layer is neither read nor trained", "--outputs")
-                )
+                evidence = "its layer is neither read nor trained"
+                decisions.append(Decision(f"'{port}' is no output", evidence, "--outputs"))
             for port in weights:
                 evidence = "these weights are trained, and only the loss applies them"
                 decisions.append(Decision(f"'{port}' is an output", evidence, "--outputs"))

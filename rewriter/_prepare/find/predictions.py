@@ -91,9 +91,8 @@ class Predictions:
         roots = set(map(self._scored.root, scored))
         wanted = []
         for port in filter(self._scored.may_predict, flow.with_kind(_SHARES)):
-            is_last = (
-                port not in training.inner and port not in looping and (port in last or flow.kind(port) == "Softmax")
-            )
+            is_inside = port in training.inner or port in looping
+            is_last = not is_inside and (port in last or flow.kind(port) == "Softmax")
             is_of_logits = self._scored.root(flow.operands[port][0]) in roots
             if (is_last or is_of_logits) and not self._only_helps_a_gradient(port):
                 wanted.append(self._scored.extended(port))

@@ -26,9 +26,7 @@ def find_sinks(graph: SourceGraph, saved: Collection[str], cuts: Collection[str]
     unread = candidates.difference([port.node for node in graph for port in node.inputs])
     sinks = [graph[name] for name in unread if not _is_plumbing(graph[name], graph)]
     if not sinks:  # perhaps a summary, a loss or a write reads the result, or it is a loop's exit itself
-        unread = candidates.difference(
-            [port.node for name in dependent.intersection(saved) for port in graph[name].inputs]
-        )
+        unread = candidates - {port.node for name in dependent.intersection(saved) for port in graph[name].inputs}
         sinks = [graph[name] for name in unread if not _is_pivot(graph[name], graph)]
     waiting = graph.downstream(writes)
     sinks = [node for node in sinks if node.name in waiting] or sinks
@@ -51,9 +49,8 @@ def leftover_stacks(graph: SourceGraph, sinks: Sequence[Port]) -> list[Port]:
     if not stacks or any(graph[name].kind != "Identity" for name in marked):
         return []
     needed = graph.upstream(marked, controls=False)
-    return [
-        port for port in stacks if len(parts := graph[port.node].inputs) > 2 and all(p.node in needed for p in parts)
-    ]
+    parts = {port: [part.node for part in graph[port.node].inputs] for port in stacks}
+    return [port for port in stacks if len(parts[port]) > 2 and needed.issuperset(parts[port])]
 
 
 def _is_chore(node: Node) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from rewriter._base.timing import Formula, length_at, then
 from rewriter._ir import build, ops
 from rewriter._ir.build import apply
-from rewriter._ir.sizes import Size, fixed, fixed_part, strided
+from rewriter._ir.sizes import Size, fixed, fixed_part, strided, with_axis
 from rewriter._ir.value import INT64, Array, DType, Value
 from rewriter._stream.live.signal import NotStreamableError, Signal
 
@@ -44,11 +44,11 @@ class Clock:
         self._batch = 1 if first.rows is None else first.chunk.dims[first.rows]
         self._lines: dict[Hashable, Value] = {}
         self.position = self.state("position", (self._batch,), INT64, 0, 0)
-        self._later = apply(ops.Add, self.position, build.cast(build.size_value(self._graph, first.steps), INT64))
+        self._later = self.position + build.cast(build.size_value(self._graph, first.steps), INT64)
         self.hand_on(self.position, self._later)
         self.length = self.state("length", (self._batch,), INT64, _UNKNOWN, 0)
         self.hand_on(self.length, self.length)
-        self._last = apply(ops.Where, apply(ops.Less, self.length, 0), apply(ops.Add, self._later, _LATE), self.length)
+        self._last = apply(ops.Where, apply(ops.Less, self.length, 0), self._later + _LATE, self.length)
 
     @property
     def late(self) -> int:
@@ -93,8 +93,9 @@ class Clock:
         key = chunk, axis, frames, signal.before or 0
         if key not in self._lines:
             self.warm_up = max(self.warm_up, math.ceil((max(signal.delay, 0) + frames) / signal.rate))
-            shape = [frames if other == axis else size for other, size in enumerate(chunk.dims)]
-            buffer = self.state("buffer", shape, chunk.dtype, signal.before or 0, signal.rows)
+            buffer = self.state(
+                "buffer", with_axis(chunk.dims, axis, frames), chunk.dtype, signal.before or 0, signal.rows
+            )
             self._lines[key] = build.concat([buffer, chunk], axis)
             self.hand_on(buffer, build.narrow(self._lines[key], axis, -frames, None))
         return self._lines[key]
@@ -105,6 +106,10 @@ class Clock:
             return signal
         chunk = build.narrow(self.with_the_past(signal, more), signal.axis, 0, -more or None)
         return replace(signal, chunk=chunk, delay=delay, history=0)
+
+    def begun(self, signal: Signal) -> Signal:
+        """Delayed until none of its frames lies before the stream."""
+        return self.delayed(signal, max(signal.delay, 0))
 
     def levelled(self, signals: Sequence[Signal]) -> list[Signal]:
         """Where branches meet, the earlier ones wait."""
@@ -131,18 +136,17 @@ class Clock:
         if at_the_end:
             signal = self.certain(signal)
         elif at_the_start:
-            signal = self.delayed(signal, max(signal.delay, 0))
+            signal = self.begun(signal)
         if is_real := self.is_real(signal, at_the_start, at_the_end):
             filler = self._graph.const(fill, signal.chunk.dtype)
             signal = replace(signal, chunk=apply(ops.Where, self.placed(is_real, signal), signal.chunk, filler))
-        return replace(
-            signal, before=fill if at_the_start else signal.before, after=fill if at_the_end else signal.after
-        )
+        before, after = fill if at_the_start else signal.before, fill if at_the_end else signal.after
+        return replace(signal, before=before, after=after)
 
     def numbers(self, signal: Signal) -> Value:
         """[rows, frames]: the number of each frame of the chunk in the stream."""
         counting = build.cast(build.arange(self._graph, signal.steps), INT64)
-        return apply(ops.Add, build.expand_dims(_at(self.position, signal.rate), 1), counting)
+        return build.expand_dims(_at(self.position, signal.rate), 1) + counting
 
     def end(self, signal: Signal) -> Value:
         """[rows]: the number in the stream of the first frame after the real ones."""
@@ -153,7 +157,7 @@ class Clock:
         passed = _at(self._later, signal.rate)
         if self._has_an_end:
             passed = apply(ops.Minimum, passed, self.end(signal))
-        return apply(ops.Maximum, apply(ops.Sub, passed, signal.delay), 0) if signal.delay else passed
+        return apply(ops.Maximum, passed - signal.delay, 0) if signal.delay else passed
 
     def is_real(self, signal: Signal, at_the_start: bool = True, at_the_end: bool = True) -> Value | None:
         """[rows, frames], or None if all frames are as far as those ends go."""
@@ -165,6 +169,10 @@ class Clock:
         if tests and signal.merged:
             signal.check_plain()
         return apply(ops.LogicalAnd, *tests) if len(tests) == 2 else next(iter(tests), None)
+
+    def at_the_first_call(self, first: Value, later: Value, rows: int | None) -> Value:
+        """For each row, one or the other."""
+        return apply(ops.Where, self.spread(apply(ops.Equal, self.position, 0), len(later.dims), rows), first, later)
 
     def placed(self, by_frame: Value, signal: Signal) -> Value:
         """[rows, frames], ready to broadcast against the chunk."""
@@ -189,6 +197,6 @@ def _at(steps: Value, rate: Fraction) -> Value:
 
 def _by(formula: Formula, steps: Value) -> Value:
     for times, plus, over in formula:
-        steps = apply(ops.Add, apply(ops.Mul, steps, times), plus)
+        steps = steps * times + plus
         steps = apply(ops.TruncateDiv, steps, over) if over > 1 else steps
     return steps

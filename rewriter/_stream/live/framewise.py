@@ -11,7 +11,7 @@ from rewriter._fold.directions import counts_up
 from rewriter._ir import build, ops
 from rewriter._ir.build import apply
 from rewriter._ir.ops.definition import Axis, Fate
-from rewriter._ir.sizes import Size
+from rewriter._ir.sizes import Size, with_axis
 from rewriter._ir.value import Array, Value
 from rewriter._stream.live.signal import NotStreamableError, Signal
 from rewriter._stream.live.streamed import Streamed
@@ -54,12 +54,8 @@ def framewise(streamed: Streamed, op: ops.Op) -> Signal:
     if shares and not (len(shares) == 1 and is_linear):
         shares[0].check_plain()
     chunk = op.remade(*operands_for(streamed, op, signals, Axis(Fate.KEPT, axis)))
-    return replace(
-        (shares or [first])[0].holding(chunk),
-        axis=axis,
-        rows=rows,
-        merged=first.merged and first.merged._replace(axis=axis),
-    )
+    merged = first.merged and first.merged._replace(axis=axis)
+    return replace((shares or [first])[0].holding(chunk), axis=axis, rows=rows, merged=merged)
 
 
 def operands_for(streamed: Streamed, op: ops.Op, signals: Mapping[int, Signal], fate: Axis) -> list[Value]:
@@ -73,7 +69,7 @@ def operands_for(streamed: Streamed, op: ops.Op, signals: Mapping[int, Signal], 
         elif position in meeting and (x.dims[meeting[position]] != 1 or not op.broadcasts):
             rows = like.rows if x.rank == like.chunk.rank and meeting[position] == like.axis else None
             made = for_the_frames(streamed, x, meeting[position], rows, like)
-            shape = [like.steps if axis == meeting[position] else size for axis, size in enumerate(made.dims)]
+            shape = with_axis(made.dims, meeting[position], like.steps)
             operands.append(made if op.is_elementwise else build.broadcast_to(made, shape))
         else:
             operands.append(streamed.timeless(x))
@@ -82,19 +78,10 @@ def operands_for(streamed: Streamed, op: ops.Op, signals: Mapping[int, Signal], 
 
 def _moved(streamed: Streamed, op: ops.Op, signal: Signal, axis: int, rows: int | None) -> Signal:
     """What is known of the frames stays true."""
-    others = [*map(streamed.timeless, op.inputs[1:])]
-    scale, keep = (x and op.remade(_like(x, signal), *others) for x in (signal.scale, signal.keep))
-    merged = signal.merged and signal.merged._replace(axis=axis)
-    return replace(
-        signal, chunk=op.remade(signal.chunk, *others), axis=axis, rows=rows, merged=merged, scale=scale, keep=keep
-    )
-
-
-def _like(factor: Value, signal: Signal) -> Value:
-    """In the shape of one frame."""
-    return build.broadcast_to(
-        factor, [1 if axis == signal.axis else size for axis, size in enumerate(signal.chunk.dims)]
-    )
+    others, frame = [*map(streamed.timeless, op.inputs[1:])], with_axis(signal.chunk.dims, signal.axis, 1)
+    scale, keep = (x and op.remade(build.broadcast_to(x, frame), *others) for x in (signal.scale, signal.keep))
+    chunk, merged = op.remade(signal.chunk, *others), signal.merged and signal.merged._replace(axis=axis)
+    return replace(signal, chunk=chunk, axis=axis, rows=rows, merged=merged, scale=scale, keep=keep)
 
 
 def _scaled(streamed: Streamed, op: ops.Op, position: int, signal: Signal) -> Signal:
@@ -126,10 +113,8 @@ def for_the_frames(streamed: Streamed, value: Value, axis: int, rows: int | None
     if value.op is ops.Range and op.inputs[2].scalar == 1 and isinstance(op.x.scalar, int):
         return _numbered(streamed, value, axis, None, like, op.x.scalar)
     if isinstance(op, ops.Cumsum) and op.x.fill is not None and op.fates(0)[axis].fate is Fate.MIXED and not op.reverse:
-        counts = apply(ops.Mul, _numbered(streamed, value, axis, rows, like, int(not op.exclusive)), op.x.fill)
-        return build.broadcast_to(
-            counts, [like.steps if k == axis else n for k, n in enumerate(_with_one_frame(streamed, value, axis))]
-        )
+        counts = _numbered(streamed, value, axis, rows, like, int(not op.exclusive)) * op.x.fill
+        return build.broadcast_to(counts, with_axis(_with_one_frame(streamed, value, axis), axis, like.steps))
     sources = {position: own for position, own, fate in op.flows() if fate == Axis(Fate.KEPT, axis)}
     if value.const is not None or not sources:
         raise NotStreamableError("combines the steps with a tensor of fixed length")
@@ -138,10 +123,10 @@ def for_the_frames(streamed: Streamed, value: Value, axis: int, rows: int | None
     operands = []
     for position, x in enumerate(op.inputs):
         own_rows = rows if op.is_elementwise and x.rank == value.rank else None
-        is_long = position in sources
-        operands.append(
-            for_the_frames(streamed, x, sources[position], own_rows, like) if is_long else streamed.timeless(x)
-        )
+        if position in sources:
+            operands.append(for_the_frames(streamed, x, sources[position], own_rows, like))
+        else:
+            operands.append(streamed.timeless(x))
     return op.remade(*operands)
 
 
@@ -149,11 +134,11 @@ def _counts_from_one(numbers: Array, axis: int) -> bool:
     return bool((np.moveaxis(numbers, axis, -1) == np.arange(1, numbers.shape[axis] + 1)).all())
 
 
-def _with_one_frame(streamed: Streamed, value: Value, axis: int) -> list[Size]:
-    return [1 if other == axis else streamed.size(size) for other, size in enumerate(value.dims)]
+def _with_one_frame(streamed: Streamed, value: Value, axis: int) -> tuple[Size, ...]:
+    return tuple(map(streamed.size, with_axis(value.dims, axis, 1)))
 
 
 def _numbered(streamed: Streamed, value: Value, axis: int, rows: int | None, like: Signal, first: int) -> Value:
     like.check_plain()
-    numbers = apply(ops.Maximum, apply(ops.Add, streamed.clock.numbers(like), first - like.delay), first)
+    numbers = apply(ops.Maximum, streamed.clock.numbers(like) + (first - like.delay), first)
     return streamed.clock.spread(build.cast(numbers, value.dtype), len(value.dims), rows, axis)

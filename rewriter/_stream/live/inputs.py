@@ -39,9 +39,8 @@ def time_axes_of_inputs(program: Program) -> dict[str, int]:
             axes[name] = axis
         elif evidence and _can_keep_pace(x, axis, data[main], found[main][0]):
             axes[name] = axis
-            program.decisions.append(
-                Decision(f"Axis {axis} of '{name}' is time", evidence, "--inputs, with -1 for time alone")
-            )
+            what = f"Axis {axis} of '{name}' is time"
+            program.decisions.append(Decision(what, evidence, "--inputs, with -1 for time alone"))
         elif len(x.dims) > 2 or evidence:
             what = f"'{name}' has no time, and is given whole with each call"
             program.decisions.append(Decision(what, "its sizes are fixed", "--inputs, with -1 for its time"))

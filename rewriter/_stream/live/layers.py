@@ -35,9 +35,8 @@ class Layers:
         if any(direction.backwards for direction in old.directions):
             raise NotStreamableError("runs backward in time")
         read = {Result(pick.attrs["index"]): pick for pick in self._users[whole]}
-        ends_in_its_sequence = any(
-            _takes_the_last(user) for user in self._users.get(read.get(Result.OUTPUTS, whole), ())
-        )
+        readers = self._users.get(read.get(Result.OUTPUTS, whole), ())
+        ends_in_its_sequence = any(user.op is ops.Take and user.attrs["axis"] == 0 for user in readers)
         is_final_read = ends_in_its_sequence or max(read) >= Result.FINAL_H
         signal, chunks = self._sequences([x for x in (old.sequence, old.live) if x], is_final_read)
         live = chunks[1] if old.live else None
@@ -47,13 +46,10 @@ class Layers:
             is_real = build.broadcast_to(clock.spread(is_real, 2, signal.rows, 0), signal.chunk.dims[:2])
             live = apply(ops.LogicalAnd, live, is_real) if live else is_real
         [direction] = old.directions
-        starts = [
-            self._start(whole, x, name, None if signal.rows is None else 0) for x, name in zip(direction.initial, "hc")
-        ]
+        rows = None if signal.rows is None else 0
+        starts = [self._start(whole, x, name, rows) for x, name in zip(direction.initial, "hc")]
         new = Recurrence(chunks[0], live, (replace(direction, initial=tuple(start for start, _ in starts), ends=()),))
-        for (_, state), final in zip(starts, new.finals()):
-            if state:
-                clock.hand_on(state, final)
+        self._hand_on(starts, new.finals())
         if Result.OUTPUTS in read and ends_in_its_sequence and not old.live and old.cell.projection is None:
             streamed.final_outputs[read[Result.OUTPUTS]] = new.result(Result.FINAL_H)
         results: dict[Value, Signal | Value] = {}
@@ -82,17 +78,13 @@ class Layers:
             masks = [clock.spread(read[-1], len(now.dims), axis) for now, axis in zip(states, rows)]
             following = [apply(ops.Where, *operands) for operands in zip(masks, following, states)]
         results = Loop(old.key, steps, old.condition, tuple(states), tuple(following), tuple(body[count:])).results()
-        for (_, state), final in zip(starts, results):
-            if state:
-                clock.hand_on(state, final)
+        self._hand_on(starts, results)
         new: dict[Value, Signal | Value] = {}
         for index, pick in picks.items():
-            is_by_row = index >= count and self._row_axis(old.collected[index - count], signal) == 0
-            new[pick] = (
-                results[index]
-                if index < count
-                else replace(signal.holding(results[index]), rows=1 if is_by_row else None)
-            )
+            new[pick] = results[index]
+            if index >= count:
+                is_by_row = self._row_axis(old.collected[index - count], signal) == 0
+                new[pick] = replace(signal.holding(results[index]), rows=1 if is_by_row else None)
         return new
 
     def _captured(self, loop: Loop) -> dict[Value, Value]:
@@ -131,9 +123,9 @@ class Layers:
             state = clock.state(holds, initial.dims, initial.dtype, constant, rows)
             return state, state
         state = clock.state(holds, initial.dims, initial.dtype, 0, rows)
-        is_first = clock.spread(apply(ops.Equal, clock.position, 0), len(initial.dims), rows)
-        return apply(ops.Where, is_first, self._streamed.timeless(initial), state), state
+        return clock.at_the_first_call(self._streamed.timeless(initial), state, rows), state
 
-
-def _takes_the_last(user: Value) -> bool:
-    return user.op is ops.Take and user.attrs["axis"] == 0
+    def _hand_on(self, starts: Sequence[tuple[Value, Value | None]], finals: Sequence[Value]) -> None:
+        for (_, state), final in zip(starts, finals):
+            if state:
+                self._clock.hand_on(state, final)

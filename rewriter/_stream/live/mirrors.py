@@ -24,16 +24,16 @@ def mirrored(clock: Clock, signal: Signal, before: int, after: int, repeats_the_
     history = usual + max(2 * after - 1 + skipped, 0)
     clock.needed_lengths.append(then(signal.known_length, plus=1 - skipped - max(before, after)))
 
-    numbers = apply(ops.Sub, clock.numbers(signal), usual)
-    from_the_start = apply(ops.Sub, numbers, signal.delay)
-    from_the_end = apply(ops.Sub, numbers, build.expand_dims(clock.end(signal), 1))
-    nearer = apply(ops.Minimum, apply(ops.Add, apply(ops.Mul, from_the_start, 2), 1 - skipped), 0)
-    further = apply(ops.Maximum, apply(ops.Add, apply(ops.Mul, from_the_end, 2), 1 + skipped), 0)
-    back = apply(ops.Add, apply(ops.Add, nearer, further), usual)
+    numbers = clock.numbers(signal) - usual
+    from_the_start = numbers - signal.delay
+    from_the_end = numbers - build.expand_dims(clock.end(signal), 1)
+    nearer = apply(ops.Minimum, from_the_start * 2 + (1 - skipped), 0)
+    further = apply(ops.Maximum, from_the_end * 2 + (1 + skipped), 0)
+    back = nearer + further + usual
     back = apply(ops.Minimum, apply(ops.Maximum, back, 0), history)  # for the frames that are not real
 
-    own_places = apply(ops.Add, build.cast(build.arange(back.graph, signal.steps), INT64), history)
-    chunk = _picked(clock, clock.with_the_past(signal, history), apply(ops.Sub, own_places, back), signal)
+    own_places = build.cast(build.arange(back.graph, signal.steps), INT64) + history
+    chunk = _picked(clock, clock.with_the_past(signal, history), own_places - back, signal)
     length = then(signal.known_length, plus=before + after)
     return replace(signal.holding(chunk), delay=signal.delay + wait, length=length)
 
@@ -42,11 +42,8 @@ def _picked(clock: Clock, line: Value, places: Value, signal: Signal) -> Value:
     """`places` is [rows, frames]."""
     if signal.rows is None or line.dims[signal.rows] == 1:
         return build.gather(line, clock.spread(places, 1, None, 0), signal.axis)
-    order = [
-        signal.rows,
-        signal.axis,
-        *(axis for axis in range(len(line.dims)) if axis not in (signal.rows, signal.axis)),
-    ]
+    order = [signal.rows, signal.axis]
+    order += [axis for axis in range(len(line.dims)) if axis not in order]
     picked = apply(ops.GatherNd, build.transpose(line, order), build.expand_dims(places, 2), batch_dims=1)
     chunk = build.transpose(picked, [order.index(axis) for axis in range(len(order))])
     return build.reshape(chunk, signal.chunk.dims)

@@ -104,9 +104,7 @@ class _Build:
             elif value.op is ops.Dim and (count := frames_in_prefix(self._streamed, x, axis)):
                 prefixes[value] = value.graph.const(count, value.dtype)  # as in zeros_like(x[:, :2])
         if others or prefixes:
-            self._program.rewrite(
-                prefixes, make=lambda x, inputs: resolved(x, inputs) if x in others else walk.rebuilt(x, inputs)
-            )
+            self._program.rewrite(prefixes, lambda x, inputs: (resolved if x in others else walk.rebuilt)(x, inputs))
         return bool(others or prefixes)
 
     def result(self) -> Program:

@@ -58,8 +58,8 @@ def _over_time(clock: Clock, signal: Signal, reduction: type[ops.Op]) -> Value:
 
 def _joined(clock: Clock, part: Value, join: type[ops.Op], neutral: Any, rows: int | None, shares: Signal) -> Value:
     state = clock.state("total", part.dims, part.dtype, neutral, rows)
-    total = clock.hand_on(state, apply(join, apply(ops.Mul, state, shares.keep) if shares.keep else state, part))
-    return apply(ops.Mul, total, shares.scale) if shares.scale else total
+    total = clock.hand_on(state, apply(join, state * shares.keep if shares.keep else state, part))
+    return total * shares.scale if shares.scale else total
 
 
 def contracted(streamed: Streamed, op: ops.Op) -> Value:
@@ -104,12 +104,10 @@ def softmax(streamed: Streamed, op: ops.Op) -> Signal:
     highest = build.reduce(ops.Max, signal.chunk, [signal.axis], keep_dims=True)
     before = clock.state("total", highest.dims, highest.dtype, _LOWEST_SCORE, signal.rows)
     highest = clock.hand_on(before, apply(ops.Maximum, before, highest))
-    weights, keep = (apply(ops.Exp, apply(ops.Sub, x, highest)) for x in (signal.chunk, before))
+    weights, keep = (apply(ops.Exp, x - highest) for x in (signal.chunk, before))
     shares = replace(signal, chunk=weights, before=0, after=0, keep=keep)
     total = _over_time(clock, shares, ops.Sum)
-    return replace(
-        shares, scale=apply(ops.Reciprocal, apply(ops.Maximum, total, 1))
-    )  # one weight is 1, unless none is real
+    return replace(shares, scale=apply(ops.Reciprocal, apply(ops.Maximum, total, 1)))  # 1 or more, if any frame is real
 
 
 def accumulated(streamed: Streamed, op: ops.Cumsum) -> Signal:
@@ -117,11 +115,11 @@ def accumulated(streamed: Streamed, op: ops.Cumsum) -> Signal:
         raise NotStreamableError("runs backward in time")
     clock, signal = streamed.clock, streamed.signal(op.x)
     signal.check_plain()
-    signal = clock.padded(clock.delayed(signal, max(signal.delay, 0)), 0, True, False)
+    signal = clock.padded(clock.begun(signal), 0, True, False)
     part = build.reduce(ops.Sum, signal.chunk, [signal.axis], keep_dims=True)
     state = clock.state("total", part.dims, part.dtype, 0, signal.rows)
-    clock.hand_on(state, apply(ops.Add, state, part))
-    return signal.holding(apply(ops.Add, op.remade(signal.chunk, op.inputs[1]), state))
+    clock.hand_on(state, state + part)
+    return signal.holding(op.remade(signal.chunk, op.inputs[1]) + state)
 
 
 def last_frame(streamed: Streamed, value: Value) -> Value:
@@ -133,7 +131,7 @@ def last_frame(streamed: Streamed, value: Value) -> Value:
     signal = clock.sink(signal)
     if clock.is_real(signal) is None:
         return build.narrow(signal.chunk, signal.axis, -1, None)
-    last = build.expand_dims(apply(ops.Add, clock.count_so_far(signal), signal.delay - 1), 1)
+    last = build.expand_dims(clock.count_so_far(signal) + (signal.delay - 1), 1)
     is_last = clock.placed(apply(ops.Equal, clock.numbers(signal), last), signal)
     reduction = ops.Any if value.dtype == BOOL else ops.Sum
     frame = build.reduce(reduction, apply(ops.Where, is_last, signal.chunk, 0), [signal.axis], keep_dims=True)
@@ -149,6 +147,5 @@ def first_frame(streamed: Streamed, op: ops.Op) -> Value:
         raise NotStreamableError("picks a step that has not come with the first chunk")
     frame = build.narrow(signal.chunk, signal.axis, 0, 1)
     state = clock.state("first", frame.dims, frame.dtype, 0, signal.rows)
-    is_first = clock.spread(apply(ops.Equal, clock.position, 0), len(frame.dims), signal.rows)
     streamed.steady.add(op.value)
-    return clock.hand_on(state, apply(ops.Where, is_first, frame, state))
+    return clock.hand_on(state, clock.at_the_first_call(frame, state, signal.rows))

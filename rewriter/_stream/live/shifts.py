@@ -57,9 +57,8 @@ def _cut(signal: Signal, start: int, length: Formula) -> Signal:
     """The stream stays as it is. Other frames of it are real."""
     signal.check_plain()
     delay = signal.delay + start
-    return replace(
-        signal, delay=delay, length=length, before=None if start and delay > 0 else signal.before, after=None
-    )
+    before = None if start and delay > 0 else signal.before
+    return replace(signal, delay=delay, length=length, before=before, after=None)
 
 
 def spanned(streamed: Streamed, op: ops.Span) -> Signal:
@@ -90,11 +89,8 @@ def sliced(streamed: Streamed, op: ops.Slice) -> Signal:
     for axis in range(len(op.x.dims)):
         start, count = (build.take(vector, 0, axis) for vector in op.inputs[1:])
         if axis == signal.axis:
-            length = (
-                then(signal.known_length, plus=-(start.scalar or 0))
-                if count.scalar == -1
-                else streamed.length_in(count)
-            )
+            is_open = count.scalar == -1
+            length = then(signal.known_length, plus=-(start.scalar or 0)) if is_open else streamed.length_in(count)
             if start.scalar is None or length is None:
                 raise NotStreamableError(_BY_POSITION)
             signal = _cut(signal, start.scalar, length)
@@ -108,16 +104,15 @@ def sliced(streamed: Streamed, op: ops.Slice) -> Signal:
 
 def padded(streamed: Streamed, op: ops.Op) -> Signal:
     signal, fill = streamed.signal(op.x), op.inputs[2].scalar if isinstance(op, ops.PadV2) else 0
-    sides = [
-        [build.take(build.take(op.inputs[1], 0, axis), 0, k).scalar for k in (0, 1)] for axis in range(len(op.x.dims))
-    ]
+    pairs = [build.take(op.inputs[1], 0, axis) for axis in range(len(op.x.dims))]
+    sides = [[build.take(pair, 0, k).scalar for k in (0, 1)] for pair in pairs]
     (before, after), sides[signal.axis] = sides[signal.axis], [0, 0]
     if fill is None or before is None or any(None in pair for pair in sides):
         raise NotStreamableError("pads by amounts that are computed as it runs")
     if signal.rows is not None and any(sides[signal.rows]):
         raise NotStreamableError("pads the rows as well as the steps")
     if np.any(sides):
-        signal = streamed.clock.delayed(signal, max(signal.delay, 0))
+        signal = streamed.clock.begun(signal)
         signal = signal.holding(op.remade(signal.chunk, op.x.graph.const(sides, INT32), *op.inputs[2:]))
     if not isinstance(op, ops.MirrorPad):
         return _with_margins(streamed.clock, signal, fill, before, after)
@@ -187,9 +182,8 @@ def reshaped(streamed: Streamed, op: ops.Reshape) -> Signal:
         signal.check_plain()
     rate, delay = streamed.clock.at_rate(signal, factor), int(signal.delay * factor)
     steps = streamed.clock.steps_at(rate) if signal.merged and not merged else -1
-    chunk = build.reshape(
-        signal.chunk, [steps if k == axis else _size_at(streamed, op, signal, k) for k in range(len(new))]
-    )
+    sizes = [steps if k == axis else _size_at(streamed, op, signal, k) for k in range(len(new))]
+    chunk = build.reshape(signal.chunk, sizes)
     rows = rows_after(op, {0: signal})
     has_other_rows = signal.rows == 0 and not signal.merged and new[0] != old[0] and not build.is_own_size(op.value, 0)
     if rows is None and axis and (signal.rows == 0 or signal.merged) and not merged and not has_other_rows:
@@ -201,10 +195,8 @@ def reshaped(streamed: Streamed, op: ops.Reshape) -> Signal:
     drops_the_rest = fixed(old[signal.axis]) and viewed(op.x).op not in ops.PADDINGS
     if factor.denominator > 1 and not drops_the_rest and (whole := signal.length) is not None:
         streamed.clock.conditions.append(lambda steps: length_at(whole, steps) % factor.denominator == 0)
-    history = int(signal.history * factor)
-    return replace(
-        signal, chunk=chunk, axis=axis, rows=rows, rate=rate, delay=delay, length=length, merged=merged, history=history
-    )
+    moved = replace(signal, chunk=chunk, axis=axis, rows=rows, merged=merged)
+    return replace(moved, rate=rate, delay=delay, length=length, history=int(signal.history * factor))
 
 
 def _size_at(streamed: Streamed, op: ops.Reshape, signal: Signal, axis: int) -> Size:
@@ -216,9 +208,8 @@ def _by_the_sizes_around(old: Shape, time: int, new: Shape) -> tuple[int, Fracti
     """Where time goes, and how many frames each old one becomes. The axes before it must stay."""
     frame = fixed(product(old[time + 1 :]))
     for axis in range(len(new)):
-        stays = product(new[:axis]) == product(old[:time]) or (
-            axis == time and fixed_part(new[:axis]) == fixed_part(old[:time])
-        )
+        looks_alike = axis == time and fixed_part(new[:axis]) == fixed_part(old[:time])
+        stays = looks_alike or product(new[:axis]) == product(old[:time])
         if frame and stays and new[axis] != 1 and (own := fixed(product(new[axis + 1 :]))):
             return axis, Fraction(frame, own)
     return None

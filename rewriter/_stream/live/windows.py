@@ -54,13 +54,12 @@ def convolved_or_pooled(streamed: Streamed, op: Windowed) -> Signal:
         signal = clock.padded(signal, fill, before > 0, after > 0)
         window = functools.partial(op.remade, padding=b"EXPLICIT", explicit_paddings=tuple(margins))
         result = slid(clock, signal, slide.reach, slide.stride, before, lambda frames: window(frames, *operands))
-        return replace(
-            result, length=then(signal.known_length, 1, before + after - slide.reach + slide.stride, slide.stride)
-        )
+        spare = before + after - slide.reach + slide.stride
+        return replace(result, length=then(signal.known_length, plus=spare, over=slide.stride))
 
     result = applied(signal)
     if isinstance(op, ops.AvgPool) and (before or after):  # the margins do not count
-        signal = clock.delayed(signal, max(signal.delay, 0))
+        signal = clock.begun(signal)
         ones = signal.holding(build.full(op.x.graph, signal.chunk.dims, 1, op.x.dtype))
         total, share = clock.levelled([applied(signal), applied(ones)])
         return total.holding(apply(ops.DivNoNan, total.chunk, share.chunk))
@@ -90,7 +89,7 @@ def transposed(streamed: Streamed, op: ops.ConvTranspose) -> Signal:
         raise NotStreamableError("has weights for each step")
     side = op.spatial.index(signal.axis)
     reach, stride, (before, after) = op.reaches[side], op.strides[signal.axis], op.crops[side]
-    signal = clock.padded(clock.delayed(signal, max(signal.delay, 0)), 0, reach > stride, after < reach - stride)
+    signal = clock.padded(clock.begun(signal), 0, reach > stride, after < reach - stride)
     past = (reach - 1) // stride
     crops = (*op.crops[:side], (past * stride, reach - stride), *op.crops[side + 1 :])
     chunk = op.remade(clock.with_the_past(signal, past), *map(streamed.timeless, op.inputs[1:]), crops=crops)
@@ -117,8 +116,8 @@ def gathered(streamed: Streamed, op: ops.Gather) -> Signal:
 
     def make(frames: Value) -> Value:
         count = strided(frames.dims[axis], pattern.stride - reach, pattern.stride, 1)
-        starts = build.by_row(apply(ops.Mul, build.arange(table.graph, count), pattern.stride), len(indices.dims))
-        return build.gather(frames, apply(ops.Add, starts, table.graph.const(pattern.offsets, INT32)), axis)
+        starts = build.by_row(build.arange(table.graph, count) * pattern.stride, len(indices.dims))
+        return build.gather(frames, starts + table.graph.const(pattern.offsets, INT32), axis)
 
     result = slid(streamed.clock, signal, reach, pattern.stride, 0, make)
     rows = signal.rows if signal.rows is None or signal.rows < axis else signal.rows + len(indices.dims) - 1
@@ -153,12 +152,8 @@ def _counted_steps(streamed: Streamed, indices: Value) -> _Steps | None:
         if indices.op is ops.Mul:
             stride *= indices.inputs[1].scalar or 0
         indices = indices.inputs[0]
-    if (
-        indices.op is not ops.Range
-        or indices.inputs[0].scalar != 0
-        or (step := indices.inputs[2].scalar or 0) <= 0
-        or stride <= 0
-    ):
+    step = indices.inputs[2].scalar or 0 if indices.op is ops.Range else 0
+    if step <= 0 or stride <= 0 or indices.inputs[0].scalar != 0:
         return None
     limit = streamed.length_in(indices.inputs[1])
     return None if limit is None else _Steps(stride * step, offsets[0], then(limit, plus=step - 1, over=step))
@@ -180,11 +175,9 @@ def _repeated(clock: Clock, signal: Signal, times: int) -> Signal:
 
 def _stretched(clock: Clock, signal: Signal, times: int, make: Callable[[Value], Value]) -> Signal:
     signal.check_plain()
-    signal = clock.delayed(signal, max(signal.delay, 0))
-    length = then(signal.known_length, times)
-    return replace(
-        signal, chunk=make(signal.chunk), rate=signal.rate * times, delay=signal.delay * times, length=length
-    )
+    signal = clock.begun(signal)
+    length, chunk = then(signal.known_length, times), make(signal.chunk)
+    return replace(signal, chunk=chunk, rate=signal.rate * times, delay=signal.delay * times, length=length)
 
 
 def overlapped(streamed: Streamed, total: Value) -> Signal | None:
@@ -209,20 +202,13 @@ def overlapped(streamed: Streamed, total: Value) -> Signal | None:
     if not count or not step or any(each is None for each in sides) or total.attrs["axes"] != (axis,):
         return None
     margins, swap = np.array(sides), (*range(axis), axis + 1, axis, axis + 2)
-    if (
-        turned.attrs["perm"] != swap
-        or skewed.dims[axis] != count
-        or margins[axis, 1] != count
-        or margins[: axis + 1, 0].any()
-    ):
+    pads_only_the_end = margins[axis, 1] == count and not margins[: axis + 1, 0].any()
+    if turned.attrs["perm"] != swap or skewed.dims[axis] != count or not pads_only_the_end:
         return None
     length = then(signal.known_length, plus=count - 1)
     if cut.op is ops.Span:
-        fits = (cut.inputs[1].scalar, cut.inputs[3].scalar, streamed.length_in(cut.inputs[2])) == (
-            0,
-            1,
-            then(length, count),
-        )
+        start, stop, stride = cut.inputs[1:]
+        fits = start.scalar == 0 and stride.scalar == 1 and streamed.length_in(stop) == then(length, count)
     else:
         fits = cut.attrs["start"] == 0 and skewed.dims[axis + 1] == strided(padded.dims[axis], -1)
     if not fits:

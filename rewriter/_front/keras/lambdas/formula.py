@@ -151,9 +151,8 @@ class Formula:
 
     def _indexed(self, x: Term, index: Term) -> Term:
         is_a_tuple = index.text.startswith("(") and not index.is_an_operation
-        return self._step(
-            f"{_enclosed(x)}[{index.text[1:-1] if is_a_tuple else index.text}]", operator.getitem, [x, index]
-        )
+        inner = index.text[1:-1] if is_a_tuple else index.text
+        return self._step(f"{_enclosed(x)}[{inner}]", operator.getitem, [x, index])
 
     def _slice(self, bounds: Sequence[Term]) -> Term:
         texts = ["" if bound.text == "None" else bound.text for bound in bounds]

@@ -64,9 +64,8 @@ def _arithmetic(compute: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
         if compute is not operator.add and any(isinstance(x, str | list | tuple) for x in (left, right)):
             raise TypeError("a Lambda computes with a list")
         result = compute(float(left) if compute is operator.pow and isinstance(left, int) else left, right)
-        if (isinstance(result, int) and abs(result) >= 2**63) or (
-            isinstance(result, str | list | tuple) and len(result) > 64
-        ):
+        is_long = isinstance(result, str | list | tuple) and len(result) > 64
+        if is_long or (isinstance(result, int) and abs(result) >= 2**63):
             raise OverflowError("a Lambda computes too large a constant")
         return result
 

@@ -70,10 +70,7 @@ def _given(code: Code, defaults: Any, arguments: Any, parameters: int) -> Mappin
     if not isinstance(defaults, list | tuple) or not isinstance(arguments, dict) or not set(arguments) <= set(names):
         raise UnreadableError("")
     values = dict(zip(reversed(names), reversed(defaults))) | arguments
-    if (
-        len(names) < parameters
-        or {"mask", "training"} & set(names[parameters:])
-        or set(names[parameters:]) - set(values)
-    ):
+    further = set(names[parameters:])
+    if len(names) < parameters or further & {"mask", "training"} or further - set(values):
         raise UnreadableError("takes further arguments")
     return {position: values[name] for position, name in enumerate(names) if position >= parameters}

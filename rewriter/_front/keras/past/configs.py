@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from rewriter._base.errors import LoadError
-from rewriter._front.keras.architecture import MODELS, Config, layers_of, objects, parts, settings
+from rewriter._front.keras.architecture import MODELS, Config, arguments_of, layers_of, objects, parts, settings
 
+_REBUILD = "Build the model with the functional API in the Keras that wrote it, and save that."
 # cuDNN's gates are fixed. Keras converts its weights to those of the plain layer as it loads them.
 _CUDNN: dict[str, tuple[str, Config]] = {
     "CuDNNLSTM": ("LSTM", {"activation": "tanh", "recurrent_activation": "sigmoid"}),
@@ -51,7 +52,7 @@ def with_arrays_as_lists(item: Config) -> None:
 
 
 def without_a_named_window(item: Config) -> None:
-    for call in (part for part in parts(item.get("inbound_nodes")) if isinstance(part, dict)):
+    for call in arguments_of(item):
         if call.get("window_fn") == "hann_window":
             del call["window_fn"]
 
@@ -116,7 +117,7 @@ def _add_branch(sequential: Config, flat: list[Config]) -> str:
     if sequential["class_name"] != "Sequential":
         raise LoadError(
             "A Merge layer at the start of a Sequential joins models that are no Sequentials, which is not read.",
-            "Build the model with the functional API in the Keras that wrote it, and save that.",
+            _REBUILD,
         )
     layers, sources = layers_of(sequential), []
     if layers[0]["class_name"] == "Merge":
@@ -126,10 +127,7 @@ def _add_branch(sequential: Config, flat: list[Config]) -> str:
     for layer in layers:
         name = layer["config"]["name"]
         if any(name == other["name"] for other in flat):
-            raise LoadError(
-                f"Two branches of a Merge layer share the layer '{name}', which is not read.",
-                "Build the model with the functional API in the Keras that wrote it, and save that.",
-            )
+            raise LoadError(f"Two branches of a Merge layer share the layer '{name}', which is not read.", _REBUILD)
         flat.append(layer | {"name": name, "inbound_nodes": [[[each, 0, 0] for each in sources]] if sources else []})
         sources = [name]
     return sources[0]
@@ -137,7 +135,7 @@ def _add_branch(sequential: Config, flat: list[Config]) -> str:
 
 def without_masks_as_arguments(item: Config) -> None:
     """Keras 2.1 stored that Merge had been passed its operands' masks."""
-    for call in (part for part in parts(item.get("inbound_nodes")) if isinstance(part, dict)):
+    for call in arguments_of(item):
         call.pop("mask", None)
 
 

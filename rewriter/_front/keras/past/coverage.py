@@ -60,7 +60,6 @@ def doubts(writer: Stamp, layers: Iterable[str], activations: Iterable[str]) -> 
     for name in sorted(activations):
         had = _had(writer, name)
         if had and had.ends[0] > max(writer.releases.ends[0], run.ends[0]):
-            found.append(
-                f"the file is from one of {writer}, and '{name}' may be the author's own, since only {had} have it"
-            )
+            doubt = f"'{name}' may be the author's own, since only {had} have it"
+            found.append(f"the file is from one of {writer}, and {doubt}")
     return found[:_NAMED]

@@ -74,9 +74,8 @@ def list_stacked_states_flat(patches: Patches, from_the_top: bool) -> None:
         return inputs, listed(following)
 
     def zeros(layer: Any, inputs: Any = None, batch_size: Any = None, dtype: Any = None) -> Any:
-        return patches.inner("layers.rnn.rnn_utils").generate_zero_filled_state_for_cell(
-            layer, inputs, batch_size, dtype
-        )
+        utilities = patches.inner("layers.rnn.rnn_utils")
+        return utilities.generate_zero_filled_state_for_cell(layer, inputs, batch_size, dtype)
 
     patches.set(stacked, "call", call)
     patches.set(stacked, "get_initial_state", zeros)

@@ -57,9 +57,8 @@ def fused(layer: Config, model: Traits) -> bool:
     cell = settings(layer.get("layer", {})) or layer
     zeroes = layer.get("zero_output_for_mask") or ("layer" in layer and cell.get("return_sequences"))
     is_standard = (cell.get("activation"), cell.get("recurrent_activation")) == ("tanh", "sigmoid")
-    return bool(
-        model.has_masks and zeroes and is_standard and not (cell.get("recurrent_dropout") or cell.get("unroll"))
-    )
+    is_special = cell.get("recurrent_dropout") or cell.get("unroll")
+    return bool(model.has_masks and zeroes and is_standard and not is_special)
 
 
 def changes_the_mask(wrapper: Config, model: Traits) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from rewriter._base.errors import LoadError
 from rewriter._base.report import Decision
-from rewriter._front.keras.architecture import MODELS, Config, kind_of, objects, parts, settings
+from rewriter._front.keras.architecture import MODELS, Config, arguments_of, kind_of, objects, parts, settings
 from rewriter._front.keras.past.keras_3 import predict_without_training
 from rewriter._front.keras.past.meanings import MEANINGS, RECURRENT, Meaning, Traits
 from rewriter._front.keras.past.patches import Patches
@@ -95,7 +95,7 @@ def _named(layer: Config) -> str:
 
 def _traits_of(layers: list[Config], has_own_code: bool) -> Traits:
     """The user's own code may make a mask or pass a state, unseen."""
-    arguments = [part for layer in layers for part in parts(layer.get("inbound_nodes")) if isinstance(part, dict)]
+    arguments = [each for layer in layers for each in arguments_of(layer)]
     nested = [layer for model in layers[1:] if kind_of(model) in MODELS for layer in objects(model)]
     weighted = [settings(layer) for layer in layers if "trainable" in settings(layer) and kind_of(layer) not in MODELS]
     return Traits(

@@ -89,12 +89,8 @@ class Checkpoint:
         objects = schema.message("TrackableObjectGraph")
         objects.ParseFromString(self._read(_Entry(_OBJECT_GRAPH, "", None), "the list of objects").item())
         by_key = {entry.key: variable for variable, entries in self._entries.items() for entry in entries}
-        return {
-            number: by_key[attribute.checkpoint_key]
-            for number, node in enumerate(objects.nodes)
-            for attribute in node.attributes
-            if attribute.checkpoint_key in by_key
-        }
+        keys = ((number, each.checkpoint_key) for number, node in enumerate(objects.nodes) for each in node.attributes)
+        return {number: by_key[key] for number, key in keys if key in by_key}
 
     def _read(self, entry: _Entry, what: str) -> Array:
         try:

@@ -33,12 +33,9 @@ def read_graph(graph_def: Any) -> tuple[SourceGraph, dict[str, Site]]:
     if len(nodes) != len(graph_def.node):
         graph.saved = {node.name for node in graph_def.node}.union(sites)
     validate(graph)
+    is_old = graph_def.versions.producer < _FIRST_WITH_SCALAR_SHAPES
     for node in graph.with_kind("Input"):
-        if (
-            graph_def.versions.producer < _FIRST_WITH_SCALAR_SHAPES
-            and node.op == "Placeholder"
-            and node.attrs.get("shape") == ()
-        ):
+        if is_old and node.op == "Placeholder" and node.attrs.get("shape") == ():
             node.attrs["shape"] = None
     for node in graph.with_kind("Dequeue"):
         _declare_shapes(node, graph)

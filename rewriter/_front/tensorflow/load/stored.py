@@ -105,10 +105,8 @@ def _read_vocabulary(data: bytes, attrs: Mapping[str, Any], dtypes: Sequence[DTy
     lines = lines if size < 0 else lines[:size]
     if b"" in lines:
         raise ValueError(f"line {lines.index(b'') + 1} is empty")
-    keys, values = (
-        _column(lines, attrs, attrs[key], dtype) for key, dtype in zip(("key_index", "value_index"), dtypes)
-    )
-    return keys, values
+    keys = _column(lines, attrs, attrs["key_index"], dtypes[0])
+    return keys, _column(lines, attrs, attrs["value_index"], dtypes[1])
 
 
 def _column(lines: Sequence[bytes], attrs: Mapping[str, Any], index: int, dtype: DType) -> Array:

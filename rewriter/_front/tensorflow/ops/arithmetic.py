@@ -26,9 +26,8 @@ def _transposed(node: Node, shape: Value, kernel: Value, x: Value) -> Value | No
 
 @translates("ResizeNearestNeighbor")
 def _resized(node: Node, x: Value, size: Value) -> Value | None:
-    return nearest_neighbours(
-        x, size, node.attrs.get("align_corners", False), node.attrs.get("half_pixel_centers", False)
-    )
+    grid = {key: node.attrs.get(key, False) for key in ("align_corners", "half_pixel_centers")}
+    return nearest_neighbours(x, size, **grid)
 
 
 @translates("EnsureShape")
@@ -38,30 +37,25 @@ def _ensure_shape(node: Node, x: Value) -> Value:
 
 @translates("Xdivy", "Xlogy", "Xlog1py")
 def _zero_where_x_is(node: Node, x: Value, y: Value) -> Value:
-    if node.op == "Xdivy":
-        result = build.apply(ops.Div, x, y)
-    else:
-        result = build.apply(ops.Mul, x, build.apply(ops.Log if node.op == "Xlogy" else ops.Log1p, y))
+    result = x / y if node.op == "Xdivy" else x * build.apply(ops.Log if node.op == "Xlogy" else ops.Log1p, y)
     return build.apply(ops.Where, build.apply(ops.NotEqual, x, 0), result, 0)
 
 
 @translates("BiasAdd", "BiasAddV1")
 def _bias_add(node: Node, x: Value, bias: Value) -> Value | None:
     if node.attrs.get("data_format", b"NHWC") == b"NHWC" or x.rank == 2:
-        return build.apply(ops.Add, x, build.with_rank(bias, 1))
-    return None if x.rank is None else build.apply(ops.Add, x, build.reshape(bias, (-1,) + (1,) * (x.rank - 2)))
+        return x + build.with_rank(bias, 1)
+    return None if x.rank is None else x + build.reshape(bias, (-1,) + (1,) * (x.rank - 2))
 
 
 @translates("_FusedMatMul")
 def _fused_matmul(node: Node, x: Value, weights: Value, *extra: Value) -> Value | None:
     """What the optimiser's remapper makes of MatMul, BiasAdd and an activation."""
-    result, operands = (
-        matmul(x, weights, **{key: node.attrs.get(key, False) for key in ("transpose_a", "transpose_b")}),
-        list(extra),
-    )
+    flags = {key: node.attrs.get(key, False) for key in ("transpose_a", "transpose_b")}
+    result, operands = matmul(x, weights, **flags), list(extra)
     for op in (name.decode() for name in node.attrs["fused_ops"]):
         if op in ("BiasAdd", "Add"):
-            result = build.apply(ops.Add, result, operands.pop(0))
+            result = result + operands.pop(0)
         elif op in ("Relu", "Relu6", "Elu", "Tanh", "Sigmoid"):
             result = build.apply(ops.Op.defined[op], result)
         else:
@@ -81,21 +75,18 @@ def _batch_norm(node: Node, x: Value, scale: Value, offset: Value, mean: Value, 
     channels = layout.index(b"C")
 
     def spread(vector: Value) -> Value:
-        vector = build.with_rank(vector, 1)
-        for axis in range(1, len(layout) - channels):
-            vector = build.expand_dims(vector, axis)
-        return vector
+        return build.by_row(build.with_rank(vector, 1), len(layout) - channels)
 
     stored = [mean, variance]
     if is_training:
         stored = []
         others = [axis for axis in range(len(layout)) if axis != channels]
-        wide = build.apply(ops.Sub, wide, build.reduce(ops.Mean, wide, others, keep_dims=True))
+        wide = wide - build.reduce(ops.Mean, wide, others, keep_dims=True)
         mean, variance = x.graph.const(0, scale.dtype), build.reduce(ops.Mean, build.apply(ops.Square, wide), others)
-    inverse = build.apply(ops.Rsqrt, build.apply(ops.Add, variance, epsilon))
-    factor = build.apply(ops.Mul, scale, inverse)
-    shift = offset if mean.fill == 0 else build.apply(ops.Sub, offset, build.apply(ops.Mul, mean, factor))
-    y = build.apply(ops.Add, build.apply(ops.Mul, wide, spread(factor)), spread(shift))
+    inverse = build.apply(ops.Rsqrt, variance + epsilon)
+    factor = scale * inverse
+    shift = offset if mean.fill == 0 else offset - mean * factor
+    y = wide * spread(factor) + spread(shift)
     return [build.cast(y, x.dtype), *stored]
 
 
@@ -120,5 +111,5 @@ def _stored_in_bytes(node: Node, codes: Value, low: Value, high: Value) -> Value
     step = (np.float32(high.scalar) - start) / np.float32(255)
     if mode == b"MIN_FIRST" and step:
         start = np.trunc(start / step + np.copysign(np.float32(0.5), start)) * step  # a half goes away from zero
-    weights = build.apply(ops.Add, build.apply(ops.Mul, build.cast(codes, FLOAT32), float(step)), float(start))
+    weights = build.cast(codes, FLOAT32) * float(step) + float(start)
     return weights if weights.const is None else codes.graph.const(weights.const)

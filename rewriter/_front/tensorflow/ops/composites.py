@@ -12,8 +12,8 @@ from rewriter._source.graph import Node
 def _cross_entropy(node: Node, logits: Value, labels: Value) -> list[Value]:
     """The loss, and its gradient."""
     logs, probabilities = (build.apply(op, build.with_rank(logits, 2)) for op in (ops.LogSoftmax, ops.Softmax))
-    loss = build.apply(ops.Neg, build.reduce(ops.Sum, build.apply(ops.Mul, labels, logs), [1]))
-    return [loss, build.apply(ops.Sub, probabilities, labels)]
+    loss = -build.reduce(ops.Sum, labels * logs, [1])
+    return [loss, probabilities - labels]
 
 
 @translates("SparseSoftmaxCrossEntropyWithLogits")

@@ -19,14 +19,13 @@ def _greedy(node: Node, logits: Value, lengths: Value) -> list[Value]:
     graph, logits = logits.graph, build.transpose(build.with_rank(logits, 3), (1, 0, 2))
     batch, steps, classes = logits.dims
     blank = graph.const(node.attrs.get("blank_index", -1), INT32)
-    blank = apply(ops.Add, build.size_value(graph, classes), blank) if blank.scalar < 0 else blank
+    blank = build.size_value(graph, classes) + blank if blank.scalar < 0 else blank
     best = apply(ops.ArgMax, logits, axis=2, dtype=INT64)
     is_live = apply(ops.Less, build.arange(graph, steps), build.expand_dims(build.with_rank(lengths, 1), 1))
     is_kept = apply(ops.LogicalAnd, is_live, apply(ops.NotEqual, best, build.cast(blank, INT64)))
     if node.attrs.get("merge_repeated"):
-        before = build.narrow(
-            apply(ops.PadV2, best, graph.const([[0, 0], [1, 0]], INT32), graph.const(-1, INT64)), 1, 0, -1
-        )
+        shifted = apply(ops.PadV2, best, graph.const([[0, 0], [1, 0]], INT32), graph.const(-1, INT64))
+        before = build.narrow(shifted, 1, 0, -1)
         is_kept = apply(ops.LogicalAnd, is_kept, apply(ops.NotEqual, best, before))
     counts, places = build.cast(is_kept, INT64), apply(ops.Coordinates, is_kept)
     columns = apply(ops.GatherNd, apply(ops.Cumsum, counts, graph.const(1, INT32), exclusive=True), places)
@@ -36,7 +35,7 @@ def _greedy(node: Node, logits: Value, lengths: Value) -> list[Value]:
         build.stack([build.take(places, 1, 0), columns], 1),
         apply(ops.GatherNd, best, places),
         build.stack([build.cast(build.size_value(graph, batch), INT64), widest]),
-        apply(ops.Neg, build.reduce(ops.Sum, scores, [1], keep_dims=True)),
+        -build.reduce(ops.Sum, scores, [1], keep_dims=True),
     ]
 
 
@@ -48,7 +47,7 @@ def _gather_tree(node: Node, ids: Value, parents: Value, lengths: Value, end: Va
     count, lengths = build.size_value(graph, steps), build.expand_dims(build.with_rank(lengths, 1), 1)
 
     def step(iteration: Value, states: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-        time = apply(ops.Sub, apply(ops.Sub, count, 1), iteration)
+        time = count - 1 - iteration
         is_live, [beam] = apply(ops.Less, time, lengths), states
         picks = build.expand_dims(beam, 2)
         token, parent = (apply(ops.GatherNd, build.gather(x, time), picks, batch_dims=1) for x in (ids, parents))

@@ -54,9 +54,7 @@ def _restore(graph: SourceGraph, last: Node, translator: Translator) -> None:
     if is_1d and not _adds_and_drops_the_height(before(convolution), before(last), constant):
         return
     net = _net_margins(translator, first.inputs[2], last.inputs[2])
-    if (
-        net is not None and net.shape == (len(block), 2) and net.min() >= 0
-    ):  # what would be cropped is not padded in the first place
+    if net is not None and net.shape == (len(block), 2) and net.min() >= 0:  # so nothing is padded only to be cropped
         padding, cropping = integers([[0, 0], *net, [0, 0]]), None
     else:
         padding, cropping = on_every_axis(first.inputs[2]), on_every_axis(last.inputs[2])

@@ -16,7 +16,7 @@ from rewriter._source.graph import Node
 
 
 def _dense(parts: Sequence[Value], kernel: Value, bias: Value) -> Value:
-    return apply(ops.Add, apply(ops.MatMul, build.concat([build.with_rank(p, 2) for p in parts], 1), kernel), bias)
+    return build.concat([build.with_rank(p, 2) for p in parts], 1) @ kernel + bias
 
 
 @translates("LSTMBlockCell")
@@ -24,12 +24,12 @@ def _lstm_step(node: Node, x: Value, c: Value, h: Value, kernel: Value, *vectors
     *peepholes, bias = vectors
     version_2 = node.op == "BlockLSTMV2"
     gates = dict(zip("ifgo" if version_2 else "igfo", columns(_dense([x, h], kernel, bias), 4)))
-    gates["f"] = apply(ops.Add, gates["f"], node.attrs.get("forget_bias", 0 if version_2 else 1))
+    gates["f"] = gates["f"] + node.attrs.get("forget_bias", 0 if version_2 else 1)
 
     def gate(name: str, seen: Value) -> Value:
         if name == "g" or not node.attrs.get("use_peephole"):
             return gates[name]
-        return apply(ops.Add, gates[name], apply(ops.Mul, seen, peepholes["ifo".index(name)]))
+        return gates[name] + seen * peepholes["ifo".index(name)]
 
     return list(lstm_step(gate, c, clip=node.attrs.get("cell_clip", 0 if version_2 else 3)))
 
@@ -38,7 +38,7 @@ def _lstm_step(node: Node, x: Value, c: Value, h: Value, kernel: Value, *vectors
 def _gru_step(node: Node, x: Value, h: Value, *weights: Value) -> list[Value]:
     gate_kernel, kernel, gate_bias, bias = weights
     reset, update = columns(_dense([x, h], gate_kernel, gate_bias), 2)
-    return gru_step(reset, update, lambda r: _dense([x, apply(ops.Mul, r, h)], kernel, bias), h)
+    return gru_step(reset, update, lambda r: _dense([x, r * h], kernel, bias), h)
 
 
 @translates("BlockLSTM", "BlockLSTMV2")
@@ -116,12 +116,12 @@ def _cudnn(node: Node, x: Value, h: Value, c: Value, packed: Value, lengths: Val
 
 def _cudnn_step(mode: bytes, weights: Sequence[Value], x: Value, states: Sequence[Value]) -> list[Value]:
     from_input, from_state = _dense([x], weights[0], weights[2]), _dense(states[:1], weights[1], weights[3])
-    both = apply(ops.Add, from_input, from_state)
+    both = from_input + from_state
     if mode == b"lstm":
         step = plain_lstm_step(both, "ifgo", states[1])
         return [step.h, step.c]
     if mode == b"gru":
         reset, update, _ = columns(both, 3)
         own, recurrent = columns(from_input, 3)[2], columns(from_state, 3)[2]
-        return gru_step(reset, update, lambda r: apply(ops.Add, own, apply(ops.Mul, r, recurrent)), states[0])[-1:]
+        return gru_step(reset, update, lambda r: own + r * recurrent, states[0])[-1:]
     return [apply(ops.Tanh if mode == b"rnn_tanh" else ops.Relu, both)]

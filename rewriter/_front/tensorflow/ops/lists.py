@@ -82,7 +82,7 @@ def _push(node: Node, items: Value, item: Value) -> Value:
 
 @translates("TensorListPopBack", any_type=True)
 def _pop(node: Node, items: Value, declared: Value) -> list[Value]:
-    last = build.apply(ops.Sub, length_of(items), 1)
+    last = length_of(items) - 1
     return [_resize(node, items, last), _get(node, items, last, declared)]
 
 
@@ -99,11 +99,9 @@ def _length(node: Node, *inputs: Value) -> Value:
 @translates("TensorListGetItem", any_type=True)
 def _get(node: Node, items: Value, index: Value, declared: Value | None = None) -> Value:
     earlier = items
-    while (
-        earlier.op is ops.ListSet
-        and earlier.inputs[1] is not index
-        and None not in (earlier.inputs[1].scalar, index.scalar)
-    ):
+    while earlier.op is ops.ListSet and earlier.inputs[1] is not index:
+        if None in (earlier.inputs[1].scalar, index.scalar):
+            break
         earlier = earlier.inputs[0]
     if earlier.op is ops.ListSet and earlier.inputs[1] is index:
         return earlier.inputs[2]
@@ -131,7 +129,7 @@ def _concat(node: Node, items: Value, *hints: Value) -> list[Value]:
     rows = stacked(items)
     if rows is not None and rows.rank and rows.rank > 1:
         count, length, *rest = (build.size_value(rows.graph, size) for size in rows.dims)
-        joined = build.apply(ops.Reshape, rows, build.stack([build.apply(ops.Mul, count, length), *rest]))
+        joined = build.apply(ops.Reshape, rows, build.stack([count * length, *rest]))
         return [joined, build.apply(ops.Fill, build.stack([count]), build.cast(length, INT64))]
     item = item_shape(items, None)
     lengths = build.apply(ops.ListLengths, items, dtype=INT64)

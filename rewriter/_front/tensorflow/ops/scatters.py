@@ -23,7 +23,7 @@ _COMBINATIONS = {
 @translates(*_COMBINATIONS)
 def _scatter(node: Node, table: Value, coordinates: Value, values: Value) -> Value:
     if node.op == "TensorScatterSub":
-        values = build.apply(ops.Neg, values)
+        values = -values
     if values.rank in (0, None):  # one number for every place
         values = spread(values, build.apply(ops.GatherNd, table, coordinates))
     return build.apply(ops.Scatter, table, coordinates, values, combine=_COMBINATIONS[node.op])
@@ -54,12 +54,12 @@ def _by_segment(node: Node, rows: Value, segments: Value, count: Value | None = 
     if rows.rank is None or segments.rank is None:
         return None
     segments = build.cast(segments, INT32)
-    count = build.cast(count, INT32) if count else build.apply(ops.Add, build.reduce(ops.Max, segments, [0]), 1)
+    count = build.cast(count, INT32) if count else build.reduce(ops.Max, segments, [0]) + 1
     places = build.apply(ops.Where, build.apply(ops.Less, segments, 0), count, segments)
     others = [build.size_value(rows.graph, size) for size in rows.dims[segments.rank :]]
 
     def summed(values: Value) -> Value:
-        shape = build.stack([build.apply(ops.Add, count, 1), *others])
+        shape = build.stack([count + 1, *others])
         return build.narrow(scattered_into_zeros(build.expand_dims(places, -1), values, shape), 0, 0, -1)
 
     if node.op != "SegmentMean":

@@ -26,7 +26,7 @@ __all__ = [
     "variable_write",
 ]
 
-op = _expressions.OpFactory(_expressions.Op, _names.TENSORFLOW.check)
+op = _expressions.OpFactory(_expressions.OpExpr, _names.TENSORFLOW.check)
 """`op.Relu6(x)` stands for that TensorFlow op."""
 
 onnx_op = _expressions.OpFactory(_expressions.OnnxOp, _names.ONNX.check)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -180,11 +180,11 @@ class Analysis:
                 StatePair(state.input, state.output, state.holds, state.initial is None or not state.initial.any())
                 for state in program.states
             ),
-            layers=tuple(map(_layer, layers)),
+            layers=tuple(_layer(whole.name, each) for whole, each in layers.items()),
             unfolded=tuple(self.folding.unfolded),
             writes_left_out=tuple(self.prepared.writes_left_out),
             rules_applied=self.rules_applied,
-            decisions=(*program.decisions, *_constant_starts(layers)),
+            decisions=(*program.decisions, *_constant_starts(layers.values())),
             optional=tuple(optional),
             rolled=tuple(self.folding.leftovers.rolled),
             stream=_streaming(program),
@@ -221,8 +221,7 @@ def describe_tensors(program: Program) -> tuple[TensorInfo, ...]:
     return tuple(_tensor_info(traced[x], x, names) for x in program.values() if x in traced and x.sizes is None)
 
 
-def _layer(whole: Value) -> Layer:
-    recurrence = Recurrence.of(whole)
+def _layer(node: str, recurrence: Recurrence) -> Layer:
     cell, directions = recurrence.cell, recurrence.directions
     return Layer(
         kind=cell.kind,
@@ -232,7 +231,7 @@ def _layer(whole: Value) -> Layer:
         direction="bidirectional" if len(directions) == 2 else "reverse" if directions[0].backwards else "forward",
         masked=recurrence.live is not None,
         pattern=cell.pattern,
-        node=whole.name,
+        node=node,
     )
 
 
@@ -247,9 +246,9 @@ def _streaming(program: Program) -> Streaming | None:
     )
 
 
-def _constant_starts(layers: Sequence[Value]) -> list[Decision]:
+def _constant_starts(layers: Collection[Recurrence]) -> list[Decision]:
     """Freezing can erase a stateful model's writes without a trace, so a constant start is worth a word."""
-    starts = [[constant_rows(state) for state in Recurrence.of(whole).directions[0].initial] for whole in layers]
+    starts = [[constant_rows(state) for state in layer.directions[0].initial] for layer in layers]
     constant = [[rows for rows in start if rows is not None] for start in starts]
     count = sum(map(bool, constant))
     if not count:

@@ -43,7 +43,7 @@ def rows_of(label: str, texts: Sequence[str], verbose: bool) -> Rows:
     return ((label, text) for text in shown)
 
 
-def findings(found: Inspection, verbose: bool) -> Rows:
+def found_rows(found: Inspection, verbose: bool) -> Rows:
     states = {name for pair in found.states for name in (pair.input, pair.output)}
     infos = {info.name: info for info in found.inputs}
     inputs = [tensor_text(info) for info in found.inputs if info.name not in states]
@@ -110,7 +110,7 @@ def verification_rows(verification: Verification, verbose: bool) -> Rows:
 def report_rows(report: Report, verbose: bool) -> Rows:
     nodes = f"{counted(report.source_nodes, 'source node')} -> {counted(report.onnx_nodes, 'ONNX node')}"
     yield "Wrote", f"{report.target} ({nodes}, opset {report.opset})"
-    yield from findings(report, verbose)
+    yield from found_rows(report, verbose)
     if verbose:
         yield "ONNX ops", ", ".join(f"{op} {count}" for op, count in report.onnx_ops.items())
     yield from verification_rows(report.verification, verbose)

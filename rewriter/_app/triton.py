@@ -17,7 +17,7 @@ from rewriter._base.external_data import data_files
 from rewriter._base.names import unused
 from rewriter._base.onnx_terms import all_nodes
 from rewriter._base.report import TensorInfo
-from rewriter._verify.candidate import Candidate, described
+from rewriter._verify.candidate import Candidate, tensor_info
 
 MAX_BATCH_SIZE = 32
 MAX_SEQUENCES = 64  # for each instance. The `direct` strategy would fill idle slots with uninitialised memory
@@ -49,13 +49,13 @@ class _Served:
         if not _sort_alike(self._pairs):
             self._add_outputs_that_sort_alike()
         for info in graph.input:
-            if info.name not in model.defaults and described(info).shape == ():
+            if info.name not in model.defaults and tensor_info(info).shape == ():
                 self._widen_input(info)
         for info in graph.output:
-            if described(info).shape == ():
+            if tensor_info(info).shape == ():
                 self._widen_output(info)
         self.differs = len(graph.node) > len_before
-        self._infos = {info.name: described(info) for info in (*graph.input, *graph.output)}
+        self._infos = {info.name: tensor_info(info) for info in (*graph.input, *graph.output)}
 
     def _add_outputs_that_sort_alike(self) -> None:
         """Triton sorts the states' input names and output names, and pairs them by position."""

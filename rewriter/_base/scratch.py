@@ -65,9 +65,5 @@ def _copy(original: Path, copy: Path) -> None:
 
 
 def scratch_failure(error: OSError) -> StoppedError:
-    return StoppedError(
-        UsageError(
-            f"Cannot write to the temporary folder: {error.strerror}.",
-            "The model is not at fault. Make room there, or set TMPDIR to another folder.",
-        )
-    )
+    hint = "The model is not at fault. Make room there, or set TMPDIR to another folder."
+    return StoppedError(UsageError(f"Cannot write to the temporary folder: {error.strerror}.", hint))

@@ -13,24 +13,24 @@ STREAM_KEY = "rewriter.stream"
 VERSION = 1
 
 # How many frames a whole signal gives. Each entry turns n into (n * times + plus) // over.
-Formula: TypeAlias = Sequence[Sequence[int]]
+LengthFormula: TypeAlias = Sequence[Sequence[int]]
 
 
-def length_at(formula: Formula, steps: Any) -> Any:
+def length_at(formula: LengthFormula, steps: Any) -> Any:
     """For a number of steps, or an array of them."""
     for times, plus, over in formula:
         steps = (steps * times + plus) // over
     return steps
 
 
-def steps_for_a_frame(formula: Formula) -> int:
+def steps_for_a_frame(formula: LengthFormula) -> int:
     count = 1
     for times, plus, over in reversed(formula):
         count = -((plus - count * over) // times)
     return count
 
 
-def then(formula: Formula, times: int = 1, plus: int = 0, over: int = 1) -> Formula:
+def then(formula: LengthFormula, times: int = 1, plus: int = 0, over: int = 1) -> LengthFormula:
     if formula and (formula[-1][2] == 1 or times == 1):
         old_times, old_plus, old_over = formula[-1]
         formula = formula[:-1]
@@ -52,7 +52,7 @@ class OutputTiming:
     axis: int | None  # None for the result of all steps so far
     delay: int = 0  # the first so many frames are not real
     frames: int = 0  # for each multiple of the inputs
-    length: Formula = ()  # from the steps of the first input
+    length: LengthFormula = ()  # from the steps of the first input
     rows: int | None = None
 
 

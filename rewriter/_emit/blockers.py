@@ -22,7 +22,7 @@ class Blocker(NamedTuple):
         return f"'{self.value.name}' ({self.value.kind}) {self.reason}"
 
 
-class _Scratch(GraphWriter):
+class _TrialWriter(GraphWriter):
     def __init__(self, opset: int, allows_float32: bool) -> None:
         super().__init__(ir.Graph([], [], nodes=[], opset_imports={"": opset}), opset, allows_float32)
 
@@ -56,7 +56,7 @@ def _writes_itself(value: Value) -> bool:
 
 
 def _objection(value: Value, opset: int, allows_float32: bool) -> NoFormError | None:
-    definition, b = value.definition, _Scratch(opset, allows_float32)
+    definition, b = value.definition, _TrialWriter(opset, allows_float32)
     try:
         written = definition.onnx(b, *map(b.of, definition.inputs))
     except OpsetTooLowError as error:

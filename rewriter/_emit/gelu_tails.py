@@ -30,9 +30,6 @@ def shorten_gelus(program: Program) -> None:
 
 
 def _unscaled(value: Value) -> Value:
-    while value.op in (ops.Neg, ops.Mul, ops.Div):
-        varying = [x for x in value.inputs if not x.is_constant]
-        if len(varying) != 1:
-            break
-        [value] = varying
+    while value.op in (ops.Neg, ops.Mul, ops.Div) and len(value.varying_operands) == 1:
+        [value] = value.varying_operands
     return value

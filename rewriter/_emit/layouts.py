@@ -132,11 +132,6 @@ def _with_bias(total: Value) -> Value | None:
         return product.definition.remade(x, kernel, const(vector + bias[0].array if bias else vector))
     if kernel.const is None or not np.isfinite(vector).all():
         return None
-    if product.op is ops.ConvTranspose:
-        vector_for_the_kernel = vector[:, None]
-    elif product.op is ops.DepthwiseConv2dNative:
-        vector_for_the_kernel = vector.reshape(kernel.const.shape[-2:])
-    else:
-        vector_for_the_kernel = vector
-    scaled = kernel.const * vector_for_the_kernel
+    channels_in_the_kernel = {ops.ConvTranspose: (-1, 1), ops.DepthwiseConv2dNative: kernel.const.shape[-2:]}
+    scaled = kernel.const * vector.reshape(channels_in_the_kernel.get(product.op, -1))
     return product.definition.remade(x, const(scaled), *(const(each.array * vector) for each in bias))

@@ -21,14 +21,13 @@ from rewriter._emit.emission import Walk
 from rewriter._emit.empty_runs import guard_empty_runs
 from rewriter._emit.gelu_tails import shorten_gelus
 from rewriter._emit.layouts import lower_layouts
+from rewriter._emit.loop_forms import keep_only_scans, unroll_loops
 from rewriter._emit.naming import name_everything
 from rewriter._emit.nans import keep_nans
 from rewriter._emit.plain import select_branches, spell_out_layers
 from rewriter._emit.portability import check_against, is_lost_in_fusion
 from rewriter._emit.probes import choose_probes, is_quantised_early
 from rewriter._emit.recurrent_nodes import lower
-from rewriter._emit.scans import keep_only_scans
-from rewriter._emit.unrolling import unroll_loops
 from rewriter._emit.windows import gather_windows
 from rewriter._emit.writer import GraphWriter, data_type
 from rewriter._ir import ops, walk

@@ -9,14 +9,14 @@ from rewriter._ir import build, ops
 from rewriter._ir.program import Program
 from rewriter._ir.value import Value
 from rewriter._language.declarations import Rule
-from rewriter._language.expressions import Op
+from rewriter._language.expressions import OpExpr
 
 
 def respell_norms(program: Program, rules: Sequence[Rule], opset: int) -> None:
     """A body's time goes into starting its nodes, so this makes a step several times faster."""
     if not any(value.op is ops.Steps for value in program.values()):
         return
-    later = [rule for rule in rules if rule.opset > opset and isinstance(rule.replacement, Op)]
+    later = [rule for rule in rules if rule.opset > opset and isinstance(rule.replacement, OpExpr)]
     found = applications(program, [rule for rule in later if rule.replacement.op == "LayerNormalization"])
     norms = {value: replacement(each, value).inputs[0] for value, each in found.items() if value.loops}
     plain = {value: norm for value, norm in norms.items() if dict(norm.attrs["attributes"]).get("axis", -1) == -1}

@@ -8,7 +8,7 @@ from rewriter._base.errors import ConversionError
 from rewriter._base.report import Decision
 from rewriter._base.targets import TARGETS, Target
 from rewriter._fold.objections import by_the_target
-from rewriter._fold.recurrence import Recurrence, recurrences
+from rewriter._fold.recurrence import recurrences
 from rewriter._ir import ops
 from rewriter._ir.loop import UNBOUNDED
 from rewriter._ir.program import Program
@@ -44,15 +44,13 @@ def _is_counted(loop: ir.Node) -> bool:
 def risks_elsewhere(program: Program) -> list[Decision]:
     """For a file that was written for onnxruntime. TensorRT is left out, since its rules were never run."""
     values, names = program.values(), {}
-    runs = [Recurrence.of(whole) for whole in recurrences(values)]
+    runs = recurrences(values).values()
+    traits = [(run.cell, bool(run.live), None not in fixed_part(run.sequence.dims)) for run in runs]
     has_a_scan = any(value.op is ops.Steps for value in values)
     has_a_reverse = any(run.directions[0].backwards for run in runs)
     for flag, target in TARGETS.items():
-        objections = (
-            by_the_target(target, run.cell, bool(run.live), None not in fixed_part(run.sequence.dims)) for run in runs
-        )
         is_misread = (has_a_scan and not target.has_scans) or (has_a_reverse and not target.runs_backwards)
-        if target.packages and (any(objections) or is_misread):
+        if target.packages and (is_misread or any(by_the_target(target, *each) for each in traits)):
             names[flag] = target.name
     if not names:
         return []

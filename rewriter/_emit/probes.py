@@ -9,9 +9,7 @@ from rewriter._ir import ops, walk
 from rewriter._ir.program import Program
 from rewriter._ir.value import Value
 
-_HIDING = frozenset(
-    {ops.Softmax, ops.ArgMax, ops.ArgMin, ops.TopK, ops.Sigmoid, ops.Tanh, ops.Sign, ops.Round, ops.Less}
-)
+_HIDING = {ops.Softmax, ops.ArgMax, ops.ArgMin, ops.TopK, ops.Sigmoid, ops.Tanh, ops.Sign, ops.Round, ops.Less}
 _PASSED_BY_A_QUANTISER = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Slice", "MaxPool", "Identity")
 _MOST_HIDING = 4  # the last ones
 _NEAR = 4  # how many ops after a layer its result may be

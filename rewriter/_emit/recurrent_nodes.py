@@ -23,18 +23,19 @@ from rewriter._match.weights import Cell
 
 def lower(program: Program, target: Target) -> list[tuple[Value, int, End]]:
     """Returns each final state that the source has too: the node's result, its direction, and the tensor."""
-    nodes: dict[Value, _Node] = {}
-    origins: dict[Value, tuple[_Node, int]] = {}
+    nodes: dict[Value, _CellNode] = {}
+    origins: dict[Value, tuple[_CellNode, int]] = {}
     packing = functools.cache(Packing)
 
     def make(value: Value, inputs: Sequence[Value]) -> Value:
         if value.op is ops.Output and inputs[0].op is Recurrent:
             if inputs[0] not in nodes:
                 recurrence = Recurrence.of(inputs[0])
-                nodes[inputs[0]] = _Node(recurrence, packing(recurrence.live) if recurrence.live else None, target)
+                nodes[inputs[0]] = _CellNode(recurrence, packing(recurrence.live) if recurrence.live else None, target)
             side, which = divmod(value.attrs["index"], len(Result))
             new = nodes[inputs[0]].result(Result(which), side)
-            origins.update({new: (nodes[inputs[0]], side)} if which == Result.OUTPUTS else {})
+            if which == Result.OUTPUTS:
+                origins[new] = nodes[inputs[0]], side
             return new
         if value.op in (ops.Take, ops.Squeeze) and value.attrs["axis"] == 0 and inputs[0] in origins:
             node, side = origins[inputs[0]]
@@ -57,7 +58,7 @@ def _turned_forwards(run: Recurrence, side: int, which: Result) -> Value | None:
     return build.reverse(turned.result(which), 0) if which < Result.FINAL_H else turned.result(which)
 
 
-class _Node:
+class _CellNode:
     def __init__(self, recurrence: Recurrence, packing: Packing | None, target: Target) -> None:
         self._omits_zeros = not target.needs_initial_states
         self._directions = directions = recurrence.directions
@@ -74,29 +75,23 @@ class _Node:
         no_peepholes = np.zeros(3 * cell.units, FLOAT32)
         peepholes = [no_peepholes if d.cell.peepholes is None else d.cell.peepholes.array for d in directions]
         biases = [d.cell.bias.array for d in directions]
-        inputs = [
-            x,
-            graph.const(_stacked(input_weights)),
-            graph.const(_stacked([_recurrent_weights(d.cell) for d in directions])),
-            graph.const(np.stack(biases)) if np.any(biases) else None,
-            self._packing.sequence_lens if self._packing else None,
-            *(self._initial(position) for position in range(len(cell.state_widths))),
-            *([graph.const(np.stack(peepholes))] if np.any(peepholes) else []),
-        ]
+        inputs: list[Value | None] = [x, graph.const(_stacked(input_weights))]
+        inputs.append(graph.const(_stacked([_recurrent_weights(d.cell) for d in directions])))
+        inputs.append(graph.const(np.stack(biases)) if np.any(biases) else None)
+        inputs.append(self._packing.sequence_lens if self._packing else None)
+        inputs += [self._initial(position) for position in range(len(cell.state_widths))]
+        if np.any(peepholes):
+            inputs.append(graph.const(np.stack(peepholes)))
         state = (len(directions), self._batch, cell.units)
         results = [(FLOAT32, (self._time, *state)), *[(FLOAT32, state)] * len(cell.state_widths)]
         self._results = native.onnx_op(graph, cell.kind, inputs, results, **_attributes(directions))
-        self.ends = [
-            (self._results[1 + end.position], side, end) for side, d in enumerate(directions) for end in d.ends
-        ]
+        self.ends = [(self._results[1 + end.position], k, end) for k, d in enumerate(directions) for end in d.ends]
 
     def _initial(self, position: int) -> Value | None:
-        states = [
-            build.full(self._directions[0].cell.bias.graph, (self._batch, d.cell.units), 0, FLOAT32)
-            if position == 0 and d.cell.projection is not None
-            else d.initial[position]
-            for d in self._directions
-        ]
+        states = [direction.initial[position] for direction in self._directions]
+        for side, direction in enumerate(self._directions):
+            if position == 0 and direction.cell.projection is not None:
+                states[side] = build.full(states[side].graph, (self._batch, direction.cell.units), 0, FLOAT32)
         return None if self._omits_zeros and all(state.fill == 0 for state in states) else build.stack(states)
 
     def _at_first_step(self, direction: Direction) -> Value:

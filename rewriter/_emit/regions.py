@@ -57,7 +57,7 @@ class LoopParts(NamedTuple):
 def loop_parts(whole: Value) -> LoopParts:
     """ONNX tests the condition after each iteration, so the first test is made before the loop."""
     loop = Loop.of(whole)
-    initial, step = [state.inputs[0] for state in loop.carried], loop.iteration
+    initial, step = loop.initial, loop.iteration
     if loop.sequences:
         return LoopParts([*initial, *loop.sequences], [*loop.following, *loop.collected])
     count = build.cast(build.apply(ops.Maximum, loop.count, 0), INT64)
@@ -150,9 +150,7 @@ def _homes(unit: Unit, wanted: set[Region], depths: Mapping[Value, int]) -> Iter
     value = unit.results[0] if isinstance(unit, Conditional) else unit
     loops = frozenset().union(*(each.loops for each in unit.results)) if isinstance(unit, Conditional) else unit.loops
     depth = depths.get(value, value.scope.depth)
-    homes = {
-        next(outer for outer in region.outwards() if outer.depth <= depth or outer.loop in loops) for region in wanted
-    }
+    homes = {next(x for x in region.outwards() if x.depth <= depth or x.loop in loops) for region in wanted}
     if len(homes) == 1:
         return homes
     for home in list(homes):

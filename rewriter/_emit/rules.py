@@ -12,10 +12,9 @@ from rewriter._base.errors import LoadError, first_line
 from rewriter._emit import native
 from rewriter._ir import walk
 from rewriter._ir.program import Program
-from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import FLOAT32, Array, DType, Value
 from rewriter._language.declarations import Rule, Tensor
-from rewriter._language.expressions import Computed, Expr, Number, Op, Variable, parts_of
+from rewriter._language.expressions import Computed, Expr, Number, OpExpr, Variable, parts_of
 from rewriter._match.trees import Bindings, match_tree, resolved
 
 
@@ -28,7 +27,7 @@ class Application(NamedTuple):
 class Refusal(NamedTuple):
     """Why a rule does not apply although one of its forms matches."""
 
-    form: Op
+    form: OpExpr
     bound: Bindings
     needs_constant: str | None  # an argument; None if the rule's condition said no
 
@@ -65,9 +64,9 @@ def outcomes(rule: Rule, value: Value) -> Iterator[Application | Refusal]:
             yield _outcome(rule, form, bound, value)
 
 
-def _outcome(rule: Rule, form: Op, bound: Bindings, replaced: Value) -> Application | Refusal:
+def _outcome(rule: Rule, form: OpExpr, bound: Bindings, replaced: Value) -> Application | Refusal:
     parts = list(parts_of(rule.replacement))
-    for wanted in (wanted for part in parts if isinstance(part, Op) for wanted in part.attrs.values()):
+    for wanted in (wanted for part in parts if isinstance(part, OpExpr) for wanted in part.attrs.values()):
         if isinstance(wanted, Variable) and resolved(wanted, bound) is None:
             return Refusal(form, bound, wanted.name)
     if not _accepts(rule, bound):
@@ -141,10 +140,10 @@ def replacement(match: Application, replaced: Value) -> Value:
 
 def _build(expr: Expr, match: Application, replaced: Value, is_root: bool = False) -> Value:
     graph, bound = replaced.graph, match.bound
-    if isinstance(expr, Op):
+    if isinstance(expr, OpExpr):
         with replaced.beside():
             inputs = [_build(operand, match, replaced) for operand in expr.inputs]
-            shape = fixed_part(replaced.shape) if is_root and replaced.shape is not None else None
+            shape = replaced.fixed_shape if is_root else None
             attrs = {
                 key: match.computed[wanted].tolist() if isinstance(wanted, Computed) else resolved(wanted, bound)
                 for key, wanted in expr.attrs.items()

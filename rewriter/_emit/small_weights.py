@@ -17,7 +17,7 @@ AS_QUANTISED = "as quantised"  # in 8 bits wherever that changes nothing, since 
 _FEWEST = 256  # elements, below which the nodes take more room than they save
 _LARGEST_CODE, _SAMPLE = 127, 32
 
-_Stored = tuple[Array, Array | None]  # the small numbers, and their scales
+_Codes = tuple[Array, Array | None]  # the small numbers, and their scales
 
 
 def store_small(graph: ir.Graph, kind: str) -> None:
@@ -46,17 +46,17 @@ def _within_a_unit(node: ir.Node, position: int, rank: int) -> tuple[int, ...]:
     return tuple(range(rank - 1)) if node.op_type == "Einsum" else ()
 
 
-def _in_16_bits(array: Array, axes: tuple[int, ...]) -> _Stored | None:
+def _in_16_bits(array: Array, axes: tuple[int, ...]) -> _Codes | None:
     return (array.astype(np.float16), None) if np.abs(array).max() <= np.finfo(np.float16).max else None
 
 
-def _in_8_bits(array: Array, axes: tuple[int, ...], codes: Array | int = _LARGEST_CODE) -> _Stored:
+def _in_8_bits(array: Array, axes: tuple[int, ...], codes: Array | int = _LARGEST_CODE) -> _Codes:
     """`codes` holds the code of each unit's largest weight."""
     scales = (np.abs(array).max(axes, keepdims=True) / codes).astype(np.float32)
     return np.round(array / np.where(scales > 0, scales, 1)).astype(np.int8), scales
 
 
-def _as_quantised(array: Array, axes: tuple[int, ...]) -> _Stored | None:
+def _as_quantised(array: Array, axes: tuple[int, ...]) -> _Codes | None:
     """Folding has rearranged the weights, so each unit's scale is found again. It may have been a whole matrix's."""
     largest = np.abs(array).max(axes, keepdims=True)
     sample = (array / np.where(largest > 0, largest, 1)).take(range(min(array.shape[axes[0]], _SAMPLE)), axes[0])
@@ -69,7 +69,7 @@ def _as_quantised(array: Array, axes: tuple[int, ...]) -> _Stored | None:
     return (small, scales) if (np.abs(small * scales - array) <= 1e-6 * largest).all() else None
 
 
-_FORMS: dict[str, Callable[[Array, tuple[int, ...]], _Stored | None]] = {
+_FORMS: dict[str, Callable[[Array, tuple[int, ...]], _Codes | None]] = {
     "float16": _in_16_bits,
     "int8": _in_8_bits,
     AS_QUANTISED: _as_quantised,

@@ -9,9 +9,8 @@ from rewriter._ir.loop import Loop, carried, items
 from rewriter._ir.program import Program
 from rewriter._ir.value import Value
 
-_INDIFFERENT = (
-    ops.ELEMENTWISE | ops.WINDOWS | {ops.Carried, ops.Item, ops.Concat, ops.Narrow, ops.ExpandDims, ops.Squeeze}
-)
+_MOVING = {ops.Carried, ops.Item, ops.Concat, ops.Narrow, ops.ExpandDims, ops.Squeeze}
+_INDIFFERENT = ops.ELEMENTWISE | ops.WINDOWS | _MOVING
 
 
 def turn_loops(program: Program) -> set[object]:
@@ -37,12 +36,10 @@ def _is_made_of_windows(loop: Loop) -> bool:
     body = loop.body()
     windows = [value for value in body if value.op in ops.WINDOWS]
     ranks = {value.rank or 0 for value in (*loop.carried, *loop.collected)}
-    return (
-        bool(windows and loop.sequences and len(ranks) == 1 and min(ranks) > 2)
-        and not any(value.attrs.get("data_format", b"").startswith(b"NC") for value in windows)
-        and all(value.op in _INDIFFERENT for value in body)
-        and all(state.attrs["changing"] == frozenset() for state in loop.carried)
-    )
+    if not windows or any(value.attrs.get("data_format", b"").startswith(b"NC") for value in windows):
+        return False
+    is_uniform = bool(loop.sequences) and loop.keeps_shapes and len(ranks) == 1 and min(ranks) > 2
+    return is_uniform and all(value.op in _INDIFFERENT for value in body)
 
 
 def _turned(loop: Loop) -> list[Value]:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from rewriter._ir import ops
 from rewriter._ir.ops.definition import NeedsFloat32Error, NoFormError, Tensor
-from rewriter._ir.value import BOOL, FLOAT32, INT32, INT64, DType, Value
+from rewriter._ir.value import BOOL, FLOAT32, INT32, INT64, TEXT, DType, Value
 
 
 def _names(text: str) -> frozenset[str]:
@@ -52,7 +52,7 @@ def data_type(dtype: DType) -> ir.DataType:
 def dtype_of(tensor: Tensor) -> DType | None:
     if tensor is None or tensor.dtype is None:
         return None
-    return np.dtype(object) if tensor.dtype.is_string() else tensor.dtype.numpy()
+    return TEXT if tensor.dtype.is_string() else tensor.dtype.numpy()
 
 
 class GraphWriter:

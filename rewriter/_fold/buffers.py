@@ -12,7 +12,8 @@ from rewriter._ir.sizes import may_equal
 from rewriter._ir.value import Value
 
 _JOINING = {ops.Add, ops.AddN, ops.Sub, ops.Maximum, ops.Minimum, ops.Where, ops.Choose, ops.Scatter}
-_SCALING = {ops.Mul, ops.Div, ops.FloorMod, ops.Reshape, ops.Assume}
+_RESHAPING = {ops.Reshape, ops.Assume}
+_SCALING = {ops.Mul, ops.Div, ops.FloorMod} | _RESHAPING
 
 
 def pair_buffers(program: Program, is_recurrent: bool) -> None:
@@ -36,11 +37,9 @@ def _hints(program: Program, taken: Collection[str]) -> list[Decision]:
     outputs = {name: y for name, y in program.outputs.items() if name not in taken}
     pairs = [(name, out) for name, x in inputs.items() for out, y in outputs.items() if _updates(x, y)]
     uses = Counter(name for pair in pairs for name in pair)
-    return [
-        Decision(f"'{name}' is no state", f"'{out}' may be its next value, or a prediction", f"--state {name}={out}")
-        for name, out in pairs
-        if uses[name] == uses[out] == 1
-    ]
+    lone = [(name, out) for name, out in pairs if uses[name] == uses[out] == 1]
+    doubt = "may be its next value, or a prediction"
+    return [Decision(f"'{name}' is no state", f"'{out}' {doubt}", f"--state {name}={out}") for name, out in lone]
 
 
 def _fits(x: Value, y: Value) -> bool:
@@ -49,9 +48,9 @@ def _fits(x: Value, y: Value) -> bool:
 
 def _is_buffer(x: Value, y: Value) -> bool:
     """Whether `y` is `x` shifted along an axis, or changed at a position, with data from other inputs."""
-    y = _unshaped(y)
+    y = walk.beneath(y, _RESHAPING)
     if y.op is ops.Scatter:
-        return _unshaped(y.inputs[0]) is x and _has_other_inputs(y.inputs[2:], x)
+        return walk.beneath(y.inputs[0], _RESHAPING) is x and _has_other_inputs(y.inputs[2:], x)
     cuts = [y] if _is_cut(y) else []
     joined = y.inputs[0] if cuts else y
     if joined.op is not ops.Concat:
@@ -64,12 +63,6 @@ def _is_buffer(x: Value, y: Value) -> bool:
 
 def _is_cut(value: Value) -> bool:
     return value.op in (ops.Narrow, ops.Span)
-
-
-def _unshaped(value: Value) -> Value:
-    while value.op in (ops.Reshape, ops.Assume):
-        value = value.inputs[0]
-    return value
 
 
 def _has_other_inputs(values: Sequence[Value], x: Value) -> bool:

@@ -84,9 +84,7 @@ def _stands_alone(step: Step, declared: Mapping[Value, Value]) -> bool:
 
 def viewed(value: Value) -> Value:
     """The value of which this is a part or a rearrangement."""
-    while value.op in VIEWS:
-        value = value.inputs[0]
-    return value
+    return walk.beneath(value, VIEWS)
 
 
 def _evidence(step: Step, declared: Mapping[Value, Value], outputs: Mapping[Value, Step]) -> int:
@@ -129,10 +127,8 @@ def interrupted(chains: Collection[Chain]) -> tuple[list[Chain], list[Unfolded]]
                     groups.setdefault(step.cell, {}).update({earlier: None, chain: None})
                     culprits.setdefault(step.cell, state)
     hint = "ONNX's cells pass their state on as it is. If this op serves only training, export without it."
-    left = [
-        Unfolded(culprits[cell].name, len(group), f"the state is changed between steps, by {culprits[cell].kind}", hint)
-        for cell, group in groups.items()
-    ]
+    reason = "the state is changed between steps, by"
+    left = [Unfolded(x.name, len(groups[cell]), f"{reason} {x.kind}", hint) for cell, x in culprits.items()]
     return [chain for group in groups.values() for chain in group], left
 
 

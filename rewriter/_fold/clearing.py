@@ -50,6 +50,5 @@ def _is_stored(value: Value) -> bool:
 
 def _is_a_mask(factor: Value) -> bool:
     """One number for each row."""
-    while factor.op in (ops.BroadcastTo, ops.Tile):
-        factor = factor.inputs[0]
+    factor = walk.beneath(factor, (ops.BroadcastTo, ops.Tile))
     return factor.shape == () or factor.size(-1) == 1

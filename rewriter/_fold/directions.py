@@ -32,8 +32,7 @@ def counts_up(numbers: Value) -> bool:
     """Whether they are 0, 1, 2, ... along one axis."""
     if numbers.const is not None:
         return np.array_equal(numbers.const.ravel(), np.arange(numbers.const.size))
-    while numbers.op in (ops.Cast, ops.ExpandDims):
-        numbers = numbers.inputs[0]
+    numbers = walk.beneath(numbers, (ops.Cast, ops.ExpandDims))
     return numbers.op is ops.Range and (numbers.inputs[0].scalar, numbers.inputs[2].scalar) == (0, 1)
 
 
@@ -73,23 +72,17 @@ def _turned(run: Recurrence) -> Recurrence:
 
 def _backwards(recurrence: Recurrence, which: int, holds: bool) -> Value | None:
     x, live = recurrence.sequence, recurrence.live
+    is_within_lengths = x.op is ops.ReverseSequence and x.attrs == _WITHIN_LENGTHS
     if x.op is ops.Reverse and x.attrs["axis"] == 0:
         live = live and build.reverse(live, 0)
-    elif (
-        x.op is not ops.ReverseSequence
-        or x.attrs != _WITHIN_LENGTHS
-        or live is None
-        or holds
-        or lengths_of(live) is not x.inputs[1]
-    ):
+    elif holds or not (is_within_lengths and live and lengths_of(live) is x.inputs[1]):
         return None
     result = _turned(replace(recurrence, sequence=x.inputs[0], live=live)).result(which)
     return x.graph.op(x.op, result, *x.inputs[1:], **x.attrs) if which < Result.FINAL_H else result
 
 
 def _merge_a_pair(values: Sequence[Value], options: Options) -> dict[Value, Value]:
-    runs = {whole: Recurrence.of(whole) for whole in recurrences(values)}
-    single = {whole: run for whole, run in runs.items() if len(run.directions) == 1}
+    single = {whole: run for whole, run in recurrences(values).items() if len(run.directions) == 1}
     for first, forward in single.items():
         for second, backward in single.items():
             if not options.frees_time and backward.sequence.dims[0] == 1 and second.index > first.index:

@@ -26,8 +26,8 @@ from rewriter._fold.rolling import worth_rolling
 from rewriter._fold.scheduling import schedule
 from rewriter._fold.time_axis import TimeAxis
 from rewriter._fold.unrolled import fold_chain
-from rewriter._ir import build, ops, walk
-from rewriter._ir.loop import Loop
+from rewriter._ir import ops, walk
+from rewriter._ir.loop import Loop, loops_among
 from rewriter._ir.program import Program
 from rewriter._ir.value import Value
 from rewriter._language.library import Library
@@ -48,9 +48,7 @@ class Folding:
         self.finder = StepFinder(program.outputs.values(), library)
         readings = self.finder.find()
         declared = {program.inputs[state.input]: program.outputs[state.output] for state in program.states}
-        self.loops = {
-            whole: loop_steps(Loop.of(whole), readings) for whole in self.finder.values if whole.op is ops.Loop
-        }
+        self.loops = {loop: loop_steps(loop, readings) for loop in loops_among(self.finder.values)}
         chains = find_chains(readings, self.finder, declared)
         broken, self.unfolded = interrupted(chains)
         self.leftovers = Leftovers(self.unfolded)
@@ -73,9 +71,7 @@ class Folding:
     def pair_states(self) -> None:
         order = {value: position for position, value in enumerate(self.finder.values)}
         passes = {chain.steps[0].hidden: self._pass_of(chain) for chain in (*self.chains, *self._cleared)}
-        passes |= {
-            step.hidden: Pass.of_loop(Loop.of(whole), step) for whole, steps in self.loops.items() for step in steps
-        }
+        passes |= {step.hidden: Pass.of_loop(loop, step) for loop, steps in self.loops.items() for step in steps}
         cells = [passes[start] for start in sorted(passes, key=order.__getitem__)]
         runs = self.runs if len(self.program.inputs) > 1 else []
         pair_states(self.program, [*cells, *_rolled_passes(runs, list(self.loops), cells, self.finder.users)])
@@ -83,16 +79,13 @@ class Folding:
 
     def _pass_of(self, chain: Chain) -> Pass:
         first, last = chain.steps[0], chain.steps[-1]
-        trail = {
-            value: (position, LAST if step is last else step.hidden)
-            for step in chain.steps
-            for states in (step.results, step.after)
-            for position, value in enumerate(states)
-        }
+        trail: dict[Value, tuple[int, Hashable]] = {}
+        for step in chain.steps:
+            for position, value in (*enumerate(step.results), *enumerate(step.after)):
+                trail[value] = position, LAST if step is last else step.hidden
         lone_inputs, goes_on = first.inputs if first is last else None, functools.partial(self._goes_on, last)
-        return Pass(
-            first.cell, first.before, last.after, False, trail, bool(last.mask), lone_inputs, chain.guessed, goes_on
-        )
+        whole = Pass(first.cell, first.before, last.after, trail=trail, is_masked=bool(last.mask))
+        return replace(whole, lone_inputs=lone_inputs, guessed=chain.guessed, goes_on=goes_on)
 
     def _goes_on(self, last: Step) -> bool:
         """Whether further steps with these weights follow, which do not take over the state as it is."""
@@ -122,11 +115,10 @@ class Folding:
         for chain in chains:
             with chain.steps[0].hidden.beside():
                 replacements |= fold_chain(chain, users, needed, program.traced)
-        for whole, steps in self.loops.items():
-            loop = Loop.of(whole)
+        for loop, steps in self.loops.items():
             try:
                 results, left = fold_loop(loop, steps, objection, may_roll)
-                replacements |= {build.output(whole, index): result for index, result in enumerate(results)}
+                replacements |= dict(zip(loop.results(), results))
             except NotFoldableError as error:
                 left = [Unfolded(error.culprit.name, None, error.reason, AS_A_LOOP)]
             if not any(loop.varies(miss.roots[0]) for miss in misses):
@@ -152,14 +144,14 @@ def _joined_by_clearing(lone: Sequence[Chain]) -> list[Chain]:
 
 
 def _rolled_passes(
-    runs: Sequence[Run], loops: Sequence[Value], cells: Sequence[Pass], users: walk.Users
+    runs: Sequence[Run], loops: Sequence[Loop], cells: Sequence[Pass], users: walk.Users
 ) -> Iterator[Pass]:
     """Layers that no pattern knows, as pairing sees them."""
     known = {each for layer in cells for state in layer.initial for each in (state, uncleared(state))}
     for run in runs:
         if run.has_input:
             yield _pass_of_run(run, _sources(series[0] for series in run.sequences) | known, users)
-    for loop in filter(is_counted, map(Loop.of, loops)):
+    for loop in filter(is_counted, loops):
         gathers = (value for value in loop.body() if value.op is ops.Gather and not loop.varies(value.inputs[0]))
         if read := [value.inputs[0] for value in gathers if value.inputs[0].const is None]:
             whole = Pass.of_loop(loop)

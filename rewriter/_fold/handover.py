@@ -80,14 +80,10 @@ def _index_taken(views: Sequence[Value]) -> Hashable:
 def cut_like(part: Value, placeholder: Value, output: Value) -> tuple[Value, Change]:
     """The piece of `output` that lies where `part` lies in the placeholder, before any change to the whole."""
     used: set[type[ops.Op]] = set()
-    while part is not placeholder and output.op in ops.ELEMENTWISE and len(inner := _varying(output)) == 1:
+    while part is not placeholder and output.op in ops.ELEMENTWISE and len(inner := output.varying_operands) == 1:
         used.add(output.op)
         output = inner[0]
     [piece] = walk.substitute([part], {placeholder: output})
     if not used:
         return piece, Change.NONE
     return piece, Change.KEEPS_A_STATE if used == {ops.Minimum, ops.Maximum} else Change.ANY
-
-
-def _varying(value: Value) -> list[Value]:
-    return [operand for operand in value.inputs if not operand.is_constant]

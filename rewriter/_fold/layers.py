@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from rewriter._fold.handover import EVERY, LAST, Trail
 from rewriter._fold.recurrence import Recurrence, Recurrent
-from rewriter._ir import ops
+from rewriter._ir import ops, walk
 from rewriter._ir.loop import Loop
 from rewriter._ir.sizes import Size
 from rewriter._ir.value import Value
@@ -91,9 +91,7 @@ class Layer:
         """What takes the place of `whole`, and its final states."""
         with self.whole.beside():
             if self.whole.op is Recurrent:
-                old, states = Recurrence.of(self.whole), iter(initial)
-                directions = (replace(d, initial=tuple(next(states) for _ in d.initial)) for d in old.directions)
-                new = replace(old, directions=tuple(directions))
+                new = Recurrence.of(walk.rebuilt(self.whole, [*self.whole.inputs[:2], *initial]))
                 return new.value, [final for side in range(len(new.directions)) for final in new.finals(side)]
             loop = Loop.of(self.whole)
             loop = loop.replaced({state: state.definition.remade(start) for state, start in zip(loop.carried, initial)})

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field, replace
 
 from rewriter._base.report import Unfolded
 from rewriter._fold.lifting import lift_inputs
 from rewriter._fold.rolling import roll, worth_rolling
 from rewriter._ir import ops, walk
-from rewriter._ir.loop import Loop
+from rewriter._ir.loop import Loop, loops_among
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
@@ -39,9 +39,9 @@ class Leftovers:
         for run in roll(program, runs):
             self._note_rolled(run.output.name, len(run.steps), reasons[run])
             self.whole_layers.update(reasons[run] if run in whole else ())
-        loops = {_identity(loop): self._about(loop.body()) for loop in _loops(values)}
+        loops = {_identity(loop): self._about(loop.body()) for loop in loops_among(values)}
         lift_inputs(program)
-        for loop in _loops(program.values()):
+        for loop in loops_among(program.values()):
             if loop.sequences and _identity(loop) in loops:
                 about = loops[_identity(loop)]
                 self._note_rolled(loop.value.name, fixed(loop.steps), about)
@@ -63,10 +63,6 @@ class Leftovers:
             found.append(Unfolded(run.output.name, len(run.steps), _NO_PATTERN, MISS_HINT))
             self.unfolded += found
         return found
-
-
-def _loops(values: Iterable[Value]) -> list[Loop]:
-    return [Loop.of(value) for value in values if value.op is ops.Loop]
 
 
 def _identity(loop: Loop) -> Hashable:

@@ -6,6 +6,7 @@ That is how LSTMBlockFusedCell takes lengths: it zeroes the later outputs, and p
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from rewriter._fold.directions import counts_up
 from rewriter._ir import build, ops, walk
@@ -28,7 +29,7 @@ def masked_by_lengths(program: Program, loop: Loop, used: Mapping[int, Value], u
     positions = {then: position for position, then in enumerate(loop.following)}
     for sequence, initial, _ in picks.values():
         position = positions.get(sequences[sequence])
-        if position is None or initial is not build.expand_dims(loop.carried[position].inputs[0], 0):
+        if position is None or initial is not build.expand_dims(loop.initial[position], 0):
             return {}
     longest = build.reduce(ops.Max, lengths, [0])
     shown = _masked(sequences, users, [longest])  # no mask has cut each row to its length yet
@@ -44,11 +45,10 @@ def masked_by_lengths(program: Program, loop: Loop, used: Mapping[int, Value], u
     live = build.expand_dims(build.apply(ops.Less, loop.iteration, build.cast(lengths, INT32)), 1)
     following = tuple(build.apply(ops.Where, live, then, now) for now, then in zip(loop.carried, loop.following))
     collected = tuple(build.apply(ops.Where, live, step, 0) for step in sequences.values())
-    results = Loop(loop.key, loop.count, loop.condition, loop.carried, following, collected).results()
-    new = dict(zip(sequences, results[len(loop.carried) :]))
-    zeroed = {
-        value: new[sequence] for sequence in sequences for value in _masked([sequence], users, [lengths, longest])
-    }
+    results = replace(loop, following=following, collected=collected).results()
+    zeroed: dict[Value, Value] = {}
+    for old, new in zip(sequences, results[len(loop.carried) :]):
+        zeroed |= dict.fromkeys(_masked([old], users, [lengths, longest]), new)
     return zeroed | {pick: results[positions[sequences[sequence]]] for pick, (sequence, _, _) in picks.items()}
 
 

@@ -33,7 +33,7 @@ def tidy_loops(program: Program) -> None:
 
 
 def _trimmed(loop: Loop, used: Mapping[int, Value]) -> dict[Value, Value]:
-    following, results = dict(zip(loop.carried, loop.following)), (*loop.carried, *loop.collected)
+    following, results = loop.next_of, (*loop.carried, *loop.collected)
 
     def needs(value: Value) -> Sequence[Value]:
         return [following[value]] if value in following else value.inputs if loop.varies(value) else ()
@@ -44,9 +44,7 @@ def _trimmed(loop: Loop, used: Mapping[int, Value]) -> dict[Value, Value]:
     if len(kept) == len(results):
         return {}
     variables, collected = (tuple(results[index] for index in part) for part in (states, kept[len(states) :]))
-    smaller = replace(
-        loop, carried=variables, following=tuple(following[now] for now in variables), collected=collected
-    )
+    smaller = replace(loop, carried=variables, following=tuple(following[x] for x in variables), collected=collected)
     return {used[index]: result for index, result in zip(kept, smaller.results()) if index in used}
 
 
@@ -75,9 +73,7 @@ def _unpacked(loop: Loop, used: Mapping[int, Value]) -> dict[Value, Value]:
         return [piece for item in items for piece in (pieces if item is packed else [item])]
 
     variables = spread(loop.carried, now, parts)
-    following = [
-        piece for old, new in zip(loop.carried, loop.following) for piece in (then.inputs if old is now else [new])
-    ]
+    following = [piece for old, new in loop.next_of.items() for piece in (then.inputs if old is now else [new])]
     body = [loop.condition, *following, *spread(loop.collected, then, then.inputs)]
     condition, *body = walk.substitute(body, {now: now.graph.op(then.op, *parts, axis=axis)})
     count = len(variables)

@@ -31,7 +31,7 @@ class NotFoldableError(Exception):
 
 def loop_steps(loop: Loop, readings: Mapping[Value, Sequence[Step]]) -> list[Step]:
     """The steps whose new states are what the loop carries to their old ones."""
-    following = dict(zip(loop.carried, loop.following))
+    following = loop.next_of
 
     def recurs(step: Step) -> bool:
         pairs = [(old, new) for old, new in zip(step.before, step.after) if old is not None]
@@ -91,8 +91,7 @@ class _Sequences:
 
     def results(self) -> list[Value]:
         loop = self._loop
-        pairs = zip(loop.carried, loop.following)
-        plain = [then for now, then in pairs if now not in self._states and now not in self._in_part]
+        plain = [then for now, then in loop.next_of.items() if now not in self._states and now not in self._in_part]
         wanted: list[Step | _StateGroup | Value] = [*self._steps, *self.parts, *plain, *loop.collected]
         for node in walk.ordered(wanted, self._needs):
             if isinstance(node, Step):
@@ -198,14 +197,12 @@ def _parts_of(loop: Loop, known: Collection[Value]) -> list[_StateGroup]:
 
     `known` holds the states of cells. A group that feeds one of those and is fed by it is no part.
     """
-    body, following = loop.body(), dict(zip(loop.carried, loop.following))
+    body, following = loop.body(), loop.next_of
     graph: nx.DiGraph[Value] = nx.DiGraph((x, value) for value in body for x in value.inputs if loop.varies(x))
     graph.add_edges_from((then, now) for now, then in following.items())
     parts = []
     for inside in nx.strongly_connected_components(graph):
-        states = [
-            state for state in loop.carried if state in inside and (graph.out_degree(state) or state in loop.collected)
-        ]
+        states = [x for x in loop.carried if x in inside and (graph.out_degree(x) or x in loop.collected)]
         if states and inside.isdisjoint(known):
             members = [value for value in body if value in inside]
             inputs = [x for value in members for x in graph.predecessors(value) if x not in inside and loop.varies(x)]

@@ -23,7 +23,7 @@ from rewriter._ir.sizes import fixed, may_equal
 from rewriter._ir.value import Array, Value
 
 
-class _Part(NamedTuple):
+class _PackedState(NamedTuple):
     """One state in a placeholder."""
 
     layer: Pass
@@ -135,16 +135,16 @@ class _Pairing:
     def _assume(self, claim: str, evidence: str) -> None:
         self._program.decisions.append(Decision(claim, evidence, "--state IN=OUT"))
 
-    def _part(self, name: str, layer: Pass, position: int) -> _Part:
+    def _part(self, name: str, layer: Pass, position: int) -> _PackedState:
         run = _run(layer, self._passes, self._program, name)
         if run[-1].goes_on():
             raise _UnpairedError("its layer goes on past ops that match no pattern")
-        earlier = {
-            v: (k, each.final if when == LAST else when) for each in run[:-1] for v, (k, when) in each.trail.items()
-        }
-        return _Part(layer, position, run[-1].final[position], {**earlier, **run[-1].trail})
+        earlier: dict[Value, tuple[int, Hashable]] = {}
+        for each in run[:-1]:
+            earlier |= {value: (k, each.final if when == LAST else when) for value, (k, when) in each.trail.items()}
+        return _PackedState(layer, position, run[-1].final[position], {**earlier, **run[-1].trail})
 
-    def _own_final(self, part: _Part) -> Value:
+    def _own_final(self, part: _PackedState) -> Value:
         """Where no output hands it on: the state at the end, or an h of the same step as its c."""
         way = self._cell_states.get(part.layer)
         if way is None or way.when == LAST:
@@ -152,23 +152,23 @@ class _Pairing:
         same_step = [value for value, held in part.trail.items() if held == (part.position, way.when)]
         return same_step[-1] if same_step else part.final
 
-    def _chosen(self, name: str, parts: Mapping[Value, _Part], packed: Value) -> tuple[str | None, dict[Value, Way]]:
+    def _chosen(
+        self, name: str, parts: Mapping[Value, _PackedState], packed: Value
+    ) -> tuple[str | None, dict[Value, Way]]:
         """The graph's own output for the next state, if it has one."""
         outputs = self._program.outputs
         found = {key: self._ways(name, parts, outputs[key]) for key in outputs if key not in self._taken}
         fitting = {key: ways for key, ways in found.items() if ways}
-        exact = [key for key in found if self._program.outputs[key] is packed]
-        likely = [
-            key for key, ways in fitting.items() if all(self._is_likely(parts[v], way) for v, way in ways.items())
-        ]
+        exact = [key for key in found if outputs[key] is packed]
+        likely = [key for key in fitting if all(self._is_likely(parts[x], way) for x, way in fitting[key].items())]
         waits_for_a_pick = any(self._when(part) == PICKED for part in parts.values())
         if exact and not waits_for_a_pick:
-            for rival in [key for key in likely if key not in exact][:1]:
+            if rival := next((key for key in likely if key not in exact), None):
                 self._assume(f"The next value of '{name}' is '{exact[0]}', and not '{rival}'", "it is the final state")
             return exact[0], fitting.get(exact[0], {})
         least = min((max(way.change for way in fitting[key].values()) for key in likely), default=Change.NONE)
         likely = [key for key in likely if max(way.change for way in fitting[key].values()) == least]
-        if len({self._program.outputs[key] for key in likely}) > 1:
+        if len({outputs[key] for key in likely}) > 1:
             raise _UnpairedError(f"both '{likely[0]}' and '{likely[1]}' could hand it on")
         if likely:
             evidence = f"it holds that state, {_how(fitting[likely[0]])}"
@@ -176,12 +176,12 @@ class _Pairing:
             return likely[0], fitting[likely[0]]
         if any(self._when(part) not in (None, LAST) and self._own_final(part) is part.final for part in parts.values()):
             raise _UnpairedError("no output holds it at the step at which its cell state is handed on")
-        for rival in list(fitting)[:1]:
+        if rival := next(iter(fitting), None):
             what = f"The next value of '{name}' is its layer's final state, and not '{rival}'"
             self._assume(what, "that may be a prediction")
         return None, {}
 
-    def _ways(self, name: str, parts: Mapping[Value, _Part], output: Value) -> dict[Value, Way]:
+    def _ways(self, name: str, parts: Mapping[Value, _PackedState], output: Value) -> dict[Value, Way]:
         placeholder, ways = self._program.inputs[name], {}
         fits = placeholder in parts if output.shape is None else may_equal(output.shape, placeholder.dims)
         if not fits or output.dtype != placeholder.dtype:
@@ -193,7 +193,7 @@ class _Pairing:
             ways[value] = Way(way.when, max(way.change, change))
         return ways
 
-    def _when(self, part: _Part) -> Hashable:
+    def _when(self, part: _PackedState) -> Hashable:
         """At which step an output must hold this state. None if any may do.
 
         An LSTM's h and c must be of one step. Its c is never a prediction, so its output is chosen first.
@@ -205,7 +205,7 @@ class _Pairing:
         way = self._cell_states[part.layer]
         return LAST if way is None else way.when
 
-    def _is_likely(self, part: _Part, way: Way) -> bool:
+    def _is_likely(self, part: _PackedState, way: Way) -> bool:
         """Whether an output that is made of a state in this way is meant as that state, and not as a prediction."""
         if self._when(part) not in (None, way.when) or (way.when == PICKED and part.layer.is_masked):
             return False

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from rewriter._ir import build, ops
-from rewriter._ir.ops.definition import Axis, Fate
+from rewriter._ir.ops.definition import Axis, Fate, always
 from rewriter._ir.program import Program
 from rewriter._ir.shapes import Sketch
 from rewriter._ir.sizes import Size
-from rewriter._ir.value import FLOAT32, INT32, DType, Value
+from rewriter._ir.value import FLOAT32, INT32, Value
 from rewriter._match.weights import Cell
 
 
@@ -54,20 +54,15 @@ class Recurrence:
     @classmethod
     def of(cls, value: Value) -> Recurrence:
         sequence, live, *states = value.inputs
-        cells = value.attrs["cells"]
-        count = len(states) // len(cells)
-        directions = tuple(
-            Direction(cell, tuple(states[k * count : (k + 1) * count]), backwards, ends)
-            for k, (cell, backwards, ends) in enumerate(zip(cells, value.attrs["backwards"], value.attrs["ends"]))
-        )
+        rest, sides = iter(states), value.attrs["sides"]
+        directions = tuple(replace(side, initial=tuple(next(rest) for _ in side.cell.state_widths)) for side in sides)
         return cls(sequence, None if live.shape == () else live, directions)
 
     @property
     def value(self) -> Value:
         graph, states = self.sequence.graph, [state for direction in self.directions for state in direction.initial]
-        cells, backwards, ends = zip(*((d.cell, d.backwards, d.ends) for d in self.directions))
-        live = self.live or graph.const(True)
-        return graph.op(Recurrent, self.sequence, live, *states, cells=cells, backwards=backwards, ends=ends)
+        sides = tuple(replace(direction, initial=()) for direction in self.directions)
+        return graph.op(Recurrent, self.sequence, self.live or graph.const(True), *states, sides=sides)
 
     @property
     def cell(self) -> Cell:
@@ -97,18 +92,14 @@ class Recurrence:
 class Recurrent(ops.Op):
     """The op of a `Recurrence`: of its sequence, its mask or True, and its initial states."""
 
-    cells: tuple[Cell, ...]
-    backwards: tuple[bool, ...]
-    ends: tuple[tuple[End, ...], ...]
+    sides: tuple[Direction, ...]  # without their initial states
     operand_counts = range(3, 7)
     has_results = True
-
-    def infer_dtype(self) -> DType:
-        return FLOAT32
+    infer_dtype = always(FLOAT32)
 
     def infer_shape(self) -> Sketch:
         direction, which = divmod(self.result, len(Result))
-        cell, (time, batch, _) = self.cells[direction], self.x.dims
+        cell, (time, batch, _) = self.sides[direction].cell, self.x.dims
         width = cell.state_widths[0] if which in (Result.HELD, Result.FINAL_H) else cell.units
         return (time, batch, width) if which < Result.FINAL_H else (batch, width)
 
@@ -143,8 +134,8 @@ def initial_states(cell: Cell, before: Sequence[Value | None], batch: Size) -> t
     )
 
 
-def recurrences(values: Sequence[Value]) -> list[Value]:
-    return [value for value in values if value.op is Recurrent]
+def recurrences(values: Sequence[Value]) -> dict[Value, Recurrence]:
+    return {value: Recurrence.of(value) for value in values if value.op is Recurrent}
 
 
 def replace_results(program: Program, replacement: Callable[[Recurrence, int, Result], Value | None]) -> None:

@@ -26,9 +26,7 @@ def worth_rolling(runs: Iterable[Run]) -> list[Run]:
         is_sum = [value.op for value in run.steps[0]] == [ops.Add]  # which the time axis makes one op
         return not is_sum and (len(run.steps) - 1) * len(run.steps[0]) > _OVERHEAD + 2 * len(run.sequences)
 
-    return [
-        run for run in runs if saves_nodes(run) and are_safe_in_a_loop(run.steps[0]) and not _has_guarded_inputs(run)
-    ]
+    return [x for x in runs if saves_nodes(x) and are_safe_in_a_loop(x.steps[0]) and not _has_guarded_inputs(x)]
 
 
 def roll(program: Program, runs: Sequence[Run]) -> list[Run]:

@@ -30,9 +30,8 @@ def held_runs(chain: Chain, users: walk.Users) -> dict[Value, list[Value]]:
     first = chain.steps[0]
     if first.mask is None:
         return {}
-    starts = [
-        sides[1] for user in users[first.results[0]] if (sides := first.mask.sides(user))[:1] == first.results[:1]
-    ]
+    selections = map(first.mask.sides, users[first.results[0]])
+    starts = [sides[1] for sides in selections if sides and sides[0] is first.results[0]]
     runs = {}
     for start in starts:
         run = [start]

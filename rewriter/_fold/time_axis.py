@@ -12,7 +12,7 @@ from rewriter._ir import build, ops, walk
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import INT32, Value
 
-Steps: TypeAlias = tuple[Value, ...]
+StepValues: TypeAlias = tuple[Value, ...]
 
 _DEPTH = 64
 
@@ -30,7 +30,7 @@ class TimeAxis:
     def __init__(self, users: walk.Users) -> None:
         self._users = users
         self._partial_sums: set[Value] = set()
-        self._known: dict[Steps, _Whole | None] = {}
+        self._known: dict[StepValues, _Whole | None] = {}
 
     def make(self, value: Value, inputs: Sequence[Value]) -> Value:
         """For `rewrite`: an op that joins steps takes the whole sequence instead."""
@@ -54,7 +54,7 @@ class TimeAxis:
         steps = (rest, *reversed(addends))
         return (self._joined(ops.AddN, old, steps) if len(steps) > 3 else None) or new
 
-    def _joined(self, op: type[ops.Op], value: Value, steps: Steps) -> Value | None:
+    def _joined(self, op: type[ops.Op], value: Value, steps: StepValues) -> Value | None:
         if value.sizes is not None or (op is not ops.Stack and len(steps) < 3):
             return None
         try:
@@ -72,7 +72,7 @@ class TimeAxis:
         before, (count, length, *after) = stacked.dims[:axis], stacked.dims[axis:]
         return build.reshape(stacked, (*before, count * length, *after))
 
-    def _whole(self, steps: Steps, above: set[Value], depth: int) -> _Whole | None:
+    def _whole(self, steps: StepValues, above: set[Value], depth: int) -> _Whole | None:
         """[time, ...], or None if the steps may differ in shape."""
         if steps not in self._known:
             if not above.isdisjoint(steps):
@@ -80,7 +80,7 @@ class TimeAxis:
             self._known[steps] = self._by_runs(steps, above | set(steps), depth) or _stacked(steps)
         return self._known[steps]
 
-    def _by_runs(self, steps: Steps, above: set[Value], depth: int) -> _Whole | None:
+    def _by_runs(self, steps: StepValues, above: set[Value], depth: int) -> _Whole | None:
         runs = _runs(steps)
         if not depth or (len(runs) > 1 and 2 * len(runs) > len(steps)):
             return None
@@ -90,7 +90,7 @@ class TimeAxis:
             return None
         return _Whole(build.concat(parts, 0), any(whole.gains for whole in wholes if whole))
 
-    def _run(self, steps: Steps, above: set[Value], depth: int) -> _Whole | None:
+    def _run(self, steps: StepValues, above: set[Value], depth: int) -> _Whole | None:
         first = steps[0]
         if first.shape is None or len(steps) == 1 or first.const is not None:
             return None
@@ -109,7 +109,7 @@ class TimeAxis:
         return None if result is None else _Whole(result, any(whole.gains for whole in wholes if whole))
 
 
-def _runs(steps: Steps) -> list[Steps]:
+def _runs(steps: StepValues) -> list[StepValues]:
     """Stretches of steps that are cut from one tensor, or that apply one op."""
     sources = Counter(step.inputs[0] for step in set(steps) if step.op in (ops.Take, ops.Narrow))
 
@@ -126,12 +126,12 @@ def _alike(shapes: Sequence[object]) -> bool:
     return shapes[0] is not None and all(shape == shapes[0] for shape in shapes)
 
 
-def _stacked(steps: Steps) -> _Whole | None:
+def _stacked(steps: StepValues) -> _Whole | None:
     counts = len(steps) > 1 and all(step.scalar is not None and step.array.dtype.kind == "i" for step in steps)
     return _Whole(build.stack(steps), gains=counts) if _alike([step.shape for step in steps]) else None
 
 
-def _cut_from_one(steps: Steps) -> _Whole | None:
+def _cut_from_one(steps: StepValues) -> _Whole | None:
     source, axis = steps[0].inputs[0], steps[0].attrs["axis"]
     if source.shape is None or any(step.attrs["axis"] != axis for step in steps):
         return None

@@ -12,9 +12,7 @@ from rewriter._ir import ops
 from rewriter._ir.sizes import Free, Symbol
 from rewriter._ir.value import Array, Value
 
-_ACTIVATIONS = frozenset(
-    {ops.Sigmoid, ops.Tanh, ops.Relu, ops.Relu6, ops.LeakyRelu, ops.Elu, ops.Softplus, ops.Softsign}
-)
+_ACTIVATIONS = {ops.Sigmoid, ops.Tanh, ops.Relu, ops.Relu6, ops.LeakyRelu, ops.Elu, ops.Softplus, ops.Softsign}
 
 
 def set_constant(value: Value, array: Array) -> None:
@@ -51,10 +49,8 @@ def annotate(value: Value) -> None:
 
 def _fold(value: Value, definition: ops.Op) -> None:
     shape = [size for size in value.shape or () if isinstance(size, int)]
-    is_known = value.dtype is not None and value.shape is not None and len(shape) == len(value.shape)
-    if not is_known or type(definition).evaluate is ops.Op.evaluate:
+    if value.dtype is None or len(shape) != value.rank or type(definition).evaluate is ops.Op.evaluate:
         return
-    assert value.dtype is not None
     if math.prod(shape) > max((operand.array.size for operand in definition.inputs), default=0):
         limits.check_constant(shape, value.dtype.itemsize, value.name)
     with np.errstate(all="ignore"):

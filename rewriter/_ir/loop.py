@@ -41,6 +41,18 @@ class Loop:
         return [build.output(whole, index) for index in range(len(self.carried) + len(self.collected))]
 
     @property
+    def initial(self) -> list[Value]:
+        return [state.inputs[0] for state in self.carried]
+
+    @property
+    def next_of(self) -> dict[Value, Value]:
+        return dict(zip(self.carried, self.following))
+
+    @property
+    def keeps_shapes(self) -> bool:
+        return all(state.attrs["changing"] == frozenset() for state in self.carried)
+
+    @property
     def iteration(self) -> Value:
         return iteration(self.count.graph, self.key)
 
@@ -103,6 +115,10 @@ class Loop:
 
     def varies(self, value: Value) -> bool:
         return self.key in value.loops
+
+
+def loops_among(values: Iterable[Value]) -> list[Loop]:
+    return [Loop.of(value) for value in values if value.op is ops.Loop]
 
 
 def iteration(graph: Graph, key: object) -> Value:

@@ -37,7 +37,7 @@ def agreed(sizes: Sequence[Size]) -> Size:
     return next((size for size in sizes if isinstance(size, int)), sizes[0])
 
 
-def described(shape: Value) -> list[Size | None] | None:
+def sizes_in(shape: Value) -> list[Size | None] | None:
     """The shape that a vector of sizes describes."""
     if shape.const is not None:
         return shape.const.ravel().tolist()
@@ -48,7 +48,7 @@ def described(shape: Value) -> list[Size | None] | None:
 
 def size_in(number: Value) -> Size | None:
     """The size that a scalar holds."""
-    return (described(number) or [None])[0]
+    return (sizes_in(number) or [None])[0]
 
 
 def is_everywhere(numbers: Value, size: Size | None) -> bool:

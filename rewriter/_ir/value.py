@@ -17,7 +17,7 @@ Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = dict[str, Array]  # by name
 DType: TypeAlias = np.dtype[Any]
 
-BOOL, INT32, INT64, FLOAT32 = (np.dtype(name) for name in ("bool", "int32", "int64", "float32"))
+BOOL, INT32, INT64, FLOAT32, TEXT = (np.dtype(name) for name in ("bool", "int32", "int64", "float32", "object"))
 _NONE: frozenset[object] = frozenset()
 
 
@@ -160,6 +160,10 @@ class Value:
     def holds(self, kinds: str) -> bool:
         """Whether its type is of one of numpy's kinds, such as "f", or "iu" for integers."""
         return self.dtype is not None and self.dtype.kind in kinds
+
+    @property
+    def varying_operands(self) -> list[Value]:
+        return [operand for operand in self.inputs if not operand.is_constant]
 
     def other_operand(self, one: Value) -> Value:
         """Of an op that has two."""

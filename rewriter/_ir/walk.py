@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import TypeAlias, TypeVar
 
@@ -11,13 +11,15 @@ from rewriter._ir.value import Value
 
 Users: TypeAlias = Mapping[Value, Sequence[Value]]
 Make: TypeAlias = Callable[[Value, Sequence[Value]], Value]  # a value anew, from the old one and its new operands
-Item = TypeVar("Item", bound=Hashable)
+Vertex = TypeVar("Vertex", bound=Hashable)
 
 
-def ordered(roots: Iterable[Item], operands: Callable[[Item], Sequence[Item]] = attrgetter("inputs")) -> list[Item]:
+def ordered(
+    roots: Iterable[Vertex], operands: Callable[[Vertex], Sequence[Vertex]] = attrgetter("inputs")
+) -> list[Vertex]:
     """The roots and all that they need, each after its operands."""
-    result: list[Item] = []
-    seen: set[Item] = set()
+    result: list[Vertex] = []
+    seen: set[Vertex] = set()
     for root in roots:
         if root in seen:
             continue
@@ -47,7 +49,7 @@ def needed(roots: Iterable[Value]) -> Sequence[Value]:
     return graph.last_walk[1]
 
 
-def reach(starts: Iterable[Item], neighbours: Callable[[Item], Iterable[Item]]) -> set[Item]:
+def reach(starts: Iterable[Vertex], neighbours: Callable[[Vertex], Iterable[Vertex]]) -> set[Vertex]:
     """networkx searches from one source at a time, which would be quadratic here."""
     seen = set(starts)
     pending = list(seen)
@@ -57,6 +59,13 @@ def reach(starts: Iterable[Item], neighbours: Callable[[Item], Iterable[Item]]) 
                 seen.add(other)
                 pending.append(other)
     return seen
+
+
+def beneath(value: Value, passed: Collection[object]) -> Value:
+    """What lies under any number of these ops, by their first operands."""
+    while value.op in passed:
+        value = value.inputs[0]
+    return value
 
 
 def since(earlier: Value, later: Value) -> list[Value]:

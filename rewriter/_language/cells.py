@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from rewriter._language.equations import Equations, Linear, Nonlinear, Sum, Term, polynomial_of, terms_under
+from rewriter._language.equations import Blend, Equations, Linear, Nonlinear, Term, polynomial_of, terms_under
 from rewriter._language.expressions import Expr, Operand, SourceLine, caller, expression, parameters
 from rewriter._language.polynomials import Polynomial, add, multiply, negate
 
@@ -99,7 +99,7 @@ class CellPattern:
     def _complemented_gates(self) -> list[Expr]:
         """Gates that occur as 1 - gate. A graph may use either sense of these."""
         terms = self._variant(Equations(self._x), ()).terms
-        sums = [term.polynomial for term in terms if isinstance(term, Sum)]
+        sums = [term.polynomial for term in terms if isinstance(term, Blend)]
         negated = {atom for whole in sums for factors in whole if whole[factors] < 0 for atom in factors}
         return [term.origin for term in terms if term in negated and isinstance(term, Nonlinear) and term.is_gate]
 
@@ -169,7 +169,7 @@ def _gate(term: Term, role: str, h: Term, peephole: Term | None = None) -> Block
     whole = polynomial_of(term)
     if whole in ({}, {(): 1}):
         return Block(sign=1 if whole else -1)
-    atoms: Sequence[Term] = term.atoms if isinstance(term, Sum) else [term]
+    atoms: Sequence[Term] = term.atoms if isinstance(term, Blend) else [term]
     gates = [atom for atom in atoms if isinstance(atom, Nonlinear) and atom.is_gate]
     fits = bool(gates) and whole in ({(gates[0],): 1}, {(): 1, (gates[0],): -1})
     _require(fits, f"{role} is not a gate(), 1 - gate(), 0 or 1")

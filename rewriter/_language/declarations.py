@@ -13,7 +13,7 @@ from rewriter._language.expressions import (
     Expr,
     LineError,
     OnnxOp,
-    Op,
+    OpExpr,
     SourceLine,
     Variable,
     caller,
@@ -23,7 +23,7 @@ from rewriter._language.expressions import (
 )
 
 _Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
+_Record = TypeVar("_Record")
 
 # The activations of ONNX's recurrent ops, and the parameters of each.
 ACTIVATIONS = {
@@ -44,13 +44,13 @@ class Spelling(Declaration):
     activation: str
     argument: Variable
     parameters: tuple[Variable | float, ...]
-    forms: tuple[Op, ...]
+    forms: tuple[OpExpr, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Rule(Declaration):
     parameters: tuple[Variable, ...]
-    forms: tuple[Op, ...]
+    forms: tuple[OpExpr, ...]
     replacement: OnnxOp
     opset: int
     where: Callable[..., bool] | None
@@ -137,12 +137,12 @@ def variable_write(*ops: str) -> Callable[[Callable[..., Expr]], VariableOp]:
 
 
 def checking_ops(
-    declare: Callable[_Arguments, _Result], check: Callable[[str, SourceLine], None]
-) -> Callable[_Arguments, _Result]:
+    declare: Callable[_Arguments, _Record], check: Callable[[str, SourceLine], None]
+) -> Callable[_Arguments, _Record]:
     """`declare`, which takes the names of ops, with each name checked first."""
 
     @functools.wraps(declare)
-    def checked(*ops: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+    def checked(*ops: _Arguments.args, **options: _Arguments.kwargs) -> _Record:
         for name in ops:
             check(str(name), caller())
         return declare(*ops, **options)
@@ -163,10 +163,10 @@ def _refuse_computed(expr: Expr) -> None:
             raise LineError("only a rule's replacement can compute a constant", part.line)
 
 
-def _forms(result: Expr | Sequence[Expr], variables: Sequence[Variable]) -> tuple[Op, ...]:
+def _forms(result: Expr | Sequence[Expr], variables: Sequence[Variable]) -> tuple[OpExpr, ...]:
     forms = []
     for form in [result] if isinstance(result, Expr) else result:
-        if not isinstance(form, Op) or variables_in(form) != set(variables):
+        if not isinstance(form, OpExpr) or variables_in(form) != set(variables):
             raise ValueError("each form must be an op that uses all of the function's arguments")
         _refuse_computed(form)
         forms.append(form)

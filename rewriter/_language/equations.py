@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from rewriter._language import polynomials
-from rewriter._language.expressions import Activated, Affine, Expr, Number, Op, SourceLine, Variable
+from rewriter._language.expressions import Activated, Affine, Expr, Number, OpExpr, SourceLine, Variable
 from rewriter._language.polynomials import Polynomial
 
 _indices = itertools.count()
@@ -24,12 +24,12 @@ class Term:
 
 
 @dataclass(eq=False)
-class State(Term):
+class OldState(Term):
     pass
 
 
 @dataclass(eq=False)
-class Sum(Term):
+class Blend(Term):
     polynomial: Polynomial[Term]
 
     def __post_init__(self) -> None:
@@ -56,7 +56,7 @@ class Linear(Term):
 def polynomial_of(term: Term | None) -> Polynomial[Term]:
     if term is None:
         return {}
-    return term.polynomial if isinstance(term, Sum) else {(term,): 1}
+    return term.polynomial if isinstance(term, Blend) else {(term,): 1}
 
 
 def is_zero(term: Term | None) -> bool:
@@ -69,7 +69,7 @@ class Equations:
     def __init__(self, x: Variable, flipped: Collection[Expr] = (), zero: Collection[Expr] = ()) -> None:
         self._x, self._flipped, self._zero = x, flipped, zero
         self._polynomials: dict[Expr, Polynomial[Term]] = {}
-        self._sums: dict[frozenset[object], Sum] = {}
+        self._sums: dict[frozenset[object], Blend] = {}
 
     def term(self, expr: Expr) -> Term:
         return self._as_term(self._polynomial(expr), expr)
@@ -77,7 +77,7 @@ class Equations:
     def _as_term(self, whole: Polynomial[Term], origin: Expr) -> Term:
         if polynomials.outline(whole) == ((1, 1),):
             return next(iter(whole))[0]
-        return self._sums.setdefault(frozenset(whole.items()), Sum(origin, whole))
+        return self._sums.setdefault(frozenset(whole.items()), Blend(origin, whole))
 
     def _polynomial(self, expr: Expr) -> Polynomial[Term]:
         if expr not in self._polynomials:
@@ -91,13 +91,13 @@ class Equations:
             case Variable() if expr is self._x:
                 raise ValueError(f"the input '{expr.name}' may only be an operand of affine()")
             case Variable():
-                return {} if expr in self._zero else {(State(expr),): 1}
+                return {} if expr in self._zero else {(OldState(expr),): 1}
             case Activated():
                 atom: Polynomial[Term] = {(Nonlinear(expr, self._argument(expr.argument), expr.is_gate),): 1}
                 return polynomials.evaluate("Sub", [{(): 1}, atom]) if expr in self._flipped else atom
             case Affine():
                 return {(self._linear([expr], None),): 1}
-            case Op() if expr.op in polynomials.ARITHMETIC:
+            case OpExpr() if expr.op in polynomials.ARITHMETIC:
                 return polynomials.evaluate(expr.op, [self._polynomial(operand) for operand in expr.inputs])
         raise ValueError("a cell's equations are made of +, -, *, gate(), activation() and affine()")
 
@@ -120,7 +120,7 @@ class Equations:
 
 
 def _addends(expr: Expr) -> list[Expr]:
-    if isinstance(expr, Op) and expr.op == "Add":
+    if isinstance(expr, OpExpr) and expr.op == "Add":
         return [addend for operand in expr.inputs for addend in _addends(operand)]
     return [expr]
 
@@ -129,7 +129,7 @@ def terms_under(roots: Sequence[Term]) -> list[Term]:
     found = list(dict.fromkeys(roots))
     for term in found:
         parts: Sequence[Term | None] = ()
-        if isinstance(term, Sum):
+        if isinstance(term, Blend):
             parts = term.atoms
         elif isinstance(term, Nonlinear):
             parts = [term.argument]

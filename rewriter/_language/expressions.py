@@ -42,7 +42,7 @@ def caller() -> SourceLine:
 
 
 def _arithmetic(op: str) -> tuple[Callable[[Expr, Operand], Expr], Callable[[Expr, Operand], Expr]]:
-    return lambda a, b: Op(op, (a, expression(b))), lambda a, b: Op(op, (expression(b), a))
+    return lambda a, b: OpExpr(op, (a, expression(b))), lambda a, b: OpExpr(op, (expression(b), a))
 
 
 @dataclass(eq=False)
@@ -57,7 +57,7 @@ class Expr:
     __truediv__, __rtruediv__ = _arithmetic("Div")
 
     def __neg__(self) -> Expr:
-        return Op("Neg", (self,))
+        return OpExpr("Neg", (self,))
 
 
 Operand: TypeAlias = Expr | float | Callable[..., Any]
@@ -86,14 +86,14 @@ class Computed(Expr):
 
 
 @dataclass(eq=False)
-class Op(Expr):
+class OpExpr(Expr):
     op: str
     inputs: tuple[Expr, ...]
     attrs: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
-class OnnxOp(Op):
+class OnnxOp(OpExpr):
     pass
 
 
@@ -127,7 +127,7 @@ def parameters(function: Callable[..., object]) -> list[Variable]:
 def parts_of(expr: Expr) -> Iterator[Expr]:
     """The expression, and all the operands and attributes within it."""
     yield expr
-    if isinstance(expr, Op):
+    if isinstance(expr, OpExpr):
         for part in (*expr.inputs, *expr.attrs.values()):
             if isinstance(part, Expr):
                 yield from parts_of(part)
@@ -161,7 +161,7 @@ def affine(*operands: Expr, peephole: Expr | None = None) -> Expr:
 class OpFactory:
     """`check` raises for a name that no op has."""
 
-    def __init__(self, kind: type[Op], check: Callable[[str, SourceLine], None]) -> None:
+    def __init__(self, kind: type[OpExpr], check: Callable[[str, SourceLine], None]) -> None:
         self._kind, self._check = kind, check
 
     def __getattr__(self, name: str) -> Callable[..., Expr]:

@@ -27,11 +27,10 @@ def counted_results(
     condition, *following = walk.rewrite([condition, *following], replaced)
     users = walk.users_of(walk.ordered([condition, *following], lambda v: v.inputs if key in v.loops else ()))
     is_even = functools.partial(_keeps_its_shape, key=key, following=dict(zip(current, following)))
-    lists = {
-        now: then
-        for now, then in zip(current, following)
-        if _only_collects(now, then, users) and _filled(then, step) and (now in stacked or is_even(then.inputs[2]))
-    }
+    lists = {}
+    for now, then in zip(current, following):
+        if _only_collects(now, then, users) and _filled(then, step) and (now in stacked or is_even(then.inputs[2])):
+            lists[now] = then
     states = {now: then for now, then in zip(current, following) if now not in lists}
     bounds, tests = _bounds(condition, step)
     collected = [then.inputs[2] for then in lists.values()]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rewriter._ir import build, ops, walk
 from rewriter._ir.loop import Loop
-from rewriter._ir.shapes import described
+from rewriter._ir.shapes import sizes_in
 from rewriter._ir.value import INT32, DType, Value
 
 # For each op that brings items into a list: which operand holds them, and how many axes it has besides an item's.
@@ -21,7 +21,7 @@ def padded(size: Value, rows: Value) -> Value:
     """`rows`, and zeros for the items up to `size` that were never written."""
     if size.scalar == 0:  # a list that grows
         return rows
-    if rows.shape is None or described(size) == [rows.shape[0]] or size is _iterations(rows):
+    if rows.shape is None or sizes_in(size) == [rows.shape[0]] or size is _iterations(rows):
         return rows
     present = build.size_value(size.graph, rows.shape[0])
     missing = build.apply(ops.Maximum, size - present, 0)
@@ -62,7 +62,7 @@ def item_shape(items: Value, declared: Value | None) -> tuple[int | None, ...] |
     """What holds for every item: the declared sizes, and the rank of those that were written."""
     history = walk.ordered([items], lambda value: [x for x in _earlier(value) if x.dtype is None])
     shapes = [declared, *(value.inputs[1] for value in history if value.op is ops.EmptyList)]
-    for sizes in (described(shape) for shape in shapes if shape is not None and shape.rank == 1):
+    for sizes in (sizes_in(shape) for shape in shapes if shape is not None and shape.rank == 1):
         if sizes is not None:
             return tuple(size if isinstance(size, int) and size >= 0 else None for size in sizes)
     for value in history:

@@ -18,7 +18,7 @@ from rewriter._source.graph import Node, SourceGraph, SourceLoop
 from rewriter._source.places import Port
 
 
-class _Step(NamedTuple):
+class _TrialStep(NamedTuple):
     value_of: Callable[[Port], Value]
     current: list[Value]
     following: list[Value]
@@ -40,12 +40,12 @@ def lower_loop(
     varying = [node for node in parts.carried if not is_invariant(node, source)]
     key, graph = object(), initial[parts.carried[0].name].graph
 
-    def one_step(changing: Sequence[frozenset[int] | None], ranks: Sequence[int | None]) -> _Step:
+    def one_step(changing: Sequence[frozenset[int] | None], ranks: Sequence[int | None]) -> _TrialStep:
         current = [loop.carried(initial[node.name], key, k, changing[k], ranks[k]) for k, node in enumerate(varying)]
         value_of = inside(loop.iteration(graph, key), {node.name: [now] for node, now in zip(varying, current)})
-        return _Step(value_of, current, [value_of(node.inputs[1]) for node in varying])
+        return _TrialStep(value_of, current, [value_of(node.inputs[1]) for node in varying])
 
-    def settled(ranks: Sequence[int | None]) -> _Step:
+    def settled(ranks: Sequence[int | None]) -> _TrialStep:
         changing: list[frozenset[int] | None] = [frozenset()] * len(varying)
         while True:  # assume that no shape changes, and give up each size for which the body says otherwise
             step = one_step(changing, ranks)
@@ -65,7 +65,7 @@ def lower_loop(
     return {last: [finals[variable]] for variable, names in lasts.items() for last in names}
 
 
-def _tested_first(condition: Value, step: _Step, key: object) -> Value:
+def _tested_first(condition: Value, step: _TrialStep, key: object) -> Value:
     """A step may work out whether there is to be another, as in ONNX. That is a test of the variables it leaves."""
     parts = _conjuncts(condition)
     for flag, test in zip(step.current, step.following):
@@ -74,7 +74,7 @@ def _tested_first(condition: Value, step: _Step, key: object) -> Value:
     return condition
 
 
-def _before_the_step(flag: Value, test: Value, others: Sequence[Value], step: _Step, key: object) -> Value | None:
+def _before_the_step(flag: Value, test: Value, others: Sequence[Value], step: _TrialStep, key: object) -> Value | None:
     """`others` are the remaining parts of the condition, which hold during a step."""
     if test is flag:
         return flag.inputs[0]
@@ -95,7 +95,7 @@ def _conjuncts(test: Value) -> list[Value]:
     return [x for x in joined_by(ops.LogicalAnd, test) if not x.fill]
 
 
-def _finals(key: object, condition: Value, step: _Step, stacked: Sequence[Value]) -> list[Value]:
+def _finals(key: object, condition: Value, step: _TrialStep, stacked: Sequence[Value]) -> list[Value]:
     """A tensor that the loop fills row by row is a list for the time of the loop."""
     current, following, dense = list(step.current), list(step.following), []
     for k, (now, then) in enumerate(zip(step.current, step.following)):
@@ -108,7 +108,7 @@ def _finals(key: object, condition: Value, step: _Step, stacked: Sequence[Value]
     return finals
 
 
-def _with_item_ranks(settled: Callable[[Sequence[int | None]], _Step], count: int, key: object) -> _Step:
+def _with_item_ranks(settled: Callable[[Sequence[int | None]], _TrialStep], count: int, key: object) -> _TrialStep:
     """A step may read a list before any write shows its rank. A rank is assumed, and kept if the step bears it out."""
     plain = settled([None] * count)
     inner = walk.ordered(plain.following, lambda value: value.inputs if key in value.loops else ())

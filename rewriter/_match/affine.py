@@ -15,7 +15,7 @@ import numpy as np
 from rewriter._ir import build, ops
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import FLOAT32, Value
-from rewriter._match.blocks import Padding, Product, TooLargeError
+from rewriter._match.blocks import Product, TooLargeError, ZeroFiller
 from rewriter._match.hoisting import per_step
 
 _DEPTH = 24
@@ -32,9 +32,8 @@ class Form(NamedTuple):
         return Form(products, None if self.bias is None else change(self.bias))
 
     def scaled(self, op: type[ops.Op], row: Value) -> Form:
-        products = tuple(
-            p._replace(weights=build.apply(op, p.weights, build.narrow(row, 0, p.start, p.stop))) for p in self.products
-        )
+        factors = [build.narrow(row, 0, product.start, product.stop) for product in self.products]
+        products = tuple(p._replace(weights=build.apply(op, p.weights, by)) for p, by in zip(self.products, factors))
         return Form(products, None if self.bias is None else build.apply(op, self.bias, row))
 
     def plus(self, other: Form) -> Form:
@@ -45,7 +44,7 @@ class Form(NamedTuple):
 
 class AffineForms:
     def __init__(self) -> None:
-        self.padding = Padding()
+        self.padding = ZeroFiller()
         self._rows: dict[tuple[Value, int], Value | None] = {}
         self._forms: dict[tuple[Value, frozenset[Value]], Form] = {}
 

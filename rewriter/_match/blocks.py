@@ -78,7 +78,7 @@ def _with_all_rows(parts: Sequence[Product]) -> list[Product]:
     return found
 
 
-class _Block(NamedTuple):
+class _Placed(NamedTuple):
     weights: Value
     row: int
     column: int
@@ -88,7 +88,7 @@ class _Block(NamedTuple):
         return self.row + self.weights.array.shape[0]
 
 
-class Padding:
+class ZeroFiller:
     """Fills in the zeros, within limits, since a small file could otherwise ask for any amount of memory."""
 
     def __init__(self) -> None:
@@ -103,17 +103,17 @@ class Padding:
 
     def joined(self, products: Sequence[Product], width: int) -> list[Product]:
         """Products that fill only some columns, as one that fills all for each value whose slices they read."""
-        groups: dict[Value, list[_Block]] = {}
+        groups: dict[Value, list[_Placed]] = {}
         for product in (part for whole in products for part in _with_all_rows(_parts(whole)) or [whole]):
             source, row = product.source, 0
             if source.fill is not None and source in groups:  # slices of a uniform value are all one value
                 row = groups[source][-1].end
             elif source.op is ops.Narrow and source.attrs["axis"] == 1 and fixed(source.inputs[0].size(1)):
                 source, row = source.inputs[0], source.attrs["start"]
-            groups.setdefault(source, []).append(_Block(product.weights, row, product.start))
+            groups.setdefault(source, []).append(_Placed(product.weights, row, product.start))
         return [self._product(source, tuple(blocks), width) for source, blocks in groups.items()]
 
-    def _product(self, source: Value, blocks: tuple[_Block, ...], width: int) -> Product:
+    def _product(self, source: Value, blocks: tuple[_Placed, ...], width: int) -> Product:
         first, end = min(block.row for block in blocks), max(block.end for block in blocks)
         blocks = tuple(block._replace(row=block.row - first) for block in blocks)
         if (blocks, width) not in self._matrices:

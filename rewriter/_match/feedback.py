@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from rewriter._ir.value import Value
-from rewriter._language.equations import State
+from rewriter._language.equations import OldState
 from rewriter._match.matcher import Match
 
 _REACH = 200  # values that are searched. Scheduling finds the feedback that takes a longer way.
@@ -29,7 +29,7 @@ def hides_state(match: Match) -> bool:
 
 def _reads_state(match: Match, inputs: Collection[Value]) -> bool:
     # A constant state tells nothing, since all layers may start from the same one.
-    states = {value for term, value in match.values.items() if isinstance(term, State) and not value.is_constant}
+    states = {value for term, value in match.values.items() if isinstance(term, OldState) and not value.is_constant}
     if not states:
         return False
     oldest = min(state.index for state in states)

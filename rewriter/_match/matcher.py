@@ -12,7 +12,7 @@ from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 from rewriter._language.cells import Variant
 from rewriter._language.declarations import Spelling
-from rewriter._language.equations import Linear, Nonlinear, State, Sum, Term, is_zero
+from rewriter._language.equations import Blend, Linear, Nonlinear, OldState, Term, is_zero
 from rewriter._language.polynomials import Polynomial, outline
 from rewriter._match.activations import IDENTITY, Activation, Activations
 from rewriter._match.affine import AffineForms
@@ -78,21 +78,21 @@ class Matcher:
                 yield match, ()
             return
         match = match.bind("values", term, value)
-        if isinstance(term, State):
+        if isinstance(term, OldState):
             if value.rank in (1, 2) and fixed(value.size(-1)) in (None, *match.state_widths):
                 yield match, ()
         elif isinstance(term, Linear) and value.rank == 1 and value.const is not None:
             if value.size(0) == match.units and is_zero(term.recurrent):  # a zero state leaves only the bias
                 yield match.bind("weights", term, Weights((), None, None, value)), ()
         elif value.rank == 2 and value.size(1) == match.units:
-            if isinstance(term, Sum):
+            if isinstance(term, Blend):
                 yield from ((match, pairs) for pairs in self._renamings(term, value))
             elif isinstance(term, Nonlinear):
                 yield from self._nonlinear(match, term, value)
             elif isinstance(term, Linear):
                 yield from self._linear(match, term, value)
 
-    def _renamings(self, term: Sum, value: Value) -> Iterator[list[Goal]]:
+    def _renamings(self, term: Blend, value: Value) -> Iterator[list[Goal]]:
         for expansion in self.skeleton.expansions(value, degree=term.outline[-1][0]):
             if len(expansion) == len(term.outline) and outline(expansion) == term.outline:
                 yield from _pairings(list(term.polynomial.items()), expansion, {})
@@ -107,7 +107,7 @@ class Matcher:
                 yield match.bind("activations", role, activation), [(term.argument, argument)]
 
     def _linear(self, match: Match, term: Linear, value: Value) -> Progress:
-        states = frozenset(v for t, v in match.values.items() if isinstance(t, State | Sum))
+        states = frozenset(v for t, v in match.values.items() if isinstance(t, OldState | Blend))
         seen = match.values.get(term.peephole) if term.peephole else None
         for state, products, bias in self._recurrent_products(match, term, value, states):
             peeks = [product for product in products if product.source is seen and not product.is_dense][:1]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from rewriter._base.report import Unfolded
 from rewriter._ir import ops, walk
-from rewriter._ir.loop import Loop
+from rewriter._ir.loop import loops_among
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 from rewriter._language.cells import Variant
@@ -80,8 +80,7 @@ def _changes_a_result(value: Value, finder: StepFinder) -> bool:
 
 def _carried_as(value: Value, finder: StepFinder) -> list[Value]:
     """The loop variables that hold the value in the next iteration."""
-    loops = [Loop.of(user) for user in finder.users[value] if user.op is ops.Loop]
-    return [now for loop in loops for now, then in zip(loop.carried, loop.following) if then is value]
+    return [now for loop in loops_among(finder.users[value]) for now, then in loop.next_of.items() if then is value]
 
 
 def candidates(finder: StepFinder) -> list[Value]:

@@ -14,12 +14,12 @@ from rewriter._ir import ops, walk
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 from rewriter._language.cells import Variant
-from rewriter._language.equations import Linear, Nonlinear, State, Sum, Term
+from rewriter._language.equations import Blend, Linear, Nonlinear, OldState, Term
 from rewriter._language.expressions import Variable
 from rewriter._match.activations import IDENTITY
 from rewriter._match.matcher import Goal, Match, Matcher, next_goal
 
-Way: TypeAlias = tuple[Match, Sequence[Goal]]
+Branch: TypeAlias = tuple[Match, Sequence[Goal]]
 
 _BUDGET = 300  # goals tried for one pattern at one value
 _DETOUR = 4  # how many intruding ops are looked through
@@ -32,23 +32,22 @@ class Obstacle(NamedTuple):
 
     @property
     def found(self) -> str:
-        if isinstance(self.known_as, State):
+        if isinstance(self.known_as, OldState):
             return f"the state {_name(self.known_as)} itself"
-        return described(self.value)
+        return in_brief(self.value)
 
     @property
     def expected(self) -> str:
         term = self.term
         if isinstance(term, Nonlinear):
-            return (
-                f"an activation that ONNX has, in a known spelling{', the same for all gates' if term.is_gate else ''}"
-            )
+            shared = ", the same for all gates" if term.is_gate else ""
+            return f"an activation that ONNX has, in a known spelling{shared}"
         if isinstance(term, Linear):
             return "the input and the state times constant weights, plus a bias"
-        return _formula(term) if isinstance(term, Sum) else f"the state {_name(term)}"
+        return _formula(term) if isinstance(term, Blend) else f"the state {_name(term)}"
 
 
-def described(value: Value) -> str:
+def in_brief(value: Value) -> str:
     if value.op is ops.Carried:
         return _brief(value)
     operands = value.definition.inputs
@@ -69,10 +68,10 @@ def _name(term: Term) -> str:
     return assigned[1] if assigned else f"{function}(...)"
 
 
-def _formula(term: Sum) -> str:
+def _formula(term: Blend) -> str:
     parts = []
     for factors, coefficient in term.polynomial.items():
-        names = [_name(factor) for factor in sorted(factors, key=lambda factor: isinstance(factor, State))]
+        names = [_name(factor) for factor in sorted(factors, key=lambda factor: isinstance(factor, OldState))]
         words = names if abs(coefficient) == 1 and factors else [f"{abs(coefficient):g}", *names]
         parts.append(f"{'-' if coefficient < 0 else '+'} {' * '.join(words)}")
     return " ".join(parts).removeprefix("+ ")
@@ -111,7 +110,7 @@ class ObstacleSearch:
             matched = reached - {each.term for each in obstacles}
             # One intrusion that is repeated on every gate counts once.
             flaws = len({(type(each.term), each.value.op) for each in obstacles}) + len(absent)
-            insides = tuple(value for term, value in match.values.items() if not isinstance(term, State))
+            insides = tuple(value for term, value in match.values.items() if not isinstance(term, OldState))
             return Attempt(len(reached), len(matched), len(reached) - 2 * flaws, obstacles, is_recurrent, insides)
         (term, value), rest = next_goal(goals)
         self._budget -= 1
@@ -132,25 +131,24 @@ class ObstacleSearch:
                 attempts.append(self._best(further, [*subgoals, *rest], so_far))
         return max(attempts, key=lambda attempt: attempt.merit)
 
-    def _ways(self, match: Match, term: Term, value: Value) -> list[Way]:
-        if value in self._taken and isinstance(term, Nonlinear | Sum):
+    def _ways(self, match: Match, term: Term, value: Value) -> list[Branch]:
+        if value in self._taken and isinstance(term, Nonlinear | Blend):
             return []
-        if isinstance(term, State) and self._state not in (None, value):
+        if isinstance(term, OldState) and self._state not in (None, value):
             return []
         ways = itertools.islice(self._matcher.advance(match, term, value), 8)
-        return [way for way in ways if all(self._may_be_state(x) for goal, x in way[1] if isinstance(goal, State))]
+        return [way for way in ways if all(self._may_be_state(x) for goal, x in way[1] if isinstance(goal, OldState))]
 
     def _may_be_state(self, value: Value) -> bool:
         return self._state is None or self._state in walk.since(self._state, value)
 
     def _promise(self, goals: Sequence[Goal]) -> int:
         """Readings in which gates meet sigmoids are tried first, since the budget may not reach the others."""
-        return sum(
-            1 + (term.is_gate == activation.name.endswith("Sigmoid"))
-            for term, value in goals
-            if isinstance(term, Nonlinear)
-            for activation, _ in self._matcher.activations.of(value)[:1]
-        )
+        promise = 0
+        for term, value in goals:
+            if isinstance(term, Nonlinear) and (readings := self._matcher.activations.of(value)):
+                promise += 2 if term.is_gate == readings[0][0].name.endswith("Sigmoid") else 1
+        return promise
 
     def _behind(self, value: Value) -> Iterator[Value]:
         """The values that reach this one through a few ops that are no part of any cell, the nearest first."""
@@ -175,6 +173,6 @@ class ObstacleSearch:
         return value
 
 
-def _is_solid(term: Term, way: Way) -> bool:
+def _is_solid(term: Term, way: Branch) -> bool:
     """Reading any value as an absent activation is always possible, and shows nothing."""
     return not isinstance(term, Nonlinear) or way[0].activations.get(term) != IDENTITY

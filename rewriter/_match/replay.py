@@ -53,8 +53,7 @@ class Proof:
 
 def _moved(match: Match, twins: dict[Value, Value]) -> Match:
     values = {term: twins[value] for term, value in match.values.items()}
-    weights = {
-        term: found._replace(inputs=tuple(each._replace(source=twins[each.source]) for each in found.inputs))
-        for term, found in match.weights.items()
-    }
+    weights = {}
+    for term, found in match.weights.items():
+        weights[term] = found._replace(inputs=tuple(each._replace(source=twins[each.source]) for each in found.inputs))
     return match._replace(values=values, weights=weights)

@@ -15,7 +15,7 @@ from rewriter._ir import ops, walk
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
 from rewriter._language.cells import Variant
-from rewriter._language.equations import Sum
+from rewriter._language.equations import Blend
 from rewriter._language.library import Library
 from rewriter._match.activations import IDENTITY
 from rewriter._match.blocks import SIDE, TooLargeError
@@ -74,12 +74,11 @@ def _between(root: Value, operands: Sequence[Value | None]) -> frozenset[Value]:
     edge = set(filter(None, operands))
     # The matcher may have made such a slice itself, and then the walk would never meet it.
     edge |= {value.inputs[0] for value in edge if value.op is ops.Narrow}
-    found, pending = set(), [root]
-    for value in pending:
-        if value.op in _INSIDE_A_STEP and value not in edge and value not in found:
-            found.add(value)
-            pending += value.inputs
-    return frozenset(found)
+
+    def inner(values: Sequence[Value]) -> list[Value]:
+        return [value for value in values if value.op in _INSIDE_A_STEP and value not in edge]
+
+    return frozenset(walk.reach(inner([root]), lambda value: inner(value.inputs)))
 
 
 class _Oversized(NamedTuple):
@@ -133,7 +132,7 @@ class StepFinder:
         return left[::-1]
 
     def _may_end(self, variant: Variant, root: Value) -> bool:
-        if isinstance(variant.results[0], Sum):
+        if isinstance(variant.results[0], Blend):
             return self.matcher.skeleton.is_blend(root)
         return root.op is ops.Add or bool(self.matcher.activations.of(root))
 
@@ -145,12 +144,11 @@ class StepFinder:
             if readings := self._readings(proof.at(root, widths) or [], root, projections):
                 return readings
         self.matcher.forget()
-        matches = [
-            (variant, match)
-            for variant in self.variants
-            if self._may_end(variant, root)
-            for match in itertools.islice(self.matcher.matches(variant, root, widths), _READINGS)
-        ]
+        matches = []
+        for variant in self.variants:
+            if self._may_end(variant, root):
+                found = itertools.islice(self.matcher.matches(variant, root, widths), _READINGS)
+                matches += [(variant, match) for match in found]
         readings = self._readings(matches, root, projections)
         inside = {value for step in readings for value in step.insides}
         if readings and all(map(_is_closed, readings)):

@@ -9,7 +9,7 @@ import numpy as np
 
 from rewriter._ir import ops
 from rewriter._ir.value import Value
-from rewriter._language.expressions import Expr, Number, Op, Variable
+from rewriter._language.expressions import Expr, Number, OpExpr, Variable
 
 Bindings: TypeAlias = dict[Variable, Any]  # a value, or an attribute
 
@@ -33,7 +33,7 @@ def as_written(value: Value) -> tuple[Sequence[Value], Mapping[str, Any]]:
 
 
 def match_tree(expr: Expr, value: Value, bound: Bindings) -> Iterator[Bindings]:
-    if isinstance(expr, Op):
+    if isinstance(expr, OpExpr):
         operands = operands_at(expr, value)
         if operands is not None and (further := match_attributes(expr, value, bound)) is not None:
             for inputs in orders(value):
@@ -45,7 +45,7 @@ def match_tree(expr: Expr, value: Value, bound: Bindings) -> Iterator[Bindings]:
         yield {**bound, expr: value}
 
 
-def operands_at(expr: Op, value: Value) -> Sequence[Expr] | None:
+def operands_at(expr: OpExpr, value: Value) -> Sequence[Expr] | None:
     """What the value's operands must match. None if it is another op."""
     if op_name(value) == expr.op and len(as_written(value)[0]) == len(expr.inputs):
         return expr.inputs
@@ -60,11 +60,11 @@ def orders(value: Value) -> Iterator[Sequence[Value]]:
         yield value.inputs[::-1]
 
 
-def _divides_by_number(expr: Op) -> float:
+def _divides_by_number(expr: OpExpr) -> float:
     return expr.inputs[-1].value if expr.op == "Div" and isinstance(expr.inputs[-1], Number) else 0
 
 
-def match_attributes(expr: Op, value: Value, bound: Bindings) -> Bindings | None:
+def match_attributes(expr: OpExpr, value: Value, bound: Bindings) -> Bindings | None:
     for key, wanted in expr.attrs.items():
         found = as_written(value)[1].get(key)
         if isinstance(wanted, Variable):

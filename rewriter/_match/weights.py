@@ -11,7 +11,7 @@ from rewriter._ir.value import Array, Value
 from rewriter._language.cells import Block, Variant
 from rewriter._language.equations import Linear
 from rewriter._match.activations import SIGMOID, Activation
-from rewriter._match.blocks import Padding, as_matrix
+from rewriter._match.blocks import ZeroFiller, as_matrix
 from rewriter._match.matcher import Match, Weights
 
 _GATES = {"LSTM": ("input", "output", "forget", "candidate"), "GRU": ("update", "reset", "candidate"), "RNN": ("own",)}
@@ -85,7 +85,7 @@ def _sum(first: Value, second: Value) -> Value:
 class Cells:
     """Weights are compared by origin first, so each distinct set is arranged and hashed only once."""
 
-    def __init__(self, padding: Padding) -> None:
+    def __init__(self, padding: ZeroFiller) -> None:
         self._padding = padding
         self._known: dict[object, Cell | None] = {}
 
@@ -125,10 +125,8 @@ def _arrange(variant: Variant, match: Match, columns: Sequence[dict[Linear, Valu
 
     def gate_parts(block: Block) -> list[list[Array]]:
         own, hidden = (match.weights[term] if term else absent for term in (block.linear, block.hidden))
-        inputs = [
-            part(column.get(block.linear) if block.linear else None, width, units).T
-            for column, width in zip(columns, widths)
-        ]
+        blocks = [column.get(block.linear) if block.linear else None for column in columns]
+        inputs = [part(weights, width, units).T for weights, width in zip(blocks, widths)]
         bias = part(own.bias, units) + (0 if block.linear else SATURATED)
         recurrent = part(own.recurrent or hidden.recurrent, state_width, units).T
         return [inputs, [recurrent], [bias], [part(hidden.bias, units)], [part(own.peephole, units)]]
@@ -146,14 +144,8 @@ def _arrange(variant: Variant, match: Match, columns: Sequence[dict[Linear, Valu
 
     inputs, recurrent, bias, hidden_bias, peepholes = map(joined, zip(*map(gate_parts, layout.blocks)))
     const = next(iter(columns[0].values())).graph.const
-    return Cell(
-        variant.pattern.kind,
-        variant.pattern.name,
-        const(inputs),
-        const(recurrent),
-        const(np.concatenate([bias, hidden_bias])),
-        const(peepholes[: 3 * units]) if peepholes.any() else None,
-        tuple(match.activations[role] if role and not role.is_gate else gate for role in layout.activations),
-        any(block.hidden for block in layout.blocks),
-        units,
-    )
+    weights = const(inputs), const(recurrent), const(np.concatenate([bias, hidden_bias]))
+    seen = const(peepholes[: 3 * units]) if peepholes.any() else None
+    activations = tuple(match.activations[role] if role and not role.is_gate else gate for role in layout.activations)
+    resets_after = any(block.hidden for block in layout.blocks)
+    return Cell(variant.pattern.kind, variant.pattern.name, *weights, seen, activations, resets_after, units)

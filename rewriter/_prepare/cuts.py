@@ -20,7 +20,7 @@ from rewriter._source.table import DeclaredShape
 def cut(graph: SourceGraph, specs: Mapping[Port, InputSpec]) -> dict[Port, str]:
     """Make a plain placeholder of each tensor, and return the placeholders' names."""
     upstream = Translator(graph)
-    attrs = {port: described(graph, port, spec, upstream) for port, spec in specs.items()}
+    attrs = {port: placeholder_attrs(graph, port, spec, upstream) for port, spec in specs.items()}
     return {port: replace_result(graph, port, Node("", "Input", attrs=attrs[port])) for port in specs}
 
 
@@ -34,7 +34,7 @@ def replace_result(graph: SourceGraph, port: Port, node: Node) -> str:
     return name
 
 
-def described(graph: SourceGraph, port: Port, spec: InputSpec, upstream: Translator) -> dict[str, Any]:
+def placeholder_attrs(graph: SourceGraph, port: Port, spec: InputSpec, upstream: Translator) -> dict[str, Any]:
     """The attributes of a placeholder for this tensor."""
     dtype, shape = type_and_shape(graph, port, upstream)
     is_declared = graph[port.node].kind in kinds.INPUTS

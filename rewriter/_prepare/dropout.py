@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rewriter._base.errors import UsageError
 from rewriter._base.report import Decision
 from rewriter._prepare.find.training import backward_pass
-from rewriter._prepare.regularisers import Dropout, Operand
+from rewriter._prepare.regularisers import Dropout, InputSlot
 from rewriter._prepare.scalars import Trial
 from rewriter._source.graph import SourceGraph
 from rewriter._source.places import Port
@@ -22,7 +22,7 @@ _WORDS = {
 
 
 class Removal(NamedTuple):
-    operands: dict[Operand, int]  # each now holds this number
+    operands: dict[InputSlot, int]  # each now holds this number
     decisions: list[Decision]
 
 
@@ -53,7 +53,7 @@ def remove_dropout(
             "--keep-dropout is set, but the outputs pass through no dropout at a constant or stored rate.",
             "Leave it out. To keep dropout that a switch controls, name the switch in --inputs.",
         )
-    operands: dict[Operand, int] = {}
+    operands: dict[InputSlot, int] = {}
     groups: dict[tuple[str, bool], list[str]] = defaultdict(list)
     for each, rate in rates.items():
         is_removed = each.threshold.node in trained if keep is None else not keep

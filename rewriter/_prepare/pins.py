@@ -13,7 +13,7 @@ from rewriter._base.errors import UsageError
 from rewriter._base.option_values import InputSpec
 from rewriter._ir.value import Array
 from rewriter._lower.translator import Translator
-from rewriter._prepare.cuts import described, replace_result
+from rewriter._prepare.cuts import placeholder_attrs, replace_result
 from rewriter._prepare.names import resolve_input
 from rewriter._source import variable_ops
 from rewriter._source.graph import Node, SourceGraph
@@ -26,7 +26,7 @@ def read_pins(model: SourceModel, pins: Sequence[tuple[str, str]]) -> dict[Port,
     values: dict[Port, Array] = {}
     for name, text in pins:
         for port in _read_as(graph, resolve_input(name, model, "--pin")[1]):
-            value = _parsed(name, text, **described(graph, port, InputSpec(name, None), upstream))
+            value = _parsed(name, text, **placeholder_attrs(graph, port, InputSpec(name, None), upstream))
             if not np.array_equal(values.setdefault(port, value), value):
                 raise UsageError(f"--pin gives '{name}' two values.", "Name it once.")
     return values

@@ -19,7 +19,7 @@ _SUMS = ("Add", "Sub")
 _NEARBY = 400  # nodes that are searched around one mask or statistic
 
 
-class Operand(NamedTuple):
+class InputSlot(NamedTuple):
     node: str
     position: int
 
@@ -31,28 +31,28 @@ class Operand(NamedTuple):
 class Dropout:
     """A random mask, and the scaling that keeps the mean."""
 
-    threshold: Operand  # of the mask
+    threshold: InputSlot  # of the mask
     is_rate: bool  # the threshold is the share that is dropped, not the share that is kept
-    scales: tuple[Operand, ...]
+    scales: tuple[InputSlot, ...]
 
     def kept(self, graph: SourceGraph, trial: Trial) -> float | None:
         number = trial.number(self.threshold.port(graph))
         return 1 - number if self.is_rate and number is not None else number
 
-    def scales_that_fit(self, graph: SourceGraph, trial: Trial) -> tuple[Operand, ...]:
+    def scales_that_fit(self, graph: SourceGraph, trial: Trial) -> tuple[InputSlot, ...]:
         """Those that are one over the share that is kept."""
         kept = self.kept(graph, trial)
         if kept is None or not 0 < kept < 1:
             return ()
 
-        def fits(operand: Operand) -> bool:
+        def fits(operand: InputSlot) -> bool:
             number = trial.number(operand.port(graph))
             wanted = kept if graph[operand.node].kind == "Div" else 1 / kept
             return number is not None and math.isclose(number, wanted, rel_tol=2e-3)  # float16 rounds that much
 
         return tuple(filter(fits, self.scales))
 
-    def off(self) -> dict[Operand, int]:
+    def off(self) -> dict[InputSlot, int]:
         """The numbers with which it does nothing."""
         return {self.threshold: 0 if self.is_rate else 1, **dict.fromkeys(self.scales, 1)}
 
@@ -60,7 +60,7 @@ class Dropout:
 @dataclass(frozen=True)
 class Noise:
     node: str  # where it meets the data
-    factors: tuple[Operand, ...]  # the scalars that scale it
+    factors: tuple[InputSlot, ...]  # the scalars that scale it
     is_a_mask: bool = False  # of alpha dropout
     is_scaled_by_data: bool = False  # as in mean + spread * noise, which samples
 
@@ -75,8 +75,8 @@ class _Draw(NamedTuple):
     """A random tensor, after any scaling and shifting by scalars."""
 
     node: str
-    factors: tuple[Operand, ...]
-    shift: Operand | None  # the scalar that was added last
+    factors: tuple[InputSlot, ...]
+    shift: InputSlot | None  # the scalar that was added last
 
 
 def find_regularisers(graph: SourceGraph) -> Regularisers:
@@ -109,7 +109,7 @@ def _uses_of_a_draw(graph: SourceGraph, source: Node) -> Iterator[tuple[_Draw, N
     for draw in draws:
         for user in (user for user in graph.users(draw.node) if user.name not in seen):
             position = next(k for k, port in enumerate(user.inputs) if port.node == draw.node)
-            other = Operand(user.name, 1 - position)
+            other = InputSlot(user.name, 1 - position)
             if user.kind in kinds.COPIES or user.kind == "Cast":
                 draws.append(draw._replace(node=user.name))
             elif user.kind in (*_SUMS, "Mul") and _is_scalar_logic(graph, other.port(graph)):
@@ -121,17 +121,17 @@ def _uses_of_a_draw(graph: SourceGraph, source: Node) -> Iterator[tuple[_Draw, N
             seen.add(user.name)
 
 
-def _threshold(draw: _Draw, mask: Node, position: int) -> tuple[Operand, bool] | None:
+def _threshold(draw: _Draw, mask: Node, position: int) -> tuple[InputSlot, bool] | None:
     """floor(keep + noise), noise < keep, or noise >= rate."""
     if mask.kind == "Floor" and draw.shift:
         return draw.shift, False
     if mask.kind in ("Less", "LessEqual", "Greater", "GreaterEqual"):
         noise_is_larger = mask.kind.startswith("Greater") == (position == 0)
-        return Operand(mask.name, 1 - position), noise_is_larger
+        return InputSlot(mask.name, 1 - position), noise_is_larger
     return None
 
 
-def _factors_around(graph: SourceGraph, mask: Node) -> Iterator[Operand]:
+def _factors_around(graph: SourceGraph, mask: Node) -> Iterator[InputSlot]:
     """The operands of the products that a mask is part of. Its scale is among them, if it has one."""
 
     def takes_part(node: Node) -> bool:
@@ -148,9 +148,9 @@ def _factors_around(graph: SourceGraph, mask: Node) -> Iterator[Operand]:
         products += [graph[port.node] for port in node.inputs if graph[port.node].kind in ("Mul", "Div")]
     for node in {node.name: node for node in products}.values():
         if node.kind == "Mul":
-            yield Operand(node.name, 0)
+            yield InputSlot(node.name, 0)
         if node.kind in ("Mul", "Div", "Where"):
-            yield Operand(node.name, 1)
+            yield InputSlot(node.name, 1)
 
 
 def _fills_with_a_constant(graph: SourceGraph, mask: Node) -> bool:
@@ -186,7 +186,7 @@ class _Probes:
                 return replace(candidate, scales=self._first_on_each_path(scales))
         return None
 
-    def _first_on_each_path(self, scales: tuple[Operand, ...]) -> tuple[Operand, ...]:
+    def _first_on_each_path(self, scales: tuple[InputSlot, ...]) -> tuple[InputSlot, ...]:
         """A second such factor in one product belongs to the model, or to another dropout."""
         graph = self._graph
 
@@ -223,11 +223,9 @@ def _divides(graph: SourceGraph, name: str) -> bool:
     near = nearby_after(graph, name, kinds.VIEWS | {*_SUMS, "Mul", "Maximum", "Sqrt", "Where"})
     pure = {later for later in near if not _blends_with_a_variable(graph, graph[later])}
     later = graph.followed([name], lambda user: user.name in pure)
-    return any(
-        user.kind == "Rsqrt" or (user.kind == "Div" and user.inputs[1].node == name and graph[name].kind == "Sqrt")
-        for name in later
-        for user in graph.users(name)
-    )
+    users = [user for name in later for user in graph.users(name)]
+    divisors = {user.inputs[1].node for user in users if user.kind == "Div"}.intersection(later)
+    return any(user.kind == "Rsqrt" for user in users) or any(graph[name].kind == "Sqrt" for name in divisors)
 
 
 def _blends_with_a_variable(graph: SourceGraph, node: Node) -> bool:

@@ -14,7 +14,7 @@ from rewriter._base.report import Decision
 from rewriter._ir.value import Array
 from rewriter._ir.walk import reach
 from rewriter._language.declarations import VariableOp
-from rewriter._language.expressions import Expr, Number, Op
+from rewriter._language.expressions import Expr, Number, OpExpr
 from rewriter._language.library import Library
 from rewriter._lower.translator import Translator
 from rewriter._prepare.order import Order
@@ -116,7 +116,7 @@ def _spell_out(graph: SourceGraph, node: Node, meaning: VariableOp) -> None:
     attrs = {key: value for key, value in node.attrs.items() if not key.startswith("_")}
 
     def place(expr: Expr | None) -> Port:
-        if isinstance(expr, Op):
+        if isinstance(expr, OpExpr):
             inputs = [place(operand) for operand in expr.inputs]
             return graph.add_op(node, expr.op, *inputs, **attrs | expr.attrs)
         if isinstance(expr, Number):

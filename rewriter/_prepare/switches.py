@@ -36,7 +36,7 @@ def inference_values(
     scalars = [node for node in graph.with_kind(*kinds.INPUTS) if is_scalar(node)]
     if not scalars:
         return {}
-    search = _Search(graph, found, outputs, writes)
+    search = _SwitchSearch(graph, found, outputs, writes)
     values = {}
     for node in scalars:
         if (number := search.number_that_turns_off(node)) is not None:
@@ -44,7 +44,7 @@ def inference_values(
     return values
 
 
-class _Search:
+class _SwitchSearch:
     def __init__(self, graph: SourceGraph, found: Regularisers, outputs: Collection[Port], writes: Writes) -> None:
         self._graph, self._found, self._outputs, self._writes = graph, found, outputs, writes
         self._statistics = batch_statistics(graph)

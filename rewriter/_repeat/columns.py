@@ -20,9 +20,7 @@ class Columns:
     def __init__(self, likeness: Likeness, roles: Sequence[Role]) -> None:
         self.roles, self._likeness = roles, likeness
         # What the steps read. Before a role's first period that is an initial state, of any making.
-        self.values: list[dict[int, Value]] = [
-            {-age: x for age, x in enumerate((role.example, *role.waiting))} for role in roles
-        ]
+        self.values = [{-age: x for age, x in enumerate((role.example, *role.waiting))} for role in roles]
         # The operands, in the example's order, for each period in which the role is really there.
         self.operands: list[dict[int, Sequence[Value]]] = [{} for _ in roles]
         self._follow_backwards()

@@ -51,9 +51,8 @@ def may_fail(value: Value) -> bool:
 def same_type(first: Value, second: Value) -> bool:
     if first.dtype is None or first.dtype != second.dtype or first.shape is None or first.rank != second.rank:
         return False
-    return first.shape == second.shape or all(
-        _same_size(a, b, axis == 0) for axis, (a, b) in enumerate(zip(first.dims, second.dims))
-    )
+    pairs = enumerate(zip(first.dims, second.dims))
+    return first.shape == second.shape or all(_same_size(a, b, axis == 0) for axis, (a, b) in pairs)
 
 
 def _same_size(first: Size, second: Size, is_batch: bool) -> bool:

@@ -128,9 +128,7 @@ def _from_zero(run: Run) -> Run | None:
                 step.append(example.definition.remade(*inputs) if step is whole else _cancelled(example, inputs))
     if any(cancelled[state.role] is not start for state, start in run.initial.items()):
         return None
-    roles = {
-        value: role for role, value in enumerate(cancelled) if value.fill is None and value not in earlier.values()
-    }
+    roles = {x: role for role, x in enumerate(cancelled) if x.fill is None and x not in earlier.values()}
     first = [value if roles.get(value) == role else whole[role] for role, value in enumerate(cancelled)]
     longer = [[x if isinstance(x, Link) else (earlier[x], *x) for x in role] for role in run.operands]
     return Run([first, *run.steps], longer, zeros)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from rewriter._source.graph import Node, SourceGraph
 
 Lowered: TypeAlias = Value | Sequence[Value] | None  # None: the rule turns this use of the op down
-Function = TypeVar("Function", bound=Callable[..., Lowered])
+_Lowering = TypeVar("_Lowering", bound=Callable[..., Lowered])
 DeclaredShape: TypeAlias = tuple[int | None, ...] | None
 Declared: TypeAlias = tuple[DType | None, DeclaredShape]
 
@@ -28,10 +28,10 @@ class OpTable:
         self.keywords = keywords  # by attribute: the common rules' name for it, where that differs
         self.rules: dict[str, OpRule] = {}
 
-    def rule(self, *ops: str, any_type: bool = False) -> Callable[[Function], Function]:
+    def rule(self, *ops: str, any_type: bool = False) -> Callable[[_Lowering], _Lowering]:
         """For ops that no common rule fits. The function takes the node, and its operands with None for absent ones."""
 
-        def register(function: Function) -> Function:
+        def register(function: _Lowering) -> _Lowering:
             self.rules.update(dict.fromkeys(ops, OpRule(function, any_type)))
             return function
 

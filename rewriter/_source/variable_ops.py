@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from rewriter._language.declarations import VariableOp
-from rewriter._language.expressions import Op, variables_in
+from rewriter._language.expressions import OpExpr, variables_in
 from rewriter._language.library import built_in_patterns
 
 
@@ -45,7 +45,7 @@ def reads_whole(op: str) -> bool:
 
 def reads_shape(op: str) -> bool:
     result = _declared()[op].result if _role(op) == "read" else None
-    return isinstance(result, Op) and result.op == "Shape"
+    return isinstance(result, OpExpr) and result.op == "Shape"
 
 
 def asks_if_initialised(op: str) -> bool:

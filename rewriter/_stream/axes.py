@@ -10,7 +10,7 @@ from networkx.utils import UnionFind
 from rewriter._base.timing import Timing
 from rewriter._fold.layers import layers
 from rewriter._ir import ops
-from rewriter._ir.loop import Loop
+from rewriter._ir.loop import loops_among
 from rewriter._ir.ops.definition import Axis, Fate
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import Free, Size, Symbol
@@ -30,7 +30,7 @@ def is_among(size: Size | None, symbols: Collection[Symbol]) -> bool:
 
 def _around_scans(values: Iterable[Value]) -> Iterator[tuple[Free, Free]]:
     """A rolled layer's rows are the same before it, in its body, and after it."""
-    for loop in (Loop.of(value) for value in values if value.op is ops.Loop):
+    for loop in loops_among(values):
         if not loop.sequences or any(x.op is ops.Concat and x.attrs["axis"] == 0 for x in loop.body()):
             continue
         inside = [*loop.following, *loop.collected]

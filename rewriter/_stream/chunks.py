@@ -33,10 +33,8 @@ def chunking_hazards(program: Program) -> list[Decision]:
     hazards += [(x, "computes with the number of steps") for x in counts if is_among(size_in(x), timed)]
     hazards += [(value, _of_op(value, line)) for value in values]
     first = {what: value for value, what in reversed(hazards) if what}
-    return [
-        Decision("Chunks do not give the results of the whole sequence", f"'{v.name}' {what}", "--stream", "note")
-        for what, v in reversed(first.items())
-    ]
+    claim = "Chunks do not give the results of the whole sequence"
+    return [Decision(claim, f"'{value.name}' {what}", "--stream", "note") for what, value in reversed(first.items())]
 
 
 def _of_layer(layer: Layer, states: Collection[Value]) -> str | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -18,8 +19,7 @@ from rewriter._ir.value import Array, Value
 
 def expose_state(program: Program) -> None:
     values = program.values()
-    for whole in (cells := recurrences(values)):
-        _check_not_continued(whole, cells)
+    _check_none_is_continued(recurrences(values))
     found = layers(values)
     labels = iter(numbered(each.kind for layer in found for each in layer.passes))
     replacements: dict[Value, Value] = {}
@@ -49,9 +49,9 @@ def _add_state(program: Program, constant: Value, rows: Array, holds: str) -> st
     return name
 
 
-def _check_not_continued(whole: Value, wholes: Sequence[Value]) -> None:
-    for later in map(Recurrence.of, wholes):
-        if later.cell == Recurrence.of(whole).cell and whole in walk.ordered(later.directions[0].initial):
+def _check_none_is_continued(runs: Mapping[Value, Recurrence]) -> None:
+    for whole, later in itertools.product(runs, runs.values()):
+        if later.cell == runs[whole].cell and whole in walk.ordered(later.directions[0].initial):
             raise ConversionError(
                 f"--expose-state cannot tell where the layer at '{whole.name}' ends: it goes on in a second node.",
                 "Cut the states out with --inputs and --state.",

@@ -10,7 +10,7 @@ from rewriter._base.errors import UsageError
 from rewriter._base.options import Options
 from rewriter._base.report import Decision
 from rewriter._fold.layers import layers
-from rewriter._fold.recurrence import Recurrence, recurrences
+from rewriter._fold.recurrence import recurrences
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import Size, fixed, fixed_part
 from rewriter._stream.axes import BATCH, TIME, axis_names, name_of
@@ -20,7 +20,7 @@ def follow_fixed_states(program: Program) -> None:
     """Keras 3 exports a stateful model with a free batch size, although its state fits only one."""
     names = axis_names(program) if all(value.shape is not None for value in program.inputs.values()) else {}
     pairs = []
-    for layer in map(Recurrence.of, recurrences(program.values())):
+    for layer in recurrences(program.values()).values():
         pairs += [(layer.sequence.dims[1], state.dims[0]) for each in layer.directions for state in each.initial]
     for state in (state for state in program.states if state.variable):
         pairs += zip(program.inputs[state.input].shape or (), program.outputs[state.output].shape or ())

@@ -14,7 +14,7 @@ from rewriter._ir.ops.definition import Fate
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Value
-from rewriter._stream.freeing import BakedError, Freeing, resolved
+from rewriter._stream.freeing import BakedError, Freeing, at_present_sizes
 from rewriter._stream.old_length import Doubt, doubtful_numbers, doubtful_window
 from rewriter._stream.timeline import Timeline, timeline
 
@@ -25,7 +25,7 @@ def free_time(program: Program, options: Options) -> dict[str, list[int]]:
     """Returns the time axis of each input that was freed, and the size that it had."""
     if not _fixed_layers(program):
         _settle(program, [], options)
-        program.rewrite(make=resolved)
+        program.rewrite(make=at_present_sizes)
         return {}
     if any(layer.steps == 1 for layer in _fixed_layers(program)):
         program.change([ops.ExpandDims], _with_its_one_step)

@@ -22,7 +22,7 @@ class BakedError(Exception):
         self.value, self.reason, self.axis = value, reason, axis
 
 
-def resolved(value: Value, inputs: Sequence[Value]) -> Value:
+def at_present_sizes(value: Value, inputs: Sequence[Value]) -> Value:
     """A Measure becomes the size that its operand has now, and a Cap or a From the slice that it is."""
     new = walk.rebuilt(value, inputs)
     return new.definition.lowered() or new if new.op in (ops.Measure, ops.Cap, ops.From) else new
@@ -69,7 +69,7 @@ class Freeing:
             new = old.definition.remade(*(self.new[x] for x in old.definition.inputs))
             self._follow_scan(old)
         else:
-            new = resolved(old, inputs)
+            new = at_present_sizes(old, inputs)
         if not self._measuring.isdisjoint(old.inputs) and old not in self.timed:
             self._measuring.add(old)
         self._follow_a_single_step(old)
@@ -87,7 +87,7 @@ class Freeing:
             self._of_the_last_step.add(old)
 
     def _measure(self, old: Value, inputs: Sequence[Value]) -> Value:
-        axis, new = old.attrs["axis"], resolved(old, inputs)
+        axis, new = old.attrs["axis"], at_present_sizes(old, inputs)
         for source, timed in self._chosen.items() if not inputs else ():
             sizes, length = old.attrs["sizes"], source.dims[timed.axis]
             has_one_place = sizes.count(length) == 1 or (axis == timed.axis and sizes[:2] == source.dims[:2])
@@ -142,7 +142,7 @@ class Freeing:
         if isinstance(op, ops.Cap):
             stop = op.ends(first.axis) if first and first.steps != 1 else None
             return build.narrow(inputs[0], first.axis, 0, stop) if first and stop else inputs[0]
-        return resolved(old, inputs) if old.op is ops.From else op.remade(*inputs)
+        return at_present_sizes(old, inputs) if old.op is ops.From else op.remade(*inputs)
 
     def _layer(self, op: Recurrent, inputs: list[Value]) -> Value:
         first, whole = self.timed.get(op.x), op.value.inputs[0]

@@ -32,7 +32,7 @@ class Doubt(NamedTuple):
     following: Callable[[Sequence[Value]], Value] | None  # from its operands, the op where it means the length
 
 
-class _Formula(NamedTuple):
+class _OfLength(NamedTuple):
     """function(width * (T + offset))"""
 
     offset: int = 0
@@ -96,7 +96,7 @@ def _picks_a_step(value: Value, timed: Collection[Value]) -> bool:
     return value.op in (ops.Take, ops.Narrow) and value.inputs[0] in timed
 
 
-def _matches(value: Value, formulas: Sequence[_Formula], lengths: Mapping[int, Value]) -> Iterator[Doubt]:
+def _matches(value: Value, formulas: Sequence[_OfLength], lengths: Mapping[int, Value]) -> Iterator[Doubt]:
     for position, operand in enumerate(value.inputs):
         if operand.fill is None or not operand.holds("fiu"):
             continue
@@ -106,7 +106,7 @@ def _matches(value: Value, formulas: Sequence[_Formula], lengths: Mapping[int, V
                 yield Doubt(value, what, _following(value, position, formula, lengths[steps]))
 
 
-def _following(value: Value, position: int, formula: _Formula, steps: Value) -> Callable[[Sequence[Value]], Value]:
+def _following(value: Value, position: int, formula: _OfLength, steps: Value) -> Callable[[Sequence[Value]], Value]:
     def remade(inputs: Sequence[Value]) -> Value:
         old = inputs[position]
         new = formula.value(steps, old) * math.copysign(1, old.fill)
@@ -129,17 +129,17 @@ def _lengths(timed: Mapping[Value, Timed]) -> dict[int, Value]:
     return found
 
 
-def _formulas(timed: Mapping[Value, Timed]) -> list[_Formula]:
+def _formulas(timed: Mapping[Value, Timed]) -> list[_OfLength]:
     """The simplest first. A width is a product of the other sizes of a sequence, as in tf.size."""
     widths: set[int] = set()
     for shape, axis in {(fixed_part(value.shape or ()), own.axis) for value, own in timed.items()}:
         sizes = [size for other, size in enumerate(shape) if size and other != axis]
         for count in range(1, len(sizes) + 1):
             widths.update(map(math.prod, itertools.combinations(sizes, count)))
-    formulas = [_Formula(offset, 1, function) for offset in (0, -1, 1) for function in (None, ops.Reciprocal)]
-    formulas += [_Formula(0, 1, function) for function in (ops.Sqrt, ops.Rsqrt, ops.Log)]
+    formulas = [_OfLength(offset, 1, function) for offset in (0, -1, 1) for function in (None, ops.Reciprocal)]
+    formulas += [_OfLength(0, 1, function) for function in (ops.Sqrt, ops.Rsqrt, ops.Log)]
     products = itertools.product((0, -1), sorted(widths), (None, ops.Reciprocal))
-    return formulas + [_Formula(*each) for each in products]
+    return formulas + [_OfLength(*each) for each in products]
 
 
 def _combines_steps(value: Value, timed: Mapping[Value, Timed]) -> bool:

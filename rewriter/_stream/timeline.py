@@ -27,7 +27,7 @@ class Timed(NamedTuple):
 
 
 Timeline: TypeAlias = dict[Value, Timed]
-_Found: TypeAlias = Iterator[tuple[Value, Timed]]
+_TimedValues: TypeAlias = Iterator[tuple[Value, Timed]]
 
 
 def timeline(values: Sequence[Value], starts: Iterable[tuple[Value, int]] | None = None) -> Timeline:
@@ -75,7 +75,7 @@ def _go_back(timed: Timeline, found: Iterable[tuple[Value, Timed]]) -> None:
             pending += _of_operands(value.definition, own)
 
 
-def _of_operands(op: ops.Op, own: Timed) -> _Found:
+def _of_operands(op: ops.Op, own: Timed) -> _TimedValues:
     """Where the time axis of a result comes from."""
     value = op.value
     if value.op is ops.Reshape and op.x.shape is not None and (before := regrouped(value.dims, own, op.x.dims)):
@@ -105,7 +105,7 @@ def _counts(indices: Value) -> bool:
     return bool(indices.rank) and all(x.op is not ops.Input and not x.loops for x in parts if x.rank)
 
 
-def _measured(op: ops.Op) -> _Found:
+def _measured(op: ops.Op) -> _TimedValues:
     """A range, such as the starts of frames, is as long as the axes that its sizes are read from."""
     if op.value.op is not ops.Range:
         return
@@ -114,7 +114,7 @@ def _measured(op: ops.Op) -> _Found:
             yield number.inputs[0], Timed(number.attrs["axis"], number.inputs[0].dims[number.attrs["axis"]])
 
 
-def _partners(value: Value, timed: Timeline) -> _Found:
+def _partners(value: Value, timed: Timeline) -> _TimedValues:
     """The operands that meet a sequence step by step, such as a mask."""
     op = value.definition
     flows = [] if timed.keys().isdisjoint(op.inputs) else list(op.flows())

@@ -22,9 +22,7 @@ def measured(subject: Subject, passed: Verification, runner: Runner) -> Verifica
     open_reference = approximation.open_original if approximation else subject.open_reference
     with Rig(open_reference, runner, model, origin, ()) as rig:
         for feeds in subject.runs:
-            within = [
-                feed | {name: feed[name].clip(*bounds[name]) for name in bounds if name in feed} for feed in feeds
-            ]
+            within = [{name: x.clip(*bounds[name]) if name in bounds else x for name, x in f.items()} for f in feeds]
             seen += [each for call in rig.observe(within, limits.CALL_SECONDS) for each in call.seen]
     found = findings(each for each in seen if each.label in origin.tensors)
     label, worst = max(found.items(), key=lambda item: item[1].error)

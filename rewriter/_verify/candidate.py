@@ -25,13 +25,13 @@ from rewriter._ir import walk
 from rewriter._ir.value import Array
 from rewriter._verify.in_pieces import in_pieces
 from rewriter._verify.runner import Runner
-from rewriter._verify.structure import layers, reads
+from rewriter._verify.structure import reads, weighted_nodes
 
 _keys = itertools.count()
 _WITH_OPTIONAL_INPUTS = 4  # the first IR version in which weights can be fed
 
 
-def described(info: onnx.ValueInfoProto) -> TensorInfo:
+def tensor_info(info: onnx.ValueInfoProto) -> TensorInfo:
     tensor = info.type.tensor_type
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name if tensor.elem_type else None
     shape = tuple(dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in tensor.shape.dim)
@@ -71,11 +71,9 @@ class Candidate:
         self.state_names = {name for pair in self.pairs for name in (pair.input, pair.output)}
         weights = {tensor.name: tensor for tensor in graph.initializer}
         ours = self.origin.tensors if self.origin else ()
-        self.inputs = {
-            info.name: described(info) for info in graph.input if info.name not in weights or info.name in ours
-        }
+        self.inputs = {x.name: tensor_info(x) for x in graph.input if x.name not in weights or x.name in ours}
         self.defaults = {name: onnx.numpy_helper.to_array(weights[name]) for name in self.inputs if name in weights}
-        self.outputs = {info.name: described(info) for info in graph.output}
+        self.outputs = {info.name: tensor_info(info) for info in graph.output}
         self.declared = self.inputs | self.outputs  # those two have our names for the axes
         if self.origin:
             for infos in (self.inputs, self.outputs):
@@ -87,7 +85,7 @@ class Candidate:
             raise LoadError(f"The state pairs of '{path}' do not fit its inputs and outputs.", "Convert it again.")
         self.stored = {name: _stored(tensor) for name, tensor in weights.items() if name not in self.inputs}
         self.nodes = list(graph.node)
-        self.layers = layers(self.nodes, self.stored) if model.ir_version >= _WITH_OPTIONAL_INPUTS else []
+        self.layers = weighted_nodes(self.nodes, self.stored) if model.ir_version >= _WITH_OPTIONAL_INPUTS else []
         self.edited = b""  # what runs in the place of the file
         self.ops = [node.op_type for node in all_nodes(graph.node)]
         self._followers: dict[str, list[str]] = defaultdict(list)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rewriter._ir import ops, walk
-from rewriter._ir.loop import Loop
+from rewriter._ir.loop import Loop, loops_among
 from rewriter._ir.sizes import fixed
 from rewriter._ir.value import Array, Value
 from rewriter._prepare.prepared import Prepared
@@ -38,7 +38,7 @@ def domains(prepared: Prepared) -> dict[str, Domain]:
     program = prepared.program
     values = program.values()
     users = walk.users_of(values)
-    loops = {value.attrs["loop"]: Loop.of(value) for value in values if value.op is ops.Loop}
+    loops = {loop.key: loop for loop in loops_among(values)}
     found = {name: _domain(value, users, loops) for name, value in program.inputs.items()}
     for name, domain in found.items():
         domain.always = prepared.switches.get(prepared.tensors.get(name, ""))

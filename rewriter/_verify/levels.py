@@ -20,7 +20,7 @@ _OFF = 8  # times the spread that the weights suit
 _MOST_FEATURES = 256  # for which a mean is worked out of the bias
 
 
-class _Entry(NamedTuple):
+class _FirstUse(NamedTuple):
     """Where an input first meets weights."""
 
     node: onnx.NodeProto
@@ -34,13 +34,13 @@ class Levels:
         self._inputs = inputs
         producers = {name: node for node in model.nodes for name in node.output}
         data = computed_from(model.nodes, inputs)
-        self._entries: list[_Entry] = []
+        self._entries: list[_FirstUse] = []
         for node in model.nodes:
             operands, weights = _operands(node, model.stored)
             for front in (Front(name, producers, data) for name in operands if name in data):
                 is_new = all(weights != other.weights or not weights for other in self._entries)
                 if is_new and len(self._entries) < _MOST_ENTRIES and any(name in inputs for name in front.path):
-                    self._entries.append(_Entry(node, front, weights))
+                    self._entries.append(_FirstUse(node, front, weights))
 
     @property
     def needs(self) -> list[str]:

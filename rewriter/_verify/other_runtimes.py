@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
-from rewriter._verify.candidate import described
+from rewriter._verify.candidate import tensor_info
 from rewriter._verify.draws import Feed
 
 
@@ -25,16 +25,18 @@ def import_nothing() -> None:
     """A worker of their own, which has never held onnxruntime."""
 
 
-_Run: TypeAlias = Callable[[Feed], Sequence[Any]]  # it takes the inputs in their order, and gives the outputs in theirs
+_Infer: TypeAlias = Callable[
+    [Feed], Sequence[Any]
+]  # it takes the inputs in their order, and gives the outputs in theirs
 
 
-def _openvino(openvino: Any, path: str, inputs: list[str], outputs: list[str]) -> _Run:
+def _openvino(openvino: Any, path: str, inputs: list[str], outputs: list[str]) -> _Infer:
     settings = {"INFERENCE_PRECISION_HINT": "f32", "SNIPPETS_MODE": "DISABLE"}  # docs/targets.md says why
     model = openvino.Core().compile_model(path, "CPU", settings)
     return lambda feed: model(feed).to_tuple()
 
 
-def _opencv(cv2: Any, path: str, inputs: list[str], outputs: list[str]) -> _Run:
+def _opencv(cv2: Any, path: str, inputs: list[str], outputs: list[str]) -> _Infer:
     net = cv2.dnn.readNetFromONNX(path)
 
     def run(feed: Feed) -> Sequence[Any]:
@@ -45,12 +47,12 @@ def _opencv(cv2: Any, path: str, inputs: list[str], outputs: list[str]) -> _Run:
     return run
 
 
-def _tract(tract: Any, path: str, inputs: list[str], outputs: list[str]) -> _Run:
+def _tract(tract: Any, path: str, inputs: list[str], outputs: list[str]) -> _Infer:
     model = tract.onnx().load(path).into_model().into_runnable()
     return lambda feed: [y.to_numpy().copy() for y in model.run([np.require(x, None, "C") for x in feed.values()])]
 
 
-def _mnn(mnn: Any, path: str, inputs: list[str], outputs: list[str]) -> _Run:
+def _mnn(mnn: Any, path: str, inputs: list[str], outputs: list[str]) -> _Infer:
     """Its converter is called directly, since the command around it sends logs."""
     own, expr = f"{path}.mnn", mnn.expr
     importlib.import_module("_tools").mnnconvert(["", "-f", "ONNX", "--modelFile", path, "--MNNModel", own])
@@ -97,7 +99,7 @@ class OtherSession:
         graph = onnx.load(path, load_external_data=False).graph
         optional = {tensor.name for tensor in graph.initializer}
         self._inputs = [info.name for info in graph.input if info.name not in optional]
-        self._outputs = {info.name: described(info) for info in graph.output}
+        self._outputs = {info.name: tensor_info(info) for info in graph.output}
         load = _RUNTIMES[self._package][1]
         self._run = load(importlib.import_module(self._package), path, self._inputs, list(self._outputs))
 

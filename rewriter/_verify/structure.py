@@ -22,7 +22,7 @@ class WeightedNode(NamedTuple):
     weights: list[str]
 
 
-class Pool(NamedTuple):
+class PoolNode(NamedTuple):
     operand: str
     least: list[int]  # the sizes, from the third axis on, below which its window does not fit
 
@@ -45,7 +45,7 @@ def computed_from(nodes: Sequence[onnx.NodeProto], inputs: Collection[str]) -> s
     return found
 
 
-def layers(nodes: Sequence[onnx.NodeProto], stored: Mapping[str, TensorInfo]) -> list[WeightedNode]:
+def weighted_nodes(nodes: Sequence[onnx.NodeProto], stored: Mapping[str, TensorInfo]) -> list[WeightedNode]:
     found = []
     for node in nodes:
         inside = list(all_nodes([node]))
@@ -61,12 +61,13 @@ def layers(nodes: Sequence[onnx.NodeProto], stored: Mapping[str, TensorInfo]) ->
     return found
 
 
-def pools(nodes: Sequence[onnx.NodeProto]) -> list[Pool]:
+def pools(nodes: Sequence[onnx.NodeProto]) -> list[PoolNode]:
     found = []
     for node in (node for node in nodes if node.op_type in ("MaxPool", "AveragePool")):
         attrs = attributes(node)
         window = attrs["kernel_shape"]
         margins = attrs.get("pads", [0] * 2 * len(window))
         if not attrs.get("auto_pad", b"").startswith(b"SAME"):
-            found.append(Pool(node.input[0], [n - margins[k] - margins[k + len(window)] for k, n in enumerate(window)]))
+            least = [n - margins[k] - margins[k + len(window)] for k, n in enumerate(window)]
+            found.append(PoolNode(node.input[0], least))
     return found

@@ -16,6 +16,13 @@ def test_equal_ops_and_equal_constants_are_one_value(x):
     assert first is second
 
 
+def test_arithmetic_keeps_the_order_of_its_operands_and_gives_a_number_their_type():
+    graph = Factory()
+    a, b = graph.const([[6, 8]], FLOAT32), graph.const([[2, 4]], FLOAT32)
+    result = (-(a - b) / b * 3 + 1) @ graph.const([[1], [10]], FLOAT32)
+    assert (result.dtype, result.const.tolist()) == (FLOAT32, [[-25]])
+
+
 def test_a_flattened_batch_is_recovered(x):
     rows = build.reshape(build.transpose(x, (1, 0, 2)), (-1, 3))
     assert build.reshape(rows, (6, -1, 3)).shape == (6, x.shape[0], 3)

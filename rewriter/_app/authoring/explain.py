@@ -9,12 +9,11 @@ from rewriter._app import summary
 from rewriter._app.analysis import Analysis
 from rewriter._app.authoring.lookup import values_at
 from rewriter._app.authoring.rule_findings import RuleFinding, rule_findings
-from rewriter._app.authoring.stops import Stop, stop_rows
+from rewriter._app.authoring.stops import Stop, stop_at, stop_rows
 from rewriter._base.errors import UsageError
 from rewriter._base.report import Layer, Unfolded
 from rewriter._ir import ops
 from rewriter._ir.value import Value
-from rewriter._language.library import short_place
 from rewriter._match.near_misses import MISS_HINT, NearMiss, candidates, closest, may_end_a_step
 from rewriter._match.steps import StepFinder
 
@@ -102,8 +101,5 @@ def _ending_after(named: Sequence[Value], finder: StepFinder) -> list[Value]:
 
 
 def _described(miss: NearMiss) -> Miss:
-    stops = [
-        Stop(each.value.name, each.found, each.expected, each.term.line.text, short_place(each.term.line))
-        for each in miss.attempt.obstacles
-    ]
+    stops = [stop_at(each.value.name, each.found, each.expected, each.term.line) for each in miss.attempt.obstacles]
     return Miss(miss.variant.pattern.name, miss.attempt.matched, miss.terms, len(miss.roots), stops, miss.is_in_a_loop)

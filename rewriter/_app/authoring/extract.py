@@ -12,7 +12,7 @@ from rewriter._app.authoring.lookup import values_at
 from rewriter._base.errors import ConversionError, UsageError
 from rewriter._front.tensorflow.export import graph_def_of
 from rewriter._ir import ops, walk
-from rewriter._ir.loop import Loop
+from rewriter._ir.loop import Loop, loops_among
 from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import Value
 from rewriter._repeat.finder import find_runs
@@ -25,7 +25,7 @@ _NEARBY = 200  # values searched around the named node
 def extract_steps(analysis: Analysis, at: str, count: int) -> tuple[bytes, int]:
     """A GraphDef, and how many steps it holds."""
     start, values = values_at(analysis, at)[-1], analysis.folding.finder.values
-    for loop in (Loop.of(value) for value in values if value.op is ops.Loop):
+    for loop in loops_among(values):
         if loop.varies(start):
             start, values = _unrolled(loop, start, max(count + 2, FEWEST_STEPS + 1))
             break
@@ -45,7 +45,7 @@ def extract_steps(analysis: Analysis, at: str, count: int) -> tuple[bytes, int]:
 
 
 def _unrolled(loop: Loop, start: Value, count: int) -> tuple[Value, list[Value]]:
-    states, starts = [state.inputs[0] for state in loop.carried], []
+    states, starts = loop.initial, []
     for time in range(count):
         first, *states = loop.at(start.graph.const(time, loop.iteration.dtype), states, [start, *loop.following])
         starts.append(first)

@@ -6,8 +6,8 @@ from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
 from rewriter._ir.value import Value
-from rewriter._language.expressions import Expr, Number, Op, SourceLine, Variable, parts_of
-from rewriter._match.obstacles import described
+from rewriter._language.expressions import Expr, Number, OpExpr, SourceLine, Variable, parts_of
+from rewriter._match.obstacles import in_brief
 from rewriter._match.trees import Bindings, as_written, match_attributes, match_tree, op_name, operands_at, orders
 
 
@@ -25,11 +25,11 @@ class Difference(NamedTuple):
     @property
     def found(self) -> str:
         if self.value.const is not None:
-            return described(self.user)
+            return in_brief(self.user)
         attrs = as_written(self.value)[1]
-        keys = self.wanted.attrs if isinstance(self.wanted, Op) and self.wanted.op == op_name(self.value) else ()
+        keys = self.wanted.attrs if isinstance(self.wanted, OpExpr) and self.wanted.op == op_name(self.value) else ()
         settings = [f"{key}={attrs[key]}" if key in attrs else f"no attribute {key}" for key in keys]
-        return described(self.value) + (f" with {', '.join(settings)}" if settings else "")
+        return in_brief(self.value) + (f" with {', '.join(settings)}" if settings else "")
 
     @property
     def expected(self) -> str:
@@ -46,7 +46,7 @@ def _number(number: object) -> str:
 
 
 def _text(item: object, depth: int) -> str:
-    if isinstance(item, Op):
+    if isinstance(item, OpExpr):
         if not depth:
             return item.op
         settings = [f"{key}={_text(wanted, 0)}" for key, wanted in item.attrs.items()]
@@ -58,7 +58,7 @@ def _text(item: object, depth: int) -> str:
 
 class Partial(NamedTuple):
     bound: Bindings
-    matched: dict[Op, Value]
+    matched: dict[OpExpr, Value]
     differences: tuple[Difference, ...]
 
     @property
@@ -66,26 +66,26 @@ class Partial(NamedTuple):
         return len(self.matched) - len(self.differences)
 
 
-def size_of(form: Op) -> int:
-    return len({part for part in parts_of(form) if isinstance(part, Op)})
+def size_of(form: OpExpr) -> int:
+    return len({part for part in parts_of(form) if isinstance(part, OpExpr)})
 
 
 def depth_of(expr: Expr) -> int:
-    return 1 + max(map(depth_of, expr.inputs), default=0) if isinstance(expr, Op) else 0
+    return 1 + max(map(depth_of, expr.inputs), default=0) if isinstance(expr, OpExpr) else 0
 
 
-def compare(form: Op, value: Value) -> Partial:
+def compare(form: OpExpr, value: Value) -> Partial:
     return _compare(form, value, value, form.line, Partial({}, {}, ()))
 
 
 def _compare(expr: Expr, value: Value, user: Value, line: SourceLine, so_far: Partial) -> Partial:
     """Each op keeps the order of operands that gets furthest. The first wrong op is looked past, and no later one."""
     seen = any(each.wanted is expr and each.value is value for each in so_far.differences)
-    if seen or (isinstance(expr, Op) and so_far.matched.get(expr) is value):
+    if seen or (isinstance(expr, OpExpr) and so_far.matched.get(expr) is value):
         return so_far
-    line = expr.line if isinstance(expr, Op) else line
+    line = expr.line if isinstance(expr, OpExpr) else line
     noted = so_far._replace(differences=(*so_far.differences, Difference(expr, value, user, line, so_far.bound)))
-    if not isinstance(expr, Op):
+    if not isinstance(expr, OpExpr):
         bound = next(match_tree(expr, value, so_far.bound), None)
         return noted if bound is None else so_far._replace(bound=bound)
     operands, bound = operands_at(expr, value), match_attributes(expr, value, so_far.bound)
@@ -105,7 +105,7 @@ def _operands(operands: Sequence[Expr], value: Value, line: SourceLine, so_far: 
     for inputs in orders(value):
         option = so_far
         # Ops go first, since a bare argument fits anything and would be bound to the wrong operand.
-        for operand, x in sorted(zip(operands, inputs), key=lambda pair: not isinstance(pair[0], Op)):
+        for operand, x in sorted(zip(operands, inputs), key=lambda pair: not isinstance(pair[0], OpExpr)):
             option = _compare(operand, x, value, line, option)
         options.append(option)
     return max(options, key=lambda option: option.merit)

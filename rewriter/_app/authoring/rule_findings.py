@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rewriter._app import summary
 from rewriter._app.analysis import Analysis
 from rewriter._app.authoring import partial_forms
-from rewriter._app.authoring.stops import Stop, stop_rows
+from rewriter._app.authoring.stops import Stop, stop_at, stop_rows
 from rewriter._base.errors import RewriterError
 from rewriter._base.report import TensorInfo
 from rewriter._base.targets import DEFAULT_OPSET
@@ -17,8 +17,7 @@ from rewriter._emit.rules import Application, Refusal, applications, outcomes
 from rewriter._ir import walk
 from rewriter._ir.value import Value
 from rewriter._language.declarations import Rule
-from rewriter._language.library import short_place
-from rewriter._match.obstacles import described
+from rewriter._match.obstacles import in_brief
 from rewriter._match.trees import Bindings
 
 _CLOSE = 0.6  # the share of a form's ops that must fit before a miss is shown unasked
@@ -171,10 +170,7 @@ def _failures(rule: Rule, root: Value) -> Iterator[_Failure]:
     for form in () if refusals else rule.forms:
         partial = partial_forms.compare(form, root)
         if partial.matched and partial.differences:
-            stops = [
-                Stop(each.node, each.found, each.expected, each.line.text, short_place(each.line))
-                for each in partial.differences
-            ]
+            stops = [stop_at(each.node, each.found, each.expected, each.line) for each in partial.differences]
             miss = RuleMiss(len(partial.matched), partial_forms.size_of(form), False, stops)
             wrong = [each.value for each in partial.differences[:1] if each.value.const is None]
             yield _Failure(rule, miss, {*partial.matched.values(), *wrong})
@@ -186,7 +182,7 @@ def _refused(rule: Rule, root: Value, refusal: Refusal) -> Stop:
     else:
         given = "; ".join(f"{each.name}: {_argument(refusal.bound[each])}" for each in rule.parameters)
         expected = f"its `where` condition to accept {given}"
-    return Stop(root.name, described(root), expected, rule.line.text, short_place(rule.line))
+    return stop_at(root.name, in_brief(root), expected, rule.line)
 
 
 def _argument(item: object) -> str:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rewriter._app import summary
+from rewriter._language.expressions import SourceLine
+from rewriter._language.library import short_place
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,10 @@ class Stop:
     expected: str
     equation: str
     source: str
+
+
+def stop_at(node: str, found: str, expected: str, line: SourceLine) -> Stop:
+    return Stop(node, found, expected, line.text, short_place(line))
 
 
 def stop_rows(stops: Sequence[Stop], verbose: bool) -> summary.Rows:

@@ -14,8 +14,8 @@ from rich.text import Text
 
 from rewriter._app.batch import records
 from rewriter._app.batch.discovery import Found, discover
+from rewriter._app.batch.dispatch import Job, run_jobs
 from rewriter._app.batch.manifest import portable_path, read_manifest
-from rewriter._app.batch.pool import Job, run_jobs
 from rewriter._app.batch.records import Outcome
 from rewriter._app.cli import arguments, terminal
 from rewriter._app.summary import counted, decision_rows, printable, rows_of

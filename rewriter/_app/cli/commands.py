@@ -34,11 +34,8 @@ def _print(args: Namespace, data: Any, rows: Iterable[tuple[str, str]]) -> None:
 def _status(verification: Verification) -> int:
     if verification.status != "unavailable":
         return 0
-    terminal.complain(
-        "warning",
-        f"The result is not verified: {verification.reason}.",
-        "Check the model by other means before you use it.",
-    )
+    hint = "Check the model by other means before you use it."
+    terminal.complain("warning", f"The result is not verified: {verification.reason}.", hint)
     return _UNVERIFIED
 
 
@@ -106,7 +103,7 @@ def inspect(args: Namespace) -> int:
             write_atomically(args.html, render(analysis, found, written).encode())
     commands = [conversion_command(args, each) for each in (found.suggestions if found.blockers else [{}])]
     title = f"{found.source} ({found.kind}, {summary.counted(found.source_nodes, 'node')})"
-    rows = [("Model", title), *summary.findings(found, args.verbose), *summary.guidance(found, args.verbose)]
+    rows = [("Model", title), *summary.found_rows(found, args.verbose), *summary.guidance(found, args.verbose)]
     data = found.to_dict() | {"command": next(iter(commands), None)}
     _print(args, data, [*rows, *(("Convert", command) for command in commands)])
     return 0
@@ -142,8 +139,6 @@ def patterns(args: Namespace) -> int:
     from rewriter._language.library import load_library
 
     listed = load_library(paths(args.patterns or ())).listing()
-    rows = [
-        (entry["kind"].capitalize(), f"{entry['name']} -> {entry['result']} ({entry['source']})") for entry in listed
-    ]
+    rows = [(entry["kind"].capitalize(), "{name} -> {result} ({source})".format_map(entry)) for entry in listed]
     _print(args, listed, rows)
     return 0

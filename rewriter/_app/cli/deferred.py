@@ -11,7 +11,7 @@ from typing import Any
 _RARELY_USED = ("sympy", "onnx_ir._symbolic_shapes")
 
 
-class _StandIn(ModuleType):
+class _DeferredModule(ModuleType):
     """importlib's LazyLoader will not do: before Python 3.12, an `import` statement counts as a use."""
 
     def __getattr__(self, attribute: str) -> Any:
@@ -22,4 +22,4 @@ class _StandIn(ModuleType):
 
 def defer_imports() -> None:
     for name in _RARELY_USED:
-        sys.modules.setdefault(name, _StandIn(name))
+        sys.modules.setdefault(name, _DeferredModule(name))

@@ -11,7 +11,7 @@ from onnx_ir.passes import common as passes
 from rewriter._app import summary
 from rewriter._app.analysis import Analysis
 from rewriter._app.page import parts
-from rewriter._app.page.picture import draw
+from rewriter._app.page.picture import picture_of
 from rewriter._base.report import Inspection, Report
 
 _STYLE = """
@@ -58,13 +58,13 @@ def _table(rows: Iterable[Sequence[str]], head: Sequence[str] = ()) -> str:
 
 def render(analysis: Analysis, found: Inspection, written: ir.Model | None) -> str:
     """`written` is None where the model cannot be converted."""
-    heading, rows, errors = "Inspection", summary.findings(found, False), ""
+    heading, rows, errors = "Inspection", summary.found_rows(found, False), ""
     alarm = next(iter(found.blockers), "")
     pairs = [(("out", pair.output), ("in", pair.input)) for pair in found.states]
     caption = "The ONNX nodes that would be written" if written else "The model cannot be converted as it is"
     if written:
         passes.ShapeInferencePass(strict_mode=False)(written)  # the file is saved already
-    after = draw(parts.after(written.graph, found), pairs) if written else ""
+    after = picture_of(parts.after(written.graph, found), pairs) if written else ""
     if isinstance(found, Report):
         heading, rows = "Conversion", summary.report_rows(found, False)
         caption = f"{summary.counted(found.onnx_nodes, 'ONNX node')}, as written"
@@ -80,7 +80,7 @@ def render(analysis: Analysis, found: Inspection, written: ir.Model | None) -> s
 {alarm and f'<p class="alarm">{_text(alarm)}</p>'}{_table(rows)}{errors}
 <div class="pictures">
 <section><h2>Before</h2><p>{summary.counted(found.source_nodes, "source node")}; constants are not drawn.</p>
-{draw(parts.before(analysis, found), pairs)}</section>
+{picture_of(parts.before(analysis, found), pairs)}</section>
 <section><h2>After</h2><p>{caption}.{" A dashed line carries a state to the next call." if pairs else ""}</p>
 {after}</section>
 </div></body></html>

@@ -69,7 +69,7 @@ def _boxes(parts: Sequence[Part], coarse: bool) -> nx.DiGraph[_Box]:
     return graph
 
 
-def draw(parts: Sequence[Part], pairs: Sequence[tuple[Hashable, Hashable]]) -> str:
+def picture_of(parts: Sequence[Part], pairs: Sequence[tuple[Hashable, Hashable]]) -> str:
     """Each part comes after its operands. `pairs` holds the keys of each state's output and input."""
     graph = _boxes(parts, coarse=False)
     if len(graph) > _MOST_BOXES:

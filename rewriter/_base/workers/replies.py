@@ -18,7 +18,7 @@ _ARRAYS = {
 }
 
 
-class _Reader(pickle.Unpickler):
+class _SafeUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) in _ARRAYS or (module, name) == ("ml_dtypes", "bfloat16"):
             return super().find_class(module, name)
@@ -35,4 +35,4 @@ def is_ours(kind: Any) -> bool:
 
 def read_reply(stream: IO[bytes]) -> Any:
     """Python's containers, arrays, and our own named tuples and errors."""
-    return _Reader(stream).load()
+    return _SafeUnpickler(stream).load()

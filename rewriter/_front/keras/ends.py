@@ -9,7 +9,7 @@ from rewriter._base.errors import ConversionError, LoadError
 from rewriter._front.tensorflow.tf_import import tensorflow
 
 
-class Input(NamedTuple):
+class KerasInput(NamedTuple):
     name: str
     dtype: str
     shape: tuple[int | None, ...]
@@ -27,7 +27,7 @@ class Ends:
             self.inputs = [_input(name, tensor) for name, tensor in self._named(self._structure).items()]
         elif isinstance(built_for, list) and all(size is None or isinstance(size, int) for size in built_for):
             self._structure = 0
-            self.inputs = [Input("input", "float32", (None, *built_for[1:]))]
+            self.inputs = [KerasInput("input", "float32", (None, *built_for[1:]))]
         else:
             raise LoadError("The Keras model does not tell the shapes of its inputs.", "Save it with an Input layer.")
 
@@ -49,11 +49,11 @@ class Ends:
         return distinct(["output"] * count)
 
 
-def _input(name: str, tensor: Any) -> Input:
+def _input(name: str, tensor: Any) -> KerasInput:
     kind = type(tensor).__name__
     if getattr(tensor, "sparse", False) or getattr(tensor, "ragged", False) or kind.startswith(("Sparse", "Ragged")):
         raise ConversionError(f"The input '{name}' is sparse or ragged, which ONNX lacks.", "Save it with a dense one.")
-    return Input(name, tensorflow().as_dtype(tensor.dtype).name, tuple(tensor.shape))
+    return KerasInput(name, tensorflow().as_dtype(tensor.dtype).name, tuple(tensor.shape))
 
 
 def distinct(names: Iterable[str]) -> list[str]:

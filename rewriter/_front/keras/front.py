@@ -13,10 +13,10 @@ from rewriter._base.errors import ConversionError, LoadError, RewriterError
 from rewriter._base.options import Options
 from rewriter._base.report import Decision
 from rewriter._base.workers.worker import Worker, WorkerError
-from rewriter._front.keras.cuts import Cut
-from rewriter._front.keras.ends import Input
+from rewriter._front.keras.ends import KerasInput
 from rewriter._front.keras.files import architectures_beside, files_in, files_of
 from rewriter._front.keras.live import LiveModel
+from rewriter._front.keras.pruning import LayerCut
 from rewriter._front.keras.reference import KerasReference
 from rewriter._front.keras.saved import lacks_architecture, read_saved
 from rewriter._front.keras.tracing import Trace
@@ -51,15 +51,15 @@ class Reader:
         self._kind, self._copy = f"Keras {version}", copy
         self._memory = limits.loading_bytes(max(4 * numbers, self._size()))
         self._own_code = options.custom_objects and options.custom_objects.absolute()
-        self._loaded: dict[Cut, LiveModel] = {}
-        self._traces: dict[tuple[Cut, tuple[Input, ...]], Trace] = {}
+        self._loaded: dict[LayerCut, LiveModel] = {}
+        self._traces: dict[tuple[LayerCut, tuple[KerasInput, ...]], Trace] = {}
 
-    def _cut(self, options: Options) -> Cut:
+    def _cut(self, options: Options) -> LayerCut:
         inputs = tuple((name, spec.shape) for spec in options.inputs if (name := _bare(spec.name)) in self._layers)
         outputs = tuple(map(_bare, options.outputs))
-        return Cut(inputs, () if set(outputs).isdisjoint(self._layers) else outputs)
+        return LayerCut(inputs, () if set(outputs).isdisjoint(self._layers) else outputs)
 
-    def _live(self, cut: Cut) -> LiveModel:
+    def _live(self, cut: LayerCut) -> LiveModel:
         if cut not in self._loaded:
             with (
                 self._failing_as(LoadError, f"Keras cannot load '{self._path}'", f"It may be damaged. {_IF_CUSTOM}"),
@@ -126,7 +126,7 @@ def _reference(live: LiveModel, traced: Trace, of_the_trace: OpenReference, requ
     return KerasReference(live, traced, graph, variation.jitters_weights)
 
 
-def _loosened(declared: Input, options: Options, takes_any_rows: bool) -> Input:
+def _loosened(declared: KerasInput, options: Options, takes_any_rows: bool) -> KerasInput:
     """A trace has its sizes built in, so one that --inputs changes is traced as free."""
     for spec in options.inputs:
         if _bare(spec.name) == declared.name and len(spec.shape or ()) == len(declared.shape):

@@ -13,13 +13,13 @@ import numpy as np
 
 from rewriter._base.errors import LoadError
 from rewriter._base.variations import jittered
-from rewriter._front.keras.cuts import WHOLE, Cut, Layers
-from rewriter._front.keras.ends import Ends, Input
+from rewriter._front.keras.ends import Ends, KerasInput
 from rewriter._front.keras.keras_import import custom_objects, keras_for
 from rewriter._front.keras.past import coverage
 from rewriter._front.keras.past.patches import Patches
 from rewriter._front.keras.past.reading import Reading
 from rewriter._front.keras.past.writers import KERAS, THEANO
+from rewriter._front.keras.pruning import WHOLE, LayerCut, LayerGraph
 from rewriter._front.keras.saved import Saved
 from rewriter._front.keras.screening import Screen
 from rewriter._front.keras.tracing import (
@@ -35,19 +35,19 @@ from rewriter._ir.value import Array
 
 
 class LiveModel:
-    def __init__(self, saved: Saved, own_code: Path | None, path: Path, scratch: Path, cut: Cut = WHOLE) -> None:
+    def __init__(self, saved: Saved, own_code: Path | None, path: Path, scratch: Path, cut: LayerCut = WHOLE) -> None:
         from rewriter._front.keras.loading import load_model
 
         saved = copy.deepcopy(saved)  # it may be loaded again, with another cut
         self._keras, self._saved = keras_for(saved.writer.generation), saved
         supplied = custom_objects(own_code, self._keras) if own_code else {}
         self._has_own_code = bool(supplied)
-        screen, layers = Screen(self._keras, saved.writer, supplied), Layers(saved.config)
+        screen, layers = Screen(self._keras, saved.writer, supplied), LayerGraph(saved.config)
         in_the_file = dict(layers.by_name)
         layers.drop_training_parts()
         layers.cut(cut, screen)
         saved.decisions += layers.decisions
-        kept = Layers(saved.config).by_name
+        kept = LayerGraph(saved.config).by_name
         dropped = {name for name, layer in in_the_file.items() if kept.get(name) is not layer}
         self._reading = Reading(saved.config, saved.writer, self._has_own_code)
         self._reading.rewrite_config(path)
@@ -92,10 +92,10 @@ class LiveModel:
         package = "Keras" if self._saved.writer.generation == 3 else "tf-keras"
         return f"{package} {self._keras.__version__}"
 
-    def inputs(self) -> list[Input]:
+    def inputs(self) -> list[KerasInput]:
         return self._ends.inputs
 
-    def trace(self, inputs: Sequence[Input], layers: Collection[str]) -> Trace:
+    def trace(self, inputs: Sequence[KerasInput], layers: Collection[str]) -> Trace:
         """It also tells the results of those `layers`."""
         self.reset(False)
         loaded = {id(weight) for weight in self._model.weights}

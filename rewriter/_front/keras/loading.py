@@ -13,7 +13,7 @@ from rewriter._base.report import Decision
 from rewriter._front.keras import hdf5
 from rewriter._front.keras.architecture import Config, kind_of
 from rewriter._front.keras.budget import Budget
-from rewriter._front.keras.cuts import Layers
+from rewriter._front.keras.pruning import LayerGraph
 from rewriter._front.keras.saved import Saved
 from rewriter._front.keras.screening import Screen
 from rewriter._front.marks import KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS
@@ -32,7 +32,7 @@ def load_model(
     try:
         config = json.dumps(screen.screened(saved.config, path))
     except LoadError as error:
-        before = Layers(saved.config).before_code(screen)
+        before = LayerGraph(saved.config).before_code(screen)
         error.suggestions = ({"outputs": before},) if before else ()
         raise
     moves: dict[str, str] = {}

@@ -13,9 +13,9 @@ from rewriter._base.errors import LoadError, UsageError
 from rewriter._base.report import Decision
 from rewriter._front.archives import unpack
 from rewriter._front.keras.architecture import Config, objects, settings
-from rewriter._front.keras.cuts import Layers
 from rewriter._front.keras.files import find_architecture, parse_config, read_config
 from rewriter._front.keras.past.writers import Stamp, version_of, writer_of
+from rewriter._front.keras.pruning import LayerGraph
 from rewriter._front.marks import KERAS_CONFIG, KERAS_METADATA, KERAS_WEIGHTS, Mark, mark_of
 
 _OF_KERAS_1 = {"init", "inner_init", "inner_activation", "border_mode", "nb_filter"}
@@ -34,7 +34,7 @@ class Saved:
 
     def facts(self) -> tuple[str, int, list[str]]:
         """For the process that only has a stand-in: the writer's version, `numbers`, and the names for a cut."""
-        keyed, layers = settings(self.config).get("output_layers"), Layers(self.config).by_name
+        keyed, layers = settings(self.config).get("output_layers"), LayerGraph(self.config).by_name
         inner = [name for name, layer in layers.items() if layer["class_name"] != "InputLayer"]
         return self.writer.stamp, self.numbers, [*inner, *(keyed if isinstance(keyed, dict) else ())]
 

@@ -14,7 +14,7 @@ from rewriter._front.keras.lambdas.marshalled import UnreadableError
 from rewriter._front.keras.lambdas.stored import read_function
 from rewriter._front.keras.past import coverage
 from rewriter._front.keras.past.writers import Stamp
-from rewriter._front.keras.stock import Stock, objection
+from rewriter._front.keras.stock import Stock, reason_against
 
 _DATA = (
     "__tuple__", "__keras_tensor__", "__numpy__", "__tensor__", "__slice__", "__ellipsis__", "__bytes__", "TensorShape",
@@ -96,7 +96,7 @@ class Screen:
         if stock is None:
             what = "a function" if name == "__lambda__" else f"the class '{name}'{_foreign_module(item)}"
             self._missing.append(f"{what}, for '{layer}'")
-        elif reason := objection(name, settings(item)):
+        elif reason := reason_against(name, settings(item)):
             raise LoadError(
                 f"The layer '{layer}' {reason}. A model file is never allowed that.",
                 "Save the model without that layer, or with its data inside.",

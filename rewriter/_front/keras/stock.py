@@ -89,7 +89,7 @@ def _class_in(modules: Sequence[Any], name: str) -> type | None:
     return next(filter(inspect.isclass, (getattr(module, name, None) for module in modules)), None)
 
 
-def objection(name: str, config: Config) -> str | None:
+def reason_against(name: str, config: Config) -> str | None:
     """Why a layer that comes with Keras must not be made from this config."""
     if isinstance(config.get("vocabulary"), str):
         return f"reads its vocabulary from the file '{config['vocabulary']}'"
@@ -104,7 +104,7 @@ def _objection_to_node(described: Config) -> str | None:
     """It is parsed as Keras will parse it, since protobuf takes several spellings."""
     node = json_format.ParseDict(described, tensorflow().compat.v1.NodeDef())
     for op in (node.op, *safety.functions_named(node)):
-        if reason := safety.objection(op):
+        if reason := safety.danger_of(op):
             return f"runs the op {op}, which {reason}"
     if safety.calls_functions(node.op):
         return f"runs the op {node.op}, which calls a function that no Keras file holds"
@@ -117,6 +117,6 @@ def _is_pure(symbol: str) -> bool:
     function = get_symbol_from_name(symbol)
     if "raw_ops." in symbol:
         op = symbol.rpartition(".")[2]
-        return not safety.objection(op) and not safety.calls_functions(op)
+        return not safety.danger_of(op) and not safety.calls_functions(op)
     module = getattr(function, "__module__", "").rpartition(".")[2].removeprefix("gen_")
     return module in _PURE_MODULES and hasattr(function, "_tf_fallback_dispatchers")

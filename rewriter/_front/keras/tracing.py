@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rewriter._base.errors import ConversionError
-from rewriter._front.keras.ends import Ends, Input, distinct
+from rewriter._front.keras.ends import Ends, KerasInput, distinct
 from rewriter._front.keras.past.patches import Patches
 from rewriter._front.tensorflow.tf_import import tensorflow
 from rewriter._ir.value import Array
@@ -26,7 +26,7 @@ class Trace(NamedTuple):
     layers: dict[str, str]  # the tensor of each layer that was asked for
 
 
-def trace(model: Any, ends: Ends, inputs: Sequence[Input], has_own_code: bool) -> tuple[Trace, dict[str, Any]]:
+def trace(model: Any, ends: Ends, inputs: Sequence[KerasInput], has_own_code: bool) -> tuple[Trace, dict[str, Any]]:
     """Also returns the live variable of each node."""
     tf = tensorflow()
     names: list[str] = []

@@ -16,7 +16,7 @@ from rewriter._front.hosted import HostedReference
 from rewriter._front.onnx import arithmetic, layout, loops, recurrent, sequences  # noqa: F401  # they fill the table
 from rewriter._front.onnx.files import damaged, parsed
 from rewriter._front.onnx.graphs import Graphs
-from rewriter._front.onnx.reading import opset_of, read_model
+from rewriter._front.onnx.reading import opset_of, read_checked
 from rewriter._front.onnx.reference import OnnxReference
 from rewriter._source.graph import SourceGraph
 from rewriter._source.model import SourceModel, Storage
@@ -26,7 +26,7 @@ from rewriter._source.validation import validate
 
 class Reader:
     def __init__(self, path: Path, options: Options, worker: Callable[[], Worker]) -> None:
-        self._path, self._worker, self._file = path, worker, read_model(path)
+        self._path, self._worker, self._file = path, worker, read_checked(path)
 
     def model(self, options: Options) -> SourceModel:
         file = self._file

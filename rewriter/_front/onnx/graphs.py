@@ -22,13 +22,13 @@ _WHOLE = {"start": 0, "end": 1 << 62}
 _CONSTANTS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
 
 
-class _Scope(NamedTuple):
+class _Namespace(NamedTuple):
     ports: ChainMap[str, Port]  # by tensor
     place: Place = ()
     prefix: str = ""
 
-    def inside(self, body: Body, prefix: str) -> _Scope:
-        return _Scope(self.ports.new_child(), (*self.place, body), prefix)
+    def inside(self, body: Body, prefix: str) -> _Namespace:
+        return _Namespace(self.ports.new_child(), (*self.place, body), prefix)
 
 
 class Graphs:
@@ -41,7 +41,7 @@ class Graphs:
         self._appending: dict[str, Port] = {}  # by a list that a loop only appends to: that loop's step
         self._chained: set[str] = set()
         self._has_lists = are_sequences_lists(model.graph)
-        main, graph = _Scope(ChainMap()), model.graph
+        main, graph = _Namespace(ChainMap()), model.graph
         stored = {tensor.name: tensor for tensor in graph.initializer}
         self.inputs = [info.name for info in graph.input if info.name not in stored or info.name in optional]
         for info in (info for info in graph.input if info.name in self.inputs):
@@ -56,25 +56,25 @@ class Graphs:
         self._add_graph(graph, main)
         self.ports = dict(main.ports)
 
-    def name(self, scope: _Scope, wish: str) -> str:
+    def name(self, scope: _Namespace, wish: str) -> str:
         name = scope.prefix + wish.removesuffix(":0")
         while name in self._taken:
             name += f"_{len(self._taken)}"
         self._taken.add(name)
         return name
 
-    def new(self, scope: _Scope, wish: str, kind: str, /, *inputs: Port, **attrs: Any) -> Port:
+    def new(self, scope: _Namespace, wish: str, kind: str, /, *inputs: Port, **attrs: Any) -> Port:
         self.nodes.append(Node(self.name(scope, wish), kind, list(inputs), [], attrs, scope.place))
         return Port(self.nodes[-1].name)
 
-    def op(self, scope: _Scope, wish: str, op: str, /, *inputs: Port, **attrs: Any) -> Port:
+    def op(self, scope: _Namespace, wish: str, op: str, /, *inputs: Port, **attrs: Any) -> Port:
         self.nodes.append(Node(self.name(scope, wish), ONNX.kind(op), list(inputs), [], attrs, scope.place, op, ONNX))
         return Port(self.nodes[-1].name)
 
-    def constant(self, scope: _Scope, wish: str, value: Any) -> Port:
+    def constant(self, scope: _Namespace, wish: str, value: Any) -> Port:
         return self.new(scope, wish, "Constant", value=np.asarray(value), dtype=np.asarray(value).dtype)
 
-    def _add_graph(self, graph: onnx.GraphProto, scope: _Scope) -> list[Port]:
+    def _add_graph(self, graph: onnx.GraphProto, scope: _Namespace) -> list[Port]:
         self._types |= {info.name: declared(info.type) for info in (*graph.value_info, *graph.output)}
         if graph.sparse_initializer:
             raise ConversionError("The model has sparse weights.", "Export it with dense ones.")
@@ -85,7 +85,7 @@ class Graphs:
             self._add(node, scope)
         return [scope.ports[info.name] for info in graph.output]
 
-    def _add(self, node: onnx.NodeProto, scope: _Scope) -> None:
+    def _add(self, node: onnx.NodeProto, scope: _Namespace) -> None:
         op = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
         attrs = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
         inputs = [scope.ports[name] if name else None for name in node.input]
@@ -118,12 +118,12 @@ class Graphs:
             else:
                 self._name_results(node, scope, [Port(port.node, number) for number in range(len(node.output))])
 
-    def _name_results(self, node: onnx.NodeProto, scope: _Scope, results: Sequence[Port]) -> None:
+    def _name_results(self, node: onnx.NodeProto, scope: _Namespace, results: Sequence[Port]) -> None:
         for name, result in zip(node.output, results):
             if name:
                 scope.ports[name] = self.new(scope, name, "Copies", result)
 
-    def _branch(self, scope: _Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> list[Port]:
+    def _branch(self, scope: _Namespace, name: str, inputs: list[Any], attrs: dict[str, Any]) -> list[Port]:
         gate = self.new(scope, name, "Condition", self.op(scope, f"{name}/test", "scalar", inputs[0]))
         sides = [
             self._add_graph(attrs[f"{side}_branch"], scope.inside(Body(gate.node, number), f"{gate.node}/{side}/"))
@@ -131,13 +131,13 @@ class Graphs:
         ]
         return [self.new(scope, f"{name}/Choose", "Choose", gate, *pair) for pair in zip(*sides)]
 
-    def _loop(self, scope: _Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> list[Port]:
+    def _loop(self, scope: _Namespace, name: str, inputs: list[Any], attrs: dict[str, Any]) -> list[Port]:
         body, initial = attrs["body"], inputs[2:]
         count, condition = [*inputs, None, None][:2]
         count = count and self.op(scope, f"{name}/count", "count", count)
         wish = f"{name}/going"
         going = self.op(scope, wish, "scalar", condition) if condition else self.constant(scope, wish, True)
-        loop = _Loop(self, scope, name, [going, *initial], body.output[1 + len(initial) :])
+        loop = _LoopNodes(self, scope, name, [going, *initial], body.output[1 + len(initial) :])
         loop.test(count, loop.variables[0])  # onnxruntime obeys the body even where the node has no condition
         step = loop.step
         step.ports[body.input[0].name] = self.new(step, body.input[0].name, "Cast", loop.time, dtype=np.dtype("int64"))
@@ -150,7 +150,7 @@ class Graphs:
         test, *results = self._add_graph(body, step)
         return loop.close([self.op(step, "going", "scalar", test), *results])[1:]
 
-    def _scan(self, scope: _Scope, name: str, inputs: list[Any], attrs: dict[str, Any]) -> list[Port]:
+    def _scan(self, scope: _Namespace, name: str, inputs: list[Any], attrs: dict[str, Any]) -> list[Port]:
         body, states = attrs["body"], len(inputs) - attrs["num_scan_inputs"]
 
         def along(side: str, k: int) -> dict[str, int]:
@@ -160,7 +160,7 @@ class Graphs:
         scanned = enumerate(inputs[states:])
         sequences = [self.op(scope, f"{name}/steps", "steps first", x, **along("input", k)) for k, x in scanned]
         count = self.op(scope, f"{name}/count", "length", sequences[0])
-        loop = _Loop(self, scope, name, inputs[:states], body.output[states:])
+        loop = _LoopNodes(self, scope, name, inputs[:states], body.output[states:])
         loop.test(count, None)
         items = [self.new(loop.step, "item", "Gather", sequence, loop.time) for sequence in sequences]
         loop.step.ports.update(zip((info.name for info in body.input), (*loop.variables, *items)))
@@ -170,10 +170,12 @@ class Graphs:
         return results
 
 
-class _Loop:
+class _LoopNodes:
     """Besides its variables it carries the number of its step, and a list for each result that it collects."""
 
-    def __init__(self, graphs: Graphs, scope: _Scope, name: str, initial: list[Port], collected: Sequence[Any]) -> None:
+    def __init__(
+        self, graphs: Graphs, scope: _Namespace, name: str, initial: list[Port], collected: Sequence[Any]
+    ) -> None:
         self._graphs, self._outside, self._gate = graphs, scope, graphs.name(scope, name)
         self._test, self.step = (scope.inside(Body(self._gate, side, True), f"{self._gate}/") for side in (0, 1))
         self._types = [declared(info.type)[0] for info in collected]

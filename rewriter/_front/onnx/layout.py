@@ -12,7 +12,7 @@ from rewriter._ir import build, ops
 from rewriter._ir.build import apply
 from rewriter._ir.loop import UNBOUNDED
 from rewriter._ir.ops.indexing import END
-from rewriter._ir.shapes import broadcast, described
+from rewriter._ir.shapes import broadcast, sizes_in
 from rewriter._ir.sizes import Free, fixed, product
 from rewriter._ir.value import INT32, INT64, Value
 from rewriter._lower.common import layout
@@ -63,7 +63,7 @@ def _shape(attrs: Attrs, x: Value) -> Value:
 def _reshape(attrs: Attrs, x: Value, shape: Value) -> Value | None:
     """A size of 0 stands for the operand's own."""
     may_hold_a_zero, shape = not attrs.get("allowzero") and not _is_of_sizes(shape, 8), small(shape)
-    sizes = described(shape)
+    sizes = sizes_in(shape)
     if sizes is None or (None in sizes and may_hold_a_zero):
         return None
     if 0 in sizes and not attrs.get("allowzero"):
@@ -149,7 +149,7 @@ def _gather(attrs: Attrs, table: Value, indices: Value) -> Value | None:
 def _expand(attrs: Attrs, x: Value, shape: Value) -> Value | None:
     """Unlike a broadcast to a shape, it keeps a size for which 1 is given."""
     shape = small(shape)
-    sizes = described(shape)
+    sizes = sizes_in(shape)
     if x.shape is None or sizes is None:
         return None
     if all(size == 1 for size in x.dims) and len(x.dims) <= len(sizes):

@@ -22,7 +22,7 @@ _DRAWING = ("Random", "Multinomial", "Bernoulli", "Dropout")
 
 
 @dataclass(frozen=True, eq=False)
-class OnnxOp(ForeignOp):
+class PassedOp(ForeignOp):
     node: Node
     _inferred: dict[tuple[Value, ...], Sequence[Any]] = field(default_factory=dict)
 
@@ -119,7 +119,7 @@ def _type_of(x: Value) -> Any:
     if x.dtype is not None:
         return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.fixed_shape)
     maker = x.definition
-    if isinstance(maker, ops.Foreign) and isinstance(maker.node, OnnxOp):
+    if isinstance(maker, ops.Foreign) and isinstance(maker.node, PassedOp):
         return maker.node.inferred(maker.inputs[: maker.arity])[maker.result]
     return None
 
@@ -129,7 +129,7 @@ def passed_through(graph: Graph, node: Node, operands: Sequence[Value]) -> list[
     own = node.attrs.get("node")
     if own is None or None in map(_type_of, operands) or any(each.HasField("g") for each in own.attribute):
         return None
-    foreign = OnnxOp(node)
+    foreign = PassedOp(node)
     iterations = () if foreign.is_pure else loop.iterations_around(graph)
     whole = graph.op(ops.Foreign, *operands, *iterations, node=foreign, arity=len(operands))
     return [graph.output(whole, index) for index in range(len(own.output))]

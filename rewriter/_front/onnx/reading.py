@@ -46,7 +46,7 @@ def with_its_weights(path: Path) -> onnx.ModelProto:
     return model
 
 
-def read_model(path: Path) -> onnx.ModelProto:
+def read_checked(path: Path) -> onnx.ModelProto:
     """Each tensor has its type and its shape, as far as ONNX can infer them."""
     model = with_its_weights(path)
     try:

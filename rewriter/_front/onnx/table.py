@@ -8,7 +8,7 @@ from rewriter._base.onnx_terms import RECURRENT_OPS
 from rewriter._front.onnx.passing import passed_through
 from rewriter._ir.value import Graph, Value
 from rewriter._source.graph import Node
-from rewriter._source.table import Function, Lowered, OpTable
+from rewriter._source.table import Lowered, OpTable, _Lowering
 
 # The common rule of each of these kinds fits the op as it is. Any other op needs a rule of its own.
 _SPELLED_ALIKE = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Floor Greater Less Log Mul
@@ -51,10 +51,10 @@ class _OnnxOps(OpTable):
 ONNX = _OnnxOps({})
 
 
-def operator(*names: str, any_type: bool = False) -> Callable[[Function], Function]:
+def operator(*names: str, any_type: bool = False) -> Callable[[_Lowering], _Lowering]:
     """The rule gets the node's attributes in place of the node, with `op` and `results` among them."""
 
-    def register(rule: Function) -> Function:
+    def register(rule: _Lowering) -> _Lowering:
         def with_attributes(node: Node, *operands: Value | None) -> Lowered:
             return rule(node.attrs | {"op": node.op, "results": node.results}, *operands)
 

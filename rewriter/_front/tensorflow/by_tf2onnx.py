@@ -57,9 +57,8 @@ def _with_ranks_hidden(graph_def: bytes) -> bytes:
         respell(parsed.node, None, {name: f"{name}/shaped"})
         node.attr["shape"].shape.Clear()
         node.attr["shape"].shape.dim.add(size=-1)
-        sizes = node_type(
-            name=f"{name}{_SIZES}", op="Placeholder", attr={"dtype": {"type": _INT64}, "shape": node.attr["shape"]}
-        )
+        attrs = {"dtype": {"type": _INT64}, "shape": node.attr["shape"]}
+        sizes = node_type(name=f"{name}{_SIZES}", op="Placeholder", attr=attrs)
         types = {"T": node.attr["dtype"], "Tshape": {"type": _INT64}}
         parsed.node.insert(0, node_type(name=f"{name}/shaped", op="Reshape", input=[name, sizes.name], attr=types))
         parsed.node.insert(0, sizes)

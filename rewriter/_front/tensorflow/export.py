@@ -76,7 +76,7 @@ def _tensor(tf: Any, value: Value, inputs: Sequence[Any]) -> Any:
 def _raw(op: str, inputs: Sequence[Any], attrs: Any) -> Any:
     from tensorflow.python.framework import op_def_library
 
-    if reason := safety.objection(op):
+    if reason := safety.danger_of(op):
         raise ValueError(f"it {reason}")
     definition = op_definition(op)
     derived = {argument.type_attr for argument in definition.input_arg}

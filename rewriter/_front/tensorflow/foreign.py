@@ -31,7 +31,7 @@ _SMALL = 1 << 16  # bytes of a constant that may be a shape, an axis or a window
 _INTERPOLATING = frozenset({"ResizeBilinear", "ResizeBicubic", "CropAndResize"})  # in float32, whatever they read
 
 
-class _Step(NamedTuple):
+class _InnerOp(NamedTuple):
     node: Node
     operands: tuple[tuple[int | None, int], ...]  # an earlier step and its result, or None and an input
 
@@ -40,7 +40,7 @@ class _Step(NamedTuple):
 class TensorFlowOp(ForeignOp):
     """One node, with the foreign nodes before it whose results ONNX has no type for, such as complex ones."""
 
-    steps: tuple[_Step, ...]
+    steps: tuple[_InnerOp, ...]
 
     @property
     def name(self) -> str:
@@ -115,7 +115,7 @@ class TensorFlowOp(ForeignOp):
 def _objection(node: Node) -> str | None:
     if node.op == "XlaCallModule":
         return "holds a program that JAX has compiled, which cannot be read: ask for the .keras file or the weights"
-    return safety.objection(node.op, registry.definition_of)
+    return safety.danger_of(node.op, registry.definition_of)
 
 
 def _plain_input(name: str, x: Value) -> PlainNode:
@@ -126,7 +126,7 @@ def _plain_input(name: str, x: Value) -> PlainNode:
     return PlainNode(name, "Placeholder", [], {"dtype": x.dtype, "shape": x.fixed_shape})
 
 
-def _plain_step(name: str, step: _Step) -> PlainNode:
+def _plain_step(name: str, step: _InnerOp) -> PlainNode:
     node = step.node
     inputs = [f"input{k}" if earlier is None else f"step{earlier}:{k}" for earlier, k in step.operands]
     attrs = {}
@@ -148,7 +148,7 @@ def foreign_results(graph: Graph, node: Node, operands: Sequence[Value]) -> list
     if node.op in _INTERPOLATING:  # ONNX would interpolate in the image's own type
         node = replace(node, attrs=node.attrs | {"T": FLOAT32})
         operands = [build.cast(operands[0], FLOAT32), *operands[1:]]
-    steps: list[_Step] = []
+    steps: list[_InnerOp] = []
     inputs: list[Value] = []
     sources: list[tuple[int | None, int]] = []
     for x in operands:
@@ -158,7 +158,7 @@ def foreign_results(graph: Graph, node: Node, operands: Sequence[Value]) -> list
             offset, count = len(steps), len(inputs)
             for earlier in before.node.steps:
                 moved = [(None, k + count) if step is None else (step + offset, k) for step, k in earlier.operands]
-                steps.append(_Step(earlier.node, tuple(moved)))
+                steps.append(_InnerOp(earlier.node, tuple(moved)))
             inputs += before.inputs[: before.arity]
             sources.append((len(steps) - 1, before.result))
         else:
@@ -166,7 +166,7 @@ def foreign_results(graph: Graph, node: Node, operands: Sequence[Value]) -> list
             inputs.append(x)
     if len(steps) > 64:
         raise ValueError("it ends a long run of ops on a type that ONNX lacks")
-    foreign = TensorFlowOp((*steps, _Step(node, tuple(sources))))
+    foreign = TensorFlowOp((*steps, _InnerOp(node, tuple(sources))))
     iterations = () if foreign.is_pure else loop.iterations_around(graph)
     whole = graph.op(ops.Foreign, *inputs, *iterations, node=foreign, arity=len(inputs))
     return [graph.output(whole, index) for index in range(len(registry.result_types(node)))]

@@ -40,7 +40,7 @@ def calls_functions(op: str) -> bool:
     return any("func" in attribute.type for attribute in op_definition(op).attr)
 
 
-def objection(op: str, definition_of: Callable[[str], Any] = op_definition) -> str | None:
+def danger_of(op: str, definition_of: Callable[[str], Any] = op_definition) -> str | None:
     """Why this op must not or cannot be run. By default, TensorFlow is asked in this process."""
     definition = definition_of(op)
     if definition is None:

@@ -12,7 +12,7 @@ from rewriter._base.workers.worker import Worker
 from rewriter._front.hosted import HostedReference
 from rewriter._front.tflite import fused_state, layers  # noqa: F401  (it declares rules)
 from rewriter._front.tflite.quantisation import first_inexact, has_float_activations, input_ranges, make_float
-from rewriter._front.tflite.reading import blamed_on, read_model, text
+from rewriter._front.tflite.reading import blamed_on, read_flatbuffer, text
 from rewriter._front.tflite.reference import Recipe, TFLiteReference
 from rewriter._front.tflite.subgraphs import Subgraphs, graphs_behind
 from rewriter._source.graph import SourceGraph
@@ -27,7 +27,7 @@ class Reader:
         self._path, self._worker = path, worker
 
     def model(self, options: Options) -> SourceModel:
-        file = read_model(self._path)
+        file = read_flatbuffer(self._path)
         signatures = {text(each.signatureKey): each for each in file.signatureDefs}
         chosen = chosen_signature(signatures, options.signature_def)
         signature = None if chosen is None else signatures[chosen]
@@ -37,7 +37,7 @@ class Reader:
             inexact, ranges = first_inexact(file, graphs), input_ranges(file, graphs[0])
             only_weights = has_float_activations(file, graphs)
             make_float(file)
-            fused_state.fix_batch_size(file, graphs)
+            fused_state.keep_stored_batch(file, graphs)
             is_unclipped = not options.keep_cell_clip and fused_state.remove_the_converters_clips(file)
             subgraphs = Subgraphs(file, entry)
             inputs, outputs = (_ends(subgraphs, signature, side) for side in ("inputs", "outputs"))

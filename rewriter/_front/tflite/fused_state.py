@@ -14,7 +14,7 @@ _CONVERTERS_CLIP = 10.0  # TFLite's converter gives it to each Keras LSTM, which
 _NOT_FROM_KERAS = (9, 10, 11, 16, 20, 21, 22, 23)  # the operands for peepholes, a projection and layer normalisation
 
 
-def fix_batch_size(model: Any, graphs: Sequence[Any]) -> None:
+def keep_stored_batch(model: Any, graphs: Sequence[Any]) -> None:
     """A variable tensor is never resized, so the batch is not free even where the inputs say so."""
     for graph in graphs:
         for operator in (operator for operator in graph.operators if op_name(model, operator) in STATE_OPERANDS):

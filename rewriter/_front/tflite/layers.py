@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from rewriter._front.tflite.operators import activated, biased, product
+from rewriter._front.tflite.operators import biased, times_weights, with_activation
 from rewriter._front.tflite.schema import name_in
 from rewriter._front.tflite.table import RESIZING, by_tf2onnx, operator
 from rewriter._ir import build, ops
@@ -32,20 +32,20 @@ def _arithmetic(node: Node, *operands: Value) -> Value:
     for data, stored in ((x, y), (y, x)):
         if stored.const is not None and data.const is None and stored.shape == data.shape and data.rank == 2:
             if stored.fill == 0 and (op is ops.Add or data.op is ops.Sigmoid):
-                return activated(node, data if op is ops.Add else stored)
+                return with_activation(node, data if op is ops.Add else stored)
             if stored.fill is None and (stored.const == stored.const[0]).all():
-                return activated(node, apply(op, data, data.graph.const(stored.const[0])))
-    return activated(node, apply(op, x, y))
+                return with_activation(node, apply(op, data, data.graph.const(stored.const[0])))
+    return with_activation(node, apply(op, x, y))
 
 
 @operator("SUB")
 def _difference(node: Node, x: Value, y: Value) -> Value:
-    return activated(node, x - y)
+    return with_activation(node, x - y)
 
 
 @operator("DIV")
 def _quotient(node: Node, x: Value, y: Value) -> Value:
-    return activated(node, arithmetic.divide(x, y))
+    return with_activation(node, arithmetic.divide(x, y))
 
 
 @operator("SELECT")
@@ -67,7 +67,7 @@ def _dense(node: Node, x: Value, weights: Value, bias: Value | None = None) -> V
     width = weights.size(1)
     if not node.attrs.get("keepNumDims") and (x.rank != 2 or fixed(x.size(1)) not in (None, width)):
         x = build.reshape(x, (-1, width or -1))
-    return activated(node, biased(product(x, weights), bias))
+    return with_activation(node, biased(times_weights(x, weights), bias))
 
 
 def _window(node: Node, *axes: str) -> dict[str, Any]:
@@ -84,7 +84,7 @@ def _windowed(
     y = products.windowed(op, x, *kernel, **window)
     if y is None:
         raise NoFormError("has a kernel of unknown size")
-    return activated(node, biased(y, bias))
+    return with_activation(node, biased(y, bias))
 
 
 @operator("CONV_2D")
@@ -110,7 +110,7 @@ def _transposed(node: Node, shape: Value, kernel: Value, x: Value, bias: Value |
     kernel, window = build.transpose(kernel, (1, 2, 0, 3)), _window(node, "H", "W")
     y = products.transposed_convolution(shape, kernel, x, **window)
     y = y or by_tf2onnx(node, "Conv2DBackpropInput", shape, kernel, x, T=x.dtype, **window)[0]
-    return activated(node, biased(y, bias))
+    return with_activation(node, biased(y, bias))
 
 
 @operator("SCATTER_ND")
@@ -136,7 +136,7 @@ def _pool(node: Node, x: Value) -> Value:
 @operator("CONCATENATION")
 def _concatenation(node: Node, *parts: Value) -> Value | None:
     joined = layout.concat(*parts, axis=node.attrs.get("axis", 0))
-    return joined and activated(node, joined)
+    return joined and with_activation(node, joined)
 
 
 @operator("RESHAPE")
@@ -211,7 +211,7 @@ def _gelu(node: Node, x: Value) -> Value:
 @operator("L2_NORMALIZATION")
 def _unit_length(node: Node, x: Value) -> Value:
     length = apply(ops.Sqrt, build.reduce(ops.Sum, apply(ops.Square, x), [-1], keep_dims=True))
-    return activated(node, x / apply(ops.Maximum, length, 1e-06))
+    return with_activation(node, x / apply(ops.Maximum, length, 1e-06))
 
 
 @operator("RFFT2D")

@@ -25,13 +25,13 @@ def activation_of(node: Node) -> str:
     return name_in("ActivationFunctionType", node.attrs.get("fusedActivationFunction", 0))
 
 
-def activated(node: Node, x: Value) -> Value:
+def with_activation(node: Node, x: Value) -> Value:
     if (name := activation_of(node)) not in _ACTIVATIONS:
         raise NoFormError(f"has the activation {name}, which has no ONNX form")
     return _ACTIVATIONS[name](x)
 
 
-def product(x: Value, weights: Value) -> Value:
+def times_weights(x: Value, weights: Value) -> Value:
     """TFLite keeps a matrix as [units, inputs]."""
     return x @ build.transpose(build.with_rank(weights, 2), (1, 0))
 

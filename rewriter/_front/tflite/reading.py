@@ -35,7 +35,7 @@ def blamed_on(path: Path) -> Iterator[None]:
         ) from error
 
 
-def read_model(path: Path) -> Any:
+def read_flatbuffer(path: Path) -> Any:
     """Each list in it is a Python list, even an empty one."""
     data = read_bytes(path)
     with blamed_on(path):

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from rewriter._front.tflite.operators import activated, activation_of, biased, product
+from rewriter._front.tflite.operators import activation_of, biased, times_weights, with_activation
 from rewriter._front.tflite.table import operator
 from rewriter._ir import build, ops
 from rewriter._ir.ops.definition import NoFormError
@@ -47,11 +47,11 @@ class _Lstm:
     def step(self, x: Value, states: Sequence[Value]) -> list[Value]:
         (h, c), attrs = states, self.node.attrs
         clip, is_between_steps = attrs.get("cellClip", 0), self._clip_leaves_h_alone()
-        gate, activation = functools.partial(self._gate, x, h), functools.partial(activated, self.node)
+        gate, activation = functools.partial(self._gate, x, h), functools.partial(with_activation, self.node)
         step = lstm_step(gate, c, activation, 0 if is_between_steps else clip, is_coupled=self.kernels[0] is None)
         h, kept = step.h, within(step.c, clip) if is_between_steps else step.c
         if self.projection[0] is not None:
-            h = within(biased(product(h, self.projection[0]), self.projection[1]), attrs.get("projClip", 0))
+            h = within(biased(times_weights(h, self.projection[0]), self.projection[1]), attrs.get("projClip", 0))
         return [h, kept]
 
     def _clip_leaves_h_alone(self) -> bool:
@@ -62,8 +62,8 @@ class _Lstm:
     def _gate(self, x: Value, h: Value, name: str, c: Value) -> Value:
         k = "ifgo".index(name)
         is_diagonal = self.recurrent[k].rank == 1
-        kept = h * self.recurrent[k] if is_diagonal else product(h, self.recurrent[k])
-        total = product(x, self.kernels[k]) + kept
+        kept = h * self.recurrent[k] if is_diagonal else times_weights(h, self.recurrent[k])
+        total = times_weights(x, self.kernels[k]) + kept
         if self.peepholes[k] is not None:
             total = total + c * self.peepholes[k]
         if self.norms[k] is not None:
@@ -78,7 +78,7 @@ def _joined(own: Any, auxiliary: Value | None) -> Any:
 
 def _rnn(node: Node, kernel: Value, recurrent: Value, bias: Value) -> CellStep:
     def step(x: Value, states: Sequence[Value]) -> list[Value]:
-        return [activated(node, biased(product(x, kernel) + product(states[0], recurrent), bias))]
+        return [with_activation(node, biased(times_weights(x, kernel) + times_weights(states[0], recurrent), bias))]
 
     return step
 
@@ -132,7 +132,7 @@ def _lstm_step(node: Node, x: Value, *w: Any) -> list[Value]:
 def _basic_lstm(x: Value, h: Value, weights: Value, bias: Value, c: Value) -> list[Value]:
     """Its states are ordinary operands. The last two results are its scratch space."""
     joined = build.concat([x, h], -1)
-    gates = biased(product(joined, weights), bias)
+    gates = biased(times_weights(joined, weights), bias)
     step = plain_lstm_step(gates, "igfo", c)
     return [step.h, step.c, joined, gates]
 
@@ -176,6 +176,7 @@ def _svdf(node: Node, x: Value, features: Value, times: Value, bias: Value | Non
     """Each filter keeps its last projections of the input, and weighs them."""
     (filters, memory), rank, batch = times.array.shape, node.attrs["rank"], x.dims[0]
     kept = build.narrow(build.reshape(state, (batch, filters, memory)), 2, 1, memory)
-    history = build.concat([kept, build.expand_dims(product(x, features), 2)], 2)
+    history = build.concat([kept, build.expand_dims(times_weights(x, features), 2)], 2)
     weighed = build.reshape(history * times, (batch, filters // rank, rank * memory))
-    return [activated(node, biased(build.reduce(ops.Sum, weighed, [2]), bias)), build.reshape(history, state.dims)]
+    output = with_activation(node, biased(build.reduce(ops.Sum, weighed, [2]), bias))
+    return [output, build.reshape(history, state.dims)]

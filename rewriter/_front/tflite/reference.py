@@ -10,10 +10,10 @@ import numpy as np
 
 from rewriter._front.tensorflow.tf_import import tensorflow
 from rewriter._front.tflite import editing
-from rewriter._front.tflite.dense_lists import replace_lists
+from rewriter._front.tflite.flex_lists import replace_lists
 from rewriter._front.tflite.fused_state import remove_the_converters_clips
 from rewriter._front.tflite.quantisation import make_float, scale_of
-from rewriter._front.tflite.reading import read_model
+from rewriter._front.tflite.reading import read_flatbuffer
 from rewriter._front.tflite.schema import numpy_type
 from rewriter._ir.value import Array, Arrays
 from rewriter._source.reference import Reference, Request, UnavailableError
@@ -38,7 +38,7 @@ class TFLiteReference(Reference):
         if unknown := fed.keys() - plan.numbers.keys():
             raise UnavailableError(f"TFLite's interpreter cannot be fed '{min(unknown)}'")
         self._plan, self._fetchable = plan, [tensor for tensor in fetched if tensor in plan.numbers]
-        model = read_model(plan.path)
+        model = read_flatbuffer(plan.path)
         if plan.as_float:
             make_float(model)
         if plan.is_unclipped:

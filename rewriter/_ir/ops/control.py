@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rewriter._ir.ops.definition import ONE_OR_MORE, Axis, Fate, Op
+from rewriter._ir.ops.definition import ONE_OR_MORE, Axis, Fate, Op, always
 from rewriter._ir.shapes import Sketch, agreed, size_in
 from rewriter._ir.sizes import Free, Size
 from rewriter._ir.value import INT32, DType, Value
@@ -41,21 +41,15 @@ class Iteration(Op):
     loop: object
     dtype: DType
     operand_counts = (0,)
-
-    def infer_shape(self) -> Sketch:
-        return ()
+    infer_shape = always(())
 
 
 class Steps(Op):
     """The common length of some sequences. A loop with this count takes one item of each in every iteration."""
 
     operand_counts = ONE_OR_MORE
-
-    def infer_dtype(self) -> DType | None:
-        return INT32
-
-    def infer_shape(self) -> Sketch:
-        return ()
+    infer_dtype = always(INT32)
+    infer_shape = always(())
 
     def elements(self) -> list[Size | None] | None:
         return [agreed([sequence.dims[0] for sequence in self.inputs])]
@@ -101,6 +95,7 @@ class Loop(Op):
     loop: object
     variables: int
     has_results = True
+    needs_length = always("is a Loop that is sized for this length")
 
     @property
     def _yielded(self) -> Value:
@@ -120,6 +115,3 @@ class Loop(Op):
     def _outside(self, size: Size) -> Size | None:
         changes = isinstance(size, Free) and any(self.loop in symbol.origin.loops for symbol in size.symbols)
         return None if changes else size
-
-    def needs_length(self, position: int, axis: int) -> str | None:
-        return "is a Loop that is sized for this length"

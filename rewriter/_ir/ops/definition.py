@@ -40,6 +40,11 @@ def kept(axes: Collection[int]) -> list[Axis]:
     return [Axis(Fate.KEPT, axis) for axis in axes]
 
 
+def always(answer: object) -> Callable[..., Any]:
+    """A member of an op that gives the same answer at every value."""
+    return lambda *unused: answer
+
+
 class NoFormError(Exception):
     """This use of an op cannot be written in ONNX. The argument says why."""
 

@@ -12,11 +12,11 @@ import numpy as np
 
 from rewriter._ir.ops import precise
 from rewriter._ir.ops.definition import ONE_OR_MORE, Axis, Op, Tensor, Writer, kept
-from rewriter._ir.shapes import Sketch, broadcast, described
+from rewriter._ir.shapes import Sketch, broadcast, sizes_in
 from rewriter._ir.sizes import Size
 from rewriter._ir.value import BOOL, INT32, INT64, Array, DType, Value
 
-Form = Callable[..., Tensor]
+_OnnxForm = Callable[..., Tensor]
 
 
 class _Elementwise(Op):
@@ -36,7 +36,7 @@ class _Elementwise(Op):
         return kept(range(rank - len(self.inputs[position].dims), rank))
 
 
-def _define(name: str, value: Callable[..., Any], form: Form | str | None = None, **traits: Any) -> type[Op]:
+def _define(name: str, value: Callable[..., Any], form: _OnnxForm | str | None = None, **traits: Any) -> type[Op]:
     """An op from its numpy function and its ONNX form: a function of a writer, or the name of one ONNX op."""
 
     def onnx(self: Op, b: Writer, *operands: Tensor) -> Tensor:
@@ -91,11 +91,11 @@ def _atan2(b: Writer, y: Tensor, x: Tensor) -> Tensor:
     return b.op("Where", is_negative(x), turned, angle)
 
 
-def _unless_zero(op_type: str) -> Form:
+def _unless_zero(op_type: str) -> _OnnxForm:
     return lambda b, x, y: b.op("Where", b.op("Equal", y, 0), 0, b.op(op_type, x, y))
 
 
-def _rounding(op_type: str) -> Form:
+def _rounding(op_type: str) -> _OnnxForm:
     return lambda b, x: b.op(op_type, x) if _is_float(x) else x
 
 
@@ -239,7 +239,7 @@ class Cast(_Elementwise):
         return x if x.dtype == object else x.astype(self.dtype)
 
     def elements(self) -> list[Size | None] | None:
-        return described(self.x) if self.x.dtype in (INT32, INT64) else super().elements()
+        return sizes_in(self.x) if self.x.dtype in (INT32, INT64) else super().elements()
 
     def onnx(self, b: Writer, x: Tensor) -> Tensor:
         return b.cast(x, self.dtype)

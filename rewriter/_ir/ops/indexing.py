@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rewriter._ir.ops.definition import Axis, Fate, NoFormError, Op, Tensor, Writer, from_front, kept
+from rewriter._ir.ops.definition import Axis, Fate, NoFormError, Op, Tensor, Writer, always, from_front, kept
 from rewriter._ir.ops.layout import move_axis
-from rewriter._ir.shapes import Sketch, described, size_in
+from rewriter._ir.shapes import Sketch, size_in, sizes_in
 from rewriter._ir.sizes import Size, fixed, least, strided
 from rewriter._ir.value import INT32, INT64, Array, DType, Value
 
@@ -19,9 +19,7 @@ END = 2**63 - 1
 class _Cut(Op):
     axis: int
     is_movement, axis_attributes = True, ("axis",)
-
-    def needs_length(self, position: int, axis: int) -> str | None:
-        return "picks steps by their position"
+    needs_length = always("picks steps by their position")
 
     def resized(self, *sizes: Size | None) -> Sketch:
         """The operand's shape, with these sizes in the place of the axis."""
@@ -111,11 +109,11 @@ class Slice(Op):
     is_movement = True
 
     def _is_whole(self, axis: int) -> bool:
-        starts, lengths = (described(operand) for operand in self.inputs[1:])
+        starts, lengths = (sizes_in(operand) for operand in self.inputs[1:])
         return bool(starts and lengths and starts[axis] == 0 and lengths[axis] == -1)
 
     def infer_shape(self) -> Sketch:
-        lengths = described(self.inputs[2])
+        lengths = sizes_in(self.inputs[2])
         if lengths is None:
             return None if self.x.rank is None else [None] * self.x.rank
         return [self.x.size(k) if self._is_whole(k) else None if n == -1 else n for k, n in enumerate(lengths)]
@@ -284,9 +282,7 @@ class Coordinates(Op):
     """[count, rank]: where its operand is true, in order."""
 
     needs_length = Op.fits_any_length
-
-    def infer_dtype(self) -> DType | None:
-        return INT64
+    infer_dtype = always(INT64)
 
     def infer_shape(self) -> Sketch:
         return None if self.x.const is None else int(np.count_nonzero(self.x.const)), self.x.rank

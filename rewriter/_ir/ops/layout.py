@@ -6,10 +6,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rewriter._ir.ops.definition import ONE_OR_MORE, Axis, Fate, NoFormError, Op, Tensor, Writer, from_front, kept
+from rewriter._ir.ops.definition import (
+    ONE_OR_MORE,
+    Axis,
+    Fate,
+    NoFormError,
+    Op,
+    Tensor,
+    Writer,
+    always,
+    from_front,
+    kept,
+)
 from rewriter._ir.ops.elementwise import cast
 from rewriter._ir.ops.sources import size_value
-from rewriter._ir.shapes import Sketch, agreed, described
+from rewriter._ir.shapes import Sketch, agreed, sizes_in
 from rewriter._ir.sizes import Free, Size, divide, fixed, may_be_zero, product, strided
 from rewriter._ir.value import INT32, INT64, Array, Graph, Value
 
@@ -81,7 +92,7 @@ class ExpandDims(_Movement):
         return np.expand_dims(x, self.axis)
 
     def elements(self) -> list[Size | None] | None:
-        return described(self.x) if self.x.shape == () else super().elements()
+        return sizes_in(self.x) if self.x.shape == () else super().elements()
 
     def fates(self, position: int) -> list[Axis]:
         return kept([axis for axis in range(len(self.value.dims)) if axis != self.axis])
@@ -128,7 +139,7 @@ class Reshape(_Movement):
     may_be_empty = Op.has_an_empty_operand
 
     def infer_shape(self) -> Sketch:
-        before, after = self.x.shape, described(self.inputs[1])
+        before, after = self.x.shape, sizes_in(self.inputs[1])
         if after is None:
             return None
         open_axes = [axis for axis, size in enumerate(after) if size is None or size == -1]
@@ -161,7 +172,7 @@ class Reshape(_Movement):
         if self.value.shape is not None and sizes.count(None) <= 1 and 0 not in sizes:
             return b.op("Reshape", x, b.ints(*(-1 if size is None else size for size in sizes)))
         # To ONNX a 0 means "as in the operand", unless it is told otherwise.
-        wanted = described(self.inputs[1]) or [None]
+        wanted = sizes_in(self.inputs[1]) or [None]
         if b.opset >= 14 and any(size is None or may_be_zero(size) for size in wanted):
             return b.op("Reshape", x, b.sizes(self.inputs[1]), allowzero=1)
         return b.op("Reshape", x, b.sizes(self.inputs[1]))
@@ -216,7 +227,7 @@ class Tile(_Movement):
     operand_counts = (2,)
 
     def infer_shape(self) -> Sketch:
-        counts = described(self.inputs[1])
+        counts = sizes_in(self.inputs[1])
         if self.x.shape is None:
             return None if counts is None else [None] * len(counts)
         return [None if n is None else size * n for size, n in zip(self.x.shape, counts or [None] * len(self.x.shape))]
@@ -236,9 +247,10 @@ class Tile(_Movement):
 
 class BroadcastTo(_Movement):
     operand_counts = (2,)
+    needs_length = always("is a BroadcastTo that is sized for this length")
 
     def infer_shape(self) -> Sketch:
-        return described(self.inputs[1])
+        return sizes_in(self.inputs[1])
 
     def evaluate(self, x: Array, shape: Array) -> Array:
         return np.broadcast_to(x, tuple(shape))
@@ -249,9 +261,6 @@ class BroadcastTo(_Movement):
         rank = len(self.value.dims)
         fate = Fate.MIXED if self.inputs[1].is_constant else Fate.KEPT
         return [Axis(fate, k) for k in range(rank - len(self.x.dims), rank)]
-
-    def needs_length(self, position: int, axis: int) -> str | None:
-        return "is a BroadcastTo that is sized for this length"
 
     def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:
         if varying[1]:
@@ -275,7 +284,7 @@ class _Join(Op):
         return [agreed(sizes) for sizes in zip(*shapes)] if shapes else None
 
     def elements(self) -> list[Size | None] | None:
-        parts = [described(part) for part in self.inputs] if self.value.rank == 1 else [None]
+        parts = [sizes_in(part) for part in self.inputs] if self.value.rank == 1 else [None]
         return None if None in parts else [size for part in parts for size in part or ()]
 
     def over_time(self, operands: Sequence[Value], varying: Sequence[bool]) -> Value | None:

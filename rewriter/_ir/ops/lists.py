@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rewriter._ir.ops.definition import Op, Tensor, Writer
+from rewriter._ir.ops.definition import Op, Tensor, Writer, always
 from rewriter._ir.ops.indexing import END
 from rewriter._ir.shapes import Sketch
 from rewriter._ir.value import INT64, DType
@@ -75,12 +75,8 @@ def _shapes(b: Writer, shapes: Tensor, usual: Tensor) -> Tensor:
 
 
 class _List(Op):
-    def infer_dtype(self) -> DType | None:
-        return None
-
-    @property
-    def kind(self) -> str:
-        return "a tensor list"
+    infer_dtype = always(None)
+    kind = "a tensor list"
 
 
 class EmptyList(_List):
@@ -149,24 +145,20 @@ class ListResize(_List):
         return Stored(rows, shapes, items.usual)
 
 
-class _Reading(Op):
+class _ListRead(Op):
     dtype: DType
     item: tuple[int | None, ...] | None  # what is known of the shape of every item
-
-    @property
-    def kind(self) -> str:
-        return "a read of a tensor list"
+    kind = "a read of a tensor list"
 
 
-class ListLength(_Reading):
-    def infer_shape(self) -> Sketch:
-        return ()
+class ListLength(_ListRead):
+    infer_shape = always(())
 
     def onnx(self, b: Writer, items: Stored) -> Tensor:
         return b.cast(b.op("Squeeze", _size(b, items.rows, 0)), self.value.dtype)
 
 
-class ListGather(_Reading):
+class ListGather(_ListRead):
     """Of a list, indices whose items have one shape, and what the reader declares of that shape."""
 
     operand_counts = (3,)
@@ -187,17 +179,16 @@ class ListGather(_Reading):
         return _reshaped(b, _fitted(b, b.op("Gather", items.rows, places), count, _product(b, shape)), count, shape)
 
 
-class ListLengths(_Reading):
+class ListLengths(_ListRead):
     """How many rows each item has."""
 
-    def infer_shape(self) -> Sketch:
-        return (None,)
+    infer_shape = always((None,))
 
     def onnx(self, b: Writer, items: Stored) -> Tensor:
         return b.op("Gather", _shapes(b, items.shapes, items.usual), b.const(0, INT64), axis=1)
 
 
-class ListConcat(_Reading):
+class ListConcat(_ListRead):
     """Of a list and its ListLengths: the rows of all items."""
 
     operand_counts = (2,)

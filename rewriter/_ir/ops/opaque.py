@@ -6,7 +6,7 @@ import sys
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from rewriter._ir.ops.definition import Axis, Op, Tensor, Writer
+from rewriter._ir.ops.definition import Axis, Op, Tensor, Writer, always
 from rewriter._ir.shapes import Sketch
 from rewriter._ir.value import Array, DType, Value
 
@@ -95,9 +95,7 @@ class Absent(Op):
     """An optional operand of an ONNX op that is left out."""
 
     operand_counts = (0,)
-
-    def infer_dtype(self) -> DType | None:
-        return None
+    infer_dtype = always(None)
 
     def onnx(self, b: Writer) -> None:
         return None

@@ -82,10 +82,8 @@ class MirrorPad(_Padding):
         if self.inputs[1].const is None:
             raise NoFormError("mirrors margins that are no constant")
         for axis, (before, after) in enumerate(self.inputs[1].const.tolist()):
-            ends = [(before - 1, -(2**63)), (-1, -after - 1)]
-            first, last = (
-                b.op("Slice", x, b.ints(start), b.ints(stop), b.ints(axis), b.ints(-1)) for start, stop in ends
-            )
+            first = b.op("Slice", x, b.ints(before - 1), b.ints(-(2**63)), b.ints(axis), b.ints(-1))
+            last = b.op("Slice", x, b.ints(-1), b.ints(-after - 1), b.ints(axis), b.ints(-1))
             parts = [part for part, is_wanted in ((first, before), (x, True), (last, after)) if is_wanted]
             x = b.op("Concat", *parts, axis=axis) if len(parts) > 1 else x
         return x

@@ -81,7 +81,7 @@ class All(_Reduction):
         return b.cast(self.written(b, "ReduceMin", b.cast(x, INT32)), BOOL)
 
 
-class _Ranking(Op):
+class _ArgExtreme(Op):
     dtype: DType
     axis: int
     axis_attributes = ("axis",)
@@ -100,11 +100,11 @@ class _Ranking(Op):
         return b.cast(b.op(self.name, x, axis=self.axis, keepdims=0), self.value.dtype)
 
 
-class ArgMax(_Ranking):
+class ArgMax(_ArgExtreme):
     function = np.argmax
 
 
-class ArgMin(_Ranking):
+class ArgMin(_ArgExtreme):
     function = np.argmin
 
 

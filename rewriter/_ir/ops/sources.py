@@ -9,15 +9,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from rewriter._ir.ops.definition import ONE_OR_MORE, Axis, Fate, Op, Tensor, Writer
+from rewriter._ir.ops.definition import ONE_OR_MORE, Axis, Fate, Op, Tensor, Writer, always
 from rewriter._ir.ops.elementwise import Maximum, Minimum, Mul
-from rewriter._ir.shapes import Sketch, described, size_in
+from rewriter._ir.shapes import Sketch, size_in, sizes_in
 from rewriter._ir.sizes import Free, Size, Symbol, fixed, strided
 from rewriter._ir.value import FLOAT32, INT32, INT64, Array, DType, Graph, Value
 
 
 class Const(Op):
-    pass
+    """Its elements are in the value."""
 
 
 class Input(Op):
@@ -25,22 +25,17 @@ class Input(Op):
     dtype: DType
     operand_counts = (0,)
     shape: tuple[int | None, ...] | None
+    may_be_empty = always(False)
 
     def infer_shape(self) -> Sketch:
         return self.shape
-
-    def may_be_empty(self, may_be_zero: Callable[[Size], bool]) -> bool:
-        return False
 
 
 class _Measurement(Op):
     """It reads sizes and no element."""
 
-    def infer_dtype(self) -> DType | None:
-        return INT32
-
-    def infer_shape(self) -> Sketch:
-        return ()
+    infer_dtype = always(INT32)
+    infer_shape = always(())
 
     def fates(self, position: int) -> list[Axis]:
         return [Axis(Fate.MEASURED)] * len(self.x.dims)
@@ -73,9 +68,7 @@ class StridedSize(Op):
     stride: int
     least: int
     takes_sizes = 1
-
-    def infer_shape(self) -> Sketch:
-        return ()
+    infer_shape = always(())
 
     def evaluate(self, size: Array) -> Any:
         return strided(size.item(), self.offset, self.stride, self.least)
@@ -125,7 +118,7 @@ class Fill(Op):
         return self.inputs[1].dtype
 
     def infer_shape(self) -> Sketch:
-        return described(self.x)
+        return sizes_in(self.x)
 
     def evaluate(self, shape: Array, number: Array) -> Array:
         return np.broadcast_to(number, tuple(shape.ravel()))
@@ -174,7 +167,7 @@ class _Random(Op):
     onnx_op: ClassVar[str]
 
     def infer_shape(self) -> Sketch:
-        return described(self.x)
+        return sizes_in(self.x)
 
     def onnx(self, b: Writer, *operands: Tensor) -> Tensor:
         zeros = b.op("Expand", b.const(0, FLOAT32), b.sizes(self.x))

@@ -6,17 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rewriter._ir.ops.definition import Axis, NoFormError, Op, Tensor, Writer, kept
-from rewriter._ir.value import INT64, Array, DType, Value
+from rewriter._ir.ops.definition import Axis, NoFormError, Op, Tensor, Writer, always, kept
+from rewriter._ir.value import INT64, TEXT, Array, Value
 
 
 class Table(Op):
     """Of constant keys and values. It is no tensor: a lookup takes those two, so it is never written."""
 
     operand_counts = (2,)
-
-    def infer_dtype(self) -> DType | None:
-        return None
+    infer_dtype = always(None)
 
 
 class _OnEachElement(Op):
@@ -33,9 +31,7 @@ class Position(_OnEachElement):
     """Where each element is among the distinct keys that the second operand holds, or their count if nowhere."""
 
     operand_counts = (2,)
-
-    def infer_dtype(self) -> DType | None:
-        return INT64
+    infer_dtype = always(INT64)
 
     def evaluate(self, x: Array, keys: Array) -> Array:
         places = {key: place for place, key in enumerate(keys.tolist())}
@@ -49,9 +45,8 @@ class Position(_OnEachElement):
             places = {"keys_int64s": keys.tolist(), "values_int64s": list(range(len(keys)))}
             return b.ml("LabelEncoder", INT64, b.cast(x, INT64), default_int64=len(keys), **places)
         # Text in ONNX is UTF-8, so no input can equal a key that is not.
-        words = {
-            word: place for place, key in enumerate(keys) if (word := key.decode(errors="replace")).encode() == key
-        }
+        decoded = [key.decode(errors="replace") for key in keys]
+        words = {word: place for place, word in enumerate(decoded) if word.encode() == keys[place]}
         places = {"keys_strings": list(words), "values_int64s": list(words.values())}
         return b.ml("LabelEncoder", INT64, x, default_int64=len(keys), **places)
 
@@ -66,7 +61,7 @@ class AsciiCase(_OnEachElement):
 
     def onnx(self, b: Writer, x: Tensor) -> Tensor:
         """The locale C is on every machine, and knows no other letters. The op takes only a non-empty vector."""
-        words = b.op("Concat", b.op("Reshape", x, b.ints(-1)), b.const([b"a"], np.dtype(object)), axis=0)
+        words = b.op("Concat", b.op("Reshape", x, b.ints(-1)), b.const([b"a"], TEXT), axis=0)
         action = "UPPER" if self.is_upper else "LOWER"
         changed = b.op("StringNormalizer", words, case_change_action=action, is_case_sensitive=1, locale="C")
         return b.op("Reshape", b.op("Slice", changed, b.ints(0), b.ints(-1)), b.op("Shape", x))
@@ -75,8 +70,7 @@ class AsciiCase(_OnEachElement):
 class Decimal(_OnEachElement):
     """Whole numbers, written out."""
 
-    def infer_dtype(self) -> DType | None:
-        return np.dtype(object)
+    infer_dtype = always(TEXT)
 
     def evaluate(self, x: Array) -> Array:
         return x.astype(bytes).astype(object)

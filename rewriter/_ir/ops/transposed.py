@@ -41,9 +41,8 @@ class ConvTranspose(Spatial):
             return None
         x = np.moveaxis(x, self.channels, -1)
         sizes, strides = x.shape[1:-1], [self.strides[axis] for axis in self.spatial]
-        whole = [
-            (n - 1) * s + reach - min(crop[1], 0) for n, s, reach, crop in zip(sizes, strides, self.reaches, self.crops)
-        ]
+        tails = [reach - min(after, 0) for reach, (_, after) in zip(self.reaches, self.crops)]
+        whole = [(size - 1) * stride + tail for size, stride, tail in zip(sizes, strides, tails)]
         result = np.zeros((len(x), *whole, kernel.shape[-2]), x.dtype)
         for place in np.ndindex(kernel.shape[:-2]):
             starts = [k * self.dilations[axis] for k, axis in zip(place, self.spatial)]
@@ -86,7 +85,6 @@ class ConvTranspose(Spatial):
 class Upsample(Op):
     """Each element, so many times along each axis."""
 
-    operand_counts = (1,)
     factors: tuple[int, ...]
     to_a_fixed_size: bool = False  # the source gives the result's size, and not the factors
 

@@ -14,7 +14,7 @@ _MONOTONIC = (ops.Add, ops.Sub, ops.Mul, ops.Floor, ops.Greater, ops.GreaterEqua
 _DEPTH = 8
 
 
-class _Noise(NamedTuple):
+class _Extremes(NamedTuple):
     shape: Value
     ends: Array  # the results for the smallest and the largest draw
 
@@ -35,10 +35,10 @@ def _noise_times_zero(value: Value) -> Value | None:
     return None
 
 
-def _noise(value: Value, depth: int) -> _Noise | None:
+def _noise(value: Value, depth: int) -> _Extremes | None:
     if value.op is ops.RandomUniform and value.dtype is not None and value.holds("f"):
         # TensorFlow draws a mantissa for [1, 2) and subtracts 1.
-        return _Noise(value.inputs[0], np.array([0, 1 - np.finfo(value.dtype).eps], value.dtype))
+        return _Extremes(value.inputs[0], np.array([0, 1 - np.finfo(value.dtype).eps], value.dtype))
     varying = [operand for operand in value.inputs if operand.shape != () or operand.const is None]
     if value.op not in _MONOTONIC or len(varying) != 1 or not depth:
         return None
@@ -46,4 +46,4 @@ def _noise(value: Value, depth: int) -> _Noise | None:
     if noise is None:
         return None
     operands = [noise.ends if operand is varying[0] else operand.const for operand in value.inputs]
-    return _Noise(noise.shape, value.definition.evaluate(*operands))
+    return _Extremes(noise.shape, value.definition.evaluate(*operands))

@@ -71,10 +71,8 @@ def _reversal_last(value: Value) -> Value | None:
     if value.shape is None or flipped.shape is None or flipped.shape[:-1] != value.shape[:-1]:
         return None
     axes = [axis - len(flipped.shape) for axis in flipped.attrs.values()]
-    alike = [
-        (x.op, x.attrs, x.inputs[1:], x.rank) == (flipped.op, flipped.attrs, flipped.inputs[1:], value.rank)
-        for x in value.inputs
-    ]
+    reversal = flipped.op, flipped.attrs, flipped.inputs[1:], value.rank
+    alike = [(x.op, x.attrs, x.inputs[1:], x.rank) == reversal for x in value.inputs]
     if value.op is ops.MatMul:
         commutes = alike == [True, False] and value.inputs[1].rank == 2
     else:

@@ -7,13 +7,13 @@ from typing import TypeAlias
 from rewriter._ir.ops import Op
 from rewriter._ir.value import Value
 
-Rule: TypeAlias = Callable[[Value], "Value | None"]
+Simplification: TypeAlias = Callable[[Value], "Value | None"]
 
-RULES: dict[type[Op], list[Rule]] = defaultdict(list)
+RULES: dict[type[Op], list[Simplification]] = defaultdict(list)
 
 
-def rule(*ops: type[Op]) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
+def rule(*ops: type[Op]) -> Callable[[Simplification], Simplification]:
+    def register(function: Simplification) -> Simplification:
         for op in ops:
             RULES[op].append(function)
         return function

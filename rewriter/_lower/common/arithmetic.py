@@ -8,16 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from rewriter._ir import build, loop, ops
-from rewriter._ir.value import BOOL, FLOAT32, INT32, INT64, DType, Value
+from rewriter._ir.value import BOOL, FLOAT32, INT32, INT64, TEXT, DType, Value
 from rewriter._lower import complex_numbers
 from rewriter._lower.common.registry import axis_of, common, for_each, integers
 from rewriter._source import kinds
 
-_TEXT = np.dtype(object)
-
 
 def _elementwise(op: type[ops.Op], *inputs: Value) -> Value | None:
-    if inputs[0].dtype == _TEXT and op not in (ops.Equal, ops.NotEqual):
+    if inputs[0].dtype == TEXT and op not in (ops.Equal, ops.NotEqual):
         return None
     return build.apply(op, *inputs)
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from rewriter._ir import build, ops
 from rewriter._ir.ops.indexing import END
-from rewriter._ir.shapes import described
+from rewriter._ir.shapes import sizes_in
 from rewriter._ir.sizes import Size, divide, fixed
 from rewriter._ir.value import BOOL, INT32, INT64, Value
 from rewriter._lower.common.registry import axis_of, common, for_each, integers
@@ -97,7 +97,7 @@ def _cut(x: Value, axis: int, lengths: Sequence[int]) -> list[Value]:
 
 @common("Slice")
 def _slice(x: Value, begin: Value, size: Value) -> Value:
-    starts, lengths = integers(begin), described(size)
+    starts, lengths = integers(begin), sizes_in(size)
     if starts is None or lengths is None:
         return build.apply(ops.Slice, x, begin, size)
     part = build.with_rank(x, len(starts))

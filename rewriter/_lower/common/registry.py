@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterable
 
 from rewriter._ir import build, ops
 from rewriter._ir.value import Value
-from rewriter._source.table import Function, Lowered, OpRule
+from rewriter._source.table import Lowered, OpRule, _Lowering
 
 RULES: dict[str, OpRule] = {}  # by kind
 
 
-def common(*kinds: str, any_type: bool = False) -> Callable[[Function], Function]:
+def common(*kinds: str, any_type: bool = False) -> Callable[[_Lowering], _Lowering]:
     """The function takes the operands. Its keyword-only parameters are the attributes that it understands."""
 
-    def register(function: Function) -> Function:
+    def register(function: _Lowering) -> _Lowering:
         RULES.update(dict.fromkeys(kinds, OpRule(function, any_type)))
         return function
 

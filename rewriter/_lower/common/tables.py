@@ -6,10 +6,8 @@ import numpy as np
 
 from rewriter._ir import build, ops
 from rewriter._ir.build import apply
-from rewriter._ir.value import INT64, Value
+from rewriter._ir.value import INT64, TEXT, Value
 from rewriter._lower.common.registry import common
-
-_TEXT = np.dtype(object)
 
 
 @common("Table")
@@ -27,7 +25,7 @@ def _find(table: Value, x: Value, default: Value) -> Value | None:
     keys, values = table.inputs
     if keys.size(0) == 0:
         return apply(ops.BroadcastTo, default, apply(ops.Shape, x))
-    if x.dtype != _TEXT and np.array_equal(keys.array, np.arange(keys.array.size)):  # ids, as for class names
+    if x.dtype != TEXT and np.array_equal(keys.array, np.arange(keys.array.size)):  # ids, as for class names
         count = keys.array.size
         is_known = apply(ops.LogicalAnd, apply(ops.GreaterEqual, x, 0), apply(ops.Less, x, count))
         places = apply(ops.Where, is_known, x, count)

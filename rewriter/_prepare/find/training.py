@@ -46,10 +46,8 @@ def _is_one(graph: SourceGraph, node: Node) -> bool:
 
 def _scales(graph: SourceGraph, name: str) -> bool:
     """A gradient is the first operand of what passes it on, or an operand of a gradient op."""
-    return all(
-        user.kind in kinds.TRAINING or (user.kind in _TAKE_A_GRADIENT and user.inputs[0].node == name)
-        for user in graph.users(name)
-    )
+    others = [user for user in graph.users(name) if user.kind not in kinds.TRAINING]
+    return all(user.kind in _TAKE_A_GRADIENT and user.inputs[0].node == name for user in others)
 
 
 class Training:

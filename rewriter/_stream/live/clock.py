@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rewriter._base.timing import Formula, length_at, then
+from rewriter._base.timing import LengthFormula, length_at, then
 from rewriter._ir import build, ops
 from rewriter._ir.build import apply
 from rewriter._ir.sizes import Size, fixed, fixed_part, strided, with_axis
@@ -39,7 +39,7 @@ class Clock:
         self.warm_up = 0
         self.sinks: list[Signal] = []  # all of their real frames must have passed before the results are whole
         self.conditions: list[Callable[[int], bool]] = []  # on the length of a signal
-        self.needed_lengths: list[Formula] = []  # each must give a frame, or the source fails
+        self.needed_lengths: list[LengthFormula] = []  # each must give a frame, or the source fails
         self.of_the_first_row: list[Value] = []  # wherever one of these is used, all rows share one count
         self._batch = 1 if first.rows is None else first.chunk.dims[first.rows]
         self._lines: dict[Hashable, Value] = {}
@@ -93,9 +93,8 @@ class Clock:
         key = chunk, axis, frames, signal.before or 0
         if key not in self._lines:
             self.warm_up = max(self.warm_up, math.ceil((max(signal.delay, 0) + frames) / signal.rate))
-            buffer = self.state(
-                "buffer", with_axis(chunk.dims, axis, frames), chunk.dtype, signal.before or 0, signal.rows
-            )
+            shape = with_axis(chunk.dims, axis, frames)
+            buffer = self.state("buffer", shape, chunk.dtype, signal.before or 0, signal.rows)
             self._lines[key] = build.concat([buffer, chunk], axis)
             self.hand_on(buffer, build.narrow(self._lines[key], axis, -frames, None))
         return self._lines[key]
@@ -195,7 +194,7 @@ def _at(steps: Value, rate: Fraction) -> Value:
     return _by([(rate.numerator, 0, rate.denominator)], steps)
 
 
-def _by(formula: Formula, steps: Value) -> Value:
+def _by(formula: LengthFormula, steps: Value) -> Value:
     for times, plus, over in formula:
         steps = steps * times + plus
         steps = apply(ops.TruncateDiv, steps, over) if over > 1 else steps

@@ -18,7 +18,7 @@ from rewriter._ir.program import NEXT, Program, State
 from rewriter._ir.sizes import Size, fixed, fixed_part_with
 from rewriter._ir.value import Value
 from rewriter._stream.free_time import settle_old_length
-from rewriter._stream.freeing import resolved
+from rewriter._stream.freeing import at_present_sizes
 from rewriter._stream.live.clock import Clock
 from rewriter._stream.live.inputs import time_axes_of_inputs
 from rewriter._stream.live.rules import stream_values
@@ -104,7 +104,7 @@ class _Build:
             elif value.op is ops.Dim and (count := frames_in_prefix(self._streamed, x, axis)):
                 prefixes[value] = value.graph.const(count, value.dtype)  # as in zeros_like(x[:, :2])
         if others or prefixes:
-            self._program.rewrite(prefixes, lambda x, inputs: (resolved if x in others else walk.rebuilt)(x, inputs))
+            self._program.rewrite(prefixes, lambda x, new: (at_present_sizes if x in others else walk.rebuilt)(x, new))
         return bool(others or prefixes)
 
     def result(self) -> Program:

@@ -14,22 +14,22 @@ from rewriter._ir.loop import Loop
 from rewriter._ir.ops.definition import Fate
 from rewriter._ir.program import Program
 from rewriter._ir.value import INT32, Value
-from rewriter._stream.freeing import resolved
+from rewriter._stream.freeing import at_present_sizes
 from rewriter._stream.live import running, shifts, windows
 from rewriter._stream.live.clock import Clock
 from rewriter._stream.live.framewise import fate_of_time, framewise, signals_of
-from rewriter._stream.live.layers import Layers
+from rewriter._stream.live.recurrent_layers import LiveLayers
 from rewriter._stream.live.signal import NotStreamableError, Signal
 from rewriter._stream.live.streamed import Streamed
 
-_Rule: TypeAlias = Callable[[Streamed, Any], Signal | Value]
+_StreamRule: TypeAlias = Callable[[Streamed, Any], Signal | Value]
 
 # For the ops that do not treat each frame on its own.
-_RULES: dict[type[ops.Op], _Rule] = {
+_RULES: dict[type[ops.Op], _StreamRule] = {
     **dict.fromkeys(ops.CONVOLUTIONS | ops.POOLS, windows.convolved_or_pooled),
     **dict.fromkeys(ops.REDUCTIONS, running.reduced),
-    **dict.fromkeys(ops.PADDINGS, shifts.padded),
-    **dict.fromkeys((ops.MatMul, ops.Einsum), running.contracted),
+    **dict.fromkeys(ops.PADDINGS, shifts.with_margins),
+    **dict.fromkeys((ops.MatMul, ops.Einsum), running.summed_product),
     ops.ConvTranspose: windows.transposed,
     ops.Upsample: windows.upsampled,
     ops.Frames: windows.framed,
@@ -45,7 +45,7 @@ _RULES: dict[type[ops.Op], _Rule] = {
 
 
 def stream_values(streamed: Streamed, program: Program, target: Target, given: Mapping[Value, Signal]) -> None:
-    layers = Layers(streamed, program, target)
+    layers = LiveLayers(streamed, program, target)
     streamed.results.update(given)
     for value in (value for value in program.values() if value.const is None and not value.loops):
         if value in streamed.results or value.op is ops.Steps:
@@ -79,7 +79,7 @@ def _follows_from_all_steps(streamed: Streamed, value: Value) -> bool:
 
 
 def _results(
-    streamed: Streamed, layers: Layers, value: Value, inputs: Mapping[Value, Signal]
+    streamed: Streamed, layers: LiveLayers, value: Value, inputs: Mapping[Value, Signal]
 ) -> dict[Value, Signal | Value]:
     if value.op is ops.Sum and (added := windows.overlapped(streamed, value)):
         return {value: added}
@@ -103,10 +103,10 @@ def _results(
 def _without_time(streamed: Streamed, value: Value) -> Value:
     given = {x: result for x in _read_by(value) if isinstance(result := streamed[x], Value)}
     if value.op is not ops.Output:
-        return resolved(value, [given[x] for x in value.inputs])
+        return at_present_sizes(value, [given[x] for x in value.inputs])
     for part in walk.ordered([value], lambda x: () if x in given else x.inputs):
         if part not in given:
-            given[part] = resolved(part, [given[x] for x in part.inputs])
+            given[part] = at_present_sizes(part, [given[x] for x in part.inputs])
     return given[value]
 
 
@@ -116,7 +116,7 @@ def _constant_size(streamed: Streamed, value: Value, inputs: Mapping[Value, Sign
         if value.attrs["sizes"] == old.dims and value.attrs["axis"] == signal.axis:
             streamed.running.add(value)
             return _length_so_far(streamed.clock, signal)
-    return resolved(value, ())
+    return at_present_sizes(value, ())
 
 
 def _length_so_far(clock: Clock, signal: Signal) -> Value:
@@ -155,4 +155,4 @@ def _as_a_slice(streamed: Streamed, op: ops.Op, signal: Signal) -> Signal:
     """One that the user has not declared to follow the length."""
     if fate_of_time(op, 0, signal).fate is not Fate.KEPT:
         raise NotStreamableError("picks steps by their position")
-    return replace(signal, chunk=resolved(op.value, [signal.chunk]))
+    return replace(signal, chunk=at_present_sizes(op.value, [signal.chunk]))

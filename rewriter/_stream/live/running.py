@@ -62,7 +62,7 @@ def _joined(clock: Clock, part: Value, join: type[ops.Op], neutral: Any, rows: i
     return total * shares.scale if shares.scale else total
 
 
-def contracted(streamed: Streamed, op: ops.Op) -> Value:
+def summed_product(streamed: Streamed, op: ops.Op) -> Value:
     """A product that sums over the steps, as of attention weights and their values."""
     clock, signals = streamed.clock, signals_of(streamed, op)
     fates = {fate_of_time(op, position, signal) for position, signal in signals.items()}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rewriter._base.timing import Formula, length_at, then
+from rewriter._base.timing import LengthFormula, length_at, then
 from rewriter._fold.chains import viewed
 from rewriter._ir import build, ops
 from rewriter._ir.build import apply
@@ -53,7 +53,7 @@ def narrowed(streamed: Streamed, op: ops.Narrow) -> Signal | Value:
     return _cut(signal, start, then(signal.known_length, plus=-start - trimmed))
 
 
-def _cut(signal: Signal, start: int, length: Formula) -> Signal:
+def _cut(signal: Signal, start: int, length: LengthFormula) -> Signal:
     """The stream stays as it is. Other frames of it are real."""
     signal.check_plain()
     delay = signal.delay + start
@@ -102,7 +102,7 @@ def sliced(streamed: Streamed, op: ops.Slice) -> Signal:
     return signal
 
 
-def padded(streamed: Streamed, op: ops.Op) -> Signal:
+def with_margins(streamed: Streamed, op: ops.Op) -> Signal:
     signal, fill = streamed.signal(op.x), op.inputs[2].scalar if isinstance(op, ops.PadV2) else 0
     pairs = [build.take(op.inputs[1], 0, axis) for axis in range(len(op.x.dims))]
     sides = [[build.take(pair, 0, k).scalar for k in (0, 1)] for pair in pairs]

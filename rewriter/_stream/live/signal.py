@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
-from rewriter._base.timing import Formula
+from rewriter._base.timing import LengthFormula
 from rewriter._ir.sizes import Size
 from rewriter._ir.value import Value
 from rewriter._stream.timeline import Timed
@@ -30,7 +30,7 @@ class Signal:
     rows: int | None  # its batch axis
     rate: Fraction  # frames for each step of the first input
     delay: int
-    length: Formula | None  # None where it is padded by as much as its readers need
+    length: LengthFormula | None  # None where it is padded by as much as its readers need
     before: Any = None  # what all frames before the real ones hold, if that is known
     after: Any = None
     history: int = 0  # the source itself has put so many earlier frames in front of the chunk
@@ -44,7 +44,7 @@ class Signal:
         return self.chunk.dims[self.axis]
 
     @property
-    def known_length(self) -> Formula:
+    def known_length(self) -> LengthFormula:
         if self.length is None:
             raise NotStreamableError("needs the length of a sequence, which is computed in an unknown way")
         return self.length

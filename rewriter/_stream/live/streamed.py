@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rewriter._base.timing import Formula, then
+from rewriter._base.timing import LengthFormula, then
 from rewriter._ir import ops
 from rewriter._ir.program import Program
 from rewriter._ir.sizes import Size, Symbol, substituted
@@ -64,7 +64,7 @@ class Streamed:
 
         return substituted(size, moved)
 
-    def length_in(self, number: Value) -> Formula | None:
+    def length_in(self, number: Value) -> LengthFormula | None:
         """How a scalar follows from the length of the signal, such as 1 + (T - 512) // 128."""
         if number.op in (ops.Dim, ops.Measure) and number.inputs and number.inputs[0].op is ops.Range:
             start, limit, step = number.inputs[0].inputs

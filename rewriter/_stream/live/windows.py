@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rewriter._base.timing import Formula, length_at, then
-from rewriter._ir import build, ops
+from rewriter._base.timing import LengthFormula, length_at, then
+from rewriter._ir import build, ops, walk
 from rewriter._ir.build import apply
 from rewriter._ir.ops.windows import Windowed
 from rewriter._ir.sizes import fixed, fixed_part, strided
@@ -129,20 +129,20 @@ def gathered(streamed: Streamed, op: ops.Gather) -> Signal:
     return replace(result, rows=rows, length=then(result.known_length, plus=-spare))
 
 
-class _Steps(NamedTuple):
+class _Progression(NamedTuple):
     """indices[i] = i * stride + offsets"""
 
     stride: int
     offsets: Array
-    length: Formula | None = None
+    length: LengthFormula | None = None
 
 
-def _constant_steps(indices: Value) -> _Steps | None:
+def _constant_steps(indices: Value) -> _Progression | None:
     gaps = np.unique(np.diff(indices.array, axis=0)) if indices.rank else np.array([])
-    return _Steps(int(gaps[0]), indices.array[0]) if len(gaps) == 1 and gaps[0] > 0 else None
+    return _Progression(int(gaps[0]), indices.array[0]) if len(gaps) == 1 and gaps[0] > 0 else None
 
 
-def _counted_steps(streamed: Streamed, indices: Value) -> _Steps | None:
+def _counted_steps(streamed: Streamed, indices: Value) -> _Progression | None:
     stride, offsets, rank = 1, np.zeros([1] * len(indices.dims), int), len(indices.dims)
     if indices.op is ops.Add and (constants := [x for x in indices.inputs if x.const is not None]):
         offsets, indices = offsets + constants[0].array, next(x for x in indices.inputs if x.const is None)
@@ -156,7 +156,7 @@ def _counted_steps(streamed: Streamed, indices: Value) -> _Steps | None:
     if step <= 0 or stride <= 0 or indices.inputs[0].scalar != 0:
         return None
     limit = streamed.length_in(indices.inputs[1])
-    return None if limit is None else _Steps(stride * step, offsets[0], then(limit, plus=step - 1, over=step))
+    return None if limit is None else _Progression(stride * step, offsets[0], then(limit, plus=step - 1, over=step))
 
 
 def upsampled(streamed: Streamed, op: ops.Upsample) -> Signal:
@@ -187,9 +187,7 @@ def overlapped(streamed: Streamed, total: Value) -> Signal | None:
     """
     chain, kinds = [total], (ops.Reshape, (ops.Narrow, ops.Span), ops.Reshape, ops.Transpose, ops.Reshape, ops.Pad)
     for expected in kinds:
-        part = chain[-1].inputs[0]
-        while part.op is ops.Assume:
-            part = part.inputs[0]
+        part = walk.beneath(chain[-1].inputs[0], [ops.Assume])
         if part.op not in (expected if isinstance(expected, tuple) else (expected,)):
             return None
         chain.append(part)

@@ -16,10 +16,10 @@ _MORE_THAN_ARITHMETIC = 0x4 | 0x8 | 0x20 | 0x80  # in a code's flags: *args, **k
 
 
 @dataclass(eq=False)
-class Term:
+class Piece:
     text: str
     compute: Callable[..., Any] | None = None  # None for a parameter, and for a global name
-    operands: Sequence[Term] = ()
+    operands: Sequence[Piece] = ()
     constant: Any = None
     is_a_name: bool = False
     is_an_operation: bool = False  # its text needs brackets within another
@@ -35,10 +35,10 @@ class Formula:
         if code.flags & _MORE_THAN_ARITHMETIC or code.keyword_only:
             raise UnreadableError("")
         self._code, self._closure, self._generation = code, closure, generation
-        self._steps: list[Term] = []
-        self._stack: list[Term] = []
+        self._steps: list[Piece] = []
+        self._stack: list[Piece] = []
         self._keywords: Sequence[str] = ()
-        self._variables = {k: Term(name) for k, name in enumerate(code.variables[: code.arguments])}
+        self._variables = {k: Piece(name) for k, name in enumerate(code.variables[: code.arguments])}
         self._parameters = [term for k, term in self._variables.items() if k not in given]
         self._variables |= {k: self._constant(value) for k, value in given.items()}
         try:
@@ -54,7 +54,7 @@ class Formula:
             values[step] = step.compute(*(values[operand] for operand in step.operands))
         return values[self._result]
 
-    def _follow(self, instructions: Sequence[tuple[str, int]]) -> Term:
+    def _follow(self, instructions: Sequence[tuple[str, int]]) -> Piece:
         for name, argument in instructions[:-1]:
             if "," in name:  # two in one
                 for part, own in zip(name.split(","), divmod(argument, 16)):
@@ -82,12 +82,12 @@ class Formula:
         elif name != "NOP":
             self._stack.append(self._loaded(name, argument) if name.startswith("LOAD") else self._made(name, argument))
 
-    def _loaded(self, name: str, argument: int) -> Term:
+    def _loaded(self, name: str, argument: int) -> Piece:
         code = self._code
         if name == "LOAD_FAST":
             return self._variables[argument]
         if name == "LOAD_GLOBAL":
-            return Term(code.names[argument], is_a_name=True)
+            return Piece(code.names[argument], is_a_name=True)
         if name == "LOAD_ATTR":
             return self._attribute(self._stack.pop(), code.names[argument])
         if name == "LOAD_DEREF":  # counted among the variables
@@ -98,7 +98,7 @@ class Formula:
             return self._constant(argument)
         return self._constant((code.constants if name == "LOAD_CONST" else self._closure)[argument])
 
-    def _made(self, name: str, argument: int) -> Term:
+    def _made(self, name: str, argument: int) -> Piece:
         if name in functions.OPERATORS:
             left, right = self._pop(2)
             text = f"{_enclosed(left)} {name.replace('div', '/')} {_enclosed(right)}"
@@ -120,7 +120,7 @@ class Formula:
             return self._sequence(list, [*first.operands, *map(self._constant, rest.constant)])
         return self._called(name, argument)
 
-    def _called(self, name: str, count: int) -> Term:
+    def _called(self, name: str, count: int) -> Piece:
         if name == "OLD_CALL":  # each keyword stands before its value
             named, count = divmod(count, 256)
             pairs = self._pop(2 * named)
@@ -142,29 +142,29 @@ class Formula:
 
         return self._step(f"{callee.text}({', '.join(texts)})", call, operands)
 
-    def _attribute(self, owner: Term, name: str) -> Term:
+    def _attribute(self, owner: Piece, name: str) -> Piece:
         if owner.is_a_name:
-            return Term(f"{owner.text}.{name}", is_a_name=True)
+            return Piece(f"{owner.text}.{name}", is_a_name=True)
         if name not in ("shape", "dtype"):
             raise UnreadableError(f"uses {owner.text}.{name}")
         return self._step(f"{_enclosed(owner)}.{name}", operator.attrgetter(name), [owner])
 
-    def _indexed(self, x: Term, index: Term) -> Term:
+    def _indexed(self, x: Piece, index: Piece) -> Piece:
         is_a_tuple = index.text.startswith("(") and not index.is_an_operation
         inner = index.text[1:-1] if is_a_tuple else index.text
         return self._step(f"{_enclosed(x)}[{inner}]", operator.getitem, [x, index])
 
-    def _slice(self, bounds: Sequence[Term]) -> Term:
+    def _slice(self, bounds: Sequence[Piece]) -> Piece:
         texts = ["" if bound.text == "None" else bound.text for bound in bounds]
         return self._step(":".join(texts if texts[2:] != [""] else texts[:2]), slice, bounds)
 
-    def _sequence(self, kind: type, items: Sequence[Term], constant: Any = None) -> Term:
+    def _sequence(self, kind: type, items: Sequence[Piece], constant: Any = None) -> Piece:
         inner = ", ".join(item.text for item in items)
         term = self._step(f"({inner})" if kind is tuple else f"[{inner}]", lambda *values: kind(values), items)
         term.constant = constant
         return term
 
-    def _constant(self, value: Any) -> Term:
+    def _constant(self, value: Any) -> Piece:
         if isinstance(value, tuple | list):
             return self._sequence(type(value), [*map(self._constant, value)], value)
         if isinstance(value, slice):
@@ -177,15 +177,15 @@ class Formula:
         return term
 
     def _step(
-        self, text: str, compute: Callable[..., Any], operands: Sequence[Term], is_an_operation: bool = False
-    ) -> Term:
+        self, text: str, compute: Callable[..., Any], operands: Sequence[Piece], is_an_operation: bool = False
+    ) -> Piece:
         if len(self._steps) > _MOST_STEPS:
             raise UnreadableError("is too long")
         text = text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]} ..."
-        self._steps.append(Term(text, compute, operands, is_an_operation=is_an_operation))
+        self._steps.append(Piece(text, compute, operands, is_an_operation=is_an_operation))
         return self._steps[-1]
 
-    def _pop(self, count: int) -> list[Term]:
+    def _pop(self, count: int) -> list[Piece]:
         """Values, in order. A global name must be a known constant."""
         terms = [self._stack.pop() for _ in range(count)][::-1]
         for position, term in enumerate(terms):
@@ -196,7 +196,7 @@ class Formula:
         return terms
 
 
-def _enclosed(term: Term) -> str:
+def _enclosed(term: Piece) -> str:
     return f"({term.text})" if term.is_an_operation or term.text.startswith("-") else term.text
 
 

@@ -29,7 +29,7 @@ class Code(NamedTuple):
 
 def read_code(data: bytes, layout: str) -> Code:
     """`layout` names a code object's fields in order. Those in capitals are numbers."""
-    reader = _Reader(data, layout)
+    reader = _Unmarshaller(data, layout)
     try:
         code = reader.item(0)
     except (struct.error, IndexError, UnicodeError, TypeError) as error:
@@ -39,7 +39,7 @@ def read_code(data: bytes, layout: str) -> Code:
     return code
 
 
-class _Reader:
+class _Unmarshaller:
     def __init__(self, data: bytes, layout: str) -> None:
         self._data, self._layout, self.place = data, layout, 0
         self._remembered: list[Any] = []

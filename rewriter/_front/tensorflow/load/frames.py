@@ -24,7 +24,7 @@ def with_bodies(nodes: list[Node], parameters: Collection[str]) -> list[Node]:
             raise malformed(f"the node '{node.name}' ({node.op}) has {len(node.inputs)} inputs")
         if node.kind == "Merge" and len(node.inputs) == 2 and len(steps & {port.node for port in node.inputs}) == 1:
             node.kind, node.inputs = "Carried", sorted(node.inputs, key=lambda port: port.node in steps)
-    return _Frames(SourceGraph([*(Node(name, "Input") for name in parameters), *nodes])).raised(nodes)
+    return _Nesting(SourceGraph([*(Node(name, "Input") for name in parameters), *nodes])).raised(nodes)
 
 
 def _depth(place: Place) -> tuple[int, bool]:
@@ -32,7 +32,7 @@ def _depth(place: Place) -> tuple[int, bool]:
     return len(place), bool(place) and place[-1].is_loop and not place[-1].is_a_test
 
 
-class _Frames:
+class _Nesting:
     def __init__(self, graph: SourceGraph) -> None:
         self._graph = graph
         self._predicates = self._pivots()
@@ -108,11 +108,8 @@ class _Frames:
     def raised(self, nodes: Sequence[Node]) -> list[Node]:
         """Where both results of a Switch are read, result 0 becomes a node of its own."""
         read = {port for node in nodes if node.kind != "Exit" for port in node.inputs if port.node in self._gate_of}
-        twins = {
-            port: Port(self._graph.fresh_name(f"{port.node}/0"))
-            for port in sorted(read)
-            if port.number == 0 and Port(port.node, 1) in read
-        }
+        doubled = [port for port in sorted(read) if port.number == 0 and Port(port.node, 1) in read]
+        twins = {port: Port(self._graph.fresh_name(f"{port.node}/0")) for port in doubled}
         result = [*self._branches.values(), *(self._copy(port, twin.node) for port, twin in twins.items())]
         for node in nodes:
             if node.kind == "Switch":

@@ -87,12 +87,9 @@ def _read_function(proto: Any, library: Collection[str]) -> Function:
         return Port(name, (0 if op in library else TENSORFLOW.result_position(op, place[0])) + int(place[1]))
 
     parameters = [argument.name for argument in proto.signature.input_arg]
-    return Function(
-        parameters,
-        with_bodies([read_node(node, library, port) for node in proto.node_def], parameters),
-        [port(proto.ret.get(out.name, "")) for out in proto.signature.output_arg],
-        sorted(proto.control_ret.values()),
-    )
+    body = with_bodies([read_node(node, library, port) for node in proto.node_def], parameters)
+    results = [port(proto.ret.get(out.name, "")) for out in proto.signature.output_arg]
+    return Function(parameters, body, results, sorted(proto.control_ret.values()))
 
 
 def _declare_shapes(dequeue: Node, graph: SourceGraph) -> None:

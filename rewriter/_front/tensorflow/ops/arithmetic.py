@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from rewriter._front.tensorflow.ops.table import translates
-from rewriter._ir import build, ops
+from rewriter._ir import build, ops, walk
 from rewriter._ir.value import FLOAT32, DType, Value
 from rewriter._lower.common.arithmetic import select_rows
 from rewriter._lower.common.products import matmul, nearest_neighbours, transposed_convolution
@@ -92,9 +92,7 @@ def _batch_norm(node: Node, x: Value, scale: Value, offset: Value, mean: Value, 
 
 def _normalised_rows(x: Value, dtype: DType | None, epsilon: float) -> Value:
     """Keras 2 normalises a layer as [1, rows, width, 1]. Done in the layer's own shape, its two Reshapes cancel."""
-    rows = x
-    while rows.op in (ops.Reshape, ops.ExpandDims):
-        rows = rows.inputs[0]
+    rows = walk.beneath(x, (ops.Reshape, ops.ExpandDims))
     if rows.size(-1) != x.size(2):
         rows = build.reshape(x, x.dims[1:3])
     return build.reshape(build.cast(normalised(build.cast(rows, dtype), epsilon), x.dtype), x.dims)

@@ -31,12 +31,9 @@ def _greedy(node: Node, logits: Value, lengths: Value) -> list[Value]:
     columns = apply(ops.GatherNd, apply(ops.Cumsum, counts, graph.const(1, INT32), exclusive=True), places)
     widest = build.reduce(ops.Max, build.reduce(ops.Sum, counts, [1]), [0])
     scores = apply(ops.Where, is_live, build.reduce(ops.Max, logits, [2]), 0)
-    return [
-        build.stack([build.take(places, 1, 0), columns], 1),
-        apply(ops.GatherNd, best, places),
-        build.stack([build.cast(build.size_value(graph, batch), INT64), widest]),
-        -build.reduce(ops.Sum, scores, [1], keep_dims=True),
-    ]
+    indices, labels = build.stack([build.take(places, 1, 0), columns], 1), apply(ops.GatherNd, best, places)
+    dense_shape = build.stack([build.cast(build.size_value(graph, batch), INT64), widest])
+    return [indices, labels, dense_shape, -build.reduce(ops.Sum, scores, [1], keep_dims=True)]
 
 
 @translates(*GATHER_TREE)

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from rewriter._front.tensorflow.ops.table import translates
 from rewriter._ir import build, ops
 from rewriter._ir.build import apply
-from rewriter._ir.value import INT64, Value
+from rewriter._ir.value import INT64, TEXT, Value
 from rewriter._source.graph import Node
-
-_TEXT = np.dtype(object)
 
 
 @translates("StringToHashBucketFast", "StringToHashBucketStrong", "StringToHashBucket")
@@ -33,5 +29,5 @@ def _as_string(node: Node, x: Value) -> Value | None:
     if node.attrs.get("width", -1) != -1 or x.dtype.kind not in "biuO":
         return None
     if x.dtype.kind == "b":
-        return build.gather(x.graph.const([b"false", b"true"], _TEXT), build.cast(x, INT64))
-    return x if x.dtype == _TEXT else apply(ops.Decimal, x)
+        return build.gather(x.graph.const([b"false", b"true"], TEXT), build.cast(x, INT64))
+    return x if x.dtype == TEXT else apply(ops.Decimal, x)

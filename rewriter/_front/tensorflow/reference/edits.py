@@ -66,9 +66,8 @@ def add_accessors(graph_def: Any, variable: Any) -> None:
     """A node that reads the variable, a placeholder, and a node that writes that to it."""
     name, is_resource = variable.name, variable.op == "VarHandleOp"
     read = graph_def.node.add(name=name + READ, op="ReadVariableOp" if is_resource else "DeepCopy", input=[name])
-    write = graph_def.node.add(
-        name=name + WRITE, op="AssignVariableOp" if is_resource else "Assign", input=[name, name + NEW]
-    )
+    op = "AssignVariableOp" if is_resource else "Assign"
+    write = graph_def.node.add(name=name + WRITE, op=op, input=[name, name + NEW])
     graph_def.node.add(name=name + NEW, op="Placeholder").attr["dtype"].CopyFrom(variable.attr["dtype"])
     for node in (read, write):
         node.attr["dtype" if is_resource else "T"].CopyFrom(variable.attr["dtype"])

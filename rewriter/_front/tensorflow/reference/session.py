@@ -204,11 +204,11 @@ class TensorFlowReference(Reference):
             if op.startswith("CudnnRNN"):
                 return f"TensorFlow cannot run '{name}' ({op}) on a CPU"
             is_exempt = op in self._functions or op in allowed or op in stand_ins.REPLACED
-            if not is_exempt and (reason := safety.objection(op)):
+            if not is_exempt and (reason := safety.danger_of(op)):
                 return f"the node '{name}' ({op}) {reason}"
         for node, _ in placed:
             for op in safety.functions_named(node):
-                if op not in self._functions and (reason := safety.objection(op)):
+                if op not in self._functions and (reason := safety.danger_of(op)):
                     return f"the node '{node.name}' ({node.op}) calls {op}, which {reason}"
         return None
 

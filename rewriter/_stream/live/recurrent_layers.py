@@ -20,7 +20,7 @@ from rewriter._stream.live.signal import NotStreamableError, Signal
 from rewriter._stream.live.streamed import Streamed
 
 
-class Layers:
+class LiveLayers:
     def __init__(self, streamed: Streamed, program: Program, target: Target) -> None:
         self._streamed, self._clock, self._target = streamed, streamed.clock, target
         values = program.values()

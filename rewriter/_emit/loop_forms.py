@@ -1,4 +1,4 @@
-"""For a runtime that has no loops, each is written out step by step."""
+"""The form that each loop takes: a Scan, a Loop, or step after step for a runtime that has neither."""
 
 from __future__ import annotations
 
@@ -9,10 +9,20 @@ from rewriter._base.targets import Target
 from rewriter._ir import build, ops
 from rewriter._ir.loop import Loop
 from rewriter._ir.program import Program
-from rewriter._ir.sizes import fixed
+from rewriter._ir.sizes import fixed, may_be_zero
 from rewriter._ir.value import Value
 
 _MOST_VALUES = 1_000_000
+
+
+def keep_only_scans(program: Program, may_scan: bool) -> None:
+    """Afterwards, every loop that has sequences is a Scan. onnxruntime's needs a step, and states of steady shape."""
+
+    def indexed_unless_a_scan(whole: Value) -> Value | None:
+        loop = Loop.of(whole)
+        return None if may_scan and loop.keeps_shapes and not may_be_zero(loop.steps or 0) else loop.indexed().value
+
+    program.change([ops.Loop], indexed_unless_a_scan)
 
 
 def unroll_loops(program: Program, target: Target) -> None:
@@ -38,7 +48,7 @@ def _unrolled(whole: Value, target: Target) -> Sequence[Value]:
             f"{target.name} takes no loop, and the one at '{whole.name}' {cause}.",
             "Fix the length with --steps or a shape in --inputs, or choose another target.",
         )
-    states, steps = [state.inputs[0] for state in loop.carried], []
+    states, steps = loop.initial, []
     for time in range(count):
         step = loop.at(whole.graph.const(time, loop.iteration.dtype), states, [*loop.following, *loop.collected])
         states = step[: len(states)]

@@ -15,17 +15,17 @@ from rewriter._ir.walk import reach
 _LOSS = re.compile(r"ctc(?!.*decod)|loss|cost|crossentropy|_error$", re.IGNORECASE)
 
 
-class Cut(NamedTuple):
+class LayerCut(NamedTuple):
     """As the options name them. They need not be layers."""
 
     inputs: tuple[tuple[str, tuple[int | None, ...] | None], ...] = ()
     outputs: tuple[str, ...] = ()
 
 
-WHOLE = Cut()
+WHOLE = LayerCut()
 
 
-class Layers:
+class LayerGraph:
     """Those of the outermost model. A Sequential's are each other's operands in turn."""
 
     def __init__(self, model: Config) -> None:
@@ -66,7 +66,7 @@ class Layers:
             self.by_name = {name: layer for name, layer in self.by_name.items() if name in needed}
             self._list[:] = self.by_name.values()
 
-    def cut(self, wish: Cut, screen: Screen) -> None:
+    def cut(self, wish: LayerCut, screen: Screen) -> None:
         """Only where that spares code. Otherwise the trace is cut, as any graph is."""
         keyed = self._config.get("output_layers")
         outputs = [keyed[name][0] if isinstance(keyed, dict) and name in keyed else name for name in wish.outputs]

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import psutil
 
+from rewriter._app.batch.one_file import convert, warm_up
 from rewriter._app.batch.records import Outcome
-from rewriter._app.batch.worker import convert, warm_up
 from rewriter._base.errors import StoppedError
 from rewriter._base.options import Options
 from rewriter._base.workers.worker import Worker, WorkerTimeoutError

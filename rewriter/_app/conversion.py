@@ -117,9 +117,10 @@ class Conversion:
         small = options.weights or (AS_QUANTISED if was_small else None)
         is_remade = bool(options.steps) or options.target.is_written_out
         emitted, candidate = self._emit(origin, path, None, is_final=not is_remade and not small)
-        subject = Subject(analysis.prepared.open_reference, candidate, candidate.origin or origin, analysis.domains)
-        subject.tables, subject.step_counts, subject.landmarks = analysis.tables, step_counts, emitted.landmarks
-        subject.approximation, subject.doubts = model.approximation, model.doubts
+        subject = Subject(
+            analysis.prepared.open_reference, candidate, candidate.origin or origin, analysis.domains, analysis.tables,
+            step_counts, emitted.landmarks, model.approximation, model.doubts,
+        )  # fmt: skip
         origin = dataclasses.replace(origin, weights=options.weights)
         if small:
             emitted, candidate = self._emit(origin, path, small, is_final=not is_remade)

@@ -53,7 +53,9 @@ def weights_beside(path: Path, model: onnx.ModelProto, may_link_out: bool = Fals
     """Those files by their names. Each must lie in the model's folder."""
     files = {name: path.parent / name for name in weight_files(model)}
     for name, file in files.items():
-        is_inside = "\0" not in name and not Path(name).anchor and ".." not in Path(name).parts
+        if Path(name).anchor:
+            raise LoadError(f"The weights of '{path}' are at the absolute path '{name}'.", "ONNX takes a relative one.")
+        is_inside = "\0" not in name and ".." not in Path(name).parts
         if not is_inside or not (may_link_out or file.resolve().is_relative_to(path.parent.resolve())):
             raise LoadError(f"The weights of '{path}' are in '{name}', outside its folder.", "Put them beside it.")
         if not os.path.isfile(file):

@@ -29,6 +29,7 @@ class ForeignType:
     """A type that numpy lacks, such as a resource handle or a tensor list."""
 
     number: int
+    kind = "V"  # as numpy calls a type that is no number
 
 
 @dataclass(slots=True)

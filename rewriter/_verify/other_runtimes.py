@@ -25,9 +25,7 @@ def import_nothing() -> None:
     """A worker of their own, which has never held onnxruntime."""
 
 
-_Infer: TypeAlias = Callable[
-    [Feed], Sequence[Any]
-]  # it takes the inputs in their order, and gives the outputs in theirs
+_Infer: TypeAlias = Callable[[Feed], Sequence[Any]]  # the inputs and the outputs are in the model's order
 
 
 def _openvino(openvino: Any, path: str, inputs: list[str], outputs: list[str]) -> _Infer:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from rewriter._base import limits
 from rewriter._base.names import unused
-from rewriter._base.workers.onnxruntime_calls import import_onnxruntime, session_options
+from rewriter._base.workers.onnxruntime_calls import import_onnxruntime, run_within, session_options
 from rewriter._base.workers.pool import worker_for
 from rewriter._base.workers.worker import Worker
 
@@ -36,13 +38,13 @@ class _Sessions:
         """`faulty` names weights that are an output and an optional input of the session, so they stay in here."""
         import numpy as np  # late, so that the workers start first
 
-        session = self._sessions[key]
+        run = functools.partial(run_within, limits.CALL_SECONDS, self._sessions[key])
         if faulty:
-            [right] = session.run([faulty], feed)
+            [right] = run([faulty], feed)
             signs = np.random.default_rng(0).integers(0, 2, right.shape, np.uint8)
             faults = np.array([-_FAULT, _FAULT], right.dtype)[signs]
             feed = feed | {faulty: right * (1 + faults) if right.any() else faults}
-        return session.run(names, feed)
+        return run(names, feed)
 
 
 class Runner:

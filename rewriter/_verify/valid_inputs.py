@@ -22,7 +22,8 @@ _ABOUT_VALUES = re.compile(r"NaN|[Aa]ssert|indices|[Ii]ndex|by zero|seq_len|not 
 
 def accepted(first: Sizes, drawer: Drawer, step_counts: Sequence[int], attempt: Callable[[Sizes], object]) -> Sizes:
     """The first sizes for which `attempt` does not raise. The numbers in each refusal suggest what to try next."""
-    queue, errors, deadline = [first], list[UnavailableError](), time.monotonic() + _SECONDS
+    queue, deadline = [first], time.monotonic() + _SECONDS
+    errors: list[UnavailableError] = []
     most = max(_MOST_ELEMENTS, 4 * drawer.element_count(first))
     for sizes in queue:
         for style in Style:
@@ -40,7 +41,8 @@ def accepted(first: Sizes, drawer: Drawer, step_counts: Sequence[int], attempt: 
             is_small = other.batch * other.length <= 4 * _LONGEST and drawer.element_count(other) <= most
             if is_small and other not in queue:
                 queue.append(other)
-    if (isinstance(errors[0], NanError) and errors[0].is_in_the_weights) or _WHATEVER_THE_INPUTS.search(str(errors[0])):
+    has_nan_weights = isinstance(errors[0], NanError) and errors[0].is_in_the_weights
+    if has_nan_weights or _WHATEVER_THE_INPUTS.search(str(errors[0])):
         raise errors[0]
     raise UnavailableError(f"{errors[0]}; real inputs from --samples may help")
 

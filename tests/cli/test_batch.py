@@ -10,12 +10,13 @@ from pathlib import Path
 
 import psutil
 import pytest
+from onnx_support import write
 
 import rewriter
 from rewriter._app.batch.discovery import discover
 from rewriter._app.batch.manifest import read_manifest
 from rewriter._app.batch.records import Outcome, exclusive, write_reports
-from support import FIXTURES, ROOT, graph, output, placeholder, python, save, unverifiable
+from support import FIXTURES, ROOT, graph, normal, output, placeholder, python, save, unverifiable
 
 pytestmark = pytest.mark.slow
 
@@ -103,6 +104,37 @@ def test_an_abort_a_timeout_and_the_memory_cap_fail_one_file_each(cli, tmp_path)
         "It needed more than the memory cap of 1300 MiB",
         "It took longer than the timeout of 15 s",
     ]
+
+
+PLAIN_RULE = """
+from rewriter.patterns import onnx_op, op, rule
+
+@rule()
+def negation(x):
+    return op.Neg(x), onnx_op.Neg(x)
+"""
+
+
+def test_a_worker_keeps_no_weights_of_earlier_files(cli, tmp_path):
+    text = "(float[n, 2000] x) => (float[n, 2000] y) { y = MatMul(x, w) }"
+    for number in range(16):
+        write(tmp_path / f"{number}.onnx", text, w=normal(2000, 2000) + number)
+    log = tmp_path / "sizes"
+    spy = f"import psutil\nwith open({str(log)!r}, 'a') as log: print(psutil.Process().memory_info().rss, file=log)"
+    (tmp_path / "spy.py").write_text(spy + PLAIN_RULE)
+    flags = ["--onnx", "-j", 1, "--no-verify", "--patterns", tmp_path / "spy.py"]
+    assert cli("batch", tmp_path, "--out-dir", tmp_path / "out", *flags).status == 0
+    sizes = [int(line) for line in log.read_text().split()[-16:]]
+    assert max(sizes) - sizes[0] < 200 << 20
+
+
+def test_a_pattern_file_imports_from_the_working_folder_as_for_one_file(tmp_path):
+    shutil.copy(FIXTURES / "stateful.pb", tmp_path)
+    (tmp_path / "neighbour.py").write_text(PLAIN_RULE)
+    (tmp_path / "mine.py").write_text("from neighbour import negation")
+    command = [sys.executable, "-m", "rewriter", "batch", ".", "--out-dir", "out", "--patterns", "mine.py"]
+    subprocess.run([*command, "--no-verify"], cwd=tmp_path, capture_output=True, check=True)
+    assert statuses(tmp_path / "out") == {"stateful.pb": "converted"}
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])

@@ -5,10 +5,12 @@ import os
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx_support import assert_same, cell_weights, write
 
 import rewriter
+from rewriter._base.workers.onnxruntime_calls import run_within
 from rewriter.runtime import Stream
 from support import FIXTURES, assert_close, normal, python, weights
 
@@ -71,6 +73,25 @@ def test_external_data_is_read_from_the_models_folder_alone(convert, source, tmp
     (source.parent / "data").symlink_to(tmp_path / "data")
     with pytest.raises(rewriter.LoadError, match="outside its folder"):
         convert(source)
+
+
+def test_weights_at_an_absolute_path_are_refused_for_that(convert, source):
+    onnx.save(onnx.load(source), source, save_as_external_data=True, location="data", size_threshold=0)
+    model = onnx.load(source, load_external_data=False)
+    model.graph.initializer[0].external_data[0].value = str(source.parent / "data")
+    source.write_bytes(model.SerializeToString())
+    with pytest.raises(rewriter.LoadError, match="absolute path"):
+        convert(source)
+
+
+def test_an_endless_loop_is_stopped_and_its_session_goes_on(tmp_path):
+    text = """(int64 n) => (int64 y) {
+        y = Loop(, going, n) <body = step (int64 i, bool c, int64 k) => (bool on, int64 j) {
+            j = Sub(k, one) is_done = Equal(j, one) on = Not(is_done) }> }"""
+    session = onnxruntime.InferenceSession(write(tmp_path / "loop.onnx", text, going=True, one=1))
+    with pytest.raises(Exception, match="terminate"):
+        run_within(0.1, session, ["y"], {"n": np.array(0)})
+    assert run_within(60, session, ["y"], {"n": np.array(5)}) == [1]
 
 
 def test_a_damaged_file_gets_its_cause(cli, source, tmp_path):

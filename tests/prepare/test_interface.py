@@ -16,6 +16,13 @@ def test_an_output_that_is_named_like_an_input(convert, tmp_path):
     assert run_onnx(convert(tmp_path / "saved").target, {"state": np.float32([1, 2])})["state_out"].tolist() == [-1, -2]
 
 
+def test_an_input_of_a_type_that_numpy_lacks_is_refused_for_that(convert):
+    with graph() as made:
+        output(tf.raw_ops.OptionalHasValue(optional=v1.placeholder(tf.variant, (), "x")))
+    with pytest.raises(rewriter.ConversionError, match="'x:0' has a type that is not supported"):
+        convert(made)
+
+
 def test_chores_are_not_outputs(convert):
     with graph() as made:
         x = placeholder("x", None, 3)

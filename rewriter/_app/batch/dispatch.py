@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import sys
 from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import psutil
 
-from rewriter._app.batch.one_file import convert, warm_up
+from rewriter._app.batch.one_file import convert, import_from, warm_up
 from rewriter._app.batch.records import Outcome
 from rewriter._base.errors import StoppedError
 from rewriter._base.options import Options
-from rewriter._base.workers.worker import Worker, WorkerTimeoutError
+from rewriter._base.workers.worker import Worker, WorkerEndedError, WorkerTimeoutError
 
 
 class Job(NamedTuple):
@@ -32,13 +32,14 @@ def run_jobs(
     pending = deque(jobs)
     running: dict[Future[Outcome], tuple[Job, Worker]] = {}
     idle: list[Worker] = []
+    warm: set[Worker] = set()  # the limits are for a file, and not for the imports
     used: set[Worker] = set()
     with ThreadPoolExecutor(count) as threads, ExitStack() as workers:
         while pending or running:
             while pending and len(running) < count:
                 worker = idle.pop() if idle else workers.enter_context(closing(Worker(warm_up, is_trusted=True)))
                 job = pending.popleft()
-                running[threads.submit(_outcome, job, worker, timeout)] = job, worker
+                running[threads.submit(_outcome, job, worker, warm, timeout)] = job, worker
             for future in wait(running, 0.02 if memory_mib else None, FIRST_COMPLETED).done:
                 job, worker = running.pop(future)
                 if isinstance(future.exception(), MemoryError) and worker in used:
@@ -53,12 +54,16 @@ def run_jobs(
                 else:
                     worker.close()
             for _, worker in running.values():
-                if memory_mib and _resident(worker.pid) > memory_mib << 20:
+                if memory_mib and worker in warm and _resident(worker.pid) > memory_mib << 20:
                     worker.end(MemoryError())
 
 
-def _outcome(job: Job, worker: Worker, timeout: float) -> Outcome:
-    worker.run(os.getpid)  # it answers once it has warmed up
+def _outcome(job: Job, worker: Worker, warm: set[Worker], timeout: float) -> Outcome:
+    try:
+        worker.run(import_from, sys.path)  # it answers once it has warmed up
+    except WorkerTimeoutError as error:
+        raise WorkerEndedError("its imports did not end") from error
+    warm.add(worker)
     with worker.within(timeout):
         return Outcome.of(worker.run(convert, *job))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
+import sys
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -27,9 +28,16 @@ def warm_up() -> None:
         reference.run(os.getpid)
 
 
+def import_from(places: list[str]) -> None:
+    """A pattern file finds the modules that it finds in the command's own process."""
+    sys.path[:] = places
+
+
 def convert(source: Path, target: Path, options: Options) -> dict[str, Any]:
     """An `Outcome`, as the plain data that a worker may send."""
-    return asdict(_converted(source, target, options))
+    outcome = _converted(source, target, options)
+    garbage.give_back()
+    return asdict(outcome)
 
 
 @garbage.paused()

@@ -12,7 +12,7 @@ import onnx
 from rewriter._base.external_data import tensors_in
 from rewriter._base.onnx_terms import RECURRENT_OPS, graphs_in
 from rewriter._base.variations import UNIT, jittered
-from rewriter._base.workers.onnxruntime_calls import import_onnxruntime, session_options
+from rewriter._base.workers.onnxruntime_calls import import_onnxruntime, run_within, session_options
 from rewriter._front.onnx.reading import with_its_weights
 from rewriter._ir.value import Arrays, DType
 from rewriter._source.reference import Reference, Request, UnavailableError
@@ -51,7 +51,7 @@ class OnnxReference(Reference):
     def call(self, tensors: Sequence[str], inputs: Arrays, seconds: float, update: bool = True) -> Arrays:
         feed = {self._names[tensor]: np.asarray(x) for tensor, x in inputs.items()}
         names = [self._names[tensor] for tensor in tensors]
-        return dict(zip(tensors, self._session.run(names, feed)))
+        return dict(zip(tensors, run_within(seconds, self._session, names, feed)))
 
     def is_narrow(self, tensor: str) -> bool:
         return self._is_narrow

@@ -108,9 +108,10 @@ def round_otherwise(model: Any, units: int) -> None:
             name = _INEXACT.get(op_name(model, operator))
             if name and type_name(result := graph.tensors[operator.outputs[0]]) == "FLOAT32":
                 error = w.constant(units * UNIT * random.choice([-1, 1]) + (name == "MUL"), "float32")
-                exact = w.tensor(result)
-                w.op(name, result.type, error, exact)
-                graph.operators[-1].outputs, operator.outputs = operator.outputs[:1], [exact, *operator.outputs[1:]]
+                first, *others = operator.outputs
+                operator.outputs = [w.tensor(result), *others]
+                w.op(name, result.type, error, operator.outputs[0])
+                graph.operators[-1].outputs = [first]  # so its readers get the inexact one
 
 
 def packed(model: Any) -> bytes:

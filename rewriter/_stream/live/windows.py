@@ -152,8 +152,10 @@ def _counted_steps(streamed: Streamed, indices: Value) -> _Progression | None:
         if indices.op is ops.Mul:
             stride *= indices.inputs[1].scalar or 0
         indices = indices.inputs[0]
-    step = indices.inputs[2].scalar or 0 if indices.op is ops.Range else 0
-    if step <= 0 or stride <= 0 or indices.inputs[0].scalar != 0:
+    if indices.op is not ops.Range or indices.inputs[0].scalar != 0:
+        return None
+    step = indices.inputs[2].scalar or 0
+    if step <= 0 or stride <= 0:
         return None
     limit = streamed.length_in(indices.inputs[1])
     return None if limit is None else _Progression(stride * step, offsets[0], then(limit, plus=step - 1, over=step))

@@ -93,7 +93,7 @@ def test_without_the_screening_the_kernel_still_stops_a_file(tmp_path, monkeypat
     marker, worker = tmp_path / "marker", Worker(import_with_keras, is_trusted=not is_confined)
     monkeypatch.setattr(source.Source, "_worker", worker)
     try:
-        worker.run(exec, "from rewriter._front.keras import screening; screening.objection = lambda *_: None")
+        worker.run(exec, "from rewriter._front.keras import screening; screening.reason_against = lambda *_: None")
         with pytest.raises(rewriter.LoadError) as refusal:
             rewriter.inspect(op_layer_file(tmp_path / "model.h5", "If", *BRANCHING["If"], marker))
     finally:

@@ -118,9 +118,16 @@ class Conversion:
         is_remade = bool(options.steps) or options.target.is_written_out
         emitted, candidate = self._emit(origin, path, None, is_final=not is_remade and not small)
         subject = Subject(
-            analysis.prepared.open_reference, candidate, candidate.origin or origin, analysis.domains, analysis.tables,
-            step_counts, emitted.landmarks, model.approximation, model.doubts,
-        )  # fmt: skip
+            analysis.prepared.open_reference,
+            candidate,
+            candidate.origin or origin,
+            analysis.domains,
+            analysis.tables,
+            step_counts,
+            emitted.landmarks,
+            model.approximation,
+            model.doubts,
+        )
         origin = dataclasses.replace(origin, weights=options.weights)
         if small:
             emitted, candidate = self._emit(origin, path, small, is_final=not is_remade)

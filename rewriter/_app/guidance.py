@@ -24,8 +24,10 @@ _NAMED = 12  # blockers in one message
 
 def check_shapes(analysis: Analysis) -> None:
     if shapeless := analysis.prepared.shapeless:
-        lowest, highest = ({name: ["-1"] * pick(ranks) for name, ranks in shapeless.items()} for pick in (min, max))
-        choices = dict.fromkeys(tuple(f"{name}[{','.join(each[name])}]" for name in each) for each in (lowest, highest))
+        choices = dict.fromkeys(
+            tuple(f"{name}[{','.join(['-1'] * pick(ranks))}]" for name, ranks in shapeless.items())
+            for pick in (min, max)
+        )
         raise UsageError(
             f"The graph does not tell the shape of {' and '.join(map(repr, shapeless))}.",
             "Give it with --inputs: a number for each fixed size, -1 for a free one, or [] for a scalar.",

@@ -13,6 +13,7 @@ from rewriter._base.option_values import InputSpec
 from rewriter._base.options import Options
 from rewriter._base.report import TensorInfo, Verification
 from rewriter._front.source import Source
+from rewriter._ir.sizes import fixed_part
 from rewriter._language.library import load_library
 from rewriter._prepare.prepare import prepare
 from rewriter._prepare.survey import likely_outputs
@@ -98,4 +99,4 @@ def _declared(info: TensorInfo, origin: metadata.Origin) -> tuple[int | None, ..
         return None
     if info.name in origin.channels_first:
         shape = tuple(shape[axis] for axis in metadata.TO_NHWC)
-    return tuple(size if isinstance(size, int) else None for size in shape)
+    return fixed_part(shape)

@@ -7,18 +7,22 @@ DEFAULT_ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "
 RECURRENT_OPS = tuple(DEFAULT_ACTIVATIONS)
 
 
+def _bodies_of(node: Any) -> Iterator[Any]:
+    for attribute in node.attribute:
+        yield from (attribute.g,) if attribute.HasField("g") else attribute.graphs
+
+
 def all_nodes(nodes: Iterable[Any]) -> Iterator[Any]:
     """These NodeProtos, each followed by those in its bodies."""
     for node in nodes:
         yield node
-        for attribute in node.attribute:
-            for body in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
-                yield from all_nodes(body.node)
+        for body in _bodies_of(node):
+            yield from all_nodes(body.node)
 
 
 def graphs_in(graph: Any) -> Iterator[Any]:
     """A GraphProto, and the bodies within it."""
     yield graph
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        for inner in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
-            yield from graphs_in(inner)
+    for node in graph.node:
+        for body in _bodies_of(node):
+            yield from graphs_in(body)

@@ -32,7 +32,7 @@ from rewriter._emit.windows import gather_windows
 from rewriter._emit.writer import GraphWriter, data_type
 from rewriter._ir import ops, walk
 from rewriter._ir.program import Program
-from rewriter._ir.sizes import fixed
+from rewriter._ir.sizes import fixed, fixed_part
 from rewriter._ir.value import Value
 
 
@@ -160,7 +160,7 @@ def _declare_ranks(model: ir.Model, program: Program) -> list[Decision]:
             tensor.shape = ir.Shape([None] * rank)
             what = f"'{tensor.name}' is declared with a rank of {rank}"
             decisions.append(Decision(what, "ONNX wants one, although it depends on the inputs", kind="note"))
-        tensor.shape = ir.Shape([size if isinstance(size, int) else None for size in tensor.shape])
+        tensor.shape = ir.Shape(fixed_part(tensor.shape))
     return decisions
 
 

@@ -83,9 +83,16 @@ class Folding:
         for step in chain.steps:
             for position, value in (*enumerate(step.results), *enumerate(step.after)):
                 trail[value] = position, LAST if step is last else step.hidden
-        lone_inputs, goes_on = first.inputs if first is last else None, functools.partial(self._goes_on, last)
-        whole = Pass(first.cell, first.before, last.after, trail=trail, is_masked=bool(last.mask))
-        return replace(whole, lone_inputs=lone_inputs, guessed=chain.guessed, goes_on=goes_on)
+        return Pass(
+            first.cell,
+            first.before,
+            last.after,
+            trail=trail,
+            is_masked=bool(last.mask),
+            lone_inputs=first.inputs if first is last else None,
+            guessed=chain.guessed,
+            goes_on=functools.partial(self._goes_on, last),
+        )
 
     def _goes_on(self, last: Step) -> bool:
         """Whether further steps with these weights follow, which do not take over the state as it is."""

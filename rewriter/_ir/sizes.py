@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
     from rewriter._ir.value import Value
 
+_AnySize = TypeVar("_AnySize")
 _DEPTH = 16  # of the search for a reason why an axis cannot be empty
 
 
@@ -151,22 +152,17 @@ def divide(whole: Size, part: Size) -> Size | None:
     return _product(top.scale // bottom.scale, (above - below).elements())
 
 
-def fixed(size: Size | None) -> int | None:
+def fixed(size: object) -> int | None:
     return size if isinstance(size, int) else None
 
 
-def fixed_part(shape: Shape) -> tuple[int | None, ...]:
+def fixed_part(shape: Iterable[object]) -> tuple[int | None, ...]:
     return tuple(fixed(size) for size in shape)
 
 
-def with_axis(shape: Shape, axis: int, size: Size) -> Shape:
+def with_axis(shape: Sequence[_AnySize], axis: int, size: _AnySize) -> tuple[_AnySize, ...]:
     """With another size on one axis."""
     return (*shape[:axis], size, *shape[axis + 1 :])
-
-
-def fixed_part_with(shape: Shape, axis: int, size: int | None) -> tuple[int | None, ...]:
-    """With another size along one axis."""
-    return (*fixed_part(shape[:axis]), size, *fixed_part(shape[axis + 1 :]))
 
 
 def absorbs(large: Size, small: Size) -> bool:

@@ -11,7 +11,7 @@ from rewriter._fold.recurrence import Recurrent
 from rewriter._ir import build, ops, walk
 from rewriter._ir.ops.definition import Fate
 from rewriter._ir.program import Program
-from rewriter._ir.sizes import Size, fixed, fixed_part, fixed_part_with, substituted, with_axis
+from rewriter._ir.sizes import Size, fixed, fixed_part, substituted, with_axis
 from rewriter._ir.value import Value
 from rewriter._stream.timeline import Timed, of_result, regrouped
 
@@ -56,7 +56,7 @@ class Freeing:
     def make(self, old: Value, inputs: Sequence[Value]) -> Value:
         if old in self._chosen:
             timed = self.timed[old] = self._chosen[old]
-            new = old.definition.remade(shape=fixed_part_with(old.dims, timed.axis, None))
+            new = old.definition.remade(shape=with_axis(fixed_part(old.dims), timed.axis, None))
         elif old.op is ops.Measure:
             new = self._measure(old, inputs)
         elif old.op is ops.Assume and old.inputs[0] in self._measuring and old.inputs[0] not in self.timed:

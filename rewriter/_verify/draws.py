@@ -154,8 +154,12 @@ class Drawer:
         domain, dtype = self._domain(name), ordinary.dtype
         found: dict[str, Sequence[float]] = {}
         if dtype.kind in "iu" or (dtype.kind == "f" and self._counts(name)):
-            found = {"zeros": [0], "-1": [-1, 1], "negative numbers": [-7, -3, -2, 2, 5]}
-            found["larger numbers"] = [5, 3, 7, 12]
+            found = {
+                "zeros": [0],
+                "-1": [-1, 1],
+                "negative numbers": [-7, -3, -2, 2, 5],
+                "larger numbers": [5, 3, 7, 12],
+            }
             if domain.ids:
                 found["the last id"] = [domain.ids - 1, 0]
                 found["ids past the end"] = [domain.ids, 1, domain.ids + 3]

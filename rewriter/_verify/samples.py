@@ -12,6 +12,7 @@ import numpy as np
 from rewriter._base import limits
 from rewriter._base.errors import LoadError, UsageError, first_line
 from rewriter._base.report import TensorInfo
+from rewriter._ir.sizes import fixed_part
 from rewriter._ir.value import Array
 
 
@@ -39,7 +40,7 @@ def read_samples(path: Path, inputs: Sequence[TensorInfo], optional: Sequence[st
 
 
 def _batches(array: Array, info: TensorInfo, path: Path) -> list[Array]:
-    wanted = [size if isinstance(size, int) else None for size in info.shape or ()]
+    wanted = list(fixed_part(info.shape or ()))
     is_numeric = array.dtype.kind in "biuf" and np.dtype(info.dtype).kind in "biuf"
     if is_numeric and np.dtype(info.dtype).kind != "f" and not np.array_equal(array, array.astype(info.dtype)):
         raise UsageError(f"The samples for '{info.name}' in '{path}' are not all {info.dtype} values.", "Mend them.")

@@ -26,7 +26,9 @@ _HALLMARKS = {
 }
 _RENAMED = {"OrthogonalInitializer": "Orthogonal", "IdentityInitializer": "Identity"}
 _OPERATIONS = ("numpy", "nn", "math", "linalg", "image")  # in Keras 3
-_CORE_OPERATIONS = "Cast ConvertToTensor Slice SliceUpdate Scatter ScatterUpdate StopGradient Unstack"
+_CORE_OPERATIONS = (
+    "Cast", "ConvertToTensor", "Slice", "SliceUpdate", "Scatter", "ScatterUpdate", "StopGradient", "Unstack",
+)  # fmt: skip
 _UNEXPORTED = {
     (2, "Functional"): "tf_keras.src.engine.functional",
     (2, "TFOpLambda"): "tf_keras.src.layers.core.tf_op_layer",
@@ -61,7 +63,7 @@ class Stock:
             return getattr(keras, name)
         if self._generation == 2:
             return _class_in([keras.layers, keras.mixed_precision], name)
-        packages = ("core",) if name in _CORE_OPERATIONS.split() else _OPERATIONS
+        packages = ("core",) if name in _CORE_OPERATIONS else _OPERATIONS
         operation = _class_in([importlib.import_module(f"keras.src.ops.{package}") for package in packages], name)
         operation = operation if operation and issubclass(operation, keras.Operation) else None
         is_layer = "trainable" in config  # Add, Multiply and Softmax are both

@@ -67,14 +67,13 @@ def cut(model: Any, graph: Any, fed: Sequence[int], fetched: Sequence[int]) -> N
     for operator in graph.operators:
         if not lacking.isdisjoint(operator.inputs):
             lacking |= set(operator.outputs) - set(fed)
-    needed, kept = set(fetched) - set(fed), []
+    needed, kept, w = set(fetched) - set(fed), [], Appender(model, graph)
     for operator in reversed(graph.operators):
         has_effect = op_name(model, operator) in _FOR_THEIR_EFFECT or not operator.outputs
         if not needed.isdisjoint(operator.outputs) or (has_effect and lacking.isdisjoint(operator.inputs)):
             kept.append(operator)
             needed |= set(operator.inputs) - set(fed)
-            spare = Appender(model, graph).tensor
-            operator.outputs = [spare(graph.tensors[k]) if k in fed else k for k in operator.outputs]
+            operator.outputs = [w.tensor(graph.tensors[k]) if k in fed else k for k in operator.outputs]
     graph.operators = kept[::-1]
     graph.inputs, graph.outputs = [*fed, *(set(graph.inputs) & needed)], list(fetched)
 

@@ -15,7 +15,7 @@ from rewriter._base.timing import InputTiming, OutputTiming, Timing, length_at, 
 from rewriter._fold.chains import viewed
 from rewriter._ir import ops, walk
 from rewriter._ir.program import NEXT, Program, State
-from rewriter._ir.sizes import Size, fixed, fixed_part_with
+from rewriter._ir.sizes import Size, fixed, fixed_part, with_axis
 from rewriter._ir.value import Value
 from rewriter._stream.free_time import settle_old_length
 from rewriter._stream.freeing import at_present_sizes
@@ -217,7 +217,7 @@ class _Build:
 
 def _fed(old: Value, axis: int, first: Size) -> Signal:
     """Inputs of fixed lengths may differ in their rates. After the end of the signal, `Stream` feeds zeros."""
-    shape = fixed_part_with(old.dims, axis, None)
+    shape = with_axis(fixed_part(old.dims), axis, None)
     chunk = old.definition.remade(shape=shape)
     rows = 0 if axis else 1 if len(shape) > 2 or None in shape[1:] else None
     steps = fixed(old.dims[axis])
@@ -228,6 +228,6 @@ def _fed(old: Value, axis: int, first: Size) -> Signal:
 def fix_chunk(live: Program) -> None:
     """--steps: each input holds just one multiple."""
     assert live.timing
-    timed = live.timing.inputs.items()
-    live.reshape_inputs({name: fixed_part_with(live.inputs[name].dims, x.axis, x.multiple) for name, x in timed})
+    shapes = {name: fixed_part(live.inputs[name].dims) for name in live.timing.inputs}
+    live.reshape_inputs({name: with_axis(shapes[name], x.axis, x.multiple) for name, x in live.timing.inputs.items()})
     live.timing = replace(live.timing, is_static=True)

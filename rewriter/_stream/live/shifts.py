@@ -195,8 +195,10 @@ def reshaped(streamed: Streamed, op: ops.Reshape) -> Signal:
     drops_the_rest = fixed(old[signal.axis]) and viewed(op.x).op not in ops.PADDINGS
     if factor.denominator > 1 and not drops_the_rest and (whole := signal.length) is not None:
         streamed.clock.conditions.append(lambda steps: length_at(whole, steps) % factor.denominator == 0)
-    moved = replace(signal, chunk=chunk, axis=axis, rows=rows, merged=merged)
-    return replace(moved, rate=rate, delay=delay, length=length, history=int(signal.history * factor))
+    history = int(signal.history * factor)
+    return replace(
+        signal, chunk=chunk, axis=axis, rows=rows, rate=rate, delay=delay, length=length, merged=merged, history=history
+    )
 
 
 def _size_at(streamed: Streamed, op: ops.Reshape, signal: Signal, axis: int) -> Size:

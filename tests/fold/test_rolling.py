@@ -70,6 +70,7 @@ def random_cell(random):
     return step, count, len(plan)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("has_odd_step", [False, True])
 def test_a_random_cell_rolls_to_a_size_that_does_not_grow(convert, seed, has_odd_step):

@@ -10,6 +10,8 @@ from keras_support import KERAS, as_written_by, assert_predicts, drawn, edit_con
 import rewriter
 from support import assert_close, run_onnx
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("generation", "version", "backend", "words"),

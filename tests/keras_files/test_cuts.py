@@ -10,6 +10,8 @@ import rewriter
 from rewriter.runtime import Stream
 from support import assert_close, normal, tf
 
+pytestmark = pytest.mark.slow
+
 FORMS = pytest.mark.parametrize("version, suffix", [(2, "h5"), (2, "keras"), (3, "h5"), (3, "keras")])
 
 

@@ -14,6 +14,7 @@ EVERY_FILE = pytest.mark.parametrize(("generation", "suffix"), [(2, "h5"), (2, "
 WORDS = np.array([[3, 1, 8, 0, 0], [2, 2, 5, 7, 4]], "int32")
 
 
+@pytest.mark.slow
 @EVERY_FILE
 def test_nested_models_with_masks_wrappers_operators_and_several_ends(convert, tmp_path, generation, suffix):
     keras = KERAS[generation]
@@ -87,6 +88,7 @@ def test_inputs_frees_a_size_that_the_file_fixes(convert, tmp_path):
     assert rewriter.verify(source, report.target).status == "passed"
 
 
+@pytest.mark.slow
 def test_the_reference_is_keras_and_not_the_trace(tmp_path):
     """This layer computes something else where the batch size is known, as it is when Keras predicts."""
     keras = KERAS[2]

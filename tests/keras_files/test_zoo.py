@@ -64,6 +64,7 @@ def case_of(writer, name):
 SEQUENCES = "return_sequences=True"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("writer", "name", "folded"),
     [

@@ -286,6 +286,7 @@ FUZZED = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mutate", "name"), FUZZED)
 def test_a_mutated_fixture_ends_in_a_result_or_a_typed_error(tmp_path, mutate, name):
     data, refused = (FIXTURES / name).read_bytes(), 0

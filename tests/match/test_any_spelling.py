@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from spellings import FAULTS, Writer, spellings
@@ -19,6 +20,7 @@ def test_any_spelling_folds_and_agrees(spelling):
     assert len(report.states) == spelling.fed * (1 + (spelling.kind == "LSTM"))
 
 
+@pytest.mark.slow
 @settings(max_examples=EXAMPLES)
 @given(spellings, st.sampled_from(FAULTS), st.integers(0, 4))
 def test_one_fault_in_one_step_still_agrees(convert, spelling, fault, step):

@@ -44,6 +44,7 @@ def test_an_ending_behind_a_delay(convert, name, steps):
     check(convert, [STAGES["same"], STAGES["max_pool"], ENDINGS[name]], steps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_stack(convert, seed):
     random = np.random.default_rng(seed)
